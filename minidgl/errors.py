@@ -1,0 +1,14 @@
+"""The one exception that minidgl raises for bad input."""
+
+from collections.abc import Collection
+
+
+class DGLError(Exception):
+    """Bad input to a graph, an operator or a layer. The call has changed nothing."""
+
+
+def check_option(name: str, value: object, allowed: Collection[object]) -> None:
+    """Raise unless the argument `name` has one of the `allowed` values."""
+    if value not in tuple(allowed):
+        options = ", ".join(map(repr, allowed))
+        raise DGLError(f"{name}={value!r} is not an option; use one of {options}.")
