@@ -1,1 +1,20 @@
+"""Message passing on graphs with DGL's API: small enough to read, and faster."""
+
+from minidgl import base, config, data, function, init, nn, ops, random, record, transforms, utils
+from minidgl.base import ALL, EID, NID, DGLError
+from minidgl.graph import DGLGraph, Graph
+
+# isort: split
+# The function `graph` takes the place of the module of that name, so it is bound last.
+from minidgl.convert import (
+    from_networkx,
+    from_scipy,
+    graph,
+    heterograph,
+    rand_bipartite,
+    rand_graph,
+)
+from minidgl.random import seed
+from minidgl.transforms import *
+
 __version__ = "0.1.0"

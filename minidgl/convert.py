@@ -1,0 +1,190 @@
+"""Make graphs: from ids, at random, and from networkx and SciPy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError
+from minidgl.graph import Graph
+from minidgl.graphs.state import State
+from minidgl.random import next_seed
+from minidgl.structure.ids import as_ids, checked_count
+from minidgl.structure.parse import inverse_permutation, networkx_edges, topology_from
+
+
+def graph(
+    data: Any,
+    *,
+    num_nodes: int | None = None,
+    idtype: torch.dtype | None = None,
+    device: Any = None,
+    row_sorted: bool = False,
+    col_sorted: bool = False,
+) -> Graph:
+    """A graph from a tuple `(src, dst)` of ids, or from a list of `(u, v)` pairs.
+
+    Edges are directed, keep their order and may repeat. `data` may also be
+    `("csr", (indptr, indices, edge_ids))`, or the same with `"csc"`. Without `num_nodes`,
+    the largest id is the last node. The two `sorted` hints are not needed.
+
+    >>> graph(([0, 1], [2, 3])).edges()
+    (tensor([0, 1]), tensor([2, 3]))
+    """
+    return Graph(State.bare(*topology_from(data, (num_nodes,), idtype, device)))
+
+
+def heterograph(
+    data_dict: Mapping[tuple[str, str, str], Any],
+    num_nodes_dict: Mapping[str, int] | None = None,
+    idtype: torch.dtype | None = None,
+    device: Any = None,
+) -> Graph:
+    """A graph of one named relation. With two node types it is bipartite.
+
+    >>> g = heterograph({("user", "buys", "item"): ([0, 1], [4, 4])})
+    >>> g.num_src_nodes(), g.num_dst_nodes()
+    (2, 5)
+    """
+    if not isinstance(data_dict, Mapping) or len(data_dict) != 1:
+        found = list(data_dict) if isinstance(data_dict, Mapping) else type(data_dict).__name__
+        raise DGLError(
+            f"data_dict must be a dict of exactly one relation, but is {found}. minidgl has no "
+            "graphs with several relations; make one graph for each."
+        )
+    [(types, data)] = data_dict.items()
+    if not isinstance(types, tuple) or len(types) != 3:
+        raise DGLError(
+            f"A relation is named (source type, edge type, destination type), not {types!r}."
+        )
+    ntypes, counts = list(dict.fromkeys(types[::2])), num_nodes_dict or {}
+    if unused := set(counts) - set(ntypes):
+        raise DGLError(
+            f"num_nodes_dict names {sorted(unused)}, but the relation joins only {ntypes}."
+        )
+    state = State.bare(
+        *topology_from(data, tuple(map(counts.get, ntypes)), idtype, device), len(ntypes) == 2
+    )
+    state.types = types
+    return Graph(state)
+
+
+def rand_graph(
+    num_nodes: int, num_edges: int, idtype: torch.dtype = torch.int64, device: Any = "cpu"
+) -> Graph:
+    """A graph with `num_edges` distinct edges, loops among them, drawn uniformly."""
+    return graph(
+        _random_edges(num_nodes, num_nodes, num_edges),
+        num_nodes=num_nodes,
+        idtype=idtype,
+        device=device,
+    )
+
+
+def rand_bipartite(
+    utype: str,
+    etype: str,
+    vtype: str,
+    num_src_nodes: int,
+    num_dst_nodes: int,
+    num_edges: int,
+    idtype: torch.dtype = torch.int64,
+    device: Any = "cpu",
+) -> Graph:
+    """A bipartite graph with `num_edges` distinct edges, drawn uniformly."""
+    edges = _random_edges(num_src_nodes, num_dst_nodes, num_edges)
+    return heterograph(
+        {(utype, etype, vtype): edges}, {utype: num_src_nodes, vtype: num_dst_nodes}, idtype, device
+    )
+
+
+def _random_edges(num_src: int, num_dst: int, num_edges: int) -> tuple[np.ndarray, np.ndarray]:
+    num_src, num_dst = checked_count(num_src, "num_nodes"), checked_count(num_dst, "num_nodes")
+    if (num_edges := checked_count(num_edges, "num_edges")) > num_src * num_dst:
+        raise DGLError(
+            f"num_edges is {num_edges}, but these nodes allow only {num_src * num_dst} distinct edges."
+        )
+    pairs = np.random.default_rng(next_seed()).choice(num_src * num_dst, num_edges, replace=False)
+    return np.divmod(pairs, max(num_dst, 1))
+
+
+def from_scipy(
+    sp_mat: Any,
+    eweight_name: str | None = None,
+    idtype: torch.dtype | None = None,
+    device: Any = None,
+) -> Graph:
+    """An edge row → column for each stored entry, with its value in `edata[eweight_name]`."""
+    if not hasattr(sp_mat, "tocoo"):
+        raise DGLError(
+            f"sp_mat must be a SciPy sparse matrix or array, but is a {type(sp_mat).__name__}."
+        )
+    if len(sp_mat.shape) != 2 or sp_mat.shape[0] != sp_mat.shape[1]:
+        raise DGLError(
+            f"sp_mat must be square, but has shape {sp_mat.shape}. Use heterograph for two sets of nodes."
+        )
+    matrix = sp_mat.tocoo()
+    g = graph(matrix, idtype=idtype, device=device)
+    if eweight_name is not None:
+        g.edata[eweight_name] = torch.tensor(matrix.data, device=g.device)
+    return g
+
+
+def from_networkx(
+    nx_graph: Any,
+    node_attrs: Sequence[str] | None = None,
+    edge_attrs: Sequence[str] | None = None,
+    edge_id_attr_name: str | None = None,
+    idtype: torch.dtype | None = None,
+    device: Any = None,
+) -> Graph:
+    """A graph from networkx, with the named attributes as fields.
+
+    Nodes are numbered by sorted label, or in networkx's order if labels cannot be sorted. An
+    undirected edge becomes two, and an undirected loop one. `edge_id_attr_name` names an
+    attribute that holds each edge's id, as `"id"` does after `to_networkx`.
+    """
+    import networkx
+
+    if not isinstance(nx_graph, networkx.Graph):
+        raise DGLError(f"nx_graph must be a networkx graph, but is a {type(nx_graph).__name__}.")
+    parsed, labels, origin = networkx_edges(nx_graph)
+    nodes = [(label, nx_graph.nodes[label]) for label in labels] if node_attrs else []
+    edges = (
+        [((u, v), data) for u, v, data in nx_graph.edges(data=True)]
+        if edge_attrs or edge_id_attr_name
+        else []
+    )
+    if edge_id_attr_name is not None:
+        if not nx_graph.is_directed():
+            raise DGLError(
+                "edge_id_attr_name needs a directed graph: an undirected edge becomes two."
+            )
+        ids = as_ids(_attribute(edges, edge_id_attr_name, "Edge"), edge_id_attr_name)
+        origin = inverse_permutation(ids, len(edges), f"The attribute {edge_id_attr_name!r}")
+        parsed = parsed._replace(src=parsed.src[origin], dst=parsed.dst[origin])
+    g = graph(parsed, idtype=idtype, device=device)
+    for name in [node_attrs] if isinstance(node_attrs, str) else node_attrs or ():
+        g.ndata[name] = _attribute(nodes, name, "Node").to(g.device)
+    for name in [edge_attrs] if isinstance(edge_attrs, str) else edge_attrs or ():
+        g.edata[name] = _attribute(edges, name, "Edge")[origin].to(g.device)
+    return g
+
+
+def _attribute(items: list[tuple[Any, dict]], name: str, kind: str) -> Tensor:
+    for label, data in items:
+        if name not in data:
+            raise DGLError(f"{kind} {label!r} has no attribute {name!r}; it has {list(data)}.")
+    values = [data[name] for _, data in items]
+    try:
+        if values and isinstance(values[0], Tensor):
+            return torch.stack(values)
+        return torch.tensor(
+            np.array(values) if values and isinstance(values[0], np.ndarray) else values
+        )
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DGLError(
+            f"{kind} attribute {name!r} must hold numbers of one shape, but starts with {values[0]!r}: {error}"
+        ) from None

@@ -1,0 +1,166 @@
+"""What to compute on an edge, as data: formulas, the operator table and derivatives.
+
+A formula is an operand's number, or a tuple of an operator and its arguments:
+`("mul", 0, 1)` multiplies operand 0 by operand 1. The derivative of a formula is
+another formula, so one kernel serves a forward pass and all its backward passes.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+
+Formula = int | tuple[Any, ...]
+Shape = tuple[int, ...]
+
+# Two leaves besides operands: ("const", c), and ("is_edge", i), which is true where
+# operand i holds the id of the edge at hand.
+ZERO, ONE = ("const", 0), ("const", 1)
+
+
+class Operator(NamedTuple):
+    """An element-wise function, and the gradients of its arguments given its own, `g`."""
+
+    forward: Callable[..., torch.Tensor]
+    derivative: Callable[..., list[Formula | None]]
+
+
+def _div_derivative(g: Formula, a: Formula, b: Formula) -> list[Formula | None]:
+    return [("div", g, b), ("neg", ("mul", g, ("div", ("div", a, b), b)))]
+
+
+def _tanh_derivative(g: Formula, a: Formula) -> list[Formula | None]:
+    return [("mul", g, ("sub", ONE, ("mul", ("tanh", a), ("tanh", a))))]
+
+
+def _sigmoid_derivative(g: Formula, a: Formula) -> list[Formula | None]:
+    return [("mul", ("mul", g, ("sub", ONE, ("sigmoid", a))), ("sigmoid", a))]
+
+
+def _abs_derivative(g: Formula, a: Formula) -> list[Formula | None]:
+    return [
+        ("mul", g, ("where", ("lt", a, ZERO), ("const", -1), ("where", ("lt", ZERO, a), ONE, ZERO)))
+    ]
+
+
+OPERATORS = {
+    "add": Operator(torch.add, lambda g, a, b: [g, g]),
+    "sub": Operator(torch.sub, lambda g, a, b: [g, ("neg", g)]),
+    "mul": Operator(torch.mul, lambda g, a, b: [("mul", g, b), ("mul", g, a)]),
+    "div": Operator(torch.div, _div_derivative),
+    "neg": Operator(torch.neg, lambda g, a: [("neg", g)]),
+    "abs": Operator(torch.abs, _abs_derivative),
+    "exp": Operator(torch.exp, lambda g, a: [("mul", g, ("exp", a))]),
+    "sqrt": Operator(torch.sqrt, lambda g, a: [("div", g, ("add", ("sqrt", a), ("sqrt", a)))]),
+    "tanh": Operator(torch.tanh, _tanh_derivative),
+    "sigmoid": Operator(torch.sigmoid, _sigmoid_derivative),
+    "lt": Operator(torch.lt, lambda g, a, b: [None, None]),
+    "le": Operator(torch.le, lambda g, a, b: [None, None]),
+    "eq": Operator(torch.eq, lambda g, a, b: [None, None]),
+    "where": Operator(
+        torch.where, lambda g, c, a, b: [None, ("where", c, g, ZERO), ("where", c, ZERO, g)]
+    ),
+}
+
+# The built-in messages. `dot` also sums over the last axis.
+MESSAGES: dict[str, Formula] = {
+    "copy": 0,
+    "add": ("add", 0, 1),
+    "sub": ("sub", 0, 1),
+    "mul": ("mul", 0, 1),
+    "div": ("div", 0, 1),
+    "dot": ("mul", 0, 1),
+}
+
+
+class Reducer(NamedTuple):
+    """A reduction of a mailbox, and one message's share of the node's gradient `g`.
+
+    The share may read one more tensor: the degree for `mean`, the winning edge for `max`.
+    """
+
+    forward: Callable[[torch.Tensor], torch.Tensor]
+    share: Callable[[Formula, int], Formula]
+
+
+def _mean(mailbox: torch.Tensor) -> torch.Tensor:
+    return mailbox.mean(1) if mailbox.is_floating_point() else mailbox.sum(1) / mailbox.shape[1]
+
+
+REDUCERS = {
+    "sum": Reducer(lambda m: m.sum(1), lambda g, _: g),
+    "mean": Reducer(_mean, lambda g, degree: ("mul", g, ("div", ONE, degree))),
+    "max": Reducer(lambda m: m.max(1).values, lambda g, won: ("where", ("is_edge", won), g, ZERO)),
+    "min": Reducer(lambda m: m.min(1).values, lambda g, won: ("where", ("is_edge", won), g, ZERO)),
+}
+
+# In place of a reducer: normalise the one operand, on the edges, over those that share this end.
+SOFTMAX = {"softmax_u": "u", "softmax_v": "v"}
+
+
+class Plan(NamedTuple):
+    """One pass over the edges: evaluate `formula` on each, and collect the results at `to`.
+
+    A place is `u` (a row per source), `v` (per destination), `e` (per edge) or `g` (one row
+    for the whole graph). With `to="v"` this is a gSpMM, and with `to="e"` a gSDDMM.
+    """
+
+    formula: Formula
+    places: str  # one letter per operand
+    to: str
+    reduce: str  # how results that meet in one row combine
+    shape: Shape  # of the formula's value on one edge; operands broadcast to it
+    out_shape: Shape  # of a row of the result: the axes of `shape` that it lacks are summed
+    dtype: torch.dtype
+
+
+def derivative(formula: Formula, operand: int, g: Formula) -> Formula | None:
+    """The chain rule: `g` times d formula / d operand, or None if that is zero everywhere.
+
+    >>> derivative(("mul", 0, 1), operand=0, g=2)
+    ('mul', 2, 1)
+    """
+    if isinstance(formula, int):
+        return g if formula == operand else None
+    if formula[0] not in OPERATORS:
+        return None
+    total = None
+    for argument, inner in zip(formula[1:], OPERATORS[formula[0]].derivative(g, *formula[1:])):
+        term = None if inner is None else derivative(argument, operand, inner)
+        if term is not None:
+            total = term if total is None else ("add", total, term)
+    return total
+
+
+def renumber(formula: Formula, number: Callable[[int], int]) -> Formula:
+    """The same formula with each operand `i` replaced by `number(i)`."""
+    if isinstance(formula, int):
+        return number(formula)
+    if formula[0] == "const":
+        return formula
+    return (formula[0], *(renumber(argument, number) for argument in formula[1:]))
+
+
+@lru_cache(maxsize=4096)
+def compact(formula: Formula) -> tuple[Formula, tuple[int, ...]]:
+    """Number the operands that `formula` uses from 0; also return their old numbers."""
+    used: dict[int, int] = {}
+    formula = renumber(formula, lambda i: used.setdefault(i, len(used)))
+    return formula, tuple(used)
+
+
+def evaluate(formula: Formula, leaf: Callable[[Any], Any], apply: Callable[..., Any]) -> Any:
+    """Compute a formula from `leaf(formula)` and `apply(operator, *values)`, each part once."""
+    known: dict[Formula, Any] = {}
+    return _evaluate(formula, leaf, apply, known)
+
+
+def _evaluate(part: Any, leaf: Callable, apply: Callable, known: dict[Formula, Any]) -> Any:
+    # Not a closure: one that calls itself is a cycle, which would keep large tensors alive.
+    if part not in known:
+        if isinstance(part, int) or part[0] not in OPERATORS:
+            known[part] = leaf(part)
+        else:
+            known[part] = apply(part[0], *[_evaluate(x, leaf, apply, known) for x in part[1:]])
+    return known[part]

@@ -1,0 +1,185 @@
+"""`Frame`: named tensors that share a number of rows."""
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError, FieldError
+from minidgl.init import Initializer, zero_initializer
+
+
+class Scheme(NamedTuple):
+    """The shape of one row of a field, and its dtype."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Frame(MutableMapping[str, Tensor]):
+    """A dict of tensors with `rows` rows each, on one device. `name` is for error messages.
+
+    No method changes a tensor in place, so copies of a frame can share their tensors.
+    """
+
+    def __init__(self, name: str, rows: int, device: torch.device) -> None:
+        self.name, self.rows, self.device = name, rows, device
+        self.columns: dict[str, Any] = {}  # a tensor, or a function that makes it when first read
+        self.initializers: dict[str | None, Initializer] = {}  # None is the key of the default
+
+    def __getitem__(self, field: str) -> Tensor:
+        if field not in self.columns:
+            raise FieldError(
+                f"There is no field {field!r} in {self.name}, which has {list(self.columns)}."
+            )
+        column = self.columns[field]
+        if not isinstance(column, Tensor):
+            column = self.columns[field] = column()
+        return column
+
+    def __setitem__(self, field: str, value: Tensor) -> None:
+        self.check(field, value, self.rows)
+        self.columns[field] = value
+
+    def __delitem__(self, field: str) -> None:
+        if field not in self.columns:
+            self[field]  # raises, with the list of fields
+        del self.columns[field]
+
+    def __contains__(self, field: object) -> bool:
+        return field in self.columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def check(self, field: str, value: Any, rows: int) -> None:
+        """Raise unless `value` is a tensor of `rows` rows on this frame's device."""
+        if not isinstance(value, Tensor):
+            problem = f"must be a tensor, but is a {type(value).__name__}; use torch.as_tensor()"
+        elif value.dim() == 0 or value.shape[0] != rows:
+            problem = f"needs {rows} rows, one per node or edge, but has shape {tuple(value.shape)}"
+        elif value.device != self.device:
+            problem = (
+                f"is on {value.device}, but the graph is on {self.device}; move one with .to()"
+            )
+        else:
+            return
+        raise DGLError(f"Field {field!r} of {self.name} {problem}.")
+
+    def schemes(self) -> dict[str, Scheme]:
+        """The scheme of each field."""
+        return {field: Scheme(tuple(x.shape[1:]), x.dtype) for field, x in self.items()}
+
+    # Frames made from this one
+
+    def empty(self, rows: int, name: str | None = None) -> "Frame":
+        """A frame with this one's initialisers and no fields."""
+        other = Frame(name or self.name, rows, self.device)
+        other.initializers = self.initializers
+        return other
+
+    def copy(self, name: str | None = None) -> "Frame":
+        """The same tensors in a frame of their own."""
+        other = self.empty(self.rows, name)
+        other.columns = dict(self.columns)
+        return other
+
+    def mapped(
+        self, convert: Callable[[Tensor], Tensor], rows: int, name: str | None = None
+    ) -> "Frame":
+        """`convert(x)` for each field `x`, computed only if it is read."""
+        other, source, tracked = self.empty(rows, name), self.copy(), torch.is_grad_enabled()
+        other.columns = {
+            field: partial(_convert, convert, source, field, tracked) for field in self.columns
+        }
+        return other
+
+    def select(self, ids: Tensor, name: str | None = None) -> "Frame":
+        """The rows `ids` of each field, gathered only if it is read."""
+        return self.mapped(partial(_rows, ids), ids.shape[0], name)
+
+    # Writing
+
+    def initial(self, field: str, like: Tensor, start: int, stop: int) -> Tensor:
+        """What the initialiser gives the rows `start` to `stop` of a field such as `like`."""
+        initializer = self.initializers.get(field) or self.initializers.get(None, zero_initializer)
+        shape = (stop - start, *like.shape[1:])
+        value = initializer(shape, like.dtype, self.device, slice(start, stop))
+        if not isinstance(value, Tensor) or value.shape != shape:
+            found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            raise DGLError(
+                f"The initialiser of {field!r} must return a tensor of shape {shape}, not {found}."
+            )
+        return value.to(like.device, like.dtype)
+
+    def write(self, values: Mapping[str, Tensor], ids: Tensor | None = None) -> None:
+        """Store all of `values` or none. With `ids` they are those rows, and the last write wins."""
+        for field, value in values.items():
+            self.check(field, value, self.rows if ids is None else ids.shape[0])
+        if ids is not None:
+            ids, last = _last_occurrences(ids)
+            values = {
+                field: self._with_rows(field, ids, value if last is None else value[last])
+                for field, value in values.items()
+            }
+        self.columns.update(values)
+
+    def _with_rows(self, field: str, ids: Tensor, value: Tensor) -> Tensor:
+        old = self[field] if field in self else self.initial(field, value, 0, self.rows)
+        old, value = self._matched(field, old, value)
+        return old.index_copy(0, ids, value)
+
+    def extended(self, count: int, values: Mapping[str, Tensor] | None = None) -> "Frame":
+        """A frame with `count` more rows, from `values` or else from the initialisers."""
+        values, other = values or {}, self.empty(self.rows + count)
+        for field, value in values.items():
+            self.check(field, value, count)
+        for field in {**self.columns, **values}:
+            old = self[field] if field in self else self.initial(field, values[field], 0, self.rows)
+            new = (
+                values[field]
+                if field in values
+                else self.initial(field, old, self.rows, other.rows)
+            )
+            other[field] = torch.cat(self._matched(field, old, new))
+        return other
+
+    def _matched(self, field: str, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+        if old.shape[1:] != new.shape[1:]:
+            raise DGLError(
+                f"Rows of field {field!r} in {self.name} have shape {tuple(old.shape[1:])}, but the "
+                f"new ones have {tuple(new.shape[1:])}. Use another field, or replace it whole."
+            )
+        dtype = torch.promote_types(old.dtype, new.dtype)
+        return old.to(dtype), new.to(dtype)
+
+
+def _rows(ids: Tensor, x: Tensor) -> Tensor:
+    return x.index_select(0, ids)
+
+
+def _convert(
+    convert: Callable[[Tensor], Tensor], source: Frame, field: str, tracked: bool
+) -> Tensor:
+    if not tracked or torch.is_grad_enabled():
+        return convert(source[field])
+    # The result is kept, so a first look under no_grad must not cut it off from its gradient.
+    with torch.inference_mode(False), torch.enable_grad():
+        return convert(source[field])
+
+
+def _last_occurrences(ids: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The distinct `ids`, and where each occurs last; None if they are in rising order."""
+    if (ids[1:] > ids[:-1]).all():
+        return ids, None
+    ids, order = ids.sort(stable=True)
+    last = torch.cat([ids[1:] != ids[:-1], ids.new_ones(1, dtype=torch.bool)])
+    return ids[last], order[last]

@@ -1,0 +1,155 @@
+"""Built-in message and reduce functions, conventionally imported as `fn`.
+
+A message is named for what it computes on an edge `e` from `u` to `v`: `u_mul_e("h", "w", "m")`
+multiplies the source's `h` by the edge's `w` and calls the result `m`. Features broadcast,
+aligned from the right after the rows.
+
+`update_all` runs built-ins on fused kernels. They are also ordinary functions of a batch,
+and their `__call__` is the plain-torch definition of what the kernels compute.
+"""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from minidgl.errors import DGLError
+from minidgl.formula import OPERATORS, REDUCERS
+from minidgl.udf import EdgeBatch, NodeBatch
+
+
+class Message:
+    """A built-in message function: `op` of `fields`, read at `places`, stored as `out_field`."""
+
+    def __init__(self, op: str, places: str, fields: tuple[str, ...], out_field: str) -> None:
+        self.op, self.places, self.fields, self.out_field = op, places, fields, out_field
+        self.name = f"copy_{places}" if op == "copy" else f"{places[0]}_{op}_{places[1]}"
+        _check_names(self.name, *fields, out_field)
+
+    def __call__(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        data = {"u": edges.src, "v": edges.dst, "e": edges.data}
+        values = [data[place][field] for place, field in zip(self.places, self.fields)]
+        if self.op == "copy":
+            return {self.out_field: values[0]}
+        a, b = values
+        while a.dim() != b.dim():
+            a, b = (a.unsqueeze(1), b) if a.dim() < b.dim() else (a, b.unsqueeze(1))
+        if self.op == "dot":
+            return {self.out_field: (a * b).sum(-1, keepdim=True) if a.dim() > 1 else a * b}
+        return {self.out_field: OPERATORS[self.op].forward(a, b)}
+
+    def __repr__(self) -> str:
+        return f"{self.name}{(*self.fields, self.out_field)}"
+
+
+class Reduce:
+    """A built-in reduce function: `name` of the messages `msg_field`, stored as `out_field`."""
+
+    def __init__(self, name: str, msg_field: str, out_field: str) -> None:
+        self.name, self.msg_field, self.out_field = name, msg_field, out_field
+        _check_names(name, msg_field, out_field)
+
+    def __call__(self, nodes: NodeBatch) -> dict[str, Tensor]:
+        return {self.out_field: REDUCERS[self.name].forward(nodes.mailbox[self.msg_field])}
+
+    def __repr__(self) -> str:
+        return f"{self.name}{(self.msg_field, self.out_field)}"
+
+
+def _check_names(function: str, *fields: object) -> None:
+    for field in fields:
+        if isinstance(field, Tensor):
+            raise DGLError(
+                f"fn.{function} takes names of fields, such as 'h', but got a tensor. "
+                "Store it in ndata or edata first, or use minidgl.ops."
+            )
+
+
+def copy_u(u: str, out: str) -> Message:
+    """Send the source's field `u` as the message `out`."""
+    return Message("copy", "u", (u,), out)
+
+
+def copy_e(e: str, out: str) -> Message:
+    """Send the edge's field `e` as the message `out`."""
+    return Message("copy", "e", (e,), out)
+
+
+def sum(msg: str, out: str) -> Reduce:
+    """Store the sum of each node's messages `msg` as its field `out`."""
+    return Reduce("sum", msg, out)
+
+
+def mean(msg: str, out: str) -> Reduce:
+    """Store the mean of each node's messages `msg` as its field `out`."""
+    return Reduce("mean", msg, out)
+
+
+def max(msg: str, out: str) -> Reduce:
+    """Store the element-wise maximum of each node's messages `msg` as its field `out`."""
+    return Reduce("max", msg, out)
+
+
+def min(msg: str, out: str) -> Reduce:
+    """Store the element-wise minimum of each node's messages `msg` as its field `out`."""
+    return Reduce("min", msg, out)
+
+
+class _Binary(Protocol):
+    def __call__(self, lhs_field: str, rhs_field: str, out: str) -> Message: ...
+
+
+def _binary(lhs: str, op: str, rhs: str) -> _Binary:
+    def make(lhs_field: str, rhs_field: str, out: str) -> Message:
+        return Message(op, lhs + rhs, (lhs_field, rhs_field), out)
+
+    make.__name__ = make.__qualname__ = f"{lhs}_{op}_{rhs}"
+    make.__doc__ = f"Send `{op}({lhs}[lhs_field], {rhs}[rhs_field])` as the message `out`."
+    return make
+
+
+u_add_v = _binary("u", "add", "v")
+u_add_e = _binary("u", "add", "e")
+v_add_u = _binary("v", "add", "u")
+v_add_e = _binary("v", "add", "e")
+e_add_u = _binary("e", "add", "u")
+e_add_v = _binary("e", "add", "v")
+u_sub_v = _binary("u", "sub", "v")
+u_sub_e = _binary("u", "sub", "e")
+v_sub_u = _binary("v", "sub", "u")
+v_sub_e = _binary("v", "sub", "e")
+e_sub_u = _binary("e", "sub", "u")
+e_sub_v = _binary("e", "sub", "v")
+u_mul_v = _binary("u", "mul", "v")
+u_mul_e = _binary("u", "mul", "e")
+v_mul_u = _binary("v", "mul", "u")
+v_mul_e = _binary("v", "mul", "e")
+e_mul_u = _binary("e", "mul", "u")
+e_mul_v = _binary("e", "mul", "v")
+u_div_v = _binary("u", "div", "v")
+u_div_e = _binary("u", "div", "e")
+v_div_u = _binary("v", "div", "u")
+v_div_e = _binary("v", "div", "e")
+e_div_u = _binary("e", "div", "u")
+e_div_v = _binary("e", "div", "v")
+u_dot_v = _binary("u", "dot", "v")
+u_dot_e = _binary("u", "dot", "e")
+v_dot_u = _binary("v", "dot", "u")
+v_dot_e = _binary("v", "dot", "e")
+e_dot_u = _binary("e", "dot", "u")
+e_dot_v = _binary("e", "dot", "v")
+
+
+# The spellings of DGL's older tutorials.
+def copy_src(src: str, out: str) -> Message:
+    """`copy_u`, by its older name."""
+    return copy_u(src, out)
+
+
+def copy_edge(edge: str, out: str) -> Message:
+    """`copy_e`, by its older name."""
+    return copy_e(edge, out)
+
+
+def src_mul_edge(src: str, edge: str, out: str) -> Message:
+    """`u_mul_e`, by its older name."""
+    return u_mul_e(src, edge, out)

@@ -1,0 +1,143 @@
+"""The generic path, which runs any function: gather, message, degree buckets, reduce."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError, FieldError
+from minidgl.frame import Frame
+from minidgl.ops.checks import DTYPES
+from minidgl.ops.spmm import send
+from minidgl.record import name_of
+from minidgl.structure.buckets import buckets
+from minidgl.structure.topology import Topology
+from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
+
+
+def gather(topology: Topology, place: str, x: Tensor) -> Tensor:
+    """The row of `x` for each edge's source (`u`) or destination (`v`)."""
+    if x.dtype in DTYPES and x.layout is torch.strided:
+        return send(topology, "copy", place, [x])
+    return x.index_select(0, topology.ends(place))
+
+
+def messages(on: Selection, message: MessageFn, gather: Callable[..., Tensor] = gather) -> Frame:
+    """Call `message` once, on all the edges. A field is gathered when it is read."""
+    topology, count = on.topology, on.topology.num_edges
+    src = on.src.mapped(partial(gather, topology, "u"), count, "edges.src")
+    dst = on.dst.mapped(partial(gather, topology, "v"), count, "edges.dst")
+    result = on.edges.empty(count, "the messages")
+    batch = EdgeBatch(src, on.edges.copy("edges.data"), dst, on.edge_ids)
+    result.write(checked(message(batch), "message", message, count))
+    return result
+
+
+def node_batches(on: Selection, sent: Frame) -> Iterator[NodeBatch]:
+    """A batch for each distinct in-degree, lowest first.
+
+    A field is put in bucket order once and then split. Indexing it for each bucket would
+    make the backward pass build a whole gradient for each.
+    """
+    degrees, sizes, nodes, eids = buckets(on.topology)
+    rows = nodes.split(sizes)
+    data = _Pieces(on.dst, nodes, sizes)
+    mail = _Pieces(sent, eids, [size * degree for size, degree in zip(sizes, degrees)])
+    for i, (size, degree) in enumerate(zip(sizes, degrees)):
+        mailbox = mail.frame("nodes.mailbox", i, (size, degree))
+        yield NodeBatch(
+            data.frame("nodes.data", i, (size,)), mailbox, partial(on.node_ids, rows[i])
+        )
+
+
+class _Pieces:
+    """The rows `order` of a frame, cut into pieces of `lengths`."""
+
+    def __init__(self, source: Frame, order: Tensor, lengths: list[int]) -> None:
+        self.ordered, self.lengths = source.select(order), lengths
+        self.pieces: dict[str, list[Tensor]] = {}
+
+    def frame(self, name: str, i: int, shape: tuple[int, ...]) -> Frame:
+        frame = self.ordered.empty(shape[0], name)
+        frame.columns = {field: partial(self._piece, field, i, shape) for field in self.ordered}
+        return frame
+
+    def _piece(self, field: str, i: int, shape: tuple[int, ...]) -> Tensor:
+        with torch.set_grad_enabled(self.ordered[field].requires_grad):
+            if field not in self.pieces:  # "unsafe" lets a reducer change its own piece in place
+                self.pieces[field] = list(self.ordered[field].unsafe_split_with_sizes(self.lengths))
+            return self.pieces[field][i].unflatten(0, shape)
+
+
+def reduce_bucket(reduce: NodeFn, batch: NodeBatch) -> Fields:
+    """Call `reduce` on one bucket."""
+    return checked(reduce(batch), "reduce", reduce, batch.data.rows, batch.mailbox)
+
+
+def merge(on: Selection, reduce: NodeFn, results: list[Fields]) -> dict[str, Tensor]:
+    """The buckets' results in node order. Nodes in no bucket get their initialiser's value."""
+    degrees, _, nodes, _ = buckets(on.topology)
+    schemes = [{field: tuple(x.shape[1:]) for field, x in result.items()} for result in results]
+    for degree, scheme in zip(degrees, schemes):
+        if scheme != schemes[0]:
+            raise DGLError(
+                f"reduce function {name_of(reduce)!r} returned rows of shapes {schemes[0]} for "
+                f"degree {degrees[0]}, but {scheme} for degree {degree}. Fields and shapes must not "
+                "depend on the degree: the mailbox is (nodes, messages, ...), so reduce over dim=1."
+            )
+    merged = {field: torch.cat([result[field] for result in results]) for field in results[0]}
+    return {
+        field: on.dst.initial(field, x, 0, on.dst.rows).index_copy(0, nodes, x)
+        for field, x in merged.items()
+    }
+
+
+def reduce_nothing(on: Selection, sent: Frame, reduce: NodeFn) -> dict[str, Tensor]:
+    """Without edges there is no bucket, so an empty one shows what fields `reduce` makes."""
+    nobody = torch.zeros(0, dtype=torch.int64, device=on.topology.device)
+    mailbox = sent.mapped(lambda x: x.unsqueeze(1), 0, "nodes.mailbox")
+    try:
+        result = reduce_bucket(
+            reduce, NodeBatch(on.dst.select(nobody), mailbox, partial(on.node_ids, nobody))
+        )
+    except FieldError:
+        raise
+    except Exception:  # correct reducers can fail on an empty batch: view(0, -1) does
+        return {}
+    return {
+        field: on.dst.initial(field, x, 0, on.dst.rows).index_copy(0, nobody, x)
+        for field, x in result.items()
+    }
+
+
+def checked(
+    result: Any, kind: str, function: Any, rows: int, mailbox: Frame | None = None
+) -> Fields:
+    """`result`, if it is a dict of tensors with `rows` rows."""
+    if not isinstance(result, Mapping):
+        raise DGLError(
+            f"{kind} function {name_of(function)!r} must return a dict of tensors, such as "
+            f"{{'h': value}}, but returned a {type(result).__name__}."
+        )
+    for field, x in result.items():
+        if isinstance(x, Tensor) and x.dim() > 0 and x.shape[0] == rows:
+            continue
+        start = f"{kind} function {name_of(function)!r} returned {field!r}"
+        if not isinstance(x, Tensor):
+            tip = (
+                " max(dim) and min(dim) give a pair: take .values." if isinstance(x, tuple) else ""
+            )
+            raise DGLError(f"{start} as a {type(x).__name__}, not a tensor.{tip}")
+        start += f" with shape {tuple(x.shape)}"
+        if not mailbox:
+            items = "edges" if kind == "message" else "nodes"
+            raise DGLError(f"{start} for a batch of {rows} {items}. It needs a row for each.")
+        _, degree, *rest = next(iter(mailbox.values())).shape
+        raise DGLError(
+            f"{start} for a bucket of {rows} nodes.\nThe mailbox is "
+            f"({', '.join([f'nodes={rows}', f'messages={degree}', *map(str, rest)])}): "
+            "reduce over dim=1, and keep dim=0."
+        )
+    return result

@@ -1,0 +1,97 @@
+"""Everything that a graph holds, in one object that a scope can copy and put back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from minidgl.errors import DGLError
+from minidgl.frame import Frame
+from minidgl.structure.parse import Parsed, topology_from
+from minidgl.structure.topology import Topology
+
+PICKLE_VERSION = 1
+
+
+@dataclass
+class State:
+    """A topology and its frames. In an ordinary graph, `src` and `dst` are one frame."""
+
+    topology: Topology
+    src: Frame
+    dst: Frame
+    edges: Frame
+    idtype: torch.dtype
+    types: tuple[str, str, str] = ("_N", "_E", "_N")  # of the sources, edges and destinations
+    is_block: bool = False
+
+    @staticmethod
+    def bare(topology: Topology, idtype: torch.dtype, bipartite: bool = False) -> "State":
+        """A state without fields."""
+        device = topology.device
+        src = Frame("srcdata" if bipartite else "ndata", topology.num_src, device)
+        dst = Frame("dstdata", topology.num_dst, device) if bipartite else src
+        return State(topology, src, dst, Frame("edata", topology.num_edges, device), idtype)
+
+    @property
+    def is_bipartite(self) -> bool:
+        return self.src is not self.dst
+
+    def frame(self, place: str) -> Frame:
+        return self.src if place == "u" else self.dst if place == "v" else self.edges
+
+    def copy(self) -> "State":
+        """The same topology and tensors, in frames of their own."""
+        src = self.src.copy()
+        dst = self.dst.copy() if self.is_bipartite else src
+        return State(
+            self.topology, src, dst, self.edges.copy(), self.idtype, self.types, self.is_block
+        )
+
+    def node_place(self, ntype: str | None) -> str:
+        """Where the nodes of type `ntype` are: `u` or `v`."""
+        src, _, dst = self.types
+        if ntype == src or (ntype is None and not self.is_bipartite):
+            return "u"
+        if ntype == dst:
+            return "v"
+        names = (
+            f"{src!r} and {dst!r}; name one, or use srcdata and dstdata"
+            if self.is_bipartite
+            else repr(src)
+        )
+        raise DGLError(f"ntype is {ntype!r}, but this graph's node types are {names}.")
+
+    def check_etype(self, etype: Any) -> None:
+        if etype is not None and etype != self.types[1] and etype != self.types:
+            raise DGLError(f"etype is {etype!r}, but this graph's one relation is {self.types}.")
+
+    def to_plain(self) -> dict[str, Any]:
+        """This state as tensors and built-in types, so that pickles outlive changes to classes."""
+        frames = [self.src, self.dst, self.edges] if self.is_bipartite else [self.src, self.edges]
+        return {
+            "version": PICKLE_VERSION,
+            "edges": (self.topology.src, self.topology.dst),
+            "counts": tuple(frame.rows for frame in frames[:-1]),
+            "fields": [dict(frame) for frame in frames],
+            "initializers": [frame.initializers for frame in frames],
+            "idtype": self.idtype,
+            "types": self.types,
+            "is_block": self.is_block,
+        }
+
+    @staticmethod
+    def from_plain(plain: dict[str, Any]) -> "State":
+        if plain["version"] > PICKLE_VERSION:
+            raise DGLError("This graph was pickled by a newer minidgl; upgrade to open it.")
+        counts = plain["counts"]
+        state = State.bare(
+            *topology_from(Parsed(*plain["edges"]), counts, plain["idtype"], None), len(counts) == 2
+        )
+        for place, fields, initializers in zip(
+            "uve" if len(counts) == 2 else "ue", plain["fields"], plain["initializers"]
+        ):
+            state.frame(place).write(fields)
+            state.frame(place).initializers = initializers
+        state.types, state.is_block = plain["types"], plain["is_block"]
+        return state

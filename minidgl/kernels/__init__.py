@@ -1,0 +1,89 @@
+"""Forward-only loops over edges, and the one place that chooses who runs them.
+
+A back end is a module with two functions, `run` and `sort_edges`. `portable` is made of
+torch's own primitives and runs anywhere; `cpu` is compiled by numba.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from minidgl import config
+from minidgl.errors import check_option
+from minidgl.formula import SOFTMAX, Plan
+from minidgl.kernels import portable
+
+if TYPE_CHECKING:
+    from minidgl.structure.topology import Topology
+
+TINY = 512  # fewer edges than this never repay a compilation
+LARGE = 100_000  # this many always do
+PATIENCE = 2**27  # between the two, how many numbers torch handles before numba takes over
+_work = 0  # counted in numbers and not by the clock, so that runs repeat bit for bit
+
+
+def _choose(num_edges: int, width: int, tensors: Sequence[Tensor]) -> ModuleType:
+    global _work
+    if config.backend == "auto":
+        if num_edges < TINY:
+            return portable
+        if _work < PATIENCE:
+            # The cap keeps a few wide calls on a small graph from waiting for the compiler.
+            _work += (
+                PATIENCE if num_edges >= LARGE else min(num_edges * (width + 16), PATIENCE // 16)
+            )
+            if _work < PATIENCE:
+                return portable
+    elif config.backend != "numba":
+        check_option("minidgl.config.backend", config.backend, config.OPTIONS["backend"])
+        return portable
+    for x in tensors:  # compiled kernels read raw memory, which wrappers and subclasses may lack
+        if not (x.is_cpu and type(x) in _PLAIN and torch._C._has_storage(x)):
+            return portable
+    return _cpu()
+
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+@cache
+def _cpu() -> ModuleType:
+    from minidgl.kernels import cpu  # imports numba, which is slow
+
+    return cpu
+
+
+def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
+    """The result of `plan`. With `track`, `max` and `min` add the id of each winning edge."""
+    width = prod(plan.shape)
+    if width == 0 or topology.num_edges == 0:
+        out = topology.src.new_zeros((topology.count(plan.to), *plan.out_shape), dtype=plan.dtype)
+        tracked = track and plan.reduce in ("max", "min")
+        return [out, torch.full_like(out, -1, dtype=torch.int32)] if tracked else [out]
+    if plan.reduce in SOFTMAX:
+        return _softmax(plan, topology, operands[0])
+    return _choose(topology.num_edges, width, operands).run(plan, topology, operands, track)
+
+
+def _softmax(plan: Plan, topology: Topology, scores: Tensor) -> list[Tensor]:
+    """Softmax over the edges of each node. Less their peak, scores cannot overflow."""
+    shape, exact = plan.shape, torch.promote_types(plan.dtype, torch.float32)
+    end, weight = SOFTMAX[plan.reduce], ("exp", ("sub", 0, 1))
+    [peak] = run(Plan(0, "e", end, "max", shape, shape, exact), topology, [scores], False)
+    [total] = run(
+        Plan(weight, "e" + end, end, "sum", shape, shape, exact), topology, [scores, peak], False
+    )
+    divide = Plan(("div", weight, 2), "e" + 2 * end, "e", "sum", shape, shape, plan.dtype)
+    return run(divide, topology, [scores, peak, total], False)
+
+
+def sort_edges(keys: Tensor, values: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
+    """Sort edges by `keys`, stably: their `values` and ids. Key `k` starts at `indptr[k]`."""
+    return _choose(keys.shape[0], 64, [keys]).sort_edges(keys, values, indptr)

@@ -1,0 +1,85 @@
+"""Compile a loop, once per machine, and run it on as many threads as torch uses."""
+
+import ctypes
+import hashlib
+import os
+from array import array
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from numba import cfunc, types
+from numba.core.caching import FunctionCache
+
+from minidgl.kernels.cpu.steps import Job, Spec
+
+GRAIN = 100_000  # numbers that make a thread worth waking
+
+# numba notices changes only to the file that holds a loop, not to the steps that it calls.
+_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+
+
+class Kernel(NamedTuple):
+    address: int
+    call: Callable[[int], None]  # releases the GIL
+    code: Any  # owns the machine code
+
+
+@cache
+def compiled(loop: Any, spec: Spec | None) -> Kernel:
+    """`loop`, specialised for `spec`."""
+    # numba names cache files after the function, and processes that share one can mix them up.
+    name = f"{loop.__name__}_{hashlib.sha256(_SOURCE + repr(spec).encode()).hexdigest()[:20]}"
+    function = FunctionType(loop.__code__, loop.__globals__, name)
+    function.__qualname__ = name
+
+    def build(cached: bool) -> Any:
+        return cfunc(types.void(Job(spec)), cache=cached, error_model="numpy")(function)
+
+    try:
+        code = build(cached=True)
+    except Exception:  # a damaged cache file, or no folder to write one to
+        try:
+            FunctionCache(function).flush()
+            code = build(cached=True)
+        except (OSError, RuntimeError):
+            code = build(cached=False)
+    return Kernel(code.address, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address), code)
+
+
+def launch(kernel: Kernel, words: list[int], work: int) -> None:
+    """Run `kernel` on a job of these words, from EDGES on. `work` counts numbers to handle."""
+    threads = 1 if _forked or work < 2 * GRAIN else min(torch.get_num_threads(), work // GRAIN)
+    chunks = 1 if threads == 1 else min(16 * threads, work // GRAIN)
+    job = array("q", [0, chunks, *words])
+    address = job.buffer_info()[0]
+    if threads == 1:
+        kernel.call(address)
+    elif _openmp:  # a smaller team than torch's would make OpenMP end threads and start them again
+        _openmp(kernel.address, address, torch.get_num_threads(), 0)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            pool.map(kernel.call, [address] * threads)
+
+
+# Torch's OpenMP threads spin for a while after each of its ops. Threads of our own would
+# fight them for the cores, so the kernels run on those same threads where they can be found.
+_openmp = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+if _openmp:
+    _openmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    _openmp.restype = None
+
+_forked = False  # OpenMP's threads do not survive a fork, and waiting for them hangs
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

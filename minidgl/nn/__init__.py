@@ -1,0 +1,7 @@
+"""Layers, with DGL's arguments and `state_dict` keys."""
+
+from minidgl.nn import conv as conv
+from minidgl.nn import functional as functional
+from minidgl.nn import pytorch as pytorch
+from minidgl.nn.conv import *
+from minidgl.nn.functional import edge_softmax as edge_softmax

@@ -1,0 +1,50 @@
+"""GCN's normalisation, for weighted edges."""
+
+import torch
+from torch import Tensor, nn
+
+from minidgl import ops
+from minidgl.errors import DGLError, check_option
+from minidgl.graph import Graph
+from minidgl.ops.checks import check_operand, topology_of
+
+
+class EdgeWeightNorm(nn.Module):
+    """Divide each weight by weighted degrees, plus `eps`.
+
+    `both` divides by √(weight out of the source) · √(weight into the destination), and `right`
+    by the weight into the destination. Pass the result to `GraphConv(norm="none")`.
+    """
+
+    def __init__(self, norm: str = "both", eps: float = 0.0) -> None:
+        super().__init__()
+        check_option("norm", norm, ("both", "right", "none"))
+        self._norm, self._eps = norm, eps
+
+    def forward(self, graph: Graph, edge_weight: Tensor) -> Tensor:
+        """`(num_edges,)` to `(num_edges,)`. For `both`, the weights must be positive."""
+        check_operand(topology_of(graph), edge_weight, "e", "edge_weight")
+        if edge_weight.dim() > 1:
+            raise DGLError(
+                f"edge_weight must be (num_edges,), but has shape {tuple(edge_weight.shape)}."
+            )
+        if self._norm == "none":
+            return edge_weight.clone()
+        # Totals of half-precision weights would overflow on hubs.
+        weight = edge_weight.to(torch.promote_types(edge_weight.dtype, torch.float32))
+        into = ops.copy_e_sum(graph, weight) + self._eps
+        if self._norm == "right":
+            weight = ops.e_div_v(graph, weight, into)
+        else:
+            _check_positive(weight)
+            out_of = ops.copy_e_sum(graph.reverse(copy_ndata=False), weight) + self._eps
+            weight = weight / ops.u_mul_v(graph, out_of, into).sqrt()
+        return weight.to(edge_weight.dtype) if edge_weight.is_floating_point() else weight
+
+
+def _check_positive(weight: Tensor) -> None:
+    message = "edge_weight must be positive for norm='both', which takes square roots"
+    if torch.compiler.is_compiling():
+        torch._assert_async(~(weight <= 0).any(), message)
+    elif (lowest := torch.func.debug_unwrap(weight).detach()).le(0).any():
+        raise DGLError(f"{message}, but holds {lowest.min().item()}.")

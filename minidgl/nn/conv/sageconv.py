@@ -1,0 +1,112 @@
+"""GraphSAGE, by Hamilton, Ying and Leskovec (2017)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import minidgl.function as fn
+from minidgl import ops
+from minidgl.errors import check_option
+from minidgl.graph import Graph
+from minidgl.nn.checks import check_features
+from minidgl.udf import NodeBatch
+from minidgl.utils import check_eq_shape, expand_as_pair
+
+
+class SAGEConv(nn.Module):
+    """h'ᵢ = norm(σ(W₁ hᵢ + W₂ aggregate({hⱼ}) + b)), over the edges j → i.
+
+    `aggregator_type` is `mean`; `pool`, the maximum after a dense layer; `lstm`, over the
+    neighbours in order of edge id; or `gcn`, the mean of hᵢ and the hⱼ, with no W₁.
+    `in_feats` may be a pair of sizes, for sources and destinations.
+    """
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        aggregator_type: str,
+        feat_drop: float = 0.0,
+        bias: bool = True,
+        norm: Callable[[Tensor], Tensor] | None = None,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        check_option("aggregator_type", aggregator_type, ("mean", "gcn", "pool", "lstm"))
+        self._in_src_feats, self._in_dst_feats = src, dst = expand_as_pair(in_feats)
+        self._out_feats, self._aggre_type = out_feats, aggregator_type
+        self.norm, self.feat_drop, self.activation = norm, nn.Dropout(feat_drop), activation
+        if aggregator_type == "pool":
+            self.fc_pool = nn.Linear(src, src)
+        if aggregator_type == "lstm":
+            self.lstm = nn.LSTM(src, src, batch_first=True)
+        self.fc_neigh = nn.Linear(src, out_feats, bias=False)
+        if aggregator_type == "gcn":
+            self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
+        else:
+            self.fc_self = nn.Linear(dst, out_feats, bias=bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Glorot weights, scaled for ReLU."""
+        if self._aggre_type == "lstm":
+            self.lstm.reset_parameters()
+        for name in "fc_pool", "fc_self", "fc_neigh":
+            if hasattr(self, name):
+                nn.init.xavier_uniform_(getattr(self, name).weight, nn.init.calculate_gain("relu"))
+
+    def forward(self, graph: Graph, feat: Any, edge_weight: Tensor | None = None) -> Tensor:
+        """`(num_src, in_feats)`, or a (source, destination) pair, to `(num_dst, out_feats)`.
+
+        `edge_weight`, `(num_edges,)`, scales the messages.
+        """
+        feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
+        check_features(graph, feat, self._in_src_feats if not isinstance(feat, tuple) else None)
+        h, h_dst = expand_as_pair(feat, graph)
+        check_features(graph, (h, h_dst), (self._in_src_feats, self._in_dst_feats))
+        kind = self._aggre_type
+        # Sums commute with W₂, so where it narrows the features it goes first.
+        multiply_first = kind in ("mean", "gcn") and self._in_src_feats > self._out_feats
+        if kind == "pool":
+            h = self.fc_pool(h).relu_()
+        elif multiply_first:
+            h = self.fc_neigh(h)
+        neighbours = self._aggregate(graph, h, edge_weight)
+        if kind == "gcn":
+            check_eq_shape(feat)
+            if multiply_first:
+                h_dst = (
+                    self.fc_neigh(h_dst) if isinstance(feat, tuple) else expand_as_pair(h, graph)[1]
+                )
+            sizes = (graph.in_degrees() + 1).to(torch.promote_types(h.dtype, torch.float32))
+            neighbours = ops.scale_rows(neighbours + h_dst, sizes.reciprocal())
+        out = neighbours if multiply_first else self.fc_neigh(neighbours)
+        if kind != "gcn":
+            out = self.fc_self(h_dst) + out
+        elif self.bias is not None:
+            out = out + self.bias
+        if self.activation is not None:
+            out = self.activation(out)
+        return out if self.norm is None else self.norm(out)
+
+    def _aggregate(self, graph: Graph, h: Tensor, edge_weight: Tensor | None) -> Tensor:
+        builtin = {"mean": fn.mean, "gcn": fn.sum, "pool": fn.max}.get(self._aggre_type)
+        if builtin is None and graph.num_edges() == 0:
+            builtin = fn.sum  # the zeros that an LSTM cannot make from an empty batch
+        with graph.local_scope():
+            graph.srcdata["h"], message = h, fn.copy_u("h", "m")
+            if edge_weight is not None:
+                graph.edata["edge_weight"], message = (
+                    edge_weight,
+                    fn.u_mul_e("h", "edge_weight", "m"),
+                )
+            graph.update_all(
+                message, self._last_lstm_state if builtin is None else builtin("m", "neigh")
+            )
+            return graph.dstdata["neigh"]
+
+    def _last_lstm_state(self, nodes: NodeBatch) -> dict[str, Tensor]:
+        _, (state, _) = self.lstm(nodes.mailbox["m"])
+        return {"neigh": state[0]}

@@ -1,0 +1,5 @@
+"""DGL's other path to the layers."""
+
+from minidgl.nn.functional import edge_softmax as edge_softmax
+from minidgl.nn.pytorch import conv as conv
+from minidgl.nn.pytorch.conv import *

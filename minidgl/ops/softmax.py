@@ -1,0 +1,134 @@
+"""Softmax over each node's edges, alone and fused into attention."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError, check_option
+from minidgl.formula import ZERO, Formula, Plan, Shape
+from minidgl.ops.autograd import run
+from minidgl.ops.checks import as_float, broadcast, check_operand, topology_of
+from minidgl.structure.ids import ALL, Ids, checked_ids, is_all
+from minidgl.structure.topology import Topology
+
+
+def edge_softmax(graph: Any, logits: Tensor, eids: Ids = ALL, norm_by: str = "dst") -> Tensor:
+    """Softmax of `logits`, `(num_edges, ...)`, over the edges that share a destination.
+
+    With `norm_by="src"` it is over those that share a source. With `eids`, only those edges
+    take part, and `logits` has a row for each of them.
+
+    >>> import minidgl
+    >>> edge_softmax(minidgl.graph(([0, 1, 2], [2, 2, 0])), torch.zeros(3))
+    tensor([0.5000, 0.5000, 1.0000])
+    """
+    check_option("norm_by", norm_by, ("dst", "src"))
+    topology = topology_of(graph)
+    if not is_all(eids):
+        topology = topology.select(
+            checked_ids(eids, "eids", topology.num_edges, "edges", topology.device)
+        )
+    check_operand(topology, logits, "e", "logits")
+    shape, end = tuple(logits.shape[1:]), "v" if norm_by == "dst" else "u"
+    return run(
+        Plan(0, "e", "e", f"softmax_{end}", shape, shape, as_float(logits.dtype)),
+        topology,
+        [logits],
+    )
+
+
+def attention(
+    graph: Any,
+    src_score: Tensor,
+    dst_score: Tensor,
+    value: Tensor,
+    negative_slope: float = 0.2,
+    dropout: float = 0.0,
+    edge_weight: Tensor | None = None,
+) -> Tensor:
+    """GAT's attention in one op, which stores no score or weight on the edges.
+
+    An edge u → v scores `leaky_relu(src_score[u] + dst_score[v])`. The softmax of the scores
+    over v's in-edges, after `dropout` and times `edge_weight`, weighs the sum of `value[u]`.
+
+    Scores are `(nodes, heads, 1)`, `value` is `(num_src, heads, width)`, `edge_weight` is
+    `(num_edges,)`, and the result is `(num_dst, heads, width)`; other shapes work if they
+    broadcast. Dropout always applies: pass 0 when evaluating.
+
+    >>> import minidgl
+    >>> g, zeros = minidgl.graph(([0, 1], [2, 2])), torch.zeros(3)
+    >>> attention(g, zeros, zeros, torch.tensor([2.0, 4.0, 9.0]))
+    tensor([0., 0., 3.])
+    """
+    topology = topology_of(graph)
+    check_operand(topology, src_score, "u", "src_score")
+    check_operand(topology, dst_score, "v", "dst_score")
+    check_operand(topology, value, "u", "value")
+    if not 0 <= dropout <= 1:
+        raise DGLError(f"dropout is a probability, from 0 to 1, but is {dropout}.")
+    dtype = as_float(
+        torch.promote_types(torch.promote_types(src_score.dtype, dst_score.dtype), value.dtype)
+    )
+    heads = broadcast([src_score.shape[1:], dst_score.shape[1:]])
+
+    def number(x: float) -> Tensor:
+        return torch.full(
+            (1,), x, dtype=torch.promote_types(dtype, torch.float32), device=topology.device
+        )
+
+    raw = ("add", 0, 1)
+    score = ("where", ("lt", ZERO, raw), raw, ("mul", raw, 2))
+    weight, places, operands = softmax_weight(
+        topology, score, "uvg", [src_score, dst_score, number(negative_slope)], heads, dtype
+    )
+    if dropout > 0:
+        dropped, n = round(dropout * 2**16), len(operands)
+        weight = ("mul", weight, ("where", ("lt", n, n + 1), ZERO, n + 2))
+        noise = _noise((topology.num_edges, *heads), topology.device)
+        places, operands = (
+            places + "egg",
+            [*operands, noise, number(dropped - 2**15), number(2**16 / max(2**16 - dropped, 1))],
+        )
+    if edge_weight is not None:
+        check_operand(topology, edge_weight, "e", "edge_weight")
+        dtype = torch.promote_types(dtype, edge_weight.dtype)
+        weight, places, operands = (
+            ("mul", weight, len(operands)),
+            places + "e",
+            [*operands, edge_weight],
+        )
+    shape = broadcast([x.shape[1:] for x in (*operands, value)])
+    plan = Plan(("mul", weight, len(operands)), places + "u", "v", "sum", shape, shape, dtype)
+    return run(plan, topology, [*operands, value])
+
+
+def softmax_weight(
+    topology: Topology,
+    score: Formula,
+    places: str,
+    operands: Sequence[Tensor],
+    shape: Shape,
+    dtype: torch.dtype,
+) -> tuple[Formula, str, list[Tensor]]:
+    """Extend a formula for a score to one for its softmax, by two tensors on the destinations."""
+    n, exact = len(operands), torch.promote_types(dtype, torch.float32)
+    # The peak only keeps exp in range. It cancels out, so it needs no gradient.
+    peak = run(
+        Plan(score, places, "v", "max", shape, shape, exact),
+        topology,
+        [x.detach() for x in operands],
+    )
+    weight = ("exp", ("sub", score, n))
+    total = run(
+        Plan(weight, places + "v", "v", "sum", shape, shape, exact), topology, [*operands, peak]
+    )
+    return ("div", weight, n + 1), places + "vv", [*operands, peak, total]
+
+
+def _noise(shape: Shape, device: torch.device) -> Tensor:
+    """Uniform int16s. Four are cut from each draw, because the generator is the slow part."""
+    count = torch.Size(shape).numel()
+    draws = torch.randint(-(2**63), 2**63 - 1, ((count + 3) // 4,), device=device)
+    return draws.view(torch.int16)[:count].view(shape)

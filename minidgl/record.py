@@ -1,0 +1,101 @@
+"""Which route each call took: what was fused, what was not, and why.
+
+>>> import torch, minidgl, minidgl.function as fn
+>>> g = minidgl.graph(([0, 1], [1, 2]))
+>>> g.ndata["h"] = torch.ones(3, 4)
+>>> g.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
+>>> last().route
+'fused'
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Stop(NamedTuple):
+    """Something that could not be fused, and the line of the user's code that did it."""
+
+    reason: str
+    file: str
+    line: int
+    code: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}\n  {self.file}:{self.line}: {self.code}"
+
+
+@dataclass
+class Call:
+    """The route of one `update_all`, `pull`, `push`, `send_and_recv` or `apply_edges`."""
+
+    message: str
+    """The name of the message function."""
+    reduce: str | None
+    """The name of the reduce function; None for `apply_edges`."""
+    kernels: list[str] = field(default_factory=list)
+    """The fused kernels that ran, such as `sum(u * e)`."""
+    buckets: int = 0
+    """How many degree buckets the reducer was called on; 0 if it was fused."""
+    edge_shapes: list[tuple[int, ...]] = field(default_factory=list)
+    """The shapes of the tensors that were made with a row per edge."""
+    edge_bytes: int = 0
+    """Their total size."""
+    stops: list[Stop] = field(default_factory=list)
+    """What prevented fusion."""
+
+    @property
+    def route(self) -> str:
+        """`"fused"`, `"partly fused"` or `"generic"`."""
+        if not self.kernels:
+            return "generic"
+        return "partly fused" if self.buckets or self.stops else "fused"
+
+    def __str__(self) -> str:
+        lines = [f"{self.message}{' -> ' + self.reduce if self.reduce else ''}: {self.route}"]
+        lines += [f"kernel: {kernel}" for kernel in self.kernels]
+        if self.buckets:
+            lines.append(f"degree buckets: {self.buckets}")
+        if self.edge_shapes:
+            lines.append(
+                f"on edges: {', '.join(map(str, self.edge_shapes))}; {self.edge_bytes:,} bytes"
+            )
+        return "\n".join(lines + [f"not fused: {stop}" for stop in self.stops])
+
+
+class _Log(threading.local):
+    last: Call | None = None
+    open: tuple[list[Call], ...] = ()
+
+
+_log = _Log()
+
+
+def last() -> Call | None:
+    """This thread's latest call. Calls inside `torch.compile` are not recorded."""
+    return _log.last
+
+
+@contextmanager
+def calls() -> Iterator[list[Call]]:
+    """A list that gains each call that this thread makes inside the block."""
+    outer, found = _log.open, list[Call]()
+    _log.open = (*outer, found)
+    try:
+        yield found
+    finally:
+        _log.open = outer
+
+
+def add(call: Call) -> None:
+    """Note a call that has finished."""
+    _log.last = call
+    for found in _log.open:
+        found.append(call)
+
+
+def name_of(function: object) -> str:
+    """What to call a function in records and errors."""
+    return getattr(function, "__name__", None) or getattr(function, "name", type(function).__name__)

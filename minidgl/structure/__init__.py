@@ -1,0 +1,1 @@
+"""Edges without features: ids, `Topology`, and algorithms that return index maps."""

@@ -1,0 +1,127 @@
+"""Turn what users call ids into checked tensors. Kernels trust what passes through here."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError
+
+MAX_COUNT = 2**31 - 1  # of nodes, and of edges: indices are stored as int32
+ALL = "__ALL__"  # DGL's default for "every node" and "every edge"
+NID = EID = "_ID"  # the field in which a derived graph keeps its parent's ids
+Ids = Any  # an int, or a sequence, range, array or tensor of them
+
+_RELABEL = "Number the nodes from 0, for instance with torch.unique(ids, return_inverse=True)"
+
+
+def is_all(ids: Ids) -> bool:
+    """Whether `ids` is the default that selects everything."""
+    return isinstance(ids, str) and ids == ALL
+
+
+def as_ids(ids: Ids, name: str, device: torch.device | str | None = None) -> Tensor:
+    """`ids` as a 1-D integer tensor, which may share memory with it. The range is not checked."""
+    if not isinstance(ids, Tensor):
+        ids = _from_python(ids, name)
+    if ids.dim() > 1:
+        raise DGLError(f"{name} must be a flat list of ids, but has shape {tuple(ids.shape)}.")
+    if ids.dtype is not torch.int64 and ids.dtype is not torch.int32:
+        if ids.dtype is torch.bool or ids.is_complex():
+            raise DGLError(
+                f"{name} must hold integer ids, but has dtype {ids.dtype}. "
+                "To turn a mask into ids, use mask.nonzero().flatten()."
+            )
+        if ids.is_floating_point():
+            bad = ids[(ids != ids.round()) | (ids.abs() >= 2.0**63)]
+            if len(bad):
+                raise DGLError(f"{name} holds {bad[0].item()}, but ids are integers.")
+        ids = ids.detach().long()
+    if ids.dim() == 0:
+        ids = ids.reshape(1)
+    return ids if device is None else ids.to(device)
+
+
+def _from_python(ids: Ids, name: str) -> Tensor:
+    try:
+        array = np.asarray(list(ids) if isinstance(ids, set | frozenset) else ids)
+        if array.dtype == object:
+            array = np.array(array.tolist())
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DGLError(f"{name} must be a flat list of integer ids: {error}") from None
+    if array.dtype.kind not in "iufb" or array.dtype == np.uint64:
+        for found in array.ravel().tolist():
+            if not isinstance(found, int) or abs(found) >= 2**63:
+                raise DGLError(f"{name} holds {found!r}, which is not an id. {_RELABEL}.")
+    kind = {"f": np.float64, "b": np.bool_}.get(array.dtype.kind, np.int64)
+    return torch.from_numpy(array.astype(kind))
+
+
+def extent(ids: Tensor, name: str) -> int:
+    """One more than the largest id, after checking that none is negative."""
+    if ids.shape[0] == 0:
+        return 0
+    low, high = torch.aminmax(ids)
+    if int(low) < 0:
+        raise DGLError(f"{name} holds the id {int(low)}, but ids start at 0.")
+    return int(high) + 1
+
+
+def checked_ids(ids: Ids, name: str, count: int, what: str, device: torch.device) -> Tensor:
+    """`ids` as an int64 tensor, all below `count`. `what` is "nodes" or "edges"."""
+    if isinstance(ids, slice):
+        return torch.arange(count, device=device)[ids]
+    ids = as_ids(ids, name, device)
+    if (needed := extent(ids, name)) > count:
+        raise DGLError(f"{name} holds the id {needed - 1}, but there are only {count} {what}.")
+    return ids.long()
+
+
+def checked_count(count: Any, name: str) -> int:
+    """`count` as an int that a graph can hold."""
+    if isinstance(count, Tensor | np.ndarray) and count.reshape(-1).shape == (1,):
+        count = count.item()
+    if isinstance(count, float) and count.is_integer():
+        count = int(count)
+    if not isinstance(count, Integral) or not 0 <= int(count) <= MAX_COUNT:
+        raise DGLError(f"{name} must be an integer from 0 to {MAX_COUNT:,}, but is {count!r}.")
+    return int(count)
+
+
+def node_count(given: Any, needed: int, num_edges: int, name: str = "num_nodes") -> int:
+    """The number of nodes: `given` if there is one, else as many as the ids need."""
+    if given is None:
+        # Raw user or product ids would make millions of empty nodes, and fail much later.
+        if needed > min(MAX_COUNT, max(10**8, 100 * num_edges)):
+            raise DGLError(
+                f"The node id {needed - 1} would make a graph of {needed:,} nodes for "
+                f"{num_edges:,} edges; relabel them. {_RELABEL}, or pass {name} if you mean it."
+            )
+        return needed
+    count = checked_count(given, name)
+    if needed > count:
+        raise DGLError(
+            f"The edges use the node id {needed - 1}, but {name} is {count}. "
+            f"Ids start at 0, so {name} must be at least {needed}."
+        )
+    return count
+
+
+def paired(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """Sources and destinations of equal length; a single id on one side is repeated."""
+    if len(u) != len(v):
+        if len(u) != 1 and len(v) != 1:
+            raise DGLError(
+                f"Got {len(u)} sources but {len(v)} destinations; give one of each per edge."
+            )
+        u, v = torch.broadcast_tensors(u, v)
+    return u, v
+
+
+def checked_idtype(idtype: Any) -> torch.dtype:
+    """`idtype`, if ids can have it."""
+    if idtype is not torch.int64 and idtype is not torch.int32:
+        raise DGLError(f"idtype must be torch.int32 or torch.int64, but is {idtype!r}.")
+    return idtype

@@ -1,0 +1,141 @@
+"""Read the edges out of whatever a graph can be made from."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError, check_option
+from minidgl.structure.ids import as_ids, checked_idtype, extent, node_count
+from minidgl.structure.topology import Topology
+
+
+class Parsed(NamedTuple):
+    """Edges, the numbers of nodes if the input states them, and its type of id."""
+
+    src: Tensor
+    dst: Tensor
+    num_src: int | None = None
+    num_dst: int | None = None
+    idtype: torch.dtype = torch.int64
+
+
+def topology_from(
+    data: Any, counts: tuple[Any, ...], idtype: torch.dtype | None, device: Any
+) -> tuple[Topology, torch.dtype]:
+    """Check `data` and make its topology. `counts` holds one node count, or two if bipartite."""
+    src, dst, *stated, found = _parse(data)
+    if len(src) != len(dst):
+        raise DGLError(
+            f"Got {len(src)} sources but {len(dst)} destinations; give one of each per edge."
+        )
+    if src.device != dst.device:
+        raise DGLError(f"The sources are on {src.device}, but the destinations on {dst.device}.")
+    needed = [
+        max(extent(ids, name), n or 0) for ids, name, n in zip((src, dst), ("src", "dst"), stated)
+    ]
+    if len(counts) == 1:
+        needed, stated = [max(needed)], [stated[0] or stated[1]]
+    sizes = [
+        node_count(n if given is None and known else given, n, len(src))
+        for given, n, known in zip(counts, needed, stated)
+    ]
+    if device is not None:
+        src, dst = src.to(device), dst.to(device)
+    return Topology(src, dst, sizes[0], sizes[-1]), checked_idtype(idtype or found)
+
+
+def _parse(data: Any) -> Parsed:
+    if isinstance(data, Parsed):
+        return data
+    if isinstance(data, tuple) and len(data) == 2:
+        first, second = data
+        if isinstance(first, str):
+            check_option("the format", first, ("coo", "csr", "csc"))
+            return _parse(tuple(second)) if first == "coo" else _compressed(first, second)
+        return Parsed(as_ids(first, "src"), as_ids(second, "dst"), idtype=_idtype(first))
+    if isinstance(data, list):
+        try:
+            src, dst = zip(*data, strict=True) if data else ((), ())
+        except (TypeError, ValueError):
+            raise DGLError(
+                "A list of edges must hold (source, destination) pairs. To give all sources "
+                "and then all destinations, use a tuple: (src, dst)."
+            ) from None
+        return Parsed(as_ids(src, "src"), as_ids(dst, "dst"))
+    # Neither library is imported here: whoever holds one of their objects has done that.
+    if "networkx" in sys.modules and isinstance(data, sys.modules["networkx"].Graph):
+        return networkx_edges(data)[0]
+    if (
+        "scipy.sparse" in sys.modules
+        and sys.modules["scipy.sparse"].issparse(data)
+        and data.ndim == 2
+    ):
+        matrix = data.tocoo()
+        return Parsed(as_ids(matrix.row, "src"), as_ids(matrix.col, "dst"), *matrix.shape)
+    raise DGLError(
+        f"Cannot make a graph from a {type(data).__name__}. Give a tuple (src, dst), a list of "
+        "pairs, a networkx graph or a SciPy sparse matrix; for a (2, E) tensor, tuple(edge_index)."
+    )
+
+
+def _idtype(ids: Any) -> torch.dtype:
+    return torch.int32 if isinstance(ids, Tensor) and ids.dtype is torch.int32 else torch.int64
+
+
+def _compressed(form: str, arrays: Any) -> Parsed:
+    if len(arrays) != 3:
+        raise DGLError(f"{form!r} needs (indptr, indices, edge_ids), where edge_ids may be empty.")
+    indptr, indices, eids = (
+        as_ids(x, name) for x, name in zip(arrays, ("indptr", "indices", "edge_ids"))
+    )
+    if (
+        len(indptr) == 0
+        or indptr[0] != 0
+        or indptr[-1] != len(indices)
+        or (indptr[1:] < indptr[:-1]).any()
+    ):
+        raise DGLError(f"indptr must rise from 0 to the {len(indices)} indices, but is {indptr}.")
+    rows = torch.repeat_interleave(indptr.diff())
+    if len(eids):
+        order = inverse_permutation(eids, len(indices), "edge_ids")
+        rows, indices = rows[order], indices[order]
+    if form == "csr":
+        return Parsed(rows, indices, len(indptr) - 1, None, _idtype(arrays[0]))
+    return Parsed(indices, rows, None, len(indptr) - 1, _idtype(arrays[0]))
+
+
+def inverse_permutation(ids: Tensor, count: int, name: str) -> Tensor:
+    """Where each of 0 to `count - 1` stands in `ids`."""
+    found, order = ids.sort()
+    if not torch.equal(found.long(), torch.arange(count, device=ids.device)):
+        raise DGLError(f"{name} must hold each of 0 to {count - 1} once, but is {ids}.")
+    return order
+
+
+def networkx_edges(graph: Any) -> tuple[Parsed, list[Any], Tensor]:
+    """The edges, the label of each node, and each edge's position in `graph.edges`."""
+    try:
+        labels = sorted(graph)
+    except TypeError:
+        labels = list(graph)
+    number = {label: i for i, label in enumerate(labels)}
+    pairs = np.array([(number[u], number[v]) for u, v in graph.edges()], dtype=np.int64).reshape(
+        -1, 2
+    )
+    origin = np.arange(len(pairs))
+    if (
+        not graph.is_directed()
+    ):  # both directions, a loop once, grouped by source as networkx lists them
+        keep = np.stack([np.ones(len(pairs), bool), pairs[:, 0] != pairs[:, 1]], 1).ravel()
+        pairs, origin = (
+            np.stack([pairs, pairs[:, ::-1]], 1).reshape(-1, 2)[keep],
+            origin.repeat(2)[keep],
+        )
+        position = np.argsort([number[label] for label in graph])
+        order = np.argsort(position[pairs[:, 0]], kind="stable")
+        pairs, origin = pairs[order], origin[order]
+    src, dst = torch.from_numpy(pairs).unbind(1)
+    return Parsed(src, dst, len(labels), len(labels)), labels, torch.from_numpy(origin)

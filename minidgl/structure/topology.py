@@ -1,0 +1,127 @@
+"""`Topology`: the edges of a graph, and the indices that are built from them on first use."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from minidgl import kernels
+
+T = TypeVar("T")
+
+
+class Compressed(NamedTuple):
+    """The edges grouped by one end: CSR by source, CSC by destination.
+
+    Node `i` has the edges `eids[indptr[i]:indptr[i + 1]]`, in the order of their ids,
+    and the same slice of `indices` holds their other ends.
+    """
+
+    indptr: Tensor
+    indices: Tensor
+    eids: Tensor
+
+
+class Topology:
+    """An immutable list of edges from `num_src` sources to `num_dst` destinations.
+
+    The ids must be in range (see `ids.py`); they are copied, as int32. Methods take an
+    `end` of the edges, `"u"` for the source or `"v"` for the destination, and return cached
+    tensors that the caller must not change.
+    """
+
+    def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
+        self._adopt(_build(lambda: _own(src)), _build(lambda: _own(dst)), num_src, num_dst, {}, {})
+
+    def _adopt(
+        self, src: Tensor, dst: Tensor, num_src: int, num_dst: int, by_src: dict, by_dst: dict
+    ) -> None:
+        self.src, self.dst, self.device = src, dst, src.device
+        self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
+        self._cache: dict[str, dict[Any, Any]] = {"u": by_src, "v": by_dst}
+        # Found now, because torch.compile can branch on a stored bool but cannot compute one.
+        self.has_zero_in_degree = self.num_edges < num_dst or not self.degrees("v").all()
+        _alive.setdefault(_key(src, dst, num_src, num_dst), self)
+
+    def count(self, place: str) -> int:
+        """The number of rows of a tensor that lives at `place`."""
+        if place == "e":
+            return self.num_edges
+        return self.num_src if place == "u" else self.num_dst if place == "v" else 1
+
+    def ends(self, end: str) -> Tensor:
+        """That end of every edge: the COO index."""
+        return self.src if end == "u" else self.dst
+
+    def degrees(self, end: str) -> Tensor:
+        """How many edges have each node at that end: in-degrees for `"v"`."""
+        return self.cached(end, _degrees)
+
+    def compressed(self, end: str) -> Compressed:
+        """The edges grouped by that end: CSR for `"u"`, CSC for `"v"`."""
+        return self.cached(end, _compressed)
+
+    def cached(self, end: str, make: Callable[..., T], *args: Any) -> T:
+        """`make(self, end, *args)`, computed once and shared with the reversed topology."""
+        cache, key = self._cache[end], (make, *args)
+        if key not in cache:
+            cache[key] = _build(lambda: make(self, end, *args))
+        return cache[key]
+
+    def has_compressed(self, end: str) -> bool:
+        """Whether `compressed(end)` has been built."""
+        return (_compressed,) in self._cache[end]
+
+    def reverse(self) -> "Topology":
+        """The same edges pointing the other way. Its CSR is this one's CSC."""
+        other = object.__new__(Topology)
+        other._adopt(
+            self.dst, self.src, self.num_dst, self.num_src, self._cache["v"], self._cache["u"]
+        )
+        return other
+
+    def select(self, eids: Tensor) -> "Topology":
+        """The edges `eids`, in that order, between the same nodes."""
+        return Topology(self.src[eids], self.dst[eids], self.num_src, self.num_dst)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Topology, (self.src, self.dst, self.num_src, self.num_dst)
+
+    @staticmethod
+    def of(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Topology":
+        """The topology that owns these very tensors: compiled code can pass on only tensors."""
+        return _alive.get(_key(src, dst, num_src, num_dst)) or Topology(src, dst, num_src, num_dst)
+
+
+_alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
+
+
+def _key(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> tuple[int, ...]:
+    return src.data_ptr(), dst.data_ptr(), src.shape[0], num_src, num_dst, src.get_device()
+
+
+def _build(make: Callable[[], T]) -> T:
+    """Run `make` outside inference mode and `torch.func`, whose tensors cannot outlive them."""
+    if not torch.is_inference_mode_enabled() and not torch._C._are_functorch_transforms_active():
+        return make()
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        return make()
+
+
+def _own(ids: Tensor) -> Tensor:
+    ids = torch.func.debug_unwrap(ids)
+    return ids.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+
+
+def _degrees(topology: Topology, end: str) -> Tensor:
+    return torch.bincount(topology.ends(end), minlength=topology.count(end))
+
+
+def _compressed(topology: Topology, end: str) -> Compressed:
+    degrees = topology.degrees(end)
+    indptr = torch.zeros(len(degrees) + 1, dtype=torch.int32, device=topology.device)
+    torch.cumsum(degrees, 0, out=indptr[1:], dtype=torch.int32)
+    other = topology.ends("u" if end == "v" else "v")
+    return Compressed(indptr, *kernels.sort_edges(topology.ends(end), other, indptr))

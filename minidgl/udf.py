@@ -1,0 +1,102 @@
+"""What custom functions are given: a batch of edges, or a batch of nodes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from minidgl.frame import Frame
+from minidgl.structure.topology import Topology
+
+
+class Selection(NamedTuple):
+    """The edges that a call works on, with the frames that they read.
+
+    When these are only some of a graph's edges, `eids` holds their ids in that graph, and
+    `dst_ids` those of the destinations, if they were renumbered too.
+    """
+
+    topology: Topology
+    src: Frame
+    dst: Frame
+    edges: Frame
+    idtype: torch.dtype
+    eids: Tensor | None = None
+    dst_ids: Tensor | None = None
+
+    def frame(self, place: str) -> Frame:
+        return self.src if place == "u" else self.dst if place == "v" else self.edges
+
+    def node_ids(self, rows: Tensor | None = None) -> Tensor:
+        """The graph's ids for these destinations, or for all."""
+        if rows is None:
+            rows = torch.arange(self.topology.num_dst, device=self.topology.device)
+        return (rows if self.dst_ids is None else self.dst_ids[rows]).to(self.idtype, copy=True)
+
+    def edge_ids(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The graph's ids for each edge's source, its destination, and itself."""
+        topology = self.topology
+        eids = (
+            torch.arange(topology.num_edges, device=topology.device)
+            if self.eids is None
+            else self.eids
+        )
+        return (
+            topology.src.to(self.idtype, copy=True),
+            self.node_ids(topology.dst),
+            eids.to(self.idtype, copy=True),
+        )
+
+
+class EdgeBatch:
+    """The argument of a message function. Every tensor has a row per edge."""
+
+    def __init__(
+        self, src: Frame, data: Frame, dst: Frame, ids: Callable[[], tuple[Tensor, Tensor, Tensor]]
+    ) -> None:
+        self.src = src
+        """The fields of each edge's source node."""
+        self.data = data
+        """The edges' own fields."""
+        self.dst = dst
+        """The fields of each edge's destination node."""
+        self._ids = ids
+
+    def edges(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The ids of the sources, the destinations and the edges."""
+        return self._ids()
+
+    def batch_size(self) -> int:
+        """The number of edges."""
+        return self.data.rows
+
+    def __len__(self) -> int:
+        return self.batch_size()
+
+
+class NodeBatch:
+    """The argument of a reduce or update function. Every tensor has a row per node."""
+
+    def __init__(self, data: Frame, mailbox: Frame | None, ids: Callable[[], Tensor]) -> None:
+        self.data = data
+        """The nodes' fields."""
+        self.mailbox: Any = mailbox
+        """For a reducer, each message as `(nodes, degree, ...)`, in order of edge id."""
+        self._ids = ids
+
+    def nodes(self) -> Tensor:
+        """The ids of the nodes."""
+        return self._ids()
+
+    def batch_size(self) -> int:
+        """The number of nodes."""
+        return self.data.rows
+
+    def __len__(self) -> int:
+        return self.batch_size()
+
+
+Fields = Mapping[str, Tensor]
+MessageFn = Callable[[EdgeBatch], Fields]
+NodeFn = Callable[[NodeBatch], Fields]

@@ -1,0 +1,26 @@
+"""Helpers for layers that work on ordinary graphs, bipartite graphs and blocks alike."""
+
+from typing import Any
+
+from minidgl.errors import DGLError
+
+
+def expand_as_pair(input_: Any, g: Any = None) -> tuple[Any, Any]:
+    """Features, or sizes, for the sources and for the destinations.
+
+    A tuple is that already. On a block, the destinations are the first sources.
+    """
+    if isinstance(input_, tuple):
+        return input_
+    if g is not None and g.is_block:
+        return input_, input_[: g.num_dst_nodes()]
+    return input_, input_
+
+
+def check_eq_shape(input_: Any) -> None:
+    """Raise unless the rows of the source and destination features have one shape."""
+    src, dst = (tuple(x.shape[1:]) for x in expand_as_pair(input_))
+    if src != dst:
+        raise DGLError(
+            f"Source features have rows of shape {src} and destination features {dst}; they must match."
+        )
