@@ -1,0 +1,7 @@
+"""Checks minidgl against DGL and PyG, then times all three. Run `python -m benchmarks --help`."""
+
+import os
+import warnings
+
+os.environ.setdefault("DGLBACKEND", "pytorch")
+warnings.filterwarnings("ignore", "Sparse (CS[RC] tensor support|invariant checks)")
