@@ -6,6 +6,8 @@ from minidgl.graph import DGLGraph, Graph
 
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
+from minidgl import dataloading
+from minidgl.compat import *
 from minidgl.convert import (
     from_networkx,
     from_scipy,
@@ -14,7 +16,10 @@ from minidgl.convert import (
     rand_bipartite,
     rand_graph,
 )
+from minidgl.files import *
 from minidgl.random import seed
+from minidgl.sampling import *
+from minidgl.teaching import *
 from minidgl.transforms import *
 
 __version__ = "0.1.0"

@@ -23,6 +23,7 @@ from minidgl.record import Call, name_of
 from minidgl.udf import Fields, MessageFn, NodeBatch, NodeFn, Selection
 
 
+@record.watched
 def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn | None) -> Fields:
     """Send `message` along the edges, `reduce` at each destination, and `update` it."""
     _check_role("message_fn", message, wrong=Reduce)
@@ -45,6 +46,7 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn
     return apply_nodes(data, update, on.node_ids)
 
 
+@record.watched
 def apply_edges(on: Selection, message: MessageFn) -> Fields:
     """The value of `message` on each edge."""
     _check_role("func", message, wrong=Reduce)

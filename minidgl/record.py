@@ -9,10 +9,15 @@
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+import torch
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Stop(NamedTuple):
@@ -68,6 +73,7 @@ class Call:
 class _Log(threading.local):
     last: Call | None = None
     open: tuple[list[Call], ...] = ()
+    watcher: Callable[..., Any] | None = None
 
 
 _log = _Log()
@@ -87,6 +93,33 @@ def calls() -> Iterator[list[Call]]:
         yield found
     finally:
         _log.open = outer
+
+
+@contextmanager
+def watching(watcher: Callable[..., Any] | None) -> Iterator[None]:
+    """Route this thread's calls through `watcher(function, *args)`, which returns `function(*args)`.
+
+    `function` is `engine.update_all` or `engine.apply_edges`. Calls made from inside the
+    watcher are not watched.
+    """
+    outer, _log.watcher = _log.watcher, watcher
+    try:
+        yield
+    finally:
+        _log.watcher = outer
+
+
+def watched(function: F) -> F:
+    """Let `watching` see the calls of `function`."""
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        if torch.compiler.is_compiling() or (watcher := _log.watcher) is None:
+            return function(*args)
+        with watching(None):
+            return watcher(function, *args)
+
+    return cast(F, call)
 
 
 def add(call: Call) -> None:

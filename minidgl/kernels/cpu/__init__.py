@@ -51,15 +51,20 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     )
     if prepared.end:
         indptr, indices, eids = topology.compressed(prepared.end)
-        index = (
+        rows, index = (
             topology.count(prepared.end),
-            indptr.data_ptr(),
-            indices.data_ptr(),
-            eids.data_ptr(),
+            (indptr.data_ptr(), indices.data_ptr(), eids.data_ptr()),
         )
     else:
-        index = (0, topology.dst.data_ptr(), topology.src.data_ptr(), 0)
-    words = [topology.num_edges, *index, outs[0].data_ptr(), outs[-1].data_ptr(), *prepared.words]
+        rows, index = topology.num_edges, (0, topology.src.data_ptr(), topology.dst.data_ptr())
+    words = [
+        rows,
+        topology.num_edges,
+        *index,
+        outs[0].data_ptr(),
+        outs[-1].data_ptr(),
+        *prepared.words,
+    ]
     for x in operands:
         words += x.data_ptr(), x.stride(0) if x.shape[0] > 1 else 0
     driver.launch(prepared.kernel, words, (topology.num_edges + shape[0]) * (prod(plan.shape) + 16))
@@ -121,13 +126,11 @@ if sys.platform == "linux":
 
 def sort_edges(keys: Tensor, values: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
     """See `kernels.sort_edges`."""
-    tensors = (
-        keys,
-        values,
+    slots, indices, eids = (
         indptr.clone(),
         _empty(keys.shape, torch.int32),
         _empty(keys.shape, torch.int32),
     )
-    words = [keys.shape[0], *[x.data_ptr() for x in tensors]]
+    words = [len(keys), len(keys), *[x.data_ptr() for x in (slots, indices, eids, keys, values)]]
     driver.launch(driver.compiled(loops.counting_sort, None), words, 0)
-    return tensors[-2:]
+    return indices, eids

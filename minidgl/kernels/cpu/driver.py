@@ -15,6 +15,7 @@ import torch
 from numba import cfunc, types
 from numba.core.caching import FunctionCache
 
+from minidgl.kernels.cpu.loops import worker
 from minidgl.kernels.cpu.steps import Job, Spec
 
 GRAIN = 100_000  # numbers that make a thread worth waking
@@ -25,7 +26,7 @@ _SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.gl
 
 class Kernel(NamedTuple):
     address: int
-    call: Callable[[int], None]  # releases the GIL
+    call: Callable[..., None]  # releases the GIL
     code: Any  # owns the machine code
 
 
@@ -37,8 +38,11 @@ def compiled(loop: Any, spec: Spec | None) -> Kernel:
     function = FunctionType(loop.__code__, loop.__globals__, name)
     function.__qualname__ = name
 
+    bounds = function.__code__.co_argcount - 1  # after the job: none, or the first and last row
+    signature = types.void(Job(spec), *[types.int64] * bounds)
+
     def build(cached: bool) -> Any:
-        return cfunc(types.void(Job(spec)), cache=cached, error_model="numpy")(function)
+        return cfunc(signature, cache=cached, error_model="numpy")(function)
 
     try:
         code = build(cached=True)
@@ -48,22 +52,22 @@ def compiled(loop: Any, spec: Spec | None) -> Kernel:
             code = build(cached=True)
         except (OSError, RuntimeError):
             code = build(cached=False)
-    return Kernel(code.address, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address), code)
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * bounds)(code.address)
+    return Kernel(code.address, call, code)
 
 
 def launch(kernel: Kernel, words: list[int], work: int) -> None:
-    """Run `kernel` on a job of these words, from EDGES on. `work` counts numbers to handle."""
-    threads = 1 if _forked or work < 2 * GRAIN else min(torch.get_num_threads(), work // GRAIN)
-    chunks = 1 if threads == 1 else min(16 * threads, work // GRAIN)
-    job = array("q", [0, chunks, *words])
+    """Run `kernel` on a job of these words, from ROWS on. `work` counts numbers to handle."""
+    threads = 1 if _forked or work < 2 * GRAIN else torch.get_num_threads()
+    job = array("q", [0, min(16 * threads, work // GRAIN), kernel.address, *words])
     address = job.buffer_info()[0]
     if threads == 1:
-        kernel.call(address)
-    elif _openmp:  # a smaller team than torch's would make OpenMP end threads and start them again
-        _openmp(kernel.address, address, torch.get_num_threads(), 0)
+        kernel.call(address, 0, words[0])
+    elif _openmp:
+        _openmp(compiled(worker, None).address, address, threads, 0)
     else:
         with ThreadPoolExecutor(threads) as pool:
-            pool.map(kernel.call, [address] * threads)
+            pool.map(compiled(worker, None).call, [address] * threads)
 
 
 # Torch's OpenMP threads spin for a while after each of its ops. Threads of our own would

@@ -5,7 +5,7 @@ spec. So one loop, written once, is compiled anew for each formula, tile and dty
 """
 
 from collections.abc import Callable
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import torch
@@ -19,10 +19,9 @@ from minidgl.kernels.cpu.tiles import ENDS, OFFSETS, SKIP, Tile
 from minidgl.kernels.cpu.vector import F64, I32, I64, Vector, element, read
 
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
-(
-    CLAIMED, CHUNKS, EDGES, ROWS, INDPTR, INDICES, EIDS, OUT, WINNERS, OUT_STRIDE, TILES, TABLE,
-    OPERANDS,
-) = range(13)  # fmt: skip
+CLAIMED, CHUNKS, LOOP = range(3)  # for sharing the work between threads
+ROWS, EDGES, INDPTR, INDICES, EIDS = range(3, 8)  # CSR or CSC; for COO: 0, src, dst
+OUT, WINNERS, OUT_STRIDE, TILES, TABLE, OPERANDS = range(8, 14)
 
 
 class Operand(NamedTuple):
@@ -74,7 +73,7 @@ class _Emitter:
 
     def table(self, tile: ir.Value, column: int) -> ir.Value:
         if not self.spec.tiled:
-            return I64(column == ENDS)
+            return I64(int(column == ENDS))
         row = self.builder.mul(tile, I64(OFFSETS + 1 + len(self.spec.operands)))
         return read(self.builder, self.pointer(TABLE, I64, row, I64(column)))
 
@@ -170,6 +169,13 @@ def claim(e: _Emitter) -> ir.Value:
     return e.builder.atomic_rmw("add", e.job, I64(1), "monotonic")
 
 
+@_step(types.void)
+def run_loop(e: _Emitter, first: ir.Value, last: ir.Value) -> None:
+    """Call the job's compiled loop."""
+    loop = e.pointer(LOOP, ir.FunctionType(ir.VoidType(), [e.job.type, I64, I64]))
+    e.builder.call(loop, [e.job, first, last])
+
+
 @_step(types.int64)
 def tiles(e: _Emitter) -> ir.Value:
     """How many tiles a row has."""
@@ -196,8 +202,13 @@ def message(e: _Emitter, tile: ir.Value, near: ir.Value, far: ir.Value, edge: ir
 
 
 @_step(types.void)
-def prefetch(e: _Emitter, tile: ir.Value, near: ir.Value, far: ir.Value, edge: ir.Value) -> None:
-    """Start loading the rows that a later edge needs and the processor cannot foresee."""
+def prefetch(e: _Emitter, tile: ir.Value, row: ir.Value, at: ir.Value) -> None:
+    """Start loading the rows that the edge at `at` needs and the processor cannot foresee."""
+    at = e.builder.select(e.builder.icmp_signed("<", at, e.word(EDGES)), at, I64(0))
+    far, other = (
+        e.builder.sext(read(e.builder, e.pointer(w, I32, at)), I64) for w in (INDICES, EIDS)
+    )
+    near, edge = (row, other) if e.spec.grouped else (other, at)
     byte = ir.IntType(8).as_pointer()
     kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
     function = cgutils.get_or_insert_function(e.builder.module, kind, "llvm.prefetch.p0")
@@ -240,7 +251,17 @@ def narrow(e: _Emitter, total: Vector) -> Vector:
 @_step(_values)
 def average(e: _Emitter, total: Vector, count: ir.Value) -> Vector:
     """`total`, divided by `count` if the reducer is `mean`."""
+    count = e.builder.select(e.builder.icmp_signed("==", count, I64(0)), I64(1), count)
     return total.div(e.splat(count, total.kind)) if e.spec.reduce == "mean" else total
+
+
+@_step(_values)
+def worst(e: _Emitter) -> Vector:
+    """What every message beats or ties."""
+    low, high = (-inf, inf) if e.spec.dtype.is_floating_point else (-(2**63), 2**63 - 1)
+    return Vector.constant(
+        e.builder, element(e.spec.dtype), low if e.spec.reduce == "max" else high, e.spec.tile
+    )
 
 
 @_step(_ids)

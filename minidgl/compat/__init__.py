@@ -1,0 +1,3 @@
+"""Run programs that were written for DGL."""
+
+__all__: list[str] = []

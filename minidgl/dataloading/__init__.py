@@ -1,0 +1,3 @@
+"""Loaders of mini-batches."""
+
+__all__: list[str] = []

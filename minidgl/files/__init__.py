@@ -1,0 +1,3 @@
+"""Graphs to and from files, tables and other libraries."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Blocks, and the samplers that make them."""
+
+__all__: list[str] = []

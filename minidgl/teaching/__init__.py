@@ -1,0 +1,3 @@
+"""Tools for learning message passing."""
+
+__all__: list[str] = []
