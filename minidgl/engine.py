@@ -92,6 +92,8 @@ def _reduce(on: Selection, sent: Frame, reduce: NodeFn, call: Call) -> Fields:
 
 
 def _check_role(name: str, function: Any, wrong: Any) -> None:
+    if type(function).__module__.startswith("dgl.") and not callable(function):
+        raise DGLError(f"{name} is a built-in of real DGL. Use `import minidgl.function as fn`.")
     if not callable(function) or isinstance(function, wrong):
         raise DGLError(
             f"{name} cannot be {function!r}. The order is message, reduce, update, as in "

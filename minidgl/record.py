@@ -97,10 +97,10 @@ def calls() -> Iterator[list[Call]]:
 
 @contextmanager
 def watching(watcher: Callable[..., Any] | None) -> Iterator[None]:
-    """Route this thread's calls through `watcher(function, *args)`, which returns `function(*args)`.
+    """Route this thread's calls through `watcher(function, *args, **kwargs)`, which makes the call.
 
-    `function` is `engine.update_all` or `engine.apply_edges`. Calls made from inside the
-    watcher are not watched.
+    `function` is the engine's `update_all` or `apply_edges`, or one of the public ops. Calls
+    made from inside the watcher are not watched.
     """
     outer, _log.watcher = _log.watcher, watcher
     try:
@@ -113,11 +113,11 @@ def watched(function: F) -> F:
     """Let `watching` see the calls of `function`."""
 
     @wraps(function)
-    def call(*args: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or (watcher := _log.watcher) is None:
-            return function(*args)
+            return function(*args, **kwargs)
         with watching(None):
-            return watcher(function, *args)
+            return watcher(function, *args, **kwargs)
 
     return cast(F, call)
 

@@ -10,10 +10,12 @@ from minidgl.errors import DGLError, check_option
 from minidgl.formula import ZERO, Formula, Plan, Shape
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import as_float, broadcast, check_operand, topology_of
+from minidgl.record import watched
 from minidgl.structure.ids import ALL, Ids, checked_ids, is_all
 from minidgl.structure.topology import Topology
 
 
+@watched
 def edge_softmax(graph: Any, logits: Tensor, eids: Ids = ALL, norm_by: str = "dst") -> Tensor:
     """Softmax of `logits`, `(num_edges, ...)`, over the edges that share a destination.
 
@@ -39,6 +41,7 @@ def edge_softmax(graph: Any, logits: Tensor, eids: Ids = ALL, norm_by: str = "ds
     )
 
 
+@watched
 def attention(
     graph: Any,
     src_score: Tensor,

@@ -10,11 +10,13 @@ from minidgl.errors import DGLError, check_option
 from minidgl.formula import MESSAGES, REDUCERS, Plan
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import PLACES, as_float, as_total, broadcast, check_operand, topology_of
+from minidgl.record import watched
 from minidgl.structure.topology import Topology
 
 _OPS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
 
 
+@watched
 def gspmm(
     g: Any, op: str, reduce_op: str, lhs_data: Tensor | None, rhs_data: Tensor | None
 ) -> Tensor:
@@ -34,6 +36,7 @@ def gspmm(
     return send(topology, *_operands(topology, op, lhs_data, rhs_data, "ue"), reduce_op)
 
 
+@watched
 def gsddmm(
     g: Any,
     op: str,

@@ -1,6 +1,6 @@
 """`Topology`: the edges of a graph, and the indices that are built from them on first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -34,6 +34,41 @@ class Topology:
 
     def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
         self._adopt(_build(lambda: _own(src)), _build(lambda: _own(dst)), num_src, num_dst, {}, {})
+
+    @staticmethod
+    def shared(
+        src: Tensor, dst: Tensor, num_src: int, num_dst: int, csc: Sequence[Tensor] | None = None
+    ) -> "Topology":
+        """A topology on contiguous int32 tensors that nobody will change, which it does not copy."""
+        topology, known = object.__new__(Topology), {}
+        if csc is not None:
+            known = {
+                (_compressed,): Compressed(*csc),
+                (_degrees,): _build(lambda: csc[0].diff().long()),
+            }
+        topology._adopt(src, dst, num_src, num_dst, {}, known)
+        return topology
+
+    @staticmethod
+    def from_csc(
+        indptr: Tensor, indices: Tensor, num_src: int, eids: Tensor | None = None
+    ) -> "Topology":
+        """`shared`, from edges that are grouped by destination already, so need no sort."""
+
+        def make() -> Topology:
+            order = (
+                torch.arange(len(indices), dtype=torch.int32, device=indices.device)
+                if eids is None
+                else eids
+            )
+            ends = [indices, torch.repeat_interleave(indptr.diff(), output_size=len(indices))]
+            if eids is not None:
+                ends = [torch.empty_like(ids).index_put_((eids,), ids) for ids in ends]
+            return Topology.shared(
+                ends[0], ends[1], num_src, len(indptr) - 1, (indptr, indices, order)
+            )
+
+        return _build(make)
 
     def _adopt(
         self, src: Tensor, dst: Tensor, num_src: int, num_dst: int, by_src: dict, by_dst: dict

@@ -6,13 +6,13 @@ import os
 from array import array
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
-from numba import cfunc, types
+from numba import cfunc, njit, types
 from numba.core.caching import FunctionCache
 
 from minidgl.kernels.cpu.loops import worker
@@ -41,19 +41,40 @@ def compiled(loop: Any, spec: Spec | None) -> Kernel:
     bounds = function.__code__.co_argcount - 1  # after the job: none, or the first and last row
     signature = types.void(Job(spec), *[types.int64] * bounds)
 
-    def build(cached: bool) -> Any:
-        return cfunc(signature, cache=cached, error_model="numpy")(function)
+    code = _cached(
+        function, lambda cache: cfunc(signature, cache=cache, error_model="numpy")(function)
+    )
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * bounds)(code.address)
+    return Kernel(code.address, call, code)
 
+
+def jit(function: Any) -> Callable[..., Any]:
+    """`numba.njit` for a serial function of arrays, with a cache that cannot fail a call."""
+    compiled: list[Any] = []
+
+    def attempt(cache: bool, args: Any) -> Any:
+        dispatcher = njit(nogil=True, cache=cache, error_model="numpy")(function)
+        dispatcher.compile(tuple(map(dispatcher.typeof_pyval, args)))
+        return dispatcher
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        if not compiled:
+            compiled.append(_cached(function, lambda cache: attempt(cache, args)))
+        return compiled[0](*args)
+
+    return call
+
+
+def _cached(function: Any, build: Callable[[bool], Any]) -> Any:
     try:
-        code = build(cached=True)
+        return build(True)
     except Exception:  # a damaged cache file, or no folder to write one to
         try:
             FunctionCache(function).flush()
-            code = build(cached=True)
+            return build(True)
         except (OSError, RuntimeError):
-            code = build(cached=False)
-    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * bounds)(code.address)
-    return Kernel(code.address, call, code)
+            return build(False)
 
 
 def launch(kernel: Kernel, words: list[int], work: int) -> None:
