@@ -40,7 +40,7 @@ def available(name):
 
 @cache
 def cora():
-    return minidgl.data.CoraGraphDataset()[0]
+    return minidgl.data.CoraGraphDataset(verbose=False)[0]
 
 
 def read(name):
