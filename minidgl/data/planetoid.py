@@ -1,0 +1,200 @@
+"""Cora, Citeseer and Pubmed, from the Planetoid files of Yang, Cohen and Salakhutdinov (2016)."""
+
+import collections
+import hashlib
+import io
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from minidgl.convert import graph
+from minidgl.data.checksums import PLANETOID
+from minidgl.data.dataset import GraphDataset, Transform
+from minidgl.data.download import fetch
+from minidgl.errors import DGLError
+from minidgl.graph import Graph
+
+COMMIT = "af6abf468a772cc055bec88c52e4d6f51b7c37e3"
+URL = f"https://raw.githubusercontent.com/kimiyoung/planetoid/{COMMIT}/data"
+PARTS = ("allx", "ally", "tx", "ty", "y", "graph", "test.index")
+
+
+class Counts(NamedTuple):
+    nodes: int
+    edges: int
+    features: int
+    classes: int
+    train: int
+    val: int = 500
+    test: int = 1000
+
+
+class CitationGraphDataset(GraphDataset):
+    """One graph of papers and citations, with the public split into training and test nodes.
+
+    `ndata` holds `feat` (nodes, features; each row sums to 1 or is zero), `label` (nodes,) and
+    the bool masks `train_mask`, `val_mask` and `test_mask` (nodes,).
+
+    Args:
+        raw_dir: Where downloads are kept, in a folder `planetoid`. By default the user's cache.
+        force_reload: Changes nothing: the graph is always built afresh from the files.
+        verbose: Print the data set's sizes.
+        reverse_edge: Give each citation an edge in both directions, not just one.
+        transform: A function from a graph to a graph, applied on every access.
+        reorder: Renumber the nodes so that neighbours lie close (reverse Cuthill-McKee),
+            and sort the edges by destination.
+    """
+
+    _counts: Counts
+
+    def __init__(
+        self,
+        raw_dir: str | Path | None = None,
+        force_reload: bool = False,
+        verbose: bool = True,
+        reverse_edge: bool = True,
+        transform: Transform | None = None,
+        reorder: bool = False,
+    ) -> None:
+        self.num_classes = self.num_labels = self._counts.classes
+        self.reverse_edge = reverse_edge
+        names = [f"ind.{self.name}.{part}" for part in PARTS]
+        paths = fetch(URL, "planetoid", {name: PLANETOID.get(name) for name in names}, raw_dir)
+        files = {part: _read(paths[name]) for part, name in zip(PARTS, names)}
+        try:
+            g = _build(files, self._counts, reverse_edge)
+        except (ValueError, TypeError, AttributeError) as error:
+            folders = " and ".join(sorted({str(path.parent) for path in paths.values()}))
+            raise DGLError(
+                f"The files ind.{self.name}.* in {folders} are not the published ones: {error}. "
+                "Replace them, or delete them to download them again."
+            ) from error
+        super().__init__([_reordered(g) if reorder else g], transform)
+        if verbose:
+            counts = self._counts._replace(edges=g.num_edges())._asdict()
+            print(f"{self.name}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()))
+
+
+class CoraGraphDataset(CitationGraphDataset):
+    """Cora: 2,708 papers on machine learning, 10,556 edges, 1,433 words, 7 classes."""
+
+    name = "cora"
+    _counts = Counts(nodes=2708, edges=10556, features=1433, classes=7, train=140)
+
+
+class CiteseerGraphDataset(CitationGraphDataset):
+    """Citeseer: 3,327 papers on computer science, 9,228 edges, 3,703 words, 6 classes."""
+
+    name = "citeseer"
+    _counts = Counts(nodes=3327, edges=9228, features=3703, classes=6, train=120)
+
+
+class PubmedGraphDataset(CitationGraphDataset):
+    """Pubmed: 19,717 papers on diabetes, 88,651 edges, 500 words, 3 classes."""
+
+    name = "pubmed"
+    _counts = Counts(nodes=19717, edges=88651, features=500, classes=3, train=60)
+
+
+class _Unpickler(pickle.Unpickler):
+    """A pickle can call anything, so offer it only what these need, by Python 2's names."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        from numpy._core.multiarray import _reconstruct
+        from scipy.sparse import csr_matrix
+
+        allowed = {
+            "__builtin__.list": list,
+            "collections.defaultdict": collections.defaultdict,
+            "numpy.core.multiarray._reconstruct": _reconstruct,
+            "numpy.dtype": lambda code, *_: np.dtype(code, copy=True),  # 0/1 flags are deprecated
+            "numpy.ndarray": np.ndarray,
+            "scipy.sparse.csr.csr_matrix": csr_matrix,
+        }
+        if f"{module}.{name}" not in allowed:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not allowed")
+        return allowed[f"{module}.{name}"]
+
+
+def _read(path: Path) -> Any:
+    """Check and parse one file: `test.index` is a list of node ids, the rest are pickles."""
+    try:
+        if path.suffix == ".index":
+            ids = [int(word) for word in path.read_text(encoding="utf-8-sig").split()]
+            # Check the numbers, not the bytes: git and editors change line ends.
+            _check_sum(path, "".join(f"{i}\n" for i in ids).encode())
+            return np.array(ids, dtype=np.int64)
+        content = path.read_bytes()
+        _check_sum(path, content)
+        return _Unpickler(io.BytesIO(content), encoding="latin1").load()
+    except Exception as error:  # a damaged pickle can raise anything
+        kind = "UTF-8 text, one node id a line" if path.suffix == ".index" else "a pickle"
+        raise DGLError(
+            f"{path} is not the published file ({kind}): {error}. "
+            "Replace it, or delete it to download it again."
+        ) from error
+
+
+def _check_sum(path: Path, content: bytes) -> None:
+    if path.name in PLANETOID and hashlib.sha256(content).hexdigest() != PLANETOID[path.name]:
+        raise ValueError("its checksum differs")
+
+
+def _expect(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise ValueError(f"{what} is {found}, not {expected}")
+
+
+def _build(files: dict[str, Any], counts: Counts, reverse_edge: bool) -> Graph:
+    """Put the parsed files together. Their counts stand in for the checksums that we lack."""
+    import networkx as nx
+
+    citations = nx.from_dict_of_lists(files["graph"])  # drops repeats; edges come in DGL's order
+    both_ways = citations.to_directed()
+    _expect("the number of nodes", len(citations), counts.nodes)
+    _expect("the number of edges", both_ways.number_of_edges(), counts.edges)
+    src, dst = torch.tensor(list((both_ways if reverse_edge else citations).edges)).T
+    g = graph((src, dst), num_nodes=counts.nodes)
+
+    # `allx` and `ally` describe the first nodes; `tx` and `ty` those in `test.index`.
+    # Citeseer has 15 nodes in neither, which keep zero features and label 0.
+    first, test = np.arange(len(files["ally"])), files["test.index"]
+    _expect("the length of y", len(files["y"]), counts.train)
+    _expect("the length of test.index", len(test), counts.test)
+    valid = np.intersect1d(test, np.arange(len(first), counts.nodes))
+    _expect("the number of distinct test nodes in test.index", len(valid), counts.test)
+    feat = np.zeros((counts.nodes, counts.features), dtype=np.float32)
+    label = np.zeros(counts.nodes, dtype=np.int64)
+    for rows, x, y in (first, "allx", "ally"), (test, "tx", "ty"):
+        _expect(f"the shape of {x}", files[x].shape, (len(rows), counts.features))
+        _expect(f"the shape of {y}", files[y].shape, (len(rows), counts.classes))
+        files[x].check_format()  # toarray trusts the indices
+        feat[rows], label[rows] = files[x].toarray(), files[y].argmax(1)
+    np.divide(feat, feat.sum(1, keepdims=True), out=feat, where=feat != 0)
+
+    ids = torch.arange(counts.nodes)
+    g.ndata["train_mask"] = ids < counts.train
+    g.ndata["val_mask"] = (counts.train <= ids) & (ids < counts.train + counts.val)
+    g.ndata["test_mask"] = torch.isin(ids, torch.from_numpy(test))
+    g.ndata["label"] = torch.from_numpy(label)
+    g.ndata["feat"] = torch.from_numpy(feat)
+    return g
+
+
+def _reordered(g: Graph) -> Graph:
+    from scipy.sparse import csgraph, csr_matrix
+
+    src, dst = g.edges()
+    n = g.num_nodes()
+    # Ties go by the order within a row, so keep the edges' own, as DGL does; SciPy would sort it.
+    columns, starts = dst[src.argsort(stable=True)].numpy(), np.r_[0, g.out_degrees().cumsum(0)]
+    adjacency = csr_matrix((np.ones(len(src)), columns, starts), shape=(n, n))
+    old_ids = torch.tensor(csgraph.reverse_cuthill_mckee(adjacency).tolist())
+    new_ids = old_ids.argsort()
+    dst, order = new_ids[dst].sort(stable=True)
+    result = graph((new_ids[src[order]], dst), num_nodes=n)
+    result.ndata.update({name: value[old_ids] for name, value in g.ndata.items()})
+    return result
