@@ -1,3 +1,5 @@
 """Graphs to and from files, tables and other libraries."""
 
-__all__: list[str] = []
+from minidgl.files.saved import load_graphs, save_graphs
+
+__all__ = ["load_graphs", "save_graphs"]

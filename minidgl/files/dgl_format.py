@@ -1,0 +1,221 @@
+"""Read the `.bin` files that DGL's `save_graphs` writes.
+
+Numbers are little-endian. A list is a count and its items, a string a length and its bytes,
+and each record starts with a magic number. No count is trusted beyond the bytes that are left.
+"""
+
+import math
+import mmap
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.files.packed import copied
+from minidgl.graphs.state import State
+from minidgl.structure.ids import MAX_COUNT
+from minidgl.structure.topology import Topology
+
+T = TypeVar("T")
+
+MAGIC = (0xDD2E4FF046B4A13F).to_bytes(8, "little")
+GRAPH, METAGRAPH, RELATION = 0xDD589FBE35224ABF, 0xDD3C5FFE20046ABF, 0xDD2E60F0F6B4A127
+COO, CSR, ARRAY = 0xDD61FFD305DFF127, 0xDD6CD31205DFF127, 0xDD5E40F096B4A13F
+HEADER_BYTES = 4096
+BFLOAT16 = np.dtype("<u2")  # a stand-in, since NumPy lacks it and DGL has no uint16
+DTYPES = {  # by kind and bits
+    **{(0, bits): np.dtype(f"<i{bits // 8}") for bits in (8, 16, 32, 64)},
+    **{(2, bits): np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
+    (1, 8): np.dtype("u1"),
+    (4, 16): BFLOAT16,
+}
+
+
+class Edges(NamedTuple):
+    src: np.ndarray
+    dst: np.ndarray
+    num_src: int
+    num_dst: int
+    idtype: torch.dtype
+
+
+class Reader:
+    """An open file. Its methods raise `ValueError` or `struct.error` where it is damaged."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:  # the map closes with the last array that looks into it
+            self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self.at = 0
+        self.metagraphs: dict[bytes, Edges] = {}
+        _, version, kind, self.num_graphs = self.numbers("<4Q")
+        if (version, kind) != (2, 2):
+            raise ValueError(
+                f"it has version {version} of DGL's format; only 2 (DGL 0.5 on) is read"
+            )
+        trailer = len(self.data) - 8 * self.num_graphs - 24
+        self.at = max(trailer + 8, 0)
+        if trailer < HEADER_BYTES or self.count() != self.num_graphs:
+            raise ValueError("the index at its end is missing, so it was probably cut short")
+        self.offsets = [*self.numbers(f"<{self.num_graphs}Q"), trailer]
+
+    def labels(self) -> dict[str, Tensor]:
+        self.at = HEADER_BYTES + 8
+        labels = self.tensors()
+        _expect(self.at == self.offsets[0], "the labels do not end where the graphs start")
+        return labels
+
+    def graphs(self, indices: list[int] | None) -> list[State]:
+        return [self.graph(i) for i in (range(self.num_graphs) if indices is None else indices)]
+
+    def graph(self, index: int) -> State:
+        self.at = min(self.offsets[index], len(self.data))
+        self.magic(GRAPH)
+        meta, relations = self.metagraph(), self.count()
+        if relations != 1 or len(meta.src) != 1 or meta.num_src != len({*meta.src, *meta.dst}):
+            raise ValueError(
+                f"graph {index} has {relations} relations and {meta.num_src} node types, "
+                "and minidgl has only graphs of one relation"
+            )
+        edges, counts = self.relation(), self.numbers(f"<{self.count()}q")
+        ndata, edata = self.items(self.tensors), self.items(self.tensors)
+        ntypes, etypes = self.items(self.string), self.items(self.string)
+        u, v = int(meta.src[0]), int(meta.dst[0])
+        _expect(
+            len(counts) == len(ndata) == len(ntypes) == meta.num_src
+            and len(edata) == len(etypes) == 1
+            and (counts[u], counts[v]) == (edges.num_src, edges.num_dst)
+            and self.at == self.offsets[index + 1],
+            "the parts of a graph do not fit together",
+        )
+        ends = torch.from_numpy(edges.src), torch.from_numpy(edges.dst)
+        state = State.bare(Topology.shared(*ends, counts[u], counts[v]), edges.idtype, u != v)
+        state.types = ntypes[u], etypes[0], ntypes[v]
+        if u != v:
+            state.dst.write(ndata[v])
+        state.src.write(ndata[u])
+        state.edges.write(edata[0])
+        return state
+
+    def relation(self) -> Edges:
+        """The edges, from the first of the sparse formats that were saved."""
+        self.magic(RELATION)
+        code, _ = self.numbers("<2q")
+        # Bit 32 marks a set of formats. Before DGL 1.0 there was one, numbered from 1.
+        formats = code - 2**32 if code >= 2**32 else {1: 1, 2: 2, 3: 4}.get(code, 0)
+        _expect(1 <= formats <= 7, "the edges are in an unknown format")
+        found = []
+        for bit in 1, 2, 4:
+            if formats & bit:
+                self.metagraph()
+                e = self.matrix(COO if bit == 1 else CSR)
+                found.append(Edges(e.dst, e.src, e.num_dst, e.num_src, e.idtype) if bit == 4 else e)
+        return found[0]
+
+    def metagraph(self) -> Edges:
+        """The graph of node types. Files repeat it twice per graph, so it is parsed once."""
+        start = self.at
+        for known, edges in self.metagraphs.items():
+            if self.data[start : start + len(known)] == known:
+                self.at += len(known)
+                return edges
+        self.magic(METAGRAPH)
+        edges = self.matrix(CSR)
+        _expect(edges.num_src == edges.num_dst, "the graph of node types is not square")
+        if len(self.metagraphs) < 8:
+            self.metagraphs[self.data[start : self.at]] = edges
+        return edges
+
+    def matrix(self, magic: int) -> Edges:
+        self.magic(magic)
+        width, height = self.numbers("<2q")
+        rows, columns, eids = self.array(), self.array(), self.array()
+        self.at += 2 if magic == COO else 1  # hints on how it is sorted
+        _expect(0 <= width <= MAX_COUNT and 0 <= height <= MAX_COUNT, "a node count is invalid")
+        idtype = torch.int32 if columns.itemsize == 4 else torch.int64
+        columns = _ids(columns, width)
+        if magic == CSR:
+            starts = _ids(rows, len(columns) + 1)
+            _expect(
+                len(starts) == height + 1
+                and (starts[0], starts[-1]) == (0, len(columns))
+                and (starts[1:] >= starts[:-1]).all(),
+                "the rows of a sparse matrix are out of order",
+            )
+            rows = np.repeat(np.arange(height, dtype=np.int32), np.diff(starts))
+        else:
+            rows = _ids(rows, height)
+        _expect(len(rows) == len(columns), "the edges have more of one end than of the other")
+        if eids.size:
+            eids, order = _ids(eids, len(rows)), np.full(len(rows), -1)
+            order[eids] = np.arange(len(eids))
+            _expect(len(eids) == len(rows) and order.min() >= 0, "two edges have the same id")
+            rows, columns = rows[order], columns[order]
+        return Edges(rows, columns, height, width, idtype)
+
+    def tensors(self) -> dict[str, Tensor]:
+        found = {}
+        for _ in range(self.count()):
+            name, array = self.string(), self.array()
+            if array.nbytes < 2**22:
+                x = torch.from_numpy(array.copy())
+            else:  # as bytes, because nothing in the file is aligned
+                raw = copied(torch.from_numpy(array.reshape(-1).view(np.uint8)))
+                x = torch.from_numpy(raw.numpy().view(array.dtype).reshape(array.shape))
+            if array.dtype == BFLOAT16:
+                x = x.view(torch.bfloat16)
+            elif x.dtype is torch.uint8 and name.endswith("mask") and array.max(initial=0) <= 1:
+                x = x.view(torch.bool)  # DGL writes bool as uint8, on which ~mask is all true
+            found[name] = x
+        return found
+
+    def array(self) -> np.ndarray:
+        """A view into the file."""
+        magic, ndim, kind, bits, lanes = self.numbers("<Q16xIBBH")
+        dtype = DTYPES.get((kind, bits))
+        if magic != ARRAY or dtype is None or lanes != 1 or ndim > 32:
+            raise ValueError(f"there is no tensor of a known dtype at byte {self.at - 32}")
+        *shape, size = self.numbers(f"<{ndim + 1}Q")
+        start, self.at = self.at, self.at + size
+        if size != math.prod(shape) * dtype.itemsize or self.at > len(self.data):
+            raise ValueError(f"the tensor at byte {start} has the wrong length")
+        return np.ndarray(shape, dtype, self.data, start)
+
+    def string(self) -> str:
+        length = self.count()
+        self.at += length
+        return self.data[self.at - length : self.at].decode()
+
+    def items(self, read: Callable[[], T]) -> list[T]:
+        return [read() for _ in range(self.count())]
+
+    def count(self) -> int:
+        (count,) = self.numbers("<Q")
+        if count > len(self.data) - self.at:
+            raise ValueError(f"the list at byte {self.at - 8} runs past the end of the file")
+        return count
+
+    def magic(self, expected: int) -> None:
+        if self.numbers("<Q")[0] != expected:
+            raise ValueError(f"there is an unknown record at byte {self.at - 8}")
+
+    def numbers(self, layout: str) -> tuple[int, ...]:
+        values = struct.unpack_from(layout, self.data, self.at)
+        self.at += struct.calcsize(layout)
+        return values
+
+
+def _ids(ids: np.ndarray, count: int) -> np.ndarray:
+    """A copy in int32, after checking that all are from 0 to `count - 1`."""
+    _expect(ids.ndim == 1 and ids.dtype.kind == "i", "ids are not a list of integers")
+    # Read as unsigned, a negative id is too large.
+    _expect(not len(ids) or int(ids.view(f"<u{ids.itemsize}").max()) < count, "an id is too large")
+    return ids.astype(np.int32)
+
+
+def _expect(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)

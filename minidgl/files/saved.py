@@ -1,0 +1,113 @@
+"""`save_graphs` and `load_graphs`."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from minidgl.errors import DGLError, check_option
+from minidgl.files import dgl_format, own_format
+from minidgl.files.paths import AnyPath, as_path
+from minidgl.graph import Graph
+from minidgl.structure.ids import Ids, as_ids
+
+
+def save_graphs(
+    filename: AnyPath,
+    g_list: Graph | Iterable[Graph],
+    labels: Mapping[str, Tensor] | None = None,
+    formats: Any = None,
+) -> None:
+    """Write graphs, with their fields, and a dict of `labels` tensors to one file.
+
+    The file appears whole or not at all. It is in minidgl's format, which DGL cannot read.
+    `formats` is a hint to DGL, and has no effect.
+    """
+    path = as_path(filename, "filename")
+    graphs = list(g_list) if isinstance(g_list, Iterable) else [g_list]
+    for g in graphs:
+        if not isinstance(g, Graph):
+            found = f"{type(g).__module__}.{type(g).__name__}"
+            raise DGLError(f"g_list must be a minidgl graph or a list of them, but has a {found}.")
+    labels = {} if labels is None else labels
+    if not isinstance(labels, Mapping):
+        raise DGLError(f"labels is a {type(labels).__name__}; give a dict, as in {{'y': tensor}}.")
+    for name, x in labels.items():
+        if not isinstance(name, str) or not isinstance(x, Tensor):
+            raise DGLError(
+                f"labels must map strings to tensors, but maps {name!r} to a {type(x).__name__}."
+            )
+    for name in [formats] if isinstance(formats, str) else formats or ():
+        check_option("formats", name, ("coo", "csr", "csc"))
+    if path.exists() and not path.is_file():
+        raise DGLError(f"filename is {path}, which is a folder or a device; name a file.")
+
+    from safetensors import SafetensorError
+
+    try:
+        with _replacing(path.resolve()) as temporary:
+            own_format.write(temporary, [g.state for g in graphs], labels)
+    except (OSError, SafetensorError) as error:
+        raise DGLError(f"Cannot write {path}: {error}") from error
+
+
+def load_graphs(
+    filename: AnyPath, idx_list: Ids = None, *, mmap: bool = False
+) -> tuple[list[Graph], dict[str, Tensor]]:
+    """The graphs and the labels in a file that minidgl's or DGL's `save_graphs` wrote.
+
+    `idx_list` picks graphs; as in DGL, an empty list means all, and labels come whole. With
+    `mmap`, the fields in a minidgl file stay on disk until they are read, and changing them
+    leaves the file as it is.
+    """
+    with _reading(filename, mmap) as reader:
+        indices = None if idx_list is None else as_ids(idx_list, "idx_list").tolist() or None
+        for i in indices or ():
+            if not 0 <= i < reader.num_graphs:
+                raise ValueError(f"idx_list holds {i}, but there are {reader.num_graphs} graphs")
+        return [Graph(state) for state in reader.graphs(indices)], reader.labels()
+
+
+def load_labels(filename: AnyPath) -> dict[str, Tensor]:
+    """The labels of `load_graphs`, without reading the graphs."""
+    with _reading(filename, False) as reader:
+        return reader.labels()
+
+
+@contextmanager
+def _reading(filename: AnyPath, mmap: bool) -> Iterator[dgl_format.Reader | own_format.Reader]:
+    path = as_path(filename, "filename")
+    if not path.is_file():
+        raise DGLError(f"Cannot load graphs from {path}: there is no such file.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(9)
+        if start[:8] == dgl_format.MAGIC:
+            yield dgl_format.Reader(path)
+        elif start[8:] == b"{":
+            yield own_format.Reader(path, mmap)
+        else:
+            raise ValueError("it is not a file that save_graphs wrote")
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged file can make a parser raise anything
+        cause = error if type(error) in (ValueError, PermissionError) else f"{error!r}"
+        raise DGLError(f"Cannot load graphs from {path}: {cause}.") from error
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A temporary file, which takes the place and permissions of `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
+        temporary, fresh = Path(folder, "graphs"), Path(folder, "fresh")
+        yield temporary
+        if not path.exists():
+            fresh.touch()  # shows what the umask allows; safetensors makes private files
+        shutil.copymode(fresh if fresh.exists() else path, temporary)
+        os.replace(temporary, path)
