@@ -7,6 +7,7 @@ from minidgl.graph import DGLGraph, Graph
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
 from minidgl import dataloading
+from minidgl.batching import batch, unbatch
 from minidgl.compat import *
 from minidgl.convert import (
     from_networkx,
@@ -18,6 +19,7 @@ from minidgl.convert import (
 )
 from minidgl.files import *
 from minidgl.random import seed
+from minidgl.readout import *
 from minidgl.sampling import *
 from minidgl.teaching import *
 from minidgl.transforms import *

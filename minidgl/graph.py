@@ -8,6 +8,7 @@ from torch import Tensor
 from minidgl import engine
 from minidgl.errors import DGLError
 from minidgl.graphs.edits import Edits
+from minidgl.ops.checks import topology_of
 from minidgl.structure.ids import ALL, Ids, is_all
 from minidgl.structure.search import incident_edges
 from minidgl.structure.topology import Topology
@@ -146,3 +147,10 @@ class Graph(Edits):
 
 
 DGLGraph = Graph
+
+
+def checked_graph(g: Any) -> Graph:
+    """`g`, if it is a `Graph`."""
+    if not isinstance(g, Graph):
+        topology_of(g)  # raises, and says what `g` is instead
+    return g

@@ -8,15 +8,16 @@ from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
 from minidgl.formula import REDUCERS
-from minidgl.graphs.queries import Queries
 from minidgl.graphs.state import State
+from minidgl.graphs.subgraphs import Subgraphs
 from minidgl.ops import gspmm
 from minidgl.structure import search
 from minidgl.structure.ids import Ids, as_ids, checked_count, extent, node_count, paired
+from minidgl.structure.members import Members
 from minidgl.structure.topology import Topology
 
 
-class Edits(Queries):
+class Edits(Subgraphs):
     """The methods of `Graph` that change its structure, in place or in a new graph, as DGL's do."""
 
     def add_nodes(
@@ -44,7 +45,9 @@ class Edits(Queries):
                     state, place, node_count(None, needed, state.edges.rows + rows) - rows, None
                 )
         src, dst = torch.cat([old.src, u.int()]), torch.cat([old.dst, v.int()])
-        state.topology = Topology(src, dst, state.src.rows, state.dst.rows)
+        state.rewire(Topology(src, dst, state.src.rows, state.dst.rows))
+        if state.batch and state.batch.crossing(state.topology)[old.num_edges :].any():
+            state.batch = None
         self.state = state
 
     def add_self_loop(
@@ -100,6 +103,7 @@ class Edits(Queries):
         if state.is_bipartite:
             state.src, state.dst = state.dst.copy("srcdata"), state.src.copy("dstdata")
             state.types, state.is_block = state.types[::-1], False
+            state.batch = state.batch and Members(state.batch.dst, state.batch.src)
         return other
 
     def add_reverse_edges(
@@ -134,7 +138,7 @@ class Edits(Queries):
     def _rewired(self, topology: Topology, eids: Tensor | None, copy_ndata: bool = True) -> Self:
         """These nodes with other edges, whose fields are this graph's rows `eids`, if given."""
         state = self.state.copy()
-        state.topology = topology
+        state.rewire(topology)
         state.edges = (
             state.edges.empty(topology.num_edges) if eids is None else state.edges.select(eids)
         )
@@ -149,6 +153,8 @@ def _add_rows(state: State, place: str, count: int, data: Mapping[str, Tensor] |
     old = state.frame(place)
     checked_count(old.rows + count, "The new number of nodes or edges")
     new = old.extended(count, data)
+    if count and place != "e":  # nothing says which graph of a batch a new node is in
+        state.batch = None
     state.src, state.dst, state.edges = (
         new if f is old else f for f in (state.src, state.dst, state.edges)
     )

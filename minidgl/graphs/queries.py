@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
-from minidgl.graphs.store import Store
+from minidgl.graphs.batches import Batches
 from minidgl.graphs.views import Edges, Nodes
 from minidgl.ops.autograd import degrees
-from minidgl.structure import search
+from minidgl.structure import host, search, subgraphs
+from minidgl.structure.host import Array
 from minidgl.structure.ids import ALL, Ids, checked_ids, is_all, paired
 
 
-class Queries(Store):
+class Queries(Batches):
     """The methods of `Graph` that read its structure."""
 
     def num_nodes(self, ntype: str | None = None) -> int:
@@ -98,6 +99,46 @@ class Queries(Store):
             )
         found = [ids.to(self.idtype, copy=True) for ids in found]
         return found[0] if form == "eid" else tuple(found)
+
+    def in_edges(self, v: Ids, form: str = "uv", etype: Any = None) -> Any:
+        """The edges into the nodes `v`, node by node, in a `form` as for `all_edges`."""
+        self.state.check_etype(etype)
+        return self._formed(form, *self._incident("v", self._ids(v, "v", "v")))
+
+    def out_edges(self, u: Ids, form: str = "uv", etype: Any = None) -> Any:
+        """The edges out of the nodes `u`, node by node, in a `form` as for `all_edges`."""
+        self.state.check_etype(etype)
+        return self._formed(form, *self._incident("u", self._ids(u, "u", "u")))
+
+    def find_edges(self, eid: Ids, etype: Any = None) -> tuple[Tensor, Tensor]:
+        """The sources and destinations of the edges `eid`."""
+        self.state.check_etype(etype)
+        src, dst = self._ends(self._ids(eid, "e", "eid"))
+        return self._tensor(src), self._tensor(dst)
+
+    def _incident(self, end: str, nodes: Array) -> tuple[Array, Array, Array]:
+        counts, others, eids = subgraphs.incident(self.topology, end, nodes)
+        own = nodes.repeat(counts)
+        return (own, others, eids) if end == "u" else (others, own, eids)
+
+    def _ends(self, eids: Array) -> tuple[Array, Array]:
+        src, dst = host.ends(self.topology)
+        return src.take(eids), dst.take(eids)
+
+    def _formed(self, form: str, src: Array, dst: Array, eids: Array) -> Any:
+        check_option("form", form, ("uv", "eid", "all"))
+        if form == "eid":
+            return self._tensor(eids)
+        return tuple(map(self._tensor, (src, dst) if form == "uv" else (src, dst, eids)))
+
+    def _ids(self, ids: Ids, place: str, name: str) -> Array:
+        """Checked int64 ids of sources (`u`), destinations (`v`) or edges (`e`), as an array."""
+        topology, what = self.topology, "edges" if place == "e" else "nodes"
+        return host.array(checked_ids(ids, name, topology.count(place), what, topology.device))
+
+    def _tensor(self, ids: Array) -> Tensor:
+        state = self.state
+        return host.tensor(ids, state.topology.device, state.idtype)
 
     def in_degrees(self, v: Ids = ALL, etype: Any = None) -> Any:
         """The number of edges into each of the nodes `v`; an int if `v` is one."""

@@ -1,5 +1,6 @@
 """Everything that a graph holds, in one object that a scope can copy and put back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from minidgl.errors import DGLError
 from minidgl.frame import Frame
+from minidgl.structure.members import Members
 from minidgl.structure.parse import Parsed, topology_from
 from minidgl.structure.topology import Topology
 
@@ -24,6 +26,7 @@ class State:
     idtype: torch.dtype
     types: tuple[str, str, str] = ("_N", "_E", "_N")  # of the sources, edges and destinations
     is_block: bool = False
+    batch: Members | None = None  # made for this topology: see `rewire`
 
     @staticmethod
     def bare(topology: Topology, idtype: torch.dtype, bipartite: bool = False) -> "State":
@@ -44,9 +47,24 @@ class State:
         """The same topology and tensors, in frames of their own."""
         src = self.src.copy()
         dst = self.dst.copy() if self.is_bipartite else src
+        edges = self.edges.copy()
         return State(
-            self.topology, src, dst, self.edges.copy(), self.idtype, self.types, self.is_block
+            self.topology, src, dst, edges, self.idtype, self.types, self.is_block, self.batch
         )
+
+    def rewire(self, topology: Topology) -> None:
+        """Put other edges between the same nodes, which stay in their graphs of a batch."""
+        self.topology = topology
+        self.batch = self.batch and Members(self.batch.src, self.batch.dst)
+
+    def members(self) -> Members:
+        """How the rows divide among graphs: all are in one, unless this is a batch."""
+        if self.batch is not None:
+            return self.batch
+        src, dst = (
+            torch.full((1,), frame.rows, device=frame.device) for frame in (self.src, self.dst)
+        )
+        return Members(src, dst)
 
     def node_place(self, ntype: str | None) -> str:
         """Where the nodes of type `ntype` are: `u` or `v`."""
@@ -61,6 +79,17 @@ class State:
             else repr(src)
         )
         raise DGLError(f"ntype is {ntype!r}, but this graph's node types are {names}.")
+
+    def by_node_place(self, value: Any, name: str) -> dict[str, Any]:
+        """An argument that may be a dict by node type, as a dict by place."""
+        if isinstance(value, Mapping):
+            return {self.node_place(ntype): x for ntype, x in value.items()}
+        if self.is_bipartite:
+            raise DGLError(
+                f"This graph has two sets of nodes, so {name} must be a dict by node type: "
+                f"{self.types[0]!r} and {self.types[2]!r}."
+            )
+        return {"u": value}
 
     def check_etype(self, etype: Any) -> None:
         if etype is not None and etype != self.types[1] and etype != self.types:
@@ -78,6 +107,7 @@ class State:
             "idtype": self.idtype,
             "types": self.types,
             "is_block": self.is_block,
+            "batch": self.batch and (self.batch.src, self.batch.dst, self.batch.edge_runs),
         }
 
     @staticmethod
@@ -94,4 +124,5 @@ class State:
             state.frame(place).write(fields)
             state.frame(place).initializers = initializers
         state.types, state.is_block = plain["types"], plain["is_block"]
+        state.batch = plain["batch"] and Members(*plain["batch"])
         return state

@@ -13,6 +13,7 @@ from minidgl.graphs.state import State
 from minidgl.graphs.views import Data, DataByType
 from minidgl.init import Initializer
 from minidgl.structure.ids import checked_idtype
+from minidgl.structure.members import Members
 from minidgl.structure.parse import topology_from
 from minidgl.structure.topology import Topology
 
@@ -166,14 +167,16 @@ class Store:
                 f"device is {device}, which is a dtype. To change the ids' type, use astype."
             )
         old = self.topology
-        src = old.src if device is None else old.src.to(device)
-        if src.device == old.device:
+        if device is None or (src := old.src.to(device)).device == old.device:
             return self
         state = self.state.copy()
         state.topology = Topology(src, old.dst.to(device), old.num_src, old.num_dst)
         for frame in state.src, state.dst, state.edges:
             frame.columns = {field: x.to(device, **kwargs) for field, x in frame.items()}
             frame.device = src.device
+        if batch := state.batch:
+            runs = None if batch.edge_runs is None else batch.edge_runs.to(device)
+            state.batch = Members(batch.src.to(device), batch.dst.to(device), runs)
         return self._with(state)
 
     def cpu(self) -> Self:

@@ -1,0 +1,208 @@
+"""From the nodes or edges of a batch to a row for each of its graphs, and back.
+
+A readout is message passing too: each row sends itself to the graph that it belongs to.
+"""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError, check_option
+from minidgl.formula import REDUCERS
+from minidgl.generic import gather
+from minidgl.graph import Graph, checked_graph
+from minidgl.ops import edge_softmax, gspmm
+from minidgl.structure.topology import Topology
+
+__all__ = [
+    "broadcast_edges",
+    "broadcast_nodes",
+    "max_edges",
+    "max_nodes",
+    "mean_edges",
+    "mean_nodes",
+    "readout_edges",
+    "readout_nodes",
+    "softmax_edges",
+    "softmax_nodes",
+    "sum_edges",
+    "sum_nodes",
+    "topk_edges",
+    "topk_nodes",
+]
+
+
+def readout_nodes(
+    graph: Graph, feat: str, weight: str | None = None, *, op: str = "sum", ntype: Any = None
+) -> Tensor:
+    """The `sum`, `mean`, `max` or `min` of `ndata[feat]`, times `ndata[weight]`, in each graph.
+
+    Returns `(batch_size, ...)`, with zeros for a graph without nodes.
+
+    >>> import minidgl
+    >>> g = minidgl.batch([minidgl.graph(([0], [1])), minidgl.graph(([0], [2]))])
+    >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0])
+    >>> readout_nodes(g, "h", op="max")
+    tensor([2., 5.])
+    """
+    return _reduce(graph, _nodes(graph, ntype), feat, weight, op)
+
+
+def readout_edges(
+    graph: Graph, feat: str, weight: str | None = None, *, op: str = "sum", etype: Any = None
+) -> Tensor:
+    """`readout_nodes`, for `edata`."""
+    return _reduce(graph, _edges(graph, etype), feat, weight, op)
+
+
+def sum_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
+    """The sum of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+    return _reduce(graph, _nodes(graph, ntype), feat, weight, "sum")
+
+
+def sum_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
+    """The sum of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+    return _reduce(graph, _edges(graph, etype), feat, weight, "sum")
+
+
+def mean_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
+    """The mean of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+    return _reduce(graph, _nodes(graph, ntype), feat, weight, "mean")
+
+
+def mean_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
+    """The mean of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+    return _reduce(graph, _edges(graph, etype), feat, weight, "mean")
+
+
+def max_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
+    """The maximum of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+    return _reduce(graph, _nodes(graph, ntype), feat, weight, "max")
+
+
+def max_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
+    """The maximum of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+    return _reduce(graph, _edges(graph, etype), feat, weight, "max")
+
+
+def softmax_nodes(graph: Graph, feat: str, *, ntype: Any = None) -> Tensor:
+    """The softmax of `ndata[feat]` over the nodes of each graph, `(num_nodes, ...)`."""
+    place = _nodes(graph, ntype)
+    return edge_softmax(_segments(graph, place), graph.state.frame(place)[feat])
+
+
+def softmax_edges(graph: Graph, feat: str, *, etype: Any = None) -> Tensor:
+    """`softmax_nodes`, for `edata`."""
+    return edge_softmax(_segments(graph, _edges(graph, etype)), graph.edata[feat])
+
+
+def broadcast_nodes(graph: Graph, graph_feat: Tensor, *, ntype: Any = None) -> Tensor:
+    """Give each node its graph's row: from `(batch_size, ...)` to `(num_nodes, ...)`."""
+    return _broadcast(_segments(graph, _nodes(graph, ntype)), graph_feat)
+
+
+def broadcast_edges(graph: Graph, graph_feat: Tensor, *, etype: Any = None) -> Tensor:
+    """`broadcast_nodes`, for edges."""
+    return _broadcast(_segments(graph, _edges(graph, etype)), graph_feat)
+
+
+def topk_nodes(
+    graph: Graph,
+    feat: str,
+    k: int,
+    *,
+    descending: bool = True,
+    sortby: int | None = None,
+    ntype: Any = None,
+) -> tuple[Tensor, Tensor]:
+    """The `k` largest of `ndata[feat]`, `(num_nodes, D)`, in each graph, and their positions in it.
+
+    Each column is ranked alone, and both results are `(batch_size, k, D)`. With `sortby`, whole
+    rows are ranked by that column, and positions are `(batch_size, k)`. A graph of fewer than
+    `k` nodes is padded with zeros, at positions past its end.
+    """
+    return _topk(graph, _nodes(graph, ntype), feat, k, descending, sortby)
+
+
+def topk_edges(
+    graph: Graph,
+    feat: str,
+    k: int,
+    *,
+    descending: bool = True,
+    sortby: int | None = None,
+    etype: Any = None,
+) -> tuple[Tensor, Tensor]:
+    """`topk_nodes`, for `edata`."""
+    return _topk(graph, _edges(graph, etype), feat, k, descending, sortby)
+
+
+def _nodes(graph: Graph, ntype: Any) -> str:
+    return checked_graph(graph).state.node_place(ntype)
+
+
+def _edges(graph: Graph, etype: Any) -> str:
+    checked_graph(graph).state.check_etype(etype)
+    return "e"
+
+
+def _segments(graph: Graph, place: str) -> Topology:
+    return graph.state.members().segments(graph.topology, place)
+
+
+def _reduce(graph: Graph, place: str, feat: str, weight: str | None, op: str) -> Tensor:
+    check_option("op", op, REDUCERS)
+    data = graph.state.frame(place)
+    x = data[feat]
+    if weight is not None:
+        w = data[weight]  # rows line up with rows, and the rest from the right, as in built-ins
+        rank = max(x.dim(), w.dim())
+        x, w = (t[(slice(None),) + (None,) * (rank - t.dim())] for t in (x, w))
+        if any(a != b and a != 1 and b != 1 for a, b in zip(x.shape, w.shape)):
+            raise DGLError(
+                f"The weight {weight!r} has shape {tuple(data[weight].shape)}, which does not "
+                f"broadcast with the {tuple(data[feat].shape)} of {feat!r}."
+            )
+        x = x * w
+    return gspmm(_segments(graph, place), "copy_rhs", op, None, x)
+
+
+def _broadcast(segments: Topology, x: Tensor) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise DGLError(f"graph_feat must be a tensor, but is a {type(x).__name__}.")
+    if x.shape[:1] != (segments.num_dst,):
+        if segments.num_dst != 1:
+            raise DGLError(
+                f"graph_feat has shape {tuple(x.shape)}, but needs a row for each of the "
+                f"{segments.num_dst} graphs."
+            )
+        x = x[None]
+    return gather(segments, "v", x)
+
+
+def _topk(
+    graph: Graph, place: str, feat: str, k: int, descending: bool, sortby: int | None
+) -> tuple[Tensor, Tensor]:
+    x = graph.state.frame(place)[feat]
+    if x.dim() != 2:
+        raise DGLError(f"{feat!r} must be (rows, columns) to rank, but is {tuple(x.shape)}.")
+    if not isinstance(k, Integral) or k < 1:
+        raise DGLError(f"k must be a positive integer, but is {k!r}.")
+    if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
+        raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
+    indptr, _, rows = _segments(graph, place).compressed("v")
+    sizes = indptr.diff()[:, None]
+    slots = torch.arange(max(k, int(sizes.max())), device=x.device)
+    if len(x) == 0:
+        x, rows = torch.cat([x, x.new_zeros(1, x.shape[1])]), indptr[:1]
+    table = rows[(indptr[:-1, None] + slots).clamp_(max=len(x) - 1)].long()  # (graphs, slots)
+    keys = x.detach() if sortby is None else x.detach()[:, sortby, None]
+    keys = keys.index_select(0, table.flatten()).unflatten(0, table.shape).double()
+    keys.masked_fill_((slots >= sizes)[..., None], -torch.inf if descending else torch.inf)
+    positions = keys.sort(dim=1, descending=descending, stable=True).indices[:, :k]
+    chosen = table.gather(1, positions.flatten(1)).view(-1, positions.shape[2])
+    top = x.gather(0, chosen) if sortby is None else x.index_select(0, chosen[:, 0])
+    top = top.view(len(table), k, -1).masked_fill(positions >= sizes[..., None], 0)
+    return top, positions if sortby is None else positions[..., 0]
