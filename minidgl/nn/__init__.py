@@ -2,6 +2,11 @@
 
 from minidgl.nn import conv as conv
 from minidgl.nn import functional as functional
+from minidgl.nn import glob as glob
 from minidgl.nn import pytorch as pytorch
+from minidgl.nn import utils as utils
 from minidgl.nn.conv import *
 from minidgl.nn.functional import edge_softmax as edge_softmax
+from minidgl.nn.glob import *
+from minidgl.nn.utils import *
+from minidgl.utils import expand_as_pair as expand_as_pair

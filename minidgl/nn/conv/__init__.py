@@ -1,9 +1,39 @@
 """Graph convolutions, one to a file."""
 
+from minidgl.nn.conv.agnnconv import AGNNConv
+from minidgl.nn.conv.appnpconv import APPNPConv
+from minidgl.nn.conv.chebconv import ChebConv
+from minidgl.nn.conv.edgeconv import EdgeConv
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.conv.gatconv import GATConv
+from minidgl.nn.conv.gatedgcnconv import GatedGCNConv
+from minidgl.nn.conv.gatedgraphconv import GatedGraphConv
+from minidgl.nn.conv.gatv2conv import GATv2Conv
+from minidgl.nn.conv.ginconv import GINConv
+from minidgl.nn.conv.gineconv import GINEConv
+from minidgl.nn.conv.gmmconv import GMMConv
 from minidgl.nn.conv.graphconv import GraphConv
+from minidgl.nn.conv.nnconv import NNConv
 from minidgl.nn.conv.sageconv import SAGEConv
 from minidgl.nn.conv.sgconv import SGConv
+from minidgl.nn.conv.tagconv import TAGConv
 
-__all__ = ["EdgeWeightNorm", "GATConv", "GraphConv", "SAGEConv", "SGConv"]
+__all__ = [
+    "AGNNConv",
+    "APPNPConv",
+    "ChebConv",
+    "EdgeConv",
+    "EdgeWeightNorm",
+    "GATConv",
+    "GATv2Conv",
+    "GINConv",
+    "GINEConv",
+    "GMMConv",
+    "GatedGCNConv",
+    "GatedGraphConv",
+    "GraphConv",
+    "NNConv",
+    "SAGEConv",
+    "SGConv",
+    "TAGConv",
+]

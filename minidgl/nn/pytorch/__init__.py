@@ -2,4 +2,8 @@
 
 from minidgl.nn.functional import edge_softmax as edge_softmax
 from minidgl.nn.pytorch import conv as conv
+from minidgl.nn.pytorch import glob as glob
+from minidgl.nn.pytorch import utils as utils
 from minidgl.nn.pytorch.conv import *
+from minidgl.nn.pytorch.glob import *
+from minidgl.nn.pytorch.utils import *

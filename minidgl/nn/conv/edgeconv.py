@@ -1,0 +1,44 @@
+"""The convolution for point clouds of Wang et al. (2019)."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from minidgl import ops
+from minidgl.graph import Graph
+from minidgl.nn.checks import NeedsInEdges
+from minidgl.nn.inputs import both_ends
+
+
+class EdgeConv(NeedsInEdges):
+    """h'ᵢ = maxⱼ (Θ (hᵢ - hⱼ) + Φ hᵢ), over the edges j → i.
+
+    With `batch_norm`, the messages are normalised before they compete.
+    """
+
+    def __init__(
+        self,
+        in_feat: int,
+        out_feat: int,
+        batch_norm: bool = False,
+        allow_zero_in_degree: bool = False,
+    ) -> None:
+        super().__init__(allow_zero_in_degree)
+        self.batch_norm = batch_norm
+        self.theta, self.phi = nn.Linear(in_feat, out_feat), nn.Linear(in_feat, out_feat)
+        if batch_norm:
+            self.bn = nn.BatchNorm1d(out_feat)
+
+    def forward(self, g: Graph, feat: Any) -> Tensor:
+        """`(num_src, in_feat)`, or a (source, destination) pair, to `(num_dst, out_feat)`."""
+        self.check(g, feat)
+        h_src, h_dst = both_ends(g, feat, self.theta.in_features)
+        # Θ goes on the nodes, not the edges. Θ hᵢ - Θ hⱼ rounds no worse than Φ hᵢ does anyway.
+        theirs = F.linear(h_src, -self.theta.weight)
+        own = F.linear(h_dst, self.theta.weight + self.phi.weight, self.theta.bias + self.phi.bias)
+        if self.batch_norm:
+            return ops.copy_e_max(g, self.bn(ops.u_add_v(g, theirs, own)))
+        if g.has_zero_in_degree:
+            own = ops.scale_rows(own, g.in_degrees() > 0)
+        return own + ops.copy_u_max(g, theirs)

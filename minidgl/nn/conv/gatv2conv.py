@@ -1,0 +1,92 @@
+"""Dynamic graph attention, by Brody, Alon and Yahav (2022)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from minidgl import ops
+from minidgl.graph import Graph
+from minidgl.nn.checks import NeedsInEdges
+from minidgl.nn.inputs import both_ends
+from minidgl.nn.parts import RELU_GAIN, shortcut
+from minidgl.udf import EdgeBatch
+from minidgl.utils import expand_as_pair
+
+
+class GATv2Conv(NeedsInEdges):
+    """h'ᵢ = Σⱼ αᵢⱼ Wₗ hⱼ for each head, with αᵢⱼ = softmaxⱼ(a · LeakyReLU(Wₗ hⱼ + Wᵣ hᵢ)).
+
+    `feat_drop` drops input features and `attn_drop` drops αᵢⱼ. `share_weights` makes Wᵣ = Wₗ,
+    unless `in_feats` is a pair of sizes, for sources and destinations.
+    """
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        num_heads: int,
+        feat_drop: float = 0.0,
+        attn_drop: float = 0.0,
+        negative_slope: float = 0.2,
+        residual: bool = False,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+        share_weights: bool = False,
+    ) -> None:
+        super().__init__(allow_zero_in_degree)
+        self._in_src_feats, self._in_dst_feats = src, dst = expand_as_pair(in_feats)
+        self._num_heads, self._out_feats, width = num_heads, out_feats, num_heads * out_feats
+        self.activation, self.bias, self.share_weights = activation, bias, share_weights
+        self.fc_src = nn.Linear(src, width, bias=bias)
+        shared = share_weights and not isinstance(in_feats, tuple)
+        self.fc_dst = self.fc_src if shared else nn.Linear(dst, width, bias=bias)
+        self.attn = nn.Parameter(torch.empty(1, num_heads, out_feats))
+        self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
+        self.leaky_relu = nn.LeakyReLU(negative_slope)
+        self.res_fc = shortcut(dst, width, bias) if residual else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Glorot weights, scaled for ReLU, and zero biases."""
+        for part in (
+            self.fc_src,
+            None if self.share_weights else self.fc_dst,
+            self.attn,
+            self.res_fc,
+        ):
+            if isinstance(part, Tensor):
+                nn.init.xavier_normal_(part, RELU_GAIN)
+            elif isinstance(part, nn.Linear):
+                nn.init.xavier_normal_(part.weight, RELU_GAIN)
+                if part.bias is not None:
+                    nn.init.zeros_(part.bias)
+
+    def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
+        """`(num_src, in_feats)`, or a pair, to `(num_dst, num_heads, out_feats)`.
+
+        With `get_attention`, α is returned as well, as `(num_edges, num_heads, 1)`.
+        """
+        self.check(graph, feat)
+        feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
+        h_src, h_dst = both_ends(graph, feat, (self._in_src_feats, self._in_dst_feats))
+        heads = (self._num_heads, self._out_feats)
+        left = self.fc_src(h_src).unflatten(-1, heads)
+        same = self.fc_dst is self.fc_src and h_dst is h_src
+        right = left if same else self.fc_dst(h_dst).unflatten(-1, heads)
+        with graph.local_scope():
+            graph.srcdata["left"], graph.dstdata["right"] = left, right
+            graph.apply_edges(self._score)
+            alpha = self.attn_drop(ops.edge_softmax(graph, graph.edata["score"]))
+        out = ops.u_mul_e_sum(graph, left, alpha)
+        if self.res_fc is not None:
+            out = out + self.res_fc(h_dst).unflatten(-1, heads)
+        if self.activation is not None:
+            out = self.activation(out)
+        return (out, alpha) if get_attention else out
+
+    def _score(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        hidden = self.leaky_relu(edges.src["left"] + edges.dst["right"])
+        return {"score": (hidden * self.attn).sum(-1, keepdim=True)}

@@ -1,0 +1,60 @@
+"""The edge network of Gilmer et al. (2017)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from minidgl import ops
+from minidgl.errors import check_option
+from minidgl.graph import Graph
+from minidgl.nn.checks import check_features
+from minidgl.nn.inputs import both_ends, check_edges
+from minidgl.nn.parts import AGGREGATORS, RELU_GAIN, shortcut
+from minidgl.utils import expand_as_pair
+
+
+class NNConv(nn.Module):
+    """h'ᵢ = b + meanⱼ hⱼ f(eⱼᵢ), where `edge_func` f gives each edge j → i a matrix.
+
+    The matrix is `(in_feats, out_feats)`, or that flattened. `aggregator_type` is `mean`, `sum`
+    or `max`; as in DGL, the maximum is taken for each input feature before they are added up.
+    `in_feats` may be a pair of sizes, for sources and destinations.
+    """
+
+    def __init__(
+        self,
+        in_feats: int | tuple[int, int],
+        out_feats: int,
+        edge_func: Callable[[Tensor], Tensor],
+        aggregator_type: str = "mean",
+        residual: bool = False,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        check_option("aggregator_type", aggregator_type, AGGREGATORS)
+        self._in_src_feats, self._in_dst_feats = expand_as_pair(in_feats)
+        self._out_feats, self._aggre_type, self.edge_func = out_feats, aggregator_type, edge_func
+        self.res_fc = shortcut(self._in_dst_feats, out_feats) if residual else None
+        self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Glorot weights for the residual, and a zero bias. `edge_func` is left as it is."""
+        if isinstance(self.res_fc, nn.Linear):
+            nn.init.xavier_normal_(self.res_fc.weight, RELU_GAIN)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, graph: Graph, feat: Any, efeat: Tensor) -> Tensor:
+        """`(num_src, in_feats)`, or a pair, and `(num_edges, ...)` to `(num_dst, out_feats)`."""
+        check_features(graph, feat, (self._in_src_feats, None))
+        matrices = self.edge_func(efeat)
+        check_edges(graph, matrices, "edge_func(efeat)", self._in_src_feats * self._out_feats)
+        matrices = matrices.reshape(-1, self._in_src_feats, self._out_feats)
+        columns = expand_as_pair(feat)[0].unsqueeze(-1)
+        out = ops.gspmm(graph, "mul", self._aggre_type, columns, matrices).sum(1)
+        if self.res_fc is not None:
+            out = out + self.res_fc(both_ends(graph, feat, (None, self._in_dst_feats))[1])
+        return out if self.bias is None else out + self.bias

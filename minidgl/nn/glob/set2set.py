@@ -1,0 +1,42 @@
+"""The order-free readout of Vinyals, Bengio and Kudlur (2016)."""
+
+import torch
+from torch import Tensor, nn
+
+from minidgl.graph import Graph
+from minidgl.nn.inputs import check_count, check_nodes
+from minidgl.readout import broadcast_nodes, softmax_nodes, sum_nodes
+
+
+class Set2Set(nn.Module):
+    """q = LSTM(q ‖ r), then r = Σᵢ softmaxᵢ(hᵢ · q) hᵢ over each graph's nodes, `n_iters` times."""
+
+    def __init__(self, input_dim: int, n_iters: int, n_layers: int) -> None:
+        super().__init__()
+        check_count("n_iters", n_iters, 0)
+        check_count("n_layers", n_layers, 1)
+        self.input_dim, self.output_dim = input_dim, 2 * input_dim
+        self.n_iters, self.n_layers = n_iters, n_layers
+        self.lstm = nn.LSTM(self.output_dim, input_dim, n_layers)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """A fresh LSTM."""
+        self.lstm.reset_parameters()
+
+    def forward(self, graph: Graph, feat: Tensor) -> Tensor:
+        """`(num_nodes, input_dim)` to the last q ‖ r, `(batch_size, 2 * input_dim)`."""
+        check_nodes(self, graph, feat, self.input_dim)
+        out, memory = feat.new_zeros(graph.batch_size, self.output_dim), None
+        with graph.local_scope():
+            graph.ndata["h"] = feat
+            for _ in range(self.n_iters):
+                queries, memory = self.lstm(out[None], memory)
+                query = queries[0]
+                graph.ndata["score"] = (feat * broadcast_nodes(graph, query)).sum(-1, keepdim=True)
+                graph.ndata["weight"] = softmax_nodes(graph, "score")
+                out = torch.cat([query, sum_nodes(graph, "h", "weight")], dim=-1)
+        return out
+
+    def extra_repr(self) -> str:
+        return f"n_iters={self.n_iters}"
