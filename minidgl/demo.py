@@ -168,6 +168,8 @@ def train_sgc(g: Graph, num_classes: int, dataset: str) -> float:
 def main(dataset: str = "karate") -> None:
     """Train three models on `dataset`, and print a row for each as it finishes."""
     g, classes = load(dataset)
+    if dataset == "karate":  # too small to share: on a busy machine, threads wait for each other
+        torch.set_num_threads(1)
     nodes, edges = g.num_nodes(), g.num_edges() - g.num_nodes()  # less the added self-loops
     train, test = int(g.ndata["train_mask"].sum()), int(g.ndata["test_mask"].sum())
     print(f"{dataset.capitalize()}: {nodes:,} nodes, {edges:,} edges, {classes} classes.")
