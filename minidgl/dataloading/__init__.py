@@ -1,3 +1,29 @@
 """Loaders of mini-batches."""
 
-__all__: list[str] = []
+from minidgl.dataloading import negative_sampler
+from minidgl.dataloading.edges import EdgePredictionSampler, as_edge_prediction_sampler
+from minidgl.dataloading.fastgcn import FastGCNSampler
+from minidgl.dataloading.graphs import GraphCollator, GraphDataLoader
+from minidgl.dataloading.loader import DataLoader
+from minidgl.dataloading.samplers import (
+    BlockSampler,
+    MultiLayerFullNeighborSampler,
+    MultiLayerNeighborSampler,
+    NeighborSampler,
+    Sampler,
+)
+
+__all__ = [
+    "BlockSampler",
+    "DataLoader",
+    "EdgePredictionSampler",
+    "FastGCNSampler",
+    "GraphCollator",
+    "GraphDataLoader",
+    "MultiLayerFullNeighborSampler",
+    "MultiLayerNeighborSampler",
+    "NeighborSampler",
+    "Sampler",
+    "as_edge_prediction_sampler",
+    "negative_sampler",
+]

@@ -1,3 +1,10 @@
 """Blocks, and the samplers that make them."""
 
-__all__: list[str] = []
+from minidgl.sampling.blocks import create_block, to_block
+from minidgl.sampling.negative import (
+    global_uniform_negative_sampling as global_uniform_negative_sampling,
+)
+from minidgl.sampling.neighbors import sample_neighbors as sample_neighbors
+from minidgl.sampling.walks import random_walk as random_walk
+
+__all__ = ["create_block", "to_block"]  # those that are at the top level too

@@ -1,0 +1,69 @@
+"""`GraphDataLoader`: batches of whole graphs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from minidgl.batching import batch
+from minidgl.dataloading.ranks import rank_and_size
+from minidgl.errors import DGLError
+from minidgl.graph import Graph
+
+
+class GraphCollator:
+    """Torch's way of stacking samples, with `minidgl.batch` for the graphs among them."""
+
+    def collate(self, items: Sequence[Any]) -> Any:
+        """One batch from a list of graphs, or of tuples or dicts that hold some."""
+        rules = {**default_collate_fn_map, Graph: lambda graphs, **_: batch(graphs)}
+        return collate(items, collate_fn_map=rules)
+
+
+class _Shares(torch.utils.data.DistributedSampler):
+    """Moves on to the next epoch's order by itself."""
+
+    def __iter__(self) -> Iterator[int]:
+        order = super().__iter__()
+        self.epoch += 1
+        yield from order
+
+
+class GraphDataLoader(torch.utils.data.DataLoader):
+    """Torch's loader, for a data set of graphs or of samples such as `(graph, label)`.
+
+    With `use_ddp`, the ranks divide the samples in an order that `ddp_seed` and the epoch give; up
+    to one sample a rank is repeated, so that all take the same steps.
+
+    >>> import minidgl
+    >>> dataset = [(minidgl.graph(([0], [1])), label) for label in (4, 5, 6)]
+    >>> graphs, labels = next(iter(GraphDataLoader(dataset, batch_size=2)))
+    >>> graphs.batch_size, labels
+    (2, tensor([4, 5]))
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        use_ddp: bool = False,
+        ddp_seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        self.use_ddp = use_ddp
+        if use_ddp:
+            rank, ranks = rank_and_size(use_ddp)
+            if kwargs.get("sampler") is not None or kwargs.get("batch_sampler") is not None:
+                raise DGLError(
+                    "use_ddp=True brings its own sampler. To train on part of the data set, "
+                    "pass a torch.utils.data.Subset of it."
+                )
+            shuffle, drop_last = kwargs.pop("shuffle", False), kwargs.get("drop_last", False)
+            kwargs["sampler"] = _Shares(dataset, ranks, rank, shuffle, ddp_seed, drop_last)
+        super().__init__(dataset, collate_fn=collate_fn or GraphCollator().collate, **kwargs)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Say which epoch is next, as after resuming. It matters only with `use_ddp`."""
+        if isinstance(self.sampler, _Shares):
+            self.sampler.set_epoch(epoch)

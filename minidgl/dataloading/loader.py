@@ -1,0 +1,179 @@
+"""`DataLoader`: torch's loader, running a sampler on batches of nodes or edges."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from minidgl.dataloading import transport
+from minidgl.dataloading.ranks import rank_and_size
+from minidgl.dataloading.samplers import Sampler, at_least_one
+from minidgl.errors import DGLError
+from minidgl.graph import Graph
+from minidgl.ops.checks import topology_of
+from minidgl.random import next_seed
+from minidgl.sampling.picks import checked_seeds, seeded, to_tensor
+from minidgl.structure.ids import Ids, as_ids
+
+Task = tuple[np.ndarray, tuple[int, ...]]  # a batch's ids, and the seed of its random numbers
+
+
+@dataclass
+class _Tasks:
+    """This rank's batches. Each has a seed of its own, so any worker would sample it alike."""
+
+    ids: np.ndarray
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+    rank: int
+    ranks: int
+    ddp_seed: int | None
+    epoch: int = 0  # the next one
+    seed: int = 0
+
+    def __len__(self) -> int:
+        step = self.batch_size * self.ranks
+        return len(self.ids) // step if self.drop_last else -(-len(self.ids) // step)
+
+    def __iter__(self) -> Iterator[Task]:
+        ids, seed, epoch = self.ids, self.seed, self.epoch
+        self.epoch += 1
+        if self.shuffle:  # alike on all ranks
+            order = seed if self.ddp_seed is None else (self.ddp_seed % 2**64, epoch)
+            ids = np.random.default_rng(order).permutation(ids)
+        if short := -len(ids) % self.ranks:  # a rank with fewer steps would leave the rest waiting
+            ids = np.resize(ids, len(ids) + short)
+        mine, size = ids[self.rank :: self.ranks], self.batch_size
+        for step in range(len(self)):
+            yield mine[step * size : (step + 1) * size].copy(), (seed, self.rank + 1, step)
+
+
+class _Job(torch.utils.data.Dataset):
+    """What runs in a worker, or without workers in the loop itself."""
+
+    def __init__(self, graph: Graph, sampler: Sampler, length: int, packs: bool) -> None:
+        self.graph, self.sampler, self.length, self.packs = graph, sampler, length, packs
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, task: Task) -> Any:
+        with seeded(task[1]):
+            batch = self.sampler.sample(self.graph, to_tensor(task[0], self.graph))
+        return transport.pack(batch, transport.parts(self.graph)) if self.packs else batch
+
+    # A worker that is spawned, not forked, gets the graph and its CSC through shared memory.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "graph": transport.pack(self.graph, {})}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, graph=transport.unpack(state["graph"], {}))
+
+
+class DataLoader(torch.utils.data.DataLoader):
+    """Yields `graph_sampler.sample(graph, batch)` on `device`, for each batch of `indices`.
+
+    With `use_ddp`, the ranks divide `indices` in an order that `ddp_seed` and the epoch give; up
+    to one id a rank is repeated, so that all take the same steps. Other keywords, such as
+    `num_workers`, are torch's. Workers share one copy of the graph, and the batches do not depend
+    on their number. The arguments from `use_prefetch_thread` to `gpu_cache` are hints to DGL.
+
+    >>> import minidgl
+    >>> from minidgl.dataloading import NeighborSampler
+    >>> g = minidgl.graph(([1, 2, 0], [0, 1, 2]))
+    >>> for inputs, outputs, blocks in DataLoader(g, [0, 1, 2], NeighborSampler([5]), batch_size=2):
+    ...     print(inputs, outputs)
+    tensor([0, 1, 2]) tensor([0, 1])
+    tensor([2, 0]) tensor([2])
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        indices: Ids,
+        graph_sampler: Sampler,
+        device: Any = None,
+        use_ddp: bool = False,
+        ddp_seed: int = 0,
+        batch_size: int = 1,
+        drop_last: bool = False,
+        shuffle: bool = False,
+        use_prefetch_thread: Any = None,
+        use_alternate_streams: Any = None,
+        pin_prefetcher: Any = None,
+        use_uva: bool = False,
+        gpu_cache: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        topology_of(graph)
+        if isinstance(graph_sampler, type) or not hasattr(graph_sampler, "sample"):
+            raise DGLError(
+                "graph_sampler must have a method sample(g, indices), as NeighborSampler([10, 10]) "
+                f"does, but is {graph_sampler!r}."
+            )
+        if place := getattr(graph_sampler, "seed_place", None):
+            ids = checked_seeds(graph, indices, "indices", place)
+        else:  # they may number anything, such as clusters
+            ids = as_ids(indices, "indices", "cpu").long().numpy().copy()
+        if workers := kwargs.get("num_workers", 0) > 0:
+            if graph.device.type != "cpu":
+                raise DGLError(
+                    f"Workers cannot share a graph on {graph.device}. Use num_workers=0, or keep "
+                    "the graph on the CPU and pass device= for the batches."
+                )
+            if sys.platform == "linux":  # forked workers share memory-mapped fields too
+                kwargs.setdefault("multiprocessing_context", "fork")
+        self.graph, self.indices, self.graph_sampler = graph, indices, graph_sampler
+        self.device = graph.device if device is None else torch.empty(0, device=device).device
+        self.use_ddp, self._own_generator = use_ddp, kwargs.get("generator") is None
+        self._tasks = _Tasks(
+            ids,
+            at_least_one(batch_size, "batch_size"),
+            shuffle,
+            drop_last,
+            *rank_and_size(use_ddp),
+            ddp_seed if use_ddp else None,
+        )
+        self._job = _Job(graph, graph_sampler, len(ids), packs=workers)
+        self._shared: dict[Any, Any] = {}
+        super().__init__(self._job, None, sampler=self._tasks, collate_fn=_as_it_is, **kwargs)
+        self.__dict__["batch_size"] = self._tasks.batch_size  # which torch must not act on
+
+    def set_epoch(self, epoch: int) -> None:
+        """Say which epoch is next, as after resuming. Otherwise each pass is one more."""
+        self._tasks.epoch = epoch
+
+    def enable_cpu_affinity(self, *args: Any, **kwargs: Any) -> AbstractContextManager[None]:
+        """A hint to DGL. Here the operating system places the workers."""
+        return nullcontext()
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        if self._own_generator:
+            self.generator = torch.Generator().manual_seed(next_seed())
+        self._tasks.seed = int(torch.randint(2**63 - 1, (), generator=self.generator, device="cpu"))
+        if self._job.packs:
+            self._share()
+            shared = self._shared
+            batches: Any = (transport.unpack(packed, shared) for packed in super().__iter__())
+        else:
+            batches = super().__iter__()
+        return (transport.to_device(batch, self.device) for batch in batches)
+
+    def _share(self) -> None:
+        """Get the graph ready for workers to start on."""
+        old, self._shared = self._shared, transport.parts(self.graph)
+        if old.keys() != self._shared.keys() or any(old[k] is not self._shared[k] for k in old):
+            self._iterator = None  # persistent workers hold the graph as it was
+        if old.get("topology") is not self.graph.topology and len(self):
+            # A trial batch builds the indices and loads the compiled loops once, for all workers.
+            self._job[self._tasks.ids[: self._tasks.batch_size].copy(), (0,)]
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
