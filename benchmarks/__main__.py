@@ -9,6 +9,7 @@ import json
 import platform
 import sys
 from dataclasses import replace
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,12 +18,20 @@ import torch
 import minidgl
 from benchmarks import custom, graphs, harness, layers, ops, report, scaling
 
+MORE = [
+    "structure",
+    "library",
+    "scripts",
+    "files",
+    "sampling",
+]  # each a module with its own targets
 SUITES = {
     "ops": ops.cases,
     "layers": layers.cases,
     "build": ops.build_cases,
     "scaling": scaling.cases,
     "custom": custom.cases,
+    **{name: lambda name=name: import_module(f"benchmarks.{name}").cases() for name in MORE},
 }
 DEFAULT = ["ops", "layers", "build", "scaling"]
 
@@ -30,7 +39,7 @@ DEFAULT = ["ops", "layers", "build", "scaling"]
 def parse(argv):
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all but custom)")
+    add("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: the first four)")
     add("--graphs", nargs="+", choices=[*graphs.REAL, *graphs.GENERATED], help="run on these")
     add("--widths", nargs="+", type=int, help="run at these widths (for softmax, heads)")
     add("--only", default="", help="keep cases with this in 'family: name graph:width'")
@@ -101,7 +110,8 @@ def main(argv=None):
                 results["bandwidth"] = harness.bandwidth()
             if args.json:  # after each row, so that an interrupted run keeps what it has
                 args.json.write_text(json.dumps(results, indent=1))
-    print(f"\n## Summary\n\n{report.summary(rows, results['bandwidth'])}")
+    more = [import_module(f"benchmarks.{suite}").targets for suite in plan if suite in MORE]
+    print(f"\n## Summary\n\n{report.summary(rows, results['bandwidth'], more)}")
     if failures:
         return f"{failures} cases gave different results and were not timed."
     return 0 if rows else "No case was run: see --only, --graphs and MINIDGL_DATA."

@@ -147,12 +147,14 @@ def targets(rows, bandwidth):
     yield "unfusable reducer, large, on over off", "≤ 1.05", unfusable, cost("off"), max
 
 
-def summary(rows, bandwidth=None):
+def summary(rows, bandwidth=None, more=()):
     lines = [
         "| speed over the faster peer's, unless stated | target | geometric mean | worst | at |",
         "| --- | --- | ---: | ---: | --- |",
     ]
-    for what, goal, chosen, figure, worst in targets([row for row in rows if row["ms"]], bandwidth):
+    timed = [row for row in rows if row["ms"]]
+    found = [*targets(timed, bandwidth), *(target for each in more for target in each(timed))]
+    for what, goal, chosen, figure, worst in found:
         scored = [(x, row) for row in chosen if (x := figure(row))]
         if not scored:
             continue

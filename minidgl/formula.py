@@ -6,7 +6,6 @@ another formula, so one kernel serves a forward pass and all its backward passes
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -142,7 +141,6 @@ def renumber(formula: Formula, number: Callable[[int], int]) -> Formula:
     return (formula[0], *(renumber(argument, number) for argument in formula[1:]))
 
 
-@lru_cache(maxsize=4096)
 def compact(formula: Formula) -> tuple[Formula, tuple[int, ...]]:
     """Number the operands that `formula` uses from 0; also return their old numbers."""
     used: dict[int, int] = {}

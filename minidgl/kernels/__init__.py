@@ -60,28 +60,37 @@ def _cpu() -> ModuleType:
     return cpu
 
 
-def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
-    """The result of `plan`. With `track`, `max` and `min` add the id of each winning edge."""
-    width = prod(plan.shape)
+def run(
+    plan: Plan,
+    topology: Topology,
+    operands: Sequence[Tensor],
+    track: bool = False,
+    reuse: bool = False,
+) -> list[Tensor]:
+    """The result of `plan`. With `track`, `max` and `min` add the id of each winning edge.
+
+    With `reuse`, the result may be written over the first operand, which must look just like it.
+    """
+    width, track = prod(plan.shape), track and plan.reduce in ("max", "min")
     if width == 0 or topology.num_edges == 0:
         out = topology.src.new_zeros((topology.count(plan.to), *plan.out_shape), dtype=plan.dtype)
-        tracked = track and plan.reduce in ("max", "min")
-        return [out, torch.full_like(out, -1, dtype=torch.int32)] if tracked else [out]
+        return [out, torch.full_like(out, -1, dtype=torch.int32)] if track else [out]
     if plan.reduce in SOFTMAX:
         return _softmax(plan, topology, operands[0])
-    return _choose(topology.num_edges, width, operands).run(plan, topology, operands, track)
+    return _choose(topology.num_edges, width, operands).run(plan, topology, operands, track, reuse)
 
 
 def _softmax(plan: Plan, topology: Topology, scores: Tensor) -> list[Tensor]:
     """Softmax over the edges of each node. Less their peak, scores cannot overflow."""
-    shape, exact = plan.shape, torch.promote_types(plan.dtype, torch.float32)
-    end, weight = SOFTMAX[plan.reduce], ("exp", ("sub", 0, 1))
-    [peak] = run(Plan(0, "e", end, "max", shape, shape, exact), topology, [scores], False)
-    [total] = run(
-        Plan(weight, "e" + end, end, "sum", shape, shape, exact), topology, [scores, peak], False
+    end, exact = SOFTMAX[plan.reduce], torch.promote_types(plan.dtype, torch.float32)
+    shapes = plan.shape, plan.shape
+    [peak] = run(Plan(0, "e", end, "max", *shapes, exact), topology, [scores])
+    [weights] = run(
+        Plan(("sub", 0, 1), "e" + end, "e", "sum", *shapes, exact), topology, [scores, peak]
     )
-    divide = Plan(("div", weight, 2), "e" + 2 * end, "e", "sum", shape, shape, plan.dtype)
-    return run(divide, topology, [scores, peak, total], False)
+    [total] = run(Plan(0, "e", end, "sum", *shapes, exact), topology, [weights.exp_()])
+    divide = Plan(("div", 0, 1), "e" + end, "e", "sum", *shapes, plan.dtype)
+    return run(divide, topology, [weights, total], reuse=plan.dtype is exact)
 
 
 def sort_edges(keys: Tensor, values: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:

@@ -30,7 +30,9 @@ def working_dtype(plan: Plan, dtypes: Sequence[torch.dtype]) -> torch.dtype:
     return torch.float32 if any(d.is_floating_point for d in dtypes) else torch.float64
 
 
-def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
+def run(
+    plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool, reuse: bool
+) -> list[Tensor]:
     """See `kernels.run`."""
     edges = _Edges(plan, topology, operands)
     if plan.to == "e":

@@ -2,7 +2,6 @@
 
 from minidgl.ops import registered as registered
 from minidgl.ops.named import *
-from minidgl.ops.rows import dot_rows as dot_rows
 from minidgl.ops.rows import scale_rows as scale_rows
 from minidgl.ops.rows import sparse_matmul as sparse_matmul
 from minidgl.ops.segment import segment_reduce as segment_reduce

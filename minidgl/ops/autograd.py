@@ -7,14 +7,14 @@ is message passing on the reversed graph. Being made of `run`, it is differentia
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from minidgl import kernels
-from minidgl.formula import REDUCERS, SOFTMAX, Formula, Plan, compact, derivative
+from minidgl.formula import REDUCERS, SOFTMAX, Plan, Shape, compact, derivative
 from minidgl.structure.topology import Topology
 
 
@@ -23,13 +23,11 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     if torch.compiler.is_compiling():
         edges = topology.src, topology.dst, topology.num_src, topology.num_dst
         return torch.ops.minidgl.run(list(operands), *edges, repr(plan.formula), *plan[1:])[0]
-    if torch._C._are_functorch_transforms_active():
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return _Transformable.apply(plan, topology, *operands)[0]
-    if forward_ad._current_level >= 0 or (
-        torch.is_grad_enabled() and any([x.requires_grad for x in operands])
-    ):
-        return _Pass.apply(plan, topology, *operands)[0]
-    return kernels.run(plan, topology, operands, False)[0]
+    if torch.is_grad_enabled() and any([x.requires_grad for x in operands]):
+        return _Pass.apply(plan, topology, *operands)
+    return kernels.run(plan, topology, operands)[0]
 
 
 def degrees(topology: Topology, end: str) -> Tensor:
@@ -41,66 +39,70 @@ def degrees(topology: Topology, end: str) -> Tensor:
     return topology.degrees(end)
 
 
-@lru_cache(maxsize=4096)
-def _derivative(
-    formula: Formula, reduce: str, count: int, i: int
-) -> tuple[Formula, tuple[int, ...]] | None:
-    """The formula for operand `i`'s gradient, and what it reads.
+class _Gradient(NamedTuple):
+    """The pass that gives one operand's gradient."""
 
-    After the `count` operands come the result's gradient and the reducer's extra tensor.
-    """
-    result = derivative(formula, i, REDUCERS[reduce].share(count, count + 1))
-    return None if result is None else compact(result)
+    operand: int
+    plan: Plan
+    reads: tuple[int, ...]  # of the operands, then the result's gradient, then the reducer's extra
 
 
-def remember(ctx: Any, plan: Plan, operands: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
-    """Save only what a gradient reads: nothing at all, for a plain sum."""
-    ctx.plan, ctx.rows = plan, [(x.shape[1:], x.dtype) for x in operands]
-    if plan.reduce in SOFTMAX:
-        ctx.save_for_backward(outs[0])
-        return
-    saved: list[Tensor | None] = [None] * len(operands)
-    for i, x in enumerate(operands):
-        if x.requires_grad and (found := _derivative(plan.formula, plan.reduce, len(operands), i)):
-            for j in found[1]:
-                if j < len(operands):
-                    saved[j] = operands[j]
-    ctx.save_for_backward(*saved, *outs[1:])
-
-
-def gradients(
-    ctx: Any, topology: Topology, grad: Tensor, needed: Sequence[bool]
-) -> list[Tensor | None]:
-    plan, saved, count = ctx.plan, ctx.saved_tensors, len(needed)
-    if plan.reduce in SOFTMAX:
-        return [_softmax_derivative(plan, topology, saved[0], grad)]
-    tensors = [*saved[:count], grad, *saved[count:]]
-    if plan.reduce == "mean":
-        tensors.append(degrees(topology, plan.to))
-    places = plan.places + 2 * plan.to
-    grads: list[Tensor | None] = [None] * count
-    for i, (shape, dtype) in enumerate(ctx.rows):
-        if needed[i] and (found := _derivative(plan.formula, plan.reduce, count, i)):
-            formula, reads = found
-            if (
-                formula == 0
-                and places[i] == plan.to == "e"
-                and grad.shape[1:] == shape == plan.shape
-            ):
-                grads[i] = grad.to(dtype)
-                continue
+def _plan_gradients(
+    plan: Plan, wanted: tuple[tuple[Shape, torch.dtype] | None, ...]
+) -> tuple[list[_Gradient], set[int]]:
+    """The passes for the operands whose row shape and dtype are given, and all that they read."""
+    found, count, places = [], len(wanted), plan.places + 2 * plan.to
+    for i, row in enumerate(wanted if plan.reduce in REDUCERS else ()):
+        formula = row and derivative(plan.formula, i, REDUCERS[plan.reduce].share(count, count + 1))
+        if row and formula is not None:
+            formula, reads = compact(formula)
             to = "v" if places[i] == "g" else places[i]
             back = Plan(
                 formula,
-                "".join([places[j] for j in reads]),
+                "".join(places[j] for j in reads),
                 to,
                 "sum",
                 plan.shape,
-                tuple(shape),
-                dtype,
+                tuple(row[0]),
+                row[1],
             )
+            found.append(_Gradient(i, back, reads))
+    return found, {j for gradient in found for j in gradient.reads}
+
+
+_planned_gradients = lru_cache(maxsize=4096)(_plan_gradients)
+
+
+def remember(ctx: Any, plan: Plan, operands: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
+    """Plan the backward pass, and save only what it reads: nothing at all, for a plain sum."""
+    wanted = tuple([(x.shape[1:], x.dtype) if x.requires_grad else None for x in operands])
+    planner = (
+        _plan_gradients if torch.compiler.is_compiling() else _planned_gradients
+    )  # symbolic sizes do not hash
+    ctx.plan, (ctx.passes, read) = plan, planner(plan, wanted)
+    saved = [x if i in read else None for i, x in enumerate(operands)]
+    ctx.save_for_backward(*saved, *(outs if plan.reduce in SOFTMAX else outs[1:]))
+
+
+def gradients(ctx: Any, topology: Topology, grad: Tensor) -> list[Tensor | None]:
+    """The gradient of each operand, given the result's."""
+    plan, saved, count = ctx.plan, ctx.saved_tensors, len(ctx.plan.places)
+    if plan.reduce in SOFTMAX:
+        return [_softmax_derivative(plan, topology, saved[1], grad)]
+    tensors = [*saved[:count], grad, *saved[count:]]
+    if plan.reduce == "mean":
+        tensors.append(degrees(topology, plan.to))
+    grads: list[Tensor | None] = [None] * count
+    for i, back, reads in ctx.passes:
+        if (
+            back.formula == 0
+            and back.places == back.to == "e"
+            and grad.shape[1:] == back.out_shape == back.shape
+        ):
+            grads[i] = grad.to(back.dtype)
+        else:
             result = run(back, topology, [tensors[j] for j in reads])
-            grads[i] = result.sum(0, keepdim=True) if places[i] == "g" else result
+            grads[i] = result.sum(0, keepdim=True) if plan.places[i] == "g" else result
     return grads
 
 
@@ -139,33 +141,23 @@ def _tangent(ctx: Any, tangents: Sequence[Tensor | None]) -> Tensor | None:
 
 class _Pass(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: Plan, topology: Topology, *operands: Tensor) -> tuple[Tensor, ...]:
-        outs = kernels.run(plan, topology, operands, True)
+    def forward(ctx: Any, plan: Plan, topology: Topology, *operands: Tensor) -> Tensor:
+        outs = kernels.run(plan, topology, operands, track=True)
         ctx.topology = topology
-        ctx.set_materialize_grads(False)
         remember(ctx, plan, operands, outs)
-        if forward_ad._current_level >= 0:
-            ctx.save_for_forward(*operands, *outs)
-        return tuple(outs)
+        return outs[0]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-        if grad is None:
-            return (None,) * len(ctx.needs_input_grad)
-        return None, None, *gradients(ctx, ctx.topology, grad, ctx.needs_input_grad[2:])
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *gradients(ctx, ctx.topology, grad)
+
+
+class _Transformable(torch.autograd.Function):
+    """`_Pass` in the form that `torch.func` and forward mode need, which is much slower to call."""
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        tangent = _tangent(ctx, tangents[2:])
-        return (tangent, None) if ctx.plan.reduce in ("max", "min") else (tangent,)
-
-
-class _Transformable(_Pass):
-    """`_Pass` in the form that `torch.func` needs, which costs several times more to call."""
-
-    @staticmethod
-    def forward(plan: Plan, topology: Topology, *operands: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return tuple(kernels.run(plan, topology, operands, True))
+    def forward(plan: Plan, topology: Topology, *operands: Tensor) -> tuple[Tensor, ...]:
+        return tuple(kernels.run(plan, topology, operands, track=True))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -173,6 +165,15 @@ class _Transformable(_Pass):
         ctx.set_materialize_grads(False)
         remember(ctx, plan, operands, output)
         ctx.save_for_forward(*operands, *output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        return (None,) * len(ctx.needs_input_grad) if grad is None else _Pass.backward(ctx, grad)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        tangent = _tangent(ctx, tangents[2:])
+        return (tangent, None) if ctx.plan.reduce in ("max", "min") else (tangent,)
 
     @staticmethod
     def vmap(info: Any, axes: Any, plan: Plan, topology: Topology, *operands: Tensor) -> Any:  # type: ignore[override]

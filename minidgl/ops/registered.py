@@ -48,9 +48,8 @@ def _backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
     topology: Any = SimpleNamespace(**dict(zip(("src", "dst", "num_src", "num_dst"), ctx.edges)))
     if not torch.compiler.is_compiling():
         topology = Topology.of(*ctx.edges)
-    needed, *others = ctx.needs_input_grad
-    nothing = [[None] * len(other) if isinstance(other, list) else None for other in others]
-    return autograd.gradients(ctx, topology, grads[0], needed), *nothing
+    nothing = [[None] * len(x) if isinstance(x, list) else None for x in ctx.needs_input_grad[1:]]
+    return autograd.gradients(ctx, topology, grads[0]), *nothing
 
 
 def _degrees(src: Tensor, dst: Tensor, num_src: int, num_dst: int, end: str) -> Tensor:

@@ -1,135 +1,127 @@
-"""The compiled CPU back end: lays out a plan's arguments and runs its kernel on them.
+"""The compiled CPU back end: chooses a loop for a plan, and runs it.
 
-`tiles` cuts a row of features into pieces that fit in registers, `loops` walks the edges,
-`steps` and `vector` make the code for one piece, and `driver` compiles and threads it.
+`loops` walks the edges; `tiles` cuts a row of features into pieces that fit in registers;
+`steps` and `vector` make the code for one piece; `prepare` and `driver` compile and thread it.
 """
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Sequence
-from functools import lru_cache
-from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from math import inf, prod
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from minidgl.formula import Plan, Shape
+from minidgl.formula import ZERO, Plan, Shape
 from minidgl.kernels.cpu import driver, loops
-from minidgl.kernels.cpu.steps import Operand, Spec
-from minidgl.kernels.cpu.tiles import tile
-from minidgl.kernels.portable import working_dtype
+from minidgl.kernels.cpu.memory import empty, readable
+from minidgl.kernels.cpu.prepare import prepare
 
 if TYPE_CHECKING:
     from minidgl.structure.topology import Topology
 
-# Eight registers of accumulators leave room for the operands.
-TILE_BYTES = 512 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
-HUGE_PAGE = 2**21
+MANY = 50_000  # edges below which the two special loops are not worth setting up
+_WINNERS_GRADIENT = ("where", ("is_edge", 0), 1, ZERO)
 
 
-class _Prepared(NamedTuple):
-    kernel: driver.Kernel
-    end: str | None  # the kernel walks the edges grouped by this end, or else in order of id
-    table: Tensor
-    words: tuple[int, ...]
-
-
-def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
+def run(
+    plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool, reuse: bool
+) -> list[Tensor]:
     """See `kernels.run`."""
-    track = track and plan.reduce in ("max", "min")
-    operands = [_readable(x) for x in operands]
-    prepared = _prepare(plan, track, *[(x.shape[1:], x.dtype) for x in operands])
-    shape = (topology.count(plan.to), *plan.out_shape)
-    outs = (
-        [_empty(shape, plan.dtype), _empty(shape, torch.int32)]
-        if track
-        else [_empty(shape, plan.dtype)]
-    )
-    if prepared.end:
-        indptr, indices, eids = topology.compressed(prepared.end)
-        rows, index = (
-            topology.count(prepared.end),
-            (indptr.data_ptr(), indices.data_ptr(), eids.data_ptr()),
-        )
-    else:
-        rows, index = topology.num_edges, (0, topology.src.data_ptr(), topology.dst.data_ptr())
-    words = [
-        rows,
-        topology.num_edges,
-        *index,
-        outs[0].data_ptr(),
-        outs[-1].data_ptr(),
-        *prepared.words,
-    ]
-    for x in operands:
-        words += x.data_ptr(), x.stride(0) if x.shape[0] > 1 else 0
-    driver.launch(prepared.kernel, words, (topology.num_edges + shape[0]) * (prod(plan.shape) + 16))
+    edges, shape = topology.num_edges, (topology.count(plan.to), *plan.out_shape)
+    if edges >= MANY and plan.to != "e":
+        if _suits_unpick(plan, topology, operands):
+            return [_unpick(topology, shape, *operands)]
+        if not track and _suits_scatter(plan, edges, shape[0]):
+            return [_scatter(plan, topology, shape, operands)]
+    prepared, words, _alive = prepare(plan, operands, track, False)
+    out = operands[0] if reuse and not prepared.spec.tiled else empty(shape, plan.dtype)
+    outs = [out, empty(shape, torch.int32)] if track else [out]
+    index = _grouped_words(topology, prepared.end) if prepared.end else _coo_words(topology, "v")
+    words = [*index, out.data_ptr(), outs[-1].data_ptr(), *words]
+    driver.launch(prepared.kernel, words, (edges + shape[0]) * prepared.cost)
     return outs
 
 
-@lru_cache(maxsize=1024)
-def _prepare(plan: Plan, track: bool, *operands: tuple[Shape, torch.dtype]) -> _Prepared:
-    shapes, dtypes = zip(*operands)
-    dtype = working_dtype(plan, dtypes)
-    full, (out, *tiles), table = tile(
-        plan.shape, [plan.out_shape, *shapes], TILE_BYTES // dtype.itemsize
+def _grouped_words(topology: Topology, end: str) -> list[int]:
+    indptr, indices, eids = topology.compressed(end)
+    return [
+        topology.count(end),
+        topology.num_edges,
+        indptr.data_ptr(),
+        indices.data_ptr(),
+        eids.data_ptr(),
+    ]
+
+
+def _coo_words(topology: Topology, end: str) -> list[int]:
+    far, near = (topology.src, topology.dst) if end == "v" else (topology.dst, topology.src)
+    return [topology.num_edges, topology.num_edges, 0, far.data_ptr(), near.data_ptr()]
+
+
+def _suits_scatter(plan: Plan, edges: int, rows: int) -> bool:
+    """Whether narrow edge rows are better streamed, into a result that fits the cache, than looked up."""
+    width = prod(plan.shape)
+    return (
+        "e" in plan.places
+        and width <= 4
+        and rows * width <= 2**19
+        and rows * driver.threads() <= edges
     )
-    if plan.to != "e":
-        end, loop = plan.to, loops.extreme if plan.reduce in ("max", "min") else loops.total
-    else:
-        # A dot product reads far more than it writes: grouped, it reads one end's rows once.
-        wide = {
-            place
-            for place, shape in zip(plan.places, shapes)
-            if prod(shape) >= 8 * prod(plan.out_shape)
-        }
-        end, loop = ("v", loops.map_grouped) if wide == {"u", "v"} else (None, loops.map_edges)
-    # Naming ends "near" and "far" lets a pass and its backward pass share a kernel.
-    roles = {"u": "far", "v": "far", end or "v": "near", "e": "edge", "g": "global"}
-    described = (Operand(roles[p], t, d) for p, t, d in zip(plan.places, tiles, dtypes))
-    spec = Spec(plan.formula, tuple(described), plan.reduce, full, out, dtype, plan.dtype,
-                tiled=len(table) > 1, sums=prod(plan.shape) != prod(plan.out_shape), track=track,
-                grouped=end is not None)  # fmt: skip
-    words = (prod(plan.out_shape), len(table), table.data_ptr())
-    return _Prepared(driver.compiled(loop, spec), end, table, words)
 
 
-def _readable(x: Tensor) -> Tensor:
-    """`x` with each row contiguous. What was expanded is cut back and not copied out."""
-    if x.is_neg() or x._is_zerotensor():
-        return x.clone(memory_format=torch.contiguous_format)
-    if x.is_contiguous():
-        return x
-    if x.stride(0) == 0:
-        return x[:1].contiguous()
-    x = x[tuple(slice(None) if stride else slice(1) for stride in x.stride())]
-    return x if x[:1].is_contiguous() else x.contiguous()
+def _scatter(plan: Plan, topology: Topology, shape: Shape, operands: Sequence[Tensor]) -> Tensor:
+    """Reduce in order of edge id, into one result per thread, and then combine those."""
+    (prepared, words, _alive), shares = prepare(plan, operands, False, True), driver.threads()
+    dtype = prepared.spec.out_dtype
+    low, high = (-inf, inf) if dtype.is_floating_point else (-(2**63), 2**63 - 1)
+    parts = empty((shares, *shape), dtype).fill_({"max": low, "min": high}.get(plan.reduce, 0))
+    words = [shares, *_coo_words(topology, plan.to)[1:], parts.data_ptr(), shape[0], *words]
+    driver.launch(prepared.kernel, words, topology.num_edges * prepared.cost)
+    out, combine = (
+        parts[0],
+        {"max": torch.maximum, "min": torch.minimum}.get(plan.reduce, torch.add),
+    )
+    for part in parts[1:]:
+        combine(out, part, out=out)
+    degrees = topology.degrees(plan.to).view(-1, *[1] * len(plan.out_shape))
+    if plan.reduce == "mean":
+        out /= degrees.clamp(min=1)
+    elif plan.reduce != "sum":
+        out.masked_fill_(degrees == 0, 0)
+    return empty(shape, plan.dtype).copy_(out)
 
 
-def _empty(shape: Shape, dtype: torch.dtype) -> Tensor:
-    out = torch.empty(shape, dtype=dtype, device="cpu")
-    if out.nbytes >= 2 * HUGE_PAGE and sys.platform == "linux":
-        # Faulting fresh memory in by 4 KiB pages takes longer than most kernels do.
-        start = -(-out.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
-        length = out.data_ptr() + out.nbytes - start
-        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+def _suits_unpick(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> bool:
+    """Whether this is the gradient of `max` of the sources, and most edges win nothing."""
+    return (
+        (plan.formula, plan.places, plan.to, plan.reduce) == (_WINNERS_GRADIENT, "vv", "u", "sum")
+        and plan.shape == plan.out_shape == operands[1].shape[1:]
+        and plan.dtype is operands[1].dtype is torch.float32
+        and topology.num_edges >= 48 * topology.num_dst
+    )
+
+
+def _unpick(topology: Topology, shape: Shape, winners: Tensor, grad: Tensor) -> Tensor:
+    out, width = empty(shape, grad.dtype).zero_(), prod(shape[1:])
+    winners, grad = winners.contiguous(), readable(grad.contiguous())
+    shares = min(driver.threads(), -(-width // 16))
+    words = [shares, len(grad), 0, topology.src.data_ptr(), 0, out.data_ptr(), winners.data_ptr()]
+    driver.launch(
+        driver.compiled(loops.unpick, None),
+        [*words, width, 0, 0, grad.data_ptr()],
+        16 * grad.numel(),
+    )
     return out
-
-
-if sys.platform == "linux":
-    _libc = ctypes.CDLL(None)
 
 
 def sort_edges(keys: Tensor, values: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
     """See `kernels.sort_edges`."""
     slots, indices, eids = (
         indptr.clone(),
-        _empty(keys.shape, torch.int32),
-        _empty(keys.shape, torch.int32),
+        empty(keys.shape, torch.int32),
+        empty(keys.shape, torch.int32),
     )
     words = [len(keys), len(keys), *[x.data_ptr() for x in (slots, indices, eids, keys, values)]]
     driver.launch(driver.compiled(loops.counting_sort, None), words, 0)

@@ -77,18 +77,23 @@ def _cached(function: Any, build: Callable[[bool], Any]) -> Any:
             return build(False)
 
 
+def threads() -> int:
+    """How many threads a large job gets."""
+    return 1 if _forked else torch.get_num_threads()
+
+
 def launch(kernel: Kernel, words: list[int], work: int) -> None:
     """Run `kernel` on a job of these words, from ROWS on. `work` counts numbers to handle."""
-    threads = 1 if _forked or work < 2 * GRAIN else torch.get_num_threads()
-    job = array("q", [0, min(16 * threads, work // GRAIN), kernel.address, *words])
+    count = 1 if work < 2 * GRAIN else threads()
+    job = array("q", [0, min(16 * count, work // GRAIN, words[0]), kernel.address, *words])
     address = job.buffer_info()[0]
-    if threads == 1:
+    if count == 1:
         kernel.call(address, 0, words[0])
     elif _openmp:
-        _openmp(compiled(worker, None).address, address, threads, 0)
+        _openmp(compiled(worker, None).address, address, count, 0)
     else:
-        with ThreadPoolExecutor(threads) as pool:
-            pool.map(compiled(worker, None).call, [address] * threads)
+        with ThreadPoolExecutor(count) as pool:
+            pool.map(compiled(worker, None).call, [address] * count)
 
 
 # Torch's OpenMP threads spin for a while after each of its ops. Threads of our own would

@@ -8,9 +8,21 @@ from its edges in order, so results never depend on the threads. Nothing checks 
 from typing import Any
 
 from minidgl.kernels.cpu import steps
-from minidgl.kernels.cpu.steps import CHUNKS, EDGES, EIDS, INDICES, INDPTR, ROWS, ints, word
+from minidgl.kernels.cpu.steps import (
+    CHUNKS,
+    EDGES,
+    EIDS,
+    INDICES,
+    INDPTR,
+    OPERANDS,
+    OUT,
+    OUT_STRIDE,
+    ROWS,
+    WINNERS,
+    ints,
+    word,
+)
 
-AHEAD = 12  # edges between asking for a row and using it
 RUN = 64  # messages added in working precision; longer rows are totalled in 64 bits
 
 
@@ -25,7 +37,7 @@ def total(job: Any, first: int, last: int) -> None:
             while at < stop:
                 value, pause = steps.zeros(job), min(at + RUN, stop)
                 while at < pause:
-                    steps.prefetch(job, tile, row, at + AHEAD)
+                    steps.prefetch(job, tile, row, at)
                     value = steps.add(
                         job, value, steps.message(job, tile, row, indices[at], eids[at])
                     )
@@ -46,7 +58,7 @@ def extreme(job: Any, first: int, last: int) -> None:
             if start < stop:
                 best, winners = steps.worst(job), steps.every_lane(job, eids[start])
             for at in range(start, stop):
-                steps.prefetch(job, tile, row, at + AHEAD)
+                steps.prefetch(job, tile, row, at)
                 value = steps.message(job, tile, row, indices[at], eids[at])
                 best, winners = steps.contest(job, best, winners, value, eids[at])
             steps.put(job, tile, row, best, best)
@@ -59,7 +71,7 @@ def map_edges(job: Any, first: int, last: int) -> None:
     carried = steps.zeros(job)
     for edge in range(first, last):
         for tile in range(steps.tiles(job)):
-            steps.prefetch(job, tile, edge, edge + AHEAD)
+            steps.prefetch(job, tile, edge, edge)
             value = steps.message(job, tile, dst[edge], src[edge], edge)
             carried = steps.put(job, tile, edge, value, carried)
 
@@ -71,9 +83,35 @@ def map_grouped(job: Any, first: int, last: int) -> None:
     for row in range(first, last):
         for at in range(indptr[row], indptr[row + 1]):
             for tile in range(steps.tiles(job)):
-                steps.prefetch(job, tile, row, at + AHEAD)
+                steps.prefetch(job, tile, row, at)
                 value = steps.message(job, tile, row, indices[at], eids[at])
                 carried = steps.put(job, tile, eids[at], value, carried)
+
+
+def scatter(job: Any, first: int, last: int) -> None:
+    """gSpMM from COO, for narrow rows. Each share of the edges has a result of its own."""
+    far, near = ints(job, INDICES), ints(job, EIDS)
+    edges, shares, rows = word(job, EDGES), word(job, ROWS), word(job, WINNERS)
+    for share in range(first, last):
+        for edge in range(edges * share // shares, edges * (share + 1) // shares):
+            value = steps.message(job, 0, near[edge], far[edge], edge)
+            steps.accumulate(job, share * rows + near[edge], value)
+
+
+def unpick(job: Any, first: int, last: int) -> None:
+    """The gradient of `max` of the sources: each number goes to its winner. Threads share columns."""
+    src, winners, shares = ints(job, INDICES), ints(job, WINNERS), word(job, ROWS)
+    rows, width = word(job, EDGES), word(job, OUT_STRIDE)
+    grad, out = steps.floats(job, OPERANDS), steps.floats(job, OUT)
+    start, stop = (
+        (width + 15) // 16 * first // shares * 16,
+        min((width + 15) // 16 * last // shares * 16, width),
+    )
+    for row in range(rows):
+        for column in range(start, stop):
+            edge = winners[row * width + column]
+            if edge >= 0:
+                out[src[edge] * width + column] += grad[row * width + column]
 
 
 def counting_sort(job: Any, first: int, last: int) -> None:

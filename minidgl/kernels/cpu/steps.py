@@ -16,12 +16,15 @@ from numba.extending import intrinsic, models, register_model
 
 from minidgl.formula import Formula, evaluate
 from minidgl.kernels.cpu.tiles import ENDS, OFFSETS, SKIP, Tile
-from minidgl.kernels.cpu.vector import F64, I32, I64, Vector, element, read
+from minidgl.kernels.cpu.vector import F32, F64, I32, I64, Vector, element, part_type, read
 
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
 CLAIMED, CHUNKS, LOOP = range(3)  # for sharing the work between threads
 ROWS, EDGES, INDPTR, INDICES, EIDS = range(3, 8)  # CSR or CSC; for COO: 0, src, dst
 OUT, WINNERS, OUT_STRIDE, TILES, TABLE, OPERANDS = range(8, 14)
+
+
+LINES = 128  # cache lines that are kept on their way from memory
 
 
 class Operand(NamedTuple):
@@ -53,8 +56,8 @@ class Job(types.Type):
 
 
 class _Lanes(types.Type):
-    def __init__(self, kind: ir.Type, lanes: int) -> None:
-        self.llvm = ir.VectorType(kind, lanes)
+    def __init__(self, kind: ir.Type, tile: Tile) -> None:
+        self.llvm = part_type(kind, tile)
         super().__init__(str(self.llvm))
 
 
@@ -117,15 +120,19 @@ def _step(returns: Any) -> Callable[[Callable], Any]:
             def generate(context: Any, builder: ir.IRBuilder, _: Any, packed: Any) -> Any:
                 job, *values = cgutils.unpack_tuple(builder, packed[0])
                 values = [
-                    Vector(builder, v, spec.tile)
+                    Vector(builder, cgutils.unpack_tuple(builder, v), spec.tile)
                     if isinstance(t, _Lanes)
                     else context.cast(builder, v, t, types.int64)
                     for v, t in zip(values, args[1:])
                 ]
                 out = emit(_Emitter(builder, spec, job), *values)
                 if isinstance(out, tuple):
-                    return cgutils.make_anonymous_struct(builder, [v.value for v in out])
-                return out.value if isinstance(out, Vector) else out or context.get_dummy_value()
+                    return cgutils.make_anonymous_struct(
+                        builder, [cgutils.pack_array(builder, v.parts) for v in out]
+                    )
+                if isinstance(out, Vector):
+                    return cgutils.pack_array(builder, out.parts)
+                return out or context.get_dummy_value()
 
             kind = returns if isinstance(returns, types.Type) else returns(spec)
             return kind(types.StarArgTuple.from_types(args)), generate
@@ -140,15 +147,15 @@ def _wide_kind(spec: Spec) -> ir.Type:
 
 
 def _values(spec: Spec) -> _Lanes:
-    return _Lanes(element(spec.dtype), prod(spec.tile))
+    return _Lanes(element(spec.dtype), spec.tile)
 
 
 def _wide(spec: Spec) -> _Lanes:
-    return _Lanes(_wide_kind(spec), prod(spec.tile))
+    return _Lanes(_wide_kind(spec), spec.tile)
 
 
 def _ids(spec: Spec) -> _Lanes:
-    return _Lanes(I32, prod(spec.tile))
+    return _Lanes(I32, spec.tile)
 
 
 @_step(types.int64)
@@ -161,6 +168,12 @@ def word(e: _Emitter, index: ir.Value) -> ir.Value:
 def ints(e: _Emitter, index: ir.Value) -> ir.Value:
     """The int32 array that a word points to."""
     return e.builder.inttoptr(read(e.builder, e.builder.gep(e.job, [index])), I32.as_pointer())
+
+
+@_step(types.CPointer(types.float32))
+def floats(e: _Emitter, index: ir.Value) -> ir.Value:
+    """The float32 array that a word points to."""
+    return e.builder.inttoptr(read(e.builder, e.builder.gep(e.job, [index])), F32.as_pointer())
 
 
 @_step(types.int64)
@@ -203,7 +216,19 @@ def message(e: _Emitter, tile: ir.Value, near: ir.Value, far: ir.Value, edge: ir
 
 @_step(types.void)
 def prefetch(e: _Emitter, tile: ir.Value, row: ir.Value, at: ir.Value) -> None:
-    """Start loading the rows that the edge at `at` needs and the processor cannot foresee."""
+    """Start loading the rows that an edge soon after `at` needs and the processor cannot foresee."""
+    sizes = [prod(tile) * dtype.itemsize for _, tile, dtype in e.spec.operands]
+    scattered = ("far", "edge") if e.spec.grouped else ("near", "far")
+    # Narrow node rows are few enough to be in the cache already; there are far more edges.
+    wanted = [
+        i
+        for i, x in enumerate(e.spec.operands)
+        if x.role in scattered and (sizes[i] >= 32 or x.role == "edge")
+    ]
+    lines = sum(-(-sizes[i] // 64) for i in wanted)
+    if not lines:
+        return
+    at = e.builder.add(at, I64(max(4, min(48, LINES // lines))))
     at = e.builder.select(e.builder.icmp_signed("<", at, e.word(EDGES)), at, I64(0))
     far, other = (
         e.builder.sext(read(e.builder, e.pointer(w, I32, at)), I64) for w in (INDICES, EIDS)
@@ -212,15 +237,11 @@ def prefetch(e: _Emitter, tile: ir.Value, row: ir.Value, at: ir.Value) -> None:
     byte = ir.IntType(8).as_pointer()
     kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
     function = cgutils.get_or_insert_function(e.builder.module, kind, "llvm.prefetch.p0")
-    for i, (role, shape, dtype) in enumerate(e.spec.operands):
-        size = prod(shape) * dtype.itemsize
-        scattered = role in (("far", "edge") if e.spec.grouped else ("near", "far"))
-        if scattered and (size >= 32 or role == "edge"):
-            start = e.builder.bitcast(e.operand(i, tile, near, far, edge), byte)
-            for offset in range(0, size, 64):
-                e.builder.call(
-                    function, [e.builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1)]
-                )
+    for i in wanted:
+        start = e.builder.bitcast(e.operand(i, tile, near, far, edge), byte)
+        straddles = 64 % sizes[i] and sizes[i] % 64  # such rows start anywhere in a line
+        for offset in [*range(0, sizes[i], 64), *([sizes[i] - 1] if straddles else [])]:
+            e.builder.call(function, [e.builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1)])
 
 
 @_step(_values)
@@ -269,11 +290,16 @@ def every_lane(e: _Emitter, edge: ir.Value) -> Vector:
     return e.splat(edge, I32).broadcast(e.spec.tile)
 
 
+def _beats(e: _Emitter, value: Vector, best: Vector) -> Vector:
+    """A NaN wins and stays; a tie changes nothing."""
+    loses = value.le(best) if e.spec.reduce == "max" else best.le(value)
+    return loses.not_().and_(best.eq(best))
+
+
 @_step(lambda spec: types.Tuple([_values(spec), _ids(spec)]))
 def contest(e: _Emitter, best: Vector, winners: Vector, value: Vector, edge: ir.Value) -> Any:
-    """The new best values and their edges. A NaN wins and stays; a tie changes nothing."""
-    loses = value.le(best) if e.spec.reduce == "max" else best.le(value)
-    wins = loses.not_().and_(best.eq(best))
+    """The new best values and their edges."""
+    wins = _beats(e, value, best)
     return wins.where(value, best), wins.where(e.splat(edge, I32), winners)
 
 
@@ -300,6 +326,18 @@ def put(e: _Emitter, tile: ir.Value, row: ir.Value, value: Vector, carried: Vect
     ends = builder.icmp_signed("!=", e.table(tile, ENDS), I64(0))
     with builder.if_then(ends):
         store(carried)
-    return Vector(
-        builder, builder.select(ends, e.zeros(carried.kind).value, carried.value), spec.tile
+    return Vector.scalar(builder, ends).where(e.zeros(carried.kind), carried)
+
+
+@_step(types.void)
+def accumulate(e: _Emitter, row: ir.Value, value: Vector) -> None:
+    """Reduce `value` into a row of the result, which is one tile."""
+    pointer = e.result(OUT, element(e.spec.out_dtype), I64(0), row)
+    old = Vector.load(e.builder, pointer, e.spec.out_tile, constant=False)
+    value = value.sum_to(e.spec.out_tile).to(old.kind)
+    new = (
+        _beats(e, value, old).where(value, old)
+        if e.spec.reduce in ("max", "min")
+        else old.add(value)
     )
+    new.store(pointer)

@@ -8,7 +8,7 @@ each operator in `formula.OPERATORS`.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -26,36 +26,79 @@ def element(dtype: torch.dtype) -> ir.Type:
     return {torch.float32: F32, torch.float64: F64}.get(dtype) or ir.IntType(8 * dtype.itemsize)
 
 
+def part_type(kind: ir.Type, tile: Tile) -> ir.ArrayType:
+    """The LLVM type of a tile: equal parts, of up to 16 lanes, with the last padded.
+
+    LLVM would take one vector of any length, but spills it unless that is a power of two.
+    """
+    lanes = math.prod(tile)
+    step = min(16, 1 << (lanes - 1).bit_length())
+    return ir.ArrayType(ir.VectorType(kind, step), -(-lanes // step))
+
+
 class Vector:
     """`heads × width` numbers. Methods emit instructions, and broadcast as torch does."""
 
-    def __init__(self, builder: ir.IRBuilder, value: ir.Value, tile: Tile) -> None:
-        self.builder, self.value, self.tile = builder, value, tile
-        self.kind, self.lanes = value.type.element, value.type.count
+    def __init__(self, builder: ir.IRBuilder, parts: list[ir.Value], tile: Tile) -> None:
+        self.builder, self.parts, self.tile = builder, parts, tile
+        self.kind, self.step, self.lanes = (
+            parts[0].type.element,
+            parts[0].type.count,
+            math.prod(tile),
+        )
         self.is_float = not isinstance(self.kind, ir.IntType)
 
     @staticmethod
     def constant(
         builder: ir.IRBuilder, kind: ir.Type, number: float, tile: Tile = (1, 1)
     ) -> Vector:
-        lanes = math.prod(tile)
+        whole = part_type(kind, tile)
         return Vector(
-            builder, ir.Constant(ir.VectorType(kind, lanes), [kind(number)] * lanes), tile
+            builder,
+            [ir.Constant(whole.element, [kind(number)] * whole.element.count)] * whole.count,
+            tile,
         )
 
     @staticmethod
     def scalar(builder: ir.IRBuilder, value: ir.Value) -> Vector:
         empty = ir.Constant(ir.VectorType(value.type, 1), None)
-        return Vector(builder, builder.insert_element(empty, value, I32(0)), (1, 1))
+        return Vector(builder, [builder.insert_element(empty, value, I32(0))], (1, 1))
 
     @staticmethod
-    def load(builder: ir.IRBuilder, pointer: ir.Value, tile: Tile) -> Vector:
-        kind = ir.VectorType(pointer.type.pointee, math.prod(tile))
-        return Vector(builder, read(builder, builder.bitcast(pointer, kind.as_pointer())), tile)
+    def load(builder: ir.IRBuilder, pointer: ir.Value, tile: Tile, constant: bool = True) -> Vector:
+        zeros, parts = Vector.constant(builder, pointer.type.pointee, 0, tile), []
+        for zero, address, mask in zeros._places(pointer):
+            if mask is not None:
+                parts.append(zeros._masked("load", zero.type, address, I32(1), mask, zero))
+            else:
+                parts.append(read(builder, address) if constant else builder.load(address, align=1))
+        return Vector(builder, parts, tile)
 
     def store(self, pointer: ir.Value) -> None:
-        self.builder.store(
-            self.value, self.builder.bitcast(pointer, self.value.type.as_pointer()), align=1
+        for part, address, mask in self._places(pointer):
+            if mask is not None:
+                self._masked("store", ir.VoidType(), part, address, I32(1), mask)
+            else:
+                self.builder.store(part, address, align=1)
+
+    def _places(self, pointer: ir.Value) -> Iterator[tuple[ir.Value, ir.Value, ir.Value | None]]:
+        """Each part, its address, and a mask that keeps padding out of memory if it has some."""
+        for start, part in zip(range(0, self.lanes, self.step), self.parts):
+            address = self.builder.bitcast(
+                self.builder.gep(pointer, [I64(start)]), part.type.as_pointer()
+            )
+            real = [int(start + lane < self.lanes) for lane in range(self.step)]
+            yield (
+                part,
+                address,
+                None if all(real) else ir.Constant(ir.VectorType(I1, self.step), real),
+            )
+
+    def _masked(self, name: str, returns: ir.Type, *args: ir.Value) -> ir.Value:
+        name = f"llvm.masked.{name}.v{self.step}{self.kind.intrinsic_name}.p0"
+        kind = ir.FunctionType(returns, [arg.type for arg in args])
+        return self.builder.call(
+            cgutils.get_or_insert_function(self.builder.module, kind, name), args
         )
 
     # Shapes
@@ -85,14 +128,27 @@ class Vector:
         return self._pick(lanes, (len(hs), len(ws)))
 
     def _pick(self, lanes: Sequence[int], tile: Tile) -> Vector:
-        order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
-        zeros = self._full(-0.0 if self.is_float else 0).value  # adding -0.0 compiles to nothing
-        return Vector(self.builder, self.builder.shuffle_vector(self.value, zeros, order), tile)
+        """These lanes, or zero for one that does not exist. Adding -0.0 compiles to nothing."""
+        zeros = Vector.constant(self.builder, self.kind, -0.0 if self.is_float else 0, tile)
+        step, parts = zeros.step, []
+
+        def shuffle(a: ir.Value, b: ir.Value, order: list[int]) -> ir.Value:
+            return self.builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, step), order))
+
+        for start, part in zip(range(0, len(lanes), step), zeros.parts):
+            wanted = [lanes[min(start + k, len(lanes) - 1)] for k in range(step)]
+            sources = [lane // self.step if lane < self.lanes else None for lane in wanted]
+            for i in sorted({i for i in sources if i is not None}):
+                moved = shuffle(self.parts[i], self.parts[i], [lane % self.step for lane in wanted])
+                part = shuffle(part, moved, [k + step * (sources[k] == i) for k in range(step)])
+            parts.append(part)
+        return Vector(self.builder, parts, tile)
 
     def without_first(self, count: Vector) -> Vector:
         """Zeros in the first `count` lanes."""
-        lanes = self._like(ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes))))
-        return lanes.lt(count).where(self._full(0), self)
+        kind, starts = ir.VectorType(I32, self.step), range(0, self.lanes, self.step)
+        lanes = [ir.Constant(kind, list(range(start, start + self.step))) for start in starts]
+        return Vector(self.builder, lanes, self.tile).lt(count).where(self._full(0), self)
 
     # Types
 
@@ -128,8 +184,8 @@ class Vector:
         return self.to(element(dtype))
 
     def _cast(self, instruction: str, kind: ir.Type) -> Vector:
-        return self._like(
-            getattr(self.builder, instruction)(self.value, ir.VectorType(kind, self.lanes))
+        return self._emit(
+            lambda x: getattr(self.builder, instruction)(x, ir.VectorType(kind, self.step))
         )
 
     # Operators
@@ -198,10 +254,15 @@ class Vector:
         n = shifted.sub(magic)
         # log 2 in two parts, the first so short that n times it is exact
         r = n._call("fmuladd", 2.1219444005469057e-4, n._call("fmuladd", -0.693359375, self))
-        series = self._full(1 / math.factorial(terms))
-        for k in range(terms - 1, 0, -1):
-            series = series._call("fmuladd", r, 1 / math.factorial(k))
-        return series.mul(r), shifted._cast("bitcast", bits).sub(magic._cast("bitcast", bits))
+        # The Taylor series, as its odd and its even terms: two short chains run side by side.
+        square, halves = r.mul(r), []
+        for top in terms, terms - 1:
+            series = self._full(1 / math.factorial(top))
+            for k in range(top - 2, 1, -2):
+                series = series._call("fmuladd", square, 1 / math.factorial(k))
+            halves.append(series)
+        rest = halves[0]._call("fmuladd", r, halves[1])._call("fmuladd", square, r)
+        return rest, shifted._cast("bitcast", bits).sub(magic._cast("bitcast", bits))
 
     def _power_of_two(self, n: Vector) -> Vector:
         mantissa, bias = (23, 127) if self.kind == F32 else (52, 1023)
@@ -214,9 +275,6 @@ class Vector:
 
     # Emitting
 
-    def _like(self, value: ir.Value) -> Vector:
-        return Vector(self.builder, value, self.tile)
-
     def _full(self, x: Vector | float) -> Vector:
         return (
             x if isinstance(x, Vector) else Vector.constant(self.builder, self.kind, x, self.tile)
@@ -225,7 +283,8 @@ class Vector:
     def _emit(self, instruction: Any, *others: Vector | float) -> Vector:
         vectors = [self, *map(self._full, others)]
         tile = (max(v.tile[0] for v in vectors), max(v.tile[1] for v in vectors))
-        return Vector(self.builder, instruction(*(v.broadcast(tile).value for v in vectors)), tile)
+        columns = zip(*(v.broadcast(tile).parts for v in vectors))
+        return Vector(self.builder, [instruction(*column) for column in columns], tile)
 
     def _int(self, instruction: str, other: Vector | int) -> Vector:
         return self._emit(getattr(self.builder, instruction), other)
@@ -235,10 +294,15 @@ class Vector:
         return self._emit(lambda a, b: compare(relation, a, b), other)
 
     def _call(self, name: str, *others: Vector | float) -> Vector:
-        kind = ir.FunctionType(self.value.type, [self.value.type] * (1 + len(others)))
-        name = f"llvm.{name}.v{self.lanes}{self.kind.intrinsic_name}"
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self._emit(lambda *values: self.builder.call(function, values), *others)
+        def call(*values: ir.Value) -> ir.Value:
+            kind = values[0].type
+            full = f"llvm.{name}.v{kind.count}{self.kind.intrinsic_name}"
+            signature = ir.FunctionType(kind, [kind] * len(values))
+            return self.builder.call(
+                cgutils.get_or_insert_function(self.builder.module, signature, full), values
+            )
+
+        return self._emit(call, *others)
 
 
 def read(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:

@@ -94,7 +94,7 @@ class GATConv(NeedsInEdges):
             z_dst = fc_dst(h_dst).unflatten(-1, heads)
         else:
             z_dst = expand_as_pair(z_src, graph)[1]
-        left, right = ops.dot_rows(z_src, self.attn_l), ops.dot_rows(z_dst, self.attn_r)
+        left, right = _scores(z_src, self.attn_l), _scores(z_dst, self.attn_r)
         if get_attention:
             alpha = self.attn_drop(
                 ops.edge_softmax(graph, self.leaky_relu(ops.u_add_v(graph, left, right)))
@@ -114,3 +114,10 @@ class GATConv(NeedsInEdges):
         if self.activation is not None:
             out = self.activation(out)
         return (out, alpha) if get_attention else out
+
+
+def _scores(z: Tensor, attn: Tensor) -> Tensor:
+    """a · z for each head, as a matrix product, which needs no second tensor the size of `z`."""
+    heads = attn.shape[1]
+    per_head = torch.eye(heads, dtype=attn.dtype, device=attn.device).unsqueeze(-1) * attn
+    return nn.functional.linear(z.flatten(-2), per_head.flatten(1)).unsqueeze(-1)

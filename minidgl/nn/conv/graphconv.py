@@ -87,12 +87,15 @@ class GraphConv(NeedsInEdges):
                 graph.edata["edge_weight"] = edge_weight
                 graph.update_all(fn.u_mul_e("h", "edge_weight", "m"), fn.sum("m", "h"))
             h = graph.dstdata["h"]
+        bias = self.bias
         if self._norm in ("both", "right"):
-            h = ops.scale_rows(h, self._scale(graph.in_degrees(), h))
+            last = weight is None or multiply_first  # then one pass adds the bias too
+            h = ops.scale_rows(h, self._scale(graph.in_degrees(), h), bias if last else None)
+            bias = None if last else bias
         if weight is not None and not multiply_first:
-            h = h @ weight
-        if self.bias is not None:
-            h = h + self.bias
+            h = nn.functional.linear(h, weight.T, bias)
+        elif bias is not None:
+            h = h + bias
         return h if self._activation is None else self._activation(h)
 
     def _scale(self, degrees: Tensor, like: Tensor) -> Tensor:
