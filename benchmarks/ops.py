@@ -20,9 +20,7 @@ def features(*shape):
 
 def untied(n, width):
     """Features with no value twice in a column: the libraries break ties in different ways."""
-    prime = 2**24 - 3
-    x = torch.arange(n)[:, None] * torch.randint(1, prime, (width,)) % prime
-    return (x / 2**23 - 1).requires_grad_()
+    return (torch.rand(width, n).argsort().T.contiguous() * 2 / n - 1).requires_grad_()
 
 
 def update_all(lib, g, reduce, x, w=None):

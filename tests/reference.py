@@ -75,12 +75,12 @@ def softmax(g, scores, end=1):
     return out
 
 
-def assert_same(actual, expected, inputs, **tolerance):
+def assert_same(actual, expected, inputs, retain=True, **tolerance):
     """Equal values, and equal gradients with respect to `inputs`."""
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
     upstream = torch.randn_like(expected)
     grads = [
-        torch.autograd.grad(out, inputs, upstream, retain_graph=True, materialize_grads=True)
+        torch.autograd.grad(out, inputs, upstream, retain_graph=retain, materialize_grads=True)
         for out in (actual, expected)
     ]
     torch.testing.assert_close(*grads, equal_nan=True, **tolerance)

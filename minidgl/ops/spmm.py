@@ -18,13 +18,20 @@ _OPS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
 
 @watched
 def gspmm(
-    g: Any, op: str, reduce_op: str, lhs_data: Tensor | None, rhs_data: Tensor | None
+    g: Any,
+    op: str,
+    reduce_op: str,
+    lhs_data: Tensor | None,
+    rhs_data: Tensor | None,
+    *,
+    reverse: bool = False,
 ) -> Tensor:
     """Reduce `op(lhs_data[u], rhs_data[e])` over the edges `e = u → v` into each node `v`.
 
     `op` is `add`, `sub`, `mul`, `div`, `dot`, `copy_lhs` or `copy_rhs`, and `reduce_op` is
     `sum`, `mean`, `max` or `min`. Takes `(num_src, ...)` and `(num_edges, ...)`, and returns
     `(num_dst, ...)`, with zeros for nodes without in-edges. No message is ever stored.
+    With `reverse`, messages go against the edges, from destinations to sources.
 
     >>> import minidgl
     >>> g = minidgl.graph(([0, 1], [2, 2]))
@@ -33,7 +40,8 @@ def gspmm(
     """
     check_option("reduce_op", reduce_op, REDUCERS)
     topology = topology_of(g)
-    return send(topology, *_operands(topology, op, lhs_data, rhs_data, "ue"), reduce_op)
+    start, to = "vu" if reverse else "uv"
+    return send(topology, *_operands(topology, op, lhs_data, rhs_data, start + "e"), reduce_op, to)
 
 
 @watched
@@ -75,9 +83,14 @@ def _operands(
 
 
 def send(
-    topology: Topology, op: str, places: str, operands: Sequence[Tensor], reduce: str | None = None
+    topology: Topology,
+    op: str,
+    places: str,
+    operands: Sequence[Tensor],
+    reduce: str | None = None,
+    to: str = "v",
 ) -> Tensor:
-    """A built-in message on every edge, reduced into destinations if `reduce` is given."""
+    """A built-in message on every edge, reduced into the end `to` if `reduce` is given."""
     shape = out_shape = broadcast([x.shape[1:] for x in operands])
     dtype = (
         operands[0].dtype
@@ -92,10 +105,10 @@ def send(
             raise DGLError(f"dot needs last axes of one size, but got {widths[0]} and {widths[1]}.")
         out_shape, dtype = (*shape[:-1], 1) if shape else (), as_total(dtype)
         if reduce == "max" or reduce == "min":  # the products must be summed before they compete
-            return send(topology, "copy", "e", [send(topology, op, places, operands)], reduce)
+            return send(topology, "copy", "e", [send(topology, op, places, operands)], reduce, to)
     if reduce is None:
         return run(
             Plan(MESSAGES[op], places, "e", "sum", shape, out_shape, dtype), topology, operands
         )
     dtype = as_total(dtype) if reduce == "sum" else as_float(dtype) if reduce == "mean" else dtype
-    return run(Plan(MESSAGES[op], places, "v", reduce, shape, out_shape, dtype), topology, operands)
+    return run(Plan(MESSAGES[op], places, to, reduce, shape, out_shape, dtype), topology, operands)

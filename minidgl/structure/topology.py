@@ -78,7 +78,7 @@ class Topology:
         self._cache: dict[str, dict[Any, Any]] = {"u": by_src, "v": by_dst}
         # Found now, because torch.compile can branch on a stored bool but cannot compute one.
         self.has_zero_in_degree = self.num_edges < num_dst or not self.degrees("v").all()
-        _alive.setdefault(_key(src, dst, num_src, num_dst), self)
+        _alive[_key(src, dst, num_src, num_dst)] = self
 
     def count(self, place: str) -> int:
         """The number of rows of a tensor that lives at `place`."""
@@ -102,7 +102,8 @@ class Topology:
         """`make(self, end, *args)`, computed once and shared with the reversed topology."""
         cache, key = self._cache[end], (make, *args)
         if key not in cache:
-            cache[key] = _build(lambda: make(self, end, *args))
+            # Never replace an entry: another thread's kernel may be reading it.
+            cache.setdefault(key, _build(lambda: make(self, end, *args)))
         return cache[key]
 
     def has_compressed(self, end: str) -> bool:
@@ -127,7 +128,12 @@ class Topology:
     @staticmethod
     def of(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Topology":
         """The topology that owns these very tensors: compiled code can pass on only tensors."""
-        return _alive.get(_key(src, dst, num_src, num_dst)) or Topology(src, dst, num_src, num_dst)
+        key = _key(src, dst, num_src, num_dst)
+        found = _alive.get(key)
+        # Sharing a tensor with another process moves it, and frees its address for others.
+        if found and _key(found.src, found.dst, found.num_src, found.num_dst) == key:
+            return found
+        return Topology(src, dst, num_src, num_dst)
 
 
 _alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()

@@ -37,7 +37,7 @@ class EdgeWeightNorm(nn.Module):
             weight = ops.e_div_v(graph, weight, into)
         else:
             _check_positive(weight)
-            out_of = ops.copy_e_sum(graph.reverse(copy_ndata=False), weight) + self._eps
+            out_of = ops.gspmm(graph, "copy_rhs", "sum", None, weight, reverse=True) + self._eps
             weight = weight / ops.u_mul_v(graph, out_of, into).sqrt()
         return weight.to(edge_weight.dtype) if edge_weight.is_floating_point() else weight
 
