@@ -3,8 +3,10 @@
 from minidgl.dataloading import negative_sampler
 from minidgl.dataloading.edges import EdgePredictionSampler, as_edge_prediction_sampler
 from minidgl.dataloading.fastgcn import FastGCNSampler
+from minidgl.dataloading.features import open_features, propagate_to_file
 from minidgl.dataloading.graphs import GraphCollator, GraphDataLoader
 from minidgl.dataloading.loader import DataLoader
+from minidgl.dataloading.ranks import share_graph
 from minidgl.dataloading.samplers import (
     BlockSampler,
     MultiLayerFullNeighborSampler,
@@ -26,4 +28,7 @@ __all__ = [
     "Sampler",
     "as_edge_prediction_sampler",
     "negative_sampler",
+    "open_features",
+    "propagate_to_file",
+    "share_graph",
 ]

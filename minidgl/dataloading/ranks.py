@@ -1,8 +1,18 @@
-"""This process's place among those that `torchrun` started."""
+"""This process's place among those that `torchrun` started, and the graph that they share."""
 
+import os
+import tempfile
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
 import torch.distributed as dist
 
 from minidgl.errors import DGLError
+from minidgl.graph import Graph
+from minidgl.ops.checks import topology_of
+from minidgl.structure.topology import Topology
 
 
 def rank_and_size(use_ddp: bool) -> tuple[int, int]:
@@ -11,7 +21,47 @@ def rank_and_size(use_ddp: bool) -> tuple[int, int]:
         return 0, 1
     if not (dist.is_available() and dist.is_initialized()):
         raise DGLError(
-            "use_ddp=True needs a process group. Start the program with torchrun, and call "
-            "torch.distributed.init_process_group() first."
+            "Working with several ranks needs a process group. Start the program with torchrun, "
+            "and call torch.distributed.init_process_group() first."
         )
     return dist.get_rank(), dist.get_world_size()
+
+
+def local_rank() -> int:
+    """This process's rank on its machine. Without torchrun, each counts as a machine."""
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
+def share_graph(g: Graph) -> Graph:
+    """`g`, with its edges and their CSC mapped from one temporary file for each machine.
+
+    All ranks call it on the same graph, and then drop their own: `g = share_graph(g)`. The fields
+    stay as they are; `load_graphs(mmap=True)` and `open_features` give ones that are shared too.
+    """
+    own, (rank, ranks) = topology_of(g), rank_and_size(True)
+    if own.device.type != "cpu":
+        raise DGLError(f"g is on {own.device}, but only a graph on the CPU can be shared.")
+    size = own.num_src, own.num_dst, own.num_edges
+    with ExitStack() as stack:
+        name = None
+        if local_rank() == 0:
+            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="minidgl-"))
+            for ids in own.src, own.dst, *own.compressed("v"):
+                file.write(ids.numpy().data)
+            file.flush()
+            name = file.name
+        found: list[Any] = [None] * ranks
+        dist.all_gather_object(found, (name, size))
+        if len(sizes := {size for _, size in found}) > 1:
+            raise DGLError(
+                "All ranks must pass the same graph, but their (sources, destinations, edges) "
+                f"are {sorted(sizes)}."
+            )
+        mapped = np.memmap(found[rank - local_rank()][0], np.int32, "c")
+        dist.barrier()  # then the file loses its name, and goes when the last rank does
+    edges = own.num_edges
+    arrays = np.split(mapped, np.cumsum([edges, edges, own.num_dst + 1, edges]))
+    src, dst, *csc = map(torch.from_numpy, arrays)
+    shared = g.clone()
+    shared.state.topology = Topology.shared(src, dst, own.num_src, own.num_dst, csc)
+    return shared
