@@ -23,5 +23,6 @@ from minidgl.readout import *
 from minidgl.sampling import *
 from minidgl.teaching import *
 from minidgl.transforms import *
+from minidgl.traversal import *
 
 __version__ = "0.1.0"

@@ -49,9 +49,14 @@ def batch(graphs: Iterable[Graph], ndata: Names = ALL, edata: Names = ALL) -> Gr
         joined.frame(place).columns = _joined(frames, edata if place == "e" else ndata)
     if any([state.batch for state in states]):
         members = [state.members() for state in states]
-        joined.batch = Members(
-            torch.cat([m.src for m in members]), torch.cat([m.dst for m in members])
+        src_sizes, dst_sizes = (
+            torch.cat([m.src for m in members]),
+            torch.cat([m.dst for m in members]),
         )
+        runs = None
+        if any(m.edge_runs is not None for m in members):
+            runs = torch.cat([m.sizes(t, "e") for m, t in zip(members, topologies)])
+        joined.batch = Members(src_sizes, dst_sizes, runs)
     else:
         joined.batch = Members(*[host.tensor(n.copy(), topology.device) for n in counts[:2]])
     return Graph(joined)

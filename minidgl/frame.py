@@ -28,6 +28,7 @@ class Frame(MutableMapping[str, Tensor]):
         self.name, self.rows, self.device = name, rows, device
         self.columns: dict[str, Any] = {}  # a tensor, or a function that makes it when first read
         self.initializers: dict[str | None, Initializer] = {}  # None is the key of the default
+        self.depth = 0  # how many such functions may have to call one another
 
     def __getitem__(self, field: str) -> Tensor:
         if field not in self.columns:
@@ -89,14 +90,17 @@ class Frame(MutableMapping[str, Tensor]):
     def copy(self, name: str | None = None) -> "Frame":
         """The same tensors in a frame of their own."""
         other = self.empty(self.rows, name)
-        other.columns = dict(self.columns)
+        other.columns, other.depth = dict(self.columns), self.depth
         return other
 
     def mapped(
         self, convert: Callable[[Tensor], Tensor], rows: int, name: str | None = None
     ) -> "Frame":
         """`convert(x)` for each field `x`, computed only if it is read."""
+        if self.depth == 16:  # a loop of edits would pile them up until the stack overflows
+            self.columns, self.depth = dict(self), 0
         other, source, tracked = self.empty(rows, name), self.copy(), torch.is_grad_enabled()
+        other.depth = self.depth + 1
         other.columns = {
             field: partial(_convert, convert, source, field, tracked) for field in self.columns
         }

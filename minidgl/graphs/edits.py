@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,8 +12,9 @@ from minidgl.formula import REDUCERS
 from minidgl.graphs.state import State
 from minidgl.graphs.subgraphs import Subgraphs
 from minidgl.ops import gspmm
-from minidgl.structure import search
-from minidgl.structure.ids import Ids, as_ids, checked_count, extent, node_count, paired
+from minidgl.structure import host, pairs, paths
+from minidgl.structure.host import Array
+from minidgl.structure.ids import EID, Ids, as_ids, checked_count, extent, node_count, paired
 from minidgl.structure.members import Members
 from minidgl.structure.topology import Topology
 
@@ -50,6 +52,45 @@ class Edits(Subgraphs):
             state.batch = None
         self.state = state
 
+    def remove_nodes(self, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> None:
+        """Remove the nodes `nids` and their edges, in place. The rest is numbered as by `subgraph`.
+
+        With `store_ids`, `ndata[NID]` and `edata[EID]` hold the old ids.
+        """
+        self._refuse_block("remove_nodes")
+        old = self.state
+        place = old.node_place(ntype)
+        kept = self._all_but(nids, place, "nids").nonzero()[0]
+        src, dst = (
+            kept if frame is old.frame(place) else np.arange(frame.rows)
+            for frame in (old.src, old.dst)
+        )
+        if len(kept) < old.frame(place).rows:
+            state = self._induced((src, dst), True, store_ids).state
+        else:  # the edges keep their order
+            eids = np.arange(old.edges.rows)
+            state = self._part(*self._ends(eids), eids, (src, dst), store_ids).state
+        if old.batch is not None:
+            state.batch = old.batch.among(src, dst)
+        self.state = state
+
+    def remove_edges(self, eids: Ids, etype: Any = None, store_ids: bool = False) -> None:
+        """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids."""
+        self.state.check_etype(etype)
+        self._keep_edges(self._all_but(eids, "e", "eids"), store_ids)
+
+    def _all_but(self, ids: Ids, place: str, name: str) -> Array:
+        kept = np.ones(self.topology.count(place), bool)
+        kept[self._ids(ids, place, name)] = False
+        return kept
+
+    def _keep_edges(self, mask: Array, store_ids: bool) -> None:
+        eids = mask.nonzero()[0]
+        state = self._rewired(*self._ends(eids), eids).state
+        if store_ids:
+            state.edges[EID] = self._tensor(eids.copy())
+        self.state = state
+
     def add_self_loop(
         self,
         edge_feat_names: Sequence[str] | None = None,
@@ -71,16 +112,20 @@ class Edits(Subgraphs):
                 data[field] = gspmm(self, "copy_rhs", fill_data, None, x)
             else:
                 data[field] = x.new_full((self.num_nodes(), *x.shape[1:]), fill_data)
-        other, nodes = self.clone(), self.nodes()
-        other.add_edges(nodes, nodes, data, etype)
+        self.state.check_etype(etype)
+        nodes = np.arange(self.num_nodes(), dtype=np.int32)
+        edges = self.state.edges.extended(len(nodes), data)
+        other = self._rewired(*[np.concatenate([x, nodes]) for x in host.ends(self.topology)], None)
+        other.state.edges = edges
         return other
 
     def remove_self_loop(self, etype: Any = None) -> Self:
         """A new graph without the edges from a node to itself."""
         self._require_ordinary("remove_self_loop")
         self.state.check_etype(etype)
-        eids = (self.topology.src != self.topology.dst).nonzero().flatten()
-        return self._rewired(self.topology.select(eids), eids)
+        other = self.clone()
+        other._keep_edges(np.not_equal(*host.ends(self.topology)), store_ids=False)
+        return other
 
     def reverse(
         self,
@@ -94,12 +139,13 @@ class Edits(Subgraphs):
 
         `share_ndata` and `share_edata` are older names for the other two arguments.
         """
-        other = self._rewired(
-            self.topology.reverse(), None, copy_ndata if share_ndata is None else share_ndata
-        )
+        other = self.clone()
         state = other.state
-        if copy_edata if share_edata is None else share_edata:
-            state.edges = self.state.edges.copy()
+        state.rewire(state.topology.reverse())
+        if not (copy_ndata if share_ndata is None else share_ndata):
+            state.src.columns, state.dst.columns = {}, {}
+        if not (copy_edata if share_edata is None else share_edata):
+            state.edges.columns = {}
         if state.is_bipartite:
             state.src, state.dst = state.dst.copy("srcdata"), state.src.copy("dstdata")
             state.types, state.is_block = state.types[::-1], False
@@ -114,34 +160,83 @@ class Edits(Subgraphs):
         ignore_bipartite: bool = False,
         exclude_self: bool = True,
     ) -> Self:
-        """A new graph with these edges and then the reverse of each, but for loops if `exclude_self`."""
-        old = self.topology
-        eids = back = torch.arange(old.num_edges, device=old.device)
+        """A new graph with the reverse of each edge added last; not of loops, if `exclude_self`."""
+        src, dst = host.ends(self.topology)
         if self.state.is_bipartite and ignore_bipartite:
-            back = eids[:0]
+            back: Any = slice(0)
         else:
             self._require_ordinary("add_reverse_edges")
-            back = eids[old.src != old.dst] if exclude_self else eids
-        src, dst = torch.cat([old.src, old.dst[back]]), torch.cat([old.dst, old.src[back]])
-        new = Topology(src, dst, old.num_src, old.num_dst)
-        return self._rewired(new, torch.cat([eids, back]) if copy_edata else None, copy_ndata)
+            back = src != dst if exclude_self else slice(None)
+        eids = None
+        if copy_edata:
+            eids = np.arange(len(src))
+            eids = np.concatenate([eids, eids[back]])
+        src, dst = np.concatenate([src, dst[back]]), np.concatenate([dst, src[back]])
+        other = self._rewired(src, dst, eids, copy_ndata)
+        if eids is not None:
+            other.edata[EID] = self._tensor(eids.copy())
+        return other
 
     def to_bidirected(self, copy_ndata: bool = False, readonly: Any = None) -> Self:
         """A new graph with each edge once in each direction, sorted by their ends."""
         self._require_ordinary("to_bidirected")
-        count = self.num_nodes()
-        keys = search.distinct_pairs(self.topology, both_ways=True)
-        return self._rewired(
-            Topology(keys // max(count, 1), keys % max(count, 1), count, count), None, copy_ndata
+        return self._rewired(*pairs.both_ways(self.topology), None, copy_ndata)
+
+    def to_simple(
+        self,
+        return_counts: str | None = "count",
+        writeback_mapping: bool = False,
+        copy_ndata: bool = True,
+        copy_edata: bool = False,
+        aggregator: str = "arbitrary",
+    ) -> Any:
+        """A new graph with parallel edges merged, sorted by their ends.
+
+        `edata[return_counts]` says how many each stands for. With `copy_edata`, their fields are
+        those of the one with the lowest id (`arbitrary`), or their `sum` or `mean`. With
+        `writeback_mapping`, returns the graph and the new id of each old edge.
+        """
+        self._refuse_block("to_simple")
+        check_option("aggregator", aggregator, ("arbitrary", "sum", "mean"))
+        merged = pairs.merged(self.topology)
+        eids = merged.lowest() if copy_edata and aggregator == "arbitrary" else None
+        simple = self._rewired(merged.src, merged.dst, eids, copy_ndata)
+        mapping = merged.mapping() if writeback_mapping or (copy_edata and eids is None) else None
+        if eids is not None:
+            simple.edata[EID] = self._tensor(eids)
+        elif copy_edata and mapping is not None:
+            count, into = len(merged.src), mapping.copy()
+            merge = host.topology_of(into, into, count, count, self.topology)
+            for field, x in self.edata.items():
+                simple.edata[field] = gspmm(merge, "copy_rhs", aggregator, None, x)
+        if return_counts is not None:
+            simple.edata[return_counts] = self._tensor(merged.counts)
+        return (
+            (simple, self._tensor(mapping)) if writeback_mapping and mapping is not None else simple
         )
 
-    def _rewired(self, topology: Topology, eids: Tensor | None, copy_ndata: bool = True) -> Self:
+    def line_graph(self, backtracking: bool = True, shared: bool = False) -> Self:
+        """A graph with a node for each edge, and an edge from u → v to each other edge v → w.
+
+        Without `backtracking`, w is never u. With `shared`, its `ndata` is this graph's `edata`.
+        """
+        self._require_ordinary("line_graph")
+        count = self.num_edges()
+        ends = paths.line_edges(self.topology, backtracking)
+        state = State.bare(host.topology_of(*ends, count, count, self.topology), self.idtype)
+        if shared:
+            state.src = state.dst = self.state.edges.copy("ndata")
+        return self._with(state)
+
+    def _rewired(self, src: Array, dst: Array, eids: Array | None, copy_ndata: bool = True) -> Self:
         """These nodes with other edges, whose fields are this graph's rows `eids`, if given."""
         state = self.state.copy()
-        state.rewire(topology)
-        state.edges = (
-            state.edges.empty(topology.num_edges) if eids is None else state.edges.select(eids)
-        )
+        count = checked_count(len(src), "The new number of edges")
+        state.rewire(host.topology_of(src, dst, state.src.rows, state.dst.rows, state.topology))
+        if eids is None or not state.edges:
+            state.edges = state.edges.empty(count)
+        else:
+            state.edges = state.edges.select(host.tensor(eids, self.device))
         if not copy_ndata:
             state.src.columns, state.dst.columns = {}, {}
         return self._with(state)

@@ -10,9 +10,11 @@ from minidgl.errors import DGLError, check_option
 from minidgl.graphs.batches import Batches
 from minidgl.graphs.views import Edges, Nodes
 from minidgl.ops.autograd import degrees
-from minidgl.structure import host, search, subgraphs
+from minidgl.structure import host, pairs, subgraphs
 from minidgl.structure.host import Array
-from minidgl.structure.ids import ALL, Ids, checked_ids, is_all, paired
+from minidgl.structure.ids import ALL, Ids, as_ids, is_all, paired
+
+_FORMS = ("uv", "eid", "all")
 
 
 class Queries(Batches):
@@ -49,6 +51,51 @@ class Queries(Batches):
         return self.state.is_block
 
     @property
+    def is_homogeneous(self) -> bool:
+        """Whether sources and destinations are one set of nodes."""
+        return not self.state.is_bipartite
+
+    @property
+    def is_unibipartite(self) -> bool:
+        """Whether they are two sets, as in a bipartite graph or a block."""
+        return self.state.is_bipartite
+
+    @property
+    def is_multigraph(self) -> bool:
+        """Whether two edges have the same source and the same destination."""
+        return self.topology.cached("u", pairs.has_parallel_edges)
+
+    @property
+    def ntypes(self) -> list[str]:
+        """The names of the sets of nodes, sorted: `_N` unless it was given one."""
+        return sorted(self.state.types[::2]) if self.state.is_bipartite else self.srctypes
+
+    @property
+    def srctypes(self) -> list[str]:
+        """The name of the sources, in a list."""
+        return [self.state.types[0]]
+
+    @property
+    def dsttypes(self) -> list[str]:
+        """The name of the destinations, in a list."""
+        return [self.state.types[2]]
+
+    @property
+    def etypes(self) -> list[str]:
+        """The name of the one relation, in a list: `_E` unless it was given one."""
+        return [self.state.types[1]]
+
+    @property
+    def canonical_etypes(self) -> list[tuple[str, str, str]]:
+        """The one `(source type, edge type, destination type)`, in a list."""
+        return [self.state.types]
+
+    def to_canonical_etype(self, etype: Any) -> tuple[str, str, str]:
+        """That triple, if `etype` names it."""
+        self.state.check_etype(etype)
+        return self.state.types
+
+    @property
     def has_zero_in_degree(self) -> bool:
         """Whether some node has no in-edge. Unlike a test of `in_degrees()`, this compiles."""
         return self.topology.has_zero_in_degree
@@ -80,24 +127,16 @@ class Queries(Batches):
         """
         self.state.check_etype(etype)
         check_option("order", order, ("eid", "srcdst", None))
-        return self._in_form(
-            search.sorted_pairs(self.topology)[1] if order == "srcdst" else None, form
-        )
-
-    def _in_form(self, eids: Tensor | None, form: str) -> Any:
-        check_option("form", form, ("uv", "eid", "all"))
-        topology, found = self.topology, []
+        topology = self.topology
+        if order == "srcdst":
+            keys, eids = pairs.by_ends(topology)
+            return self._formed(form, *pairs.ends_of(topology, keys), eids.copy())
+        check_option("form", form, _FORMS)
+        found = []
         if form != "eid":
-            found = (
-                [topology.src, topology.dst]
-                if eids is None
-                else [topology.src[eids], topology.dst[eids]]
-            )
+            found += [ids.to(self.idtype, copy=True) for ids in (topology.src, topology.dst)]
         if form != "uv":
-            found.append(
-                torch.arange(topology.num_edges, device=topology.device) if eids is None else eids
-            )
-        found = [ids.to(self.idtype, copy=True) for ids in found]
+            found.append(torch.arange(topology.num_edges, dtype=self.idtype, device=self.device))
         return found[0] if form == "eid" else tuple(found)
 
     def in_edges(self, v: Ids, form: str = "uv", etype: Any = None) -> Any:
@@ -110,35 +149,53 @@ class Queries(Batches):
         self.state.check_etype(etype)
         return self._formed(form, *self._incident("u", self._ids(u, "u", "u")))
 
+    def predecessors(self, v: int, etype: Any = None) -> Tensor:
+        """The source of each edge into the node `v`."""
+        return self._neighbours("v", v, etype)
+
+    def successors(self, v: int, etype: Any = None) -> Tensor:
+        """The destination of each edge out of the node `v`."""
+        return self._neighbours("u", v, etype)
+
+    def _neighbours(self, end: str, node: Ids, etype: Any) -> Tensor:
+        self.state.check_etype(etype)
+        if len(ids := self._ids(node, end, "v")) != 1:
+            raise DGLError(f"v must be one node, but holds {len(ids)}; use in_edges or out_edges.")
+        indptr, others, _ = host.compressed(self.topology, end)
+        return self._tensor(others[indptr[ids[0]] : indptr[ids[0] + 1]].copy())
+
     def find_edges(self, eid: Ids, etype: Any = None) -> tuple[Tensor, Tensor]:
         """The sources and destinations of the edges `eid`."""
         self.state.check_etype(etype)
         src, dst = self._ends(self._ids(eid, "e", "eid"))
         return self._tensor(src), self._tensor(dst)
 
-    def _incident(self, end: str, nodes: Array) -> tuple[Array, Array, Array]:
-        counts, others, eids = subgraphs.incident(self.topology, end, nodes)
-        own = nodes.repeat(counts)
-        return (own, others, eids) if end == "u" else (others, own, eids)
+    def edge_ids(self, u: Ids, v: Ids, return_uv: bool = False, etype: Any = None) -> Any:
+        """The lowest id of an edge `u[i]` → `v[i]`, which must exist; an int, for two ints.
 
-    def _ends(self, eids: Array) -> tuple[Array, Array]:
-        src, dst = host.ends(self.topology)
-        return src.take(eids), dst.take(eids)
+        With `return_uv`, it gives `(u, v, eid)` for all such edges, however many there are.
+        """
+        self.state.check_etype(etype)
+        if return_uv:
+            src, dst = self._pairs(u, v)
+            counts, eids = pairs.between(self.topology, src, dst)
+            return self._formed("all", src.repeat(counts), dst.repeat(counts), eids)
+        eids = self._edge_selection((u, v))
+        return int(eids[0]) if _are_ints(u, v) else self._tensor(eids)
 
-    def _formed(self, form: str, src: Array, dst: Array, eids: Array) -> Any:
-        check_option("form", form, ("uv", "eid", "all"))
-        if form == "eid":
-            return self._tensor(eids)
-        return tuple(map(self._tensor, (src, dst) if form == "uv" else (src, dst, eids)))
+    def has_edges_between(self, u: Ids, v: Ids, etype: Any = None) -> Any:
+        """Whether there is an edge `u[i]` → `v[i]`; a bool, for two ints."""
+        self.state.check_etype(etype)
+        found = pairs.first_between(self.topology, *self._pairs(u, v)) >= 0
+        return bool(found[0]) if _are_ints(u, v) else torch.from_numpy(found).to(self.device)
 
-    def _ids(self, ids: Ids, place: str, name: str) -> Array:
-        """Checked int64 ids of sources (`u`), destinations (`v`) or edges (`e`), as an array."""
-        topology, what = self.topology, "edges" if place == "e" else "nodes"
-        return host.array(checked_ids(ids, name, topology.count(place), what, topology.device))
-
-    def _tensor(self, ids: Array) -> Tensor:
-        state = self.state
-        return host.tensor(ids, state.topology.device, state.idtype)
+    def has_nodes(self, vid: Ids, ntype: str | None = None) -> Any:
+        """Whether each of the ids `vid` is a node; a bool, for an int."""
+        ids = host.array(as_ids(vid, "vid"))
+        if len(ids) and ids.min() < 0:
+            raise DGLError(f"vid holds the id {ids.min()}, but ids start at 0.")
+        found = ids < self.topology.count(self.state.node_place(ntype))
+        return bool(found[0]) if _are_ints(vid) else torch.from_numpy(found).to(self.device)
 
     def in_degrees(self, v: Ids = ALL, etype: Any = None) -> Any:
         """The number of edges into each of the nodes `v`; an int if `v` is one."""
@@ -153,58 +210,63 @@ class Queries(Batches):
         counts = degrees(self.topology, end)
         if is_all(nodes):
             return counts.to(self.idtype, copy=True)
-        counts = counts[self._node_selection(nodes, end)]
-        return int(counts) if isinstance(nodes, Integral) else counts.to(self.idtype)
+        found = host.array(counts).take(self._ids(nodes, end, end))
+        return int(found[0]) if _are_ints(nodes) else self._tensor(found)
 
-    def adj_tensors(self, fmt: str, etype: Any = None) -> tuple[Tensor, ...]:
-        """The index in a format: `(src, dst)` for `coo`, `(indptr, indices, eids)` for `csr` or `csc`."""
-        self.state.check_etype(etype)
-        check_option("fmt", fmt, ("coo", "csr", "csc"))
-        if fmt == "coo":
-            return self.all_edges()
-        index = self.topology.compressed("u" if fmt == "csr" else "v")
-        return tuple(x.to(self.idtype, copy=True) for x in index)
+    # Index work is done on arrays: `_ids` takes the caller's ids in, and `_tensor` hands ours out.
 
-    def to_networkx(self, node_attrs: Any = None, edge_attrs: Any = None) -> Any:
-        """A `networkx.MultiDiGraph` with these fields as attributes, and each edge's id as `id`."""
-        import networkx
+    def _ids(self, ids: Ids, place: str, name: str) -> Array:
+        """Checked int64 ids of sources (`u`), destinations (`v`) or edges (`e`)."""
+        what = "edges" if place == "e" else "nodes"
+        return host.checked(ids, name, self.topology.count(place), what)
 
-        self._require_ordinary("to_networkx")
-        nodes: list[dict] = [{} for _ in range(self.num_nodes())]
-        edges: list[dict] = [{"id": eid} for eid in range(self.num_edges())]
-        for rows, data, fields in (nodes, self.ndata, node_attrs), (edges, self.edata, edge_attrs):
-            for field in [fields] if isinstance(fields, str) else fields or ():
-                for row, value in zip(rows, data[field].clone()):
-                    row[field] = value
-        graph = networkx.MultiDiGraph()
-        graph.add_nodes_from(enumerate(nodes))
-        graph.add_edges_from(zip(self.topology.src.tolist(), self.topology.dst.tolist(), edges))
-        return graph
+    def _tensor(self, ids: Array) -> Tensor:
+        state = self.state
+        return host.tensor(ids, state.topology.device, state.idtype)
 
-    def _node_selection(self, nodes: Ids, end: str, name: str | None = None) -> Tensor:
-        """Checked int64 ids of sources (`u`) or destinations (`v`)."""
-        nodes = slice(None) if is_all(nodes) else nodes
-        return checked_ids(nodes, name or end, self.topology.count(end), "nodes", self.device)
+    def _pairs(self, u: Ids, v: Ids) -> tuple[Array, Array]:
+        src, dst = self._ids(u, "u", "u"), self._ids(v, "v", "v")
+        if len(src) != len(dst):
+            src, dst = (x.contiguous().numpy() for x in paired(*map(torch.from_numpy, (src, dst))))
+        return src, dst
 
-    def _edge_selection(self, edges: Ids, name: str = "edges") -> Tensor:
-        """Checked int64 edge ids, from ids or from a tuple `(u, v)`: the lowest of parallel edges."""
+    def _edge_selection(self, edges: Ids, name: str = "edges") -> Array:
+        """Checked edge ids, from ids or from a tuple `(u, v)`: the lowest of parallel edges."""
         if not isinstance(edges, tuple):
-            edges = slice(None) if is_all(edges) else edges
-            return checked_ids(edges, name, self.topology.num_edges, "edges", self.device)
+            return self._ids(edges, "e", name)
         if len(edges) != 2:
             raise DGLError(
-                f"{name} is a tuple of {len(edges)}, but a tuple means (u, v). Give edge ids as a list."
+                f"{name} is a tuple of {len(edges)}, but a tuple means (u, v). "
+                "Give edge ids as a list."
             )
-        u, v = paired(self._node_selection(edges[0], "u"), self._node_selection(edges[1], "v"))
-        eids = search.edges_between(self.topology, u, v)
+        u, v = self._pairs(*edges)
+        eids = pairs.first_between(self.topology, u, v)
         if (missing := eids < 0).any():
-            raise DGLError(
-                f"There is no edge from {u[missing][0].item()} to {v[missing][0].item()}."
-            )
+            raise DGLError(f"There is no edge from {u[missing][0]} to {v[missing][0]}.")
         return eids
+
+    def _incident(self, end: str, nodes: Array) -> tuple[Array, Array, Array]:
+        counts, others, eids = subgraphs.incident(self.topology, end, nodes)
+        own = nodes.repeat(counts)
+        return (own, others, eids) if end == "u" else (others, own, eids)
+
+    def _ends(self, eids: Array) -> tuple[Array, Array]:
+        src, dst = host.ends(self.topology)
+        return src.take(eids), dst.take(eids)
+
+    def _formed(self, form: str, src: Array, dst: Array, eids: Array) -> Any:
+        check_option("form", form, _FORMS)
+        if form == "eid":
+            return self._tensor(eids)
+        return tuple(map(self._tensor, (src, dst) if form == "uv" else (src, dst, eids)))
 
     def _require_ordinary(self, action: str) -> None:
         if self.state.is_bipartite:
             raise DGLError(
-                f"{action} needs one set of nodes, but this graph's sources and destinations differ."
+                f"{action} needs one set of nodes, but this graph's sources and "
+                "destinations differ."
             )
+
+
+def _are_ints(*values: Ids) -> bool:
+    return all(isinstance(value, Integral) for value in values)

@@ -61,10 +61,9 @@ class State:
         """How the rows divide among graphs: all are in one, unless this is a batch."""
         if self.batch is not None:
             return self.batch
-        src, dst = (
-            torch.full((1,), frame.rows, device=frame.device) for frame in (self.src, self.dst)
-        )
-        return Members(src, dst)
+        if torch.compiler.is_compiling():
+            return Members.whole(self.topology)
+        return self.topology.cached("u", Members.whole)
 
     def node_place(self, ntype: str | None) -> str:
         """Where the nodes of type `ntype` are: `u` or `v`."""

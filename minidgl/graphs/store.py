@@ -63,6 +63,15 @@ class Store:
         finally:
             self._scope.state = outer
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = self.state.copy()
+        try:
+            yield
+        except BaseException:
+            self.state = before
+            raise
+
     @property
     def topology(self) -> Topology:
         """The edges alone."""

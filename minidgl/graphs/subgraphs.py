@@ -9,7 +9,7 @@ from torch import Tensor
 
 from minidgl.errors import DGLError
 from minidgl.frame import Frame
-from minidgl.graphs.queries import Queries
+from minidgl.graphs.matrices import Matrices
 from minidgl.graphs.state import State
 from minidgl.structure import host, subgraphs
 from minidgl.structure.host import Array
@@ -18,7 +18,7 @@ from minidgl.structure.ids import NID, Ids, checked_count
 Nodes = tuple[Array, Array]  # of the sources and the destinations; one array, if they are one set
 
 
-class Subgraphs(Queries):
+class Subgraphs(Matrices):
     """The methods of `Graph` that take a part of it.
 
     Nodes and edges are ids or a bool mask, in a dict by type if the graph is bipartite. With

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from minidgl.errors import DGLError
+from minidgl.structure import host
 from minidgl.structure.ids import ALL, checked_ids, is_all
 
 if TYPE_CHECKING:
@@ -147,7 +148,8 @@ class Edges:
         if isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3):
             self._graph.state.check_etype(key)
             return Rows(Data(self._graph, "e"))
-        return Rows(Data(self._graph, "e", self._graph._edge_selection(key).clone()))
+        eids = self._graph._edge_selection(key).copy()
+        return Rows(Data(self._graph, "e", host.tensor(eids, self._graph.device)))
 
     def __iter__(self) -> Iterator[Tensor]:
         raise TypeError("g.edges is not iterable; call it: g.edges()")

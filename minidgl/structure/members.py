@@ -1,8 +1,10 @@
 """`Members`: which graph of a batch each node and edge belongs to."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.structure import host
 from minidgl.structure.topology import Topology
 
 
@@ -18,6 +20,12 @@ class Members:
         self.src, self.dst, self.edge_runs = src, dst, edge_runs  # a size for each graph
         self._segments: dict[str, Topology] = {}
 
+    @staticmethod
+    def whole(topology: Topology, end: str = "u") -> "Members":
+        """A batch of one."""
+        src = torch.full((1,), topology.num_src, device=topology.device)
+        return Members(src, torch.full_like(src, topology.num_dst))
+
     def of(self, topology: Topology, place: str) -> Tensor:
         """The graph of each row at `place`."""
         runs = self._runs(place)
@@ -29,13 +37,18 @@ class Members:
         """How many rows each graph has at `place`."""
         runs = self._runs(place)
         if runs is None:
-            graphs = self.segments(topology, place).dst
-            return torch.zeros_like(self.dst).index_add_(0, graphs, torch.ones_like(graphs).long())
+            segments = self.segments(topology, place)
+            if not torch.compiler.is_compiling():
+                return segments.degrees("v")
+            return torch.zeros_like(self.dst).index_add(
+                0, segments.dst, self.dst.new_ones(topology.num_edges)
+            )
         return runs
 
     def segments(self, topology: Topology, place: str) -> Topology:
         """An edge from each row at `place` into its graph: a readout is message passing on it."""
-        count = self._runs(place).shape[0] if self._runs(place) is not None else self.dst.shape[0]  # type: ignore[union-attr]
+        runs = self._runs(place)
+        count = (self.dst if runs is None else runs).shape[0]
         if torch.compiler.is_compiling():
             return _Traced(self.of(topology, place), count)
         if place not in self._segments:
@@ -45,6 +58,14 @@ class Members:
 
     def _runs(self, place: str) -> Tensor | None:
         return self.src if place == "u" else self.dst if place == "v" else self.edge_runs
+
+    def among(self, src: np.ndarray, dst: np.ndarray) -> "Members":
+        """The same graphs with only these sources and destinations, which are sorted."""
+        sizes = []
+        for runs, kept in (self.src, src), (self.dst, dst):
+            stops = kept.searchsorted(host.array(runs).cumsum())
+            sizes.append(host.tensor(np.diff(stops, prepend=0), runs.device))
+        return Members(sizes[0], sizes[1])
 
     def crossing(self, topology: Topology) -> Tensor:
         """Whether each edge has an end outside its own graph."""

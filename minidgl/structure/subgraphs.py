@@ -21,18 +21,18 @@ def induced(topology: Topology, src: Array, dst: Array) -> tuple[Array, Array, A
     """The edges from `src` to `dst`, by source: their ends' positions in those, and their ids."""
     indptr, others, eids = host.compressed(topology, "u")
     if src is not dst:
-        _numbered(src, topology.num_src)
+        numbered(src, topology.num_src)
     starts = indptr.take(src)
     counts = indptr.take(src + 1) - starts
     at = host.ranges(starts, counts)
     others = others.take(at)
-    found = _numbered(dst, topology.num_dst).take(others)
+    found = numbered(dst, topology.num_dst).take(others)
     kept = (dst.take(found, mode="clip") == others).nonzero()[0] if len(dst) else at[:0]
     rows = np.arange(len(src), dtype=np.int32).repeat(counts)
     return rows.take(kept), found.take(kept), eids.take(at.take(kept))
 
 
-def _numbered(nodes: Array, count: int) -> Array:
+def numbered(nodes: Array, count: int) -> Array:
     """The position of each of `nodes`, by id. Other entries are junk: clearing them costs O(count)."""
     table, positions = np.empty(count, np.int32), np.arange(len(nodes), dtype=np.int32)
     table[nodes] = positions

@@ -1,7 +1,10 @@
-"""DGL's functions that are also methods of `Graph`, which is where they are documented."""
+"""Functions from a graph to a new one. Most are methods of `Graph`, and are documented there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure.ids import Ids
@@ -144,3 +147,85 @@ def khop_out_subgraph(
     return checked_graph(graph).khop_out_subgraph(
         nodes, k, relabel_nodes=relabel_nodes, store_ids=store_ids, output_device=output_device
     )
+
+
+def add_nodes(
+    g: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
+) -> Graph:
+    """A new graph with `num` more nodes: `Graph.add_nodes` on a clone."""
+    g = checked_graph(g).clone()
+    g.add_nodes(num, data, ntype)
+    return g
+
+
+def add_edges(
+    g: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: Any = None
+) -> Graph:
+    """A new graph with the edges `u[i]` → `v[i]` added: `Graph.add_edges` on a clone."""
+    g = checked_graph(g).clone()
+    g.add_edges(u, v, data, etype)
+    return g
+
+
+def remove_nodes(g: Graph, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> Graph:
+    """A new graph without the nodes `nids`: `Graph.remove_nodes` on a clone."""
+    g = checked_graph(g).clone()
+    g.remove_nodes(nids, ntype, store_ids)
+    return g
+
+
+def remove_edges(g: Graph, eids: Ids, etype: Any = None, store_ids: bool = False) -> Graph:
+    """A new graph without the edges `eids`: `Graph.remove_edges` on a clone."""
+    g = checked_graph(g).clone()
+    g.remove_edges(eids, etype, store_ids)
+    return g
+
+
+def to_simple(
+    g: Graph,
+    return_counts: str | None = "count",
+    writeback_mapping: bool = False,
+    copy_ndata: bool = True,
+    copy_edata: bool = False,
+    aggregator: str = "arbitrary",
+) -> Any:
+    """A new graph with parallel edges merged: `Graph.to_simple`."""
+    return checked_graph(g).to_simple(
+        return_counts, writeback_mapping, copy_ndata, copy_edata, aggregator
+    )
+
+
+def line_graph(g: Graph, backtracking: bool = True, shared: bool = False) -> Graph:
+    """A graph whose nodes are the edges of `g`: `Graph.line_graph`."""
+    return checked_graph(g).line_graph(backtracking, shared)
+
+
+def to_bfloat16(g: Graph) -> Graph:
+    """A new graph whose floating-point fields are bfloat16."""
+    return _cast(g, torch.bfloat16)
+
+
+def to_half(g: Graph) -> Graph:
+    """A new graph whose floating-point fields are float16."""
+    return _cast(g, torch.float16)
+
+
+def to_float(g: Graph) -> Graph:
+    """A new graph whose floating-point fields are float32."""
+    return _cast(g, torch.float32)
+
+
+def to_double(g: Graph) -> Graph:
+    """A new graph whose floating-point fields are float64."""
+    return _cast(g, torch.float64)
+
+
+def _cast(g: Graph, dtype: torch.dtype) -> Graph:
+    def convert(x: Tensor) -> Tensor:
+        return x.to(dtype) if x.is_floating_point() else x
+
+    state = checked_graph(g).state.copy()
+    src = state.src.mapped(convert, state.src.rows)
+    state.dst = state.dst.mapped(convert, state.dst.rows) if state.is_bipartite else src
+    state.src, state.edges = src, state.edges.mapped(convert, state.edges.rows)
+    return g._with(state)

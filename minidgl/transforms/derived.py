@@ -1,0 +1,127 @@
+"""Graphs, and numbers, that are computed from other graphs or from points."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.errors import DGLError, check_option
+from minidgl.graph import Graph, checked_graph
+from minidgl.graphs.state import State
+from minidgl.structure import host, paths, spectrum, subgraphs
+from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.members import Members
+from minidgl.structure.nearest import nearest
+from minidgl.structure.topology import Topology
+
+_ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
+
+
+def compact_graphs(
+    graphs: Any, always_preserve: Ids = None, copy_ndata: bool = True, copy_edata: bool = True
+) -> Any:
+    """A graph, or a list of graphs on the same nodes, without the nodes that no edge touches.
+
+    All get one numbering: `always_preserve` first, then in order of appearance. With
+    `copy_ndata`, `ndata[NID]` holds the old ids.
+    """
+    if not isinstance(graphs, Iterable):
+        return compact_graphs([graphs], always_preserve, copy_ndata, copy_edata)[0]
+    graphs = [checked_graph(g) for g in graphs]
+    if not graphs:
+        return []
+    first, bipartite = graphs[0], graphs[0].state.is_bipartite
+    kinds = [
+        (g.state.types[::2], g.topology.num_src, g.topology.num_dst, g.is_block) for g in graphs
+    ]
+    if len(set(kinds)) > 1:
+        raise DGLError(f"graphs must have the same nodes, but have {[k[:3] for k in kinds]}.")
+    kept = first._node_sets(
+        {} if always_preserve is None else always_preserve, "compact_graphs", "always_preserve"
+    )
+    ends = [host.ends(g.topology) for g in graphs]
+    if bipartite:
+        groups = [[kept[side], *[pair[side] for pair in ends]] for side in (0, 1)]
+    else:
+        groups = [[kept[0], *[ids for pair in ends for ids in pair]]]
+    nodes, pieces = [], []
+    for group, count in zip(groups, kinds[0][1:3]):
+        distinct, ids = subgraphs.renumbered(np.concatenate(group), count)
+        nodes.append(distinct)
+        pieces.append(np.split(ids, np.cumsum([len(x) for x in group[:-1]]))[1:])
+    sources, destinations = pieces if bipartite else (pieces[0][::2], pieces[0][1::2])
+    found = []
+    for g, src, dst in zip(graphs, sources, destinations):
+        found.append(g._part(src, dst, None, (nodes[0], nodes[-1]), store_ids=True))
+        for place, copied in ("u", copy_ndata), ("v", copy_ndata), ("e", copy_edata):
+            if not copied:
+                found[-1].state.frame(place).columns = {}
+    return found
+
+
+def khop_graph(g: Graph, k: int, copy_ndata: bool = True) -> Graph:
+    """The same nodes, with an edge for every path of exactly `k` edges.
+
+    >>> khop_graph(Graph(([0, 1, 2], [1, 2, 3])), 2).edges()
+    (tensor([0, 1]), tensor([2, 3]))
+    """
+    checked_graph(g)._require_ordinary("khop_graph")
+    return g._rewired(*paths.path_edges(g.topology, checked_count(k, "k")), None, copy_ndata)
+
+
+def laplacian_lambda_max(g: Graph) -> list[float]:
+    """The largest eigenvalue of `I - D^-1/2 A D^-1/2` for each graph of a batch.
+
+    >>> [round(x, 6) for x in laplacian_lambda_max(Graph(([0, 1], [1, 0])))]
+    [2.0]
+    """
+    checked_graph(g)._require_ordinary("laplacian_lambda_max")
+    members = g.state.members()
+    if g.batch_size > 1 and members.crossing(g.topology).any():
+        raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
+    return spectrum.lambda_max(g.topology, host.array(members.src)).tolist()
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    algorithm: str = "bruteforce-blas",
+    dist: str = "euclidean",
+    exclude_self: bool = False,
+) -> Graph:
+    """An edge into each point from its `k` nearest, nearest first; itself, unless `exclude_self`.
+
+    `x` is `(points, D)`, or `(sets, points, D)` for a batch. `dist` is `euclidean` or `cosine`.
+    The search is exact, and picks its own method whatever `algorithm` is named.
+
+    >>> knn_graph(torch.tensor([[0.0], [1.0], [5.0]]), 1, exclude_self=True).edges()
+    (tensor([1, 0, 1]), tensor([0, 1, 2]))
+    """
+    check_option("algorithm", algorithm, _ALGORITHMS)
+    check_option("dist", dist, ("euclidean", "cosine"))
+    if not isinstance(x, Tensor) or x.dim() not in (2, 3) or 0 in x.shape[:-1]:
+        found = (
+            f"has shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
+        )
+        raise DGLError(f"x must be a tensor, (points, D) or (sets, points, D), but {found}.")
+    if checked_count(k, "k") == 0:
+        raise DGLError("k is 0, but each point needs at least one neighbour.")
+    points = x.detach().to(torch.promote_types(x.dtype, torch.float32))
+    points = points[None] if x.dim() == 2 else points
+    if not points.isfinite().all():
+        raise DGLError("x holds nan or inf, whose distances have no order.")
+    if dist == "cosine":
+        points = torch.nn.functional.normalize(points, dim=2)
+    sets, n, _ = points.shape
+    k = min(int(k), n - exclude_self)
+    checked_count(sets * n * k, "The number of edges")
+    nodes = torch.arange(sets * n, dtype=torch.int32, device=x.device).view(sets, n, 1)
+    src = nearest(points, k, exclude_self) + nodes[:, :1]
+    topology = Topology(src.flatten(), nodes.expand_as(src).flatten(), sets * n, sets * n)
+    state = State.bare(topology, torch.int64)
+    if x.dim() == 3:
+        sizes = torch.full((sets,), n, device=x.device)
+        state.batch = Members(sizes, sizes)
+    return Graph(state)

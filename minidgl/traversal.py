@@ -1,0 +1,84 @@
+"""Visit nodes level by level, and pass messages in that order."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from minidgl.errors import DGLError
+from minidgl.graph import Graph, checked_graph
+from minidgl.structure import paths
+from minidgl.structure.ids import Ids
+from minidgl.udf import MessageFn, NodeFn
+
+__all__ = [
+    "bfs_nodes_generator",
+    "prop_edges",
+    "prop_nodes",
+    "prop_nodes_topo",
+    "topological_nodes_generator",
+]
+
+
+def bfs_nodes_generator(graph: Graph, source: Ids, reverse: bool = False) -> tuple[Tensor, ...]:
+    """The nodes at distance 0, 1, 2, ... from `source`; against the edges, if `reverse`.
+
+    >>> bfs_nodes_generator(Graph(([0, 0, 2], [1, 2, 3])), 0)
+    (tensor([0]), tensor([1, 2]), tensor([3]))
+    """
+    checked_graph(graph)._require_ordinary("bfs_nodes_generator")
+    sources = graph._ids(source, "u", "source")
+    nodes, sizes = paths.breadth_first(graph.topology, "v" if reverse else "u", sources)
+    return graph._tensor(nodes).split_with_sizes(sizes)
+
+
+def topological_nodes_generator(graph: Graph, reverse: bool = False) -> tuple[Tensor, ...]:
+    """The nodes in levels, each as soon as all its predecessors (if `reverse`, successors) are done.
+
+    >>> topological_nodes_generator(Graph(([0, 0, 2], [1, 2, 1])))
+    (tensor([0]), tensor([2]), tensor([1]))
+    """
+    checked_graph(graph)._require_ordinary("topological_nodes_generator")
+    nodes, sizes = paths.topological(graph.topology, "v" if reverse else "u")
+    if left := graph.num_nodes() - len(nodes):
+        raise DGLError(
+            f"The graph has no topological order: {left} of its nodes are on a cycle or behind "
+            "one. Self-loops and edges in both directions are cycles too."
+        )
+    return graph._tensor(nodes).split_with_sizes(sizes)
+
+
+def prop_nodes(
+    graph: Graph,
+    nodes_generator: Iterable[Ids],
+    message_func: Any = "default",
+    reduce_func: Any = "default",
+    apply_node_func: Any = "default",
+) -> None:
+    """`pull` for each set of nodes in turn: `Graph.prop_nodes`."""
+    update = None if apply_node_func == "default" else apply_node_func
+    checked_graph(graph).prop_nodes(nodes_generator, message_func, reduce_func, update)
+
+
+def prop_edges(
+    graph: Graph,
+    edges_generator: Iterable[Ids],
+    message_func: Any = "default",
+    reduce_func: Any = "default",
+    apply_node_func: Any = "default",
+) -> None:
+    """`send_and_recv` for each set of edges in turn: `Graph.prop_edges`."""
+    update = None if apply_node_func == "default" else apply_node_func
+    checked_graph(graph).prop_edges(edges_generator, message_func, reduce_func, update)
+
+
+def prop_nodes_topo(
+    graph: Graph,
+    message_func: MessageFn,
+    reduce_func: NodeFn,
+    reverse: bool = False,
+    apply_node_func: NodeFn | None = None,
+) -> None:
+    """`prop_nodes` in topological order, as a Tree-LSTM goes from the leaves to the root."""
+    levels = topological_nodes_generator(graph, reverse)
+    graph.prop_nodes(levels, message_func, reduce_func, apply_node_func)
