@@ -7,7 +7,8 @@ so the header stays short however many graphs there are. The tensors are:
     K/sizes                 (graphs, 3)  sources, destinations and edges of each graph of kind K
     K/src, K/dst            (edges,)     int32, from 0 in each graph
     K/ndata/NAME, ...       (rows, ...)  the fields; srcdata and dstdata if bipartite
-    K/members, K/batch      for batches: how many graphs each holds, and those graphs' sizes
+    K/batch                 of batches: their members' sources, destinations and (if set) edges
+    K/batch_lengths         (3 * graphs,) the lengths of those lists
     labels/NAME
 """
 
@@ -26,6 +27,7 @@ from minidgl.errors import DGLError
 from minidgl.files.packed import copied, unpack
 from minidgl.frame import Frame
 from minidgl.graphs.state import State
+from minidgl.structure.members import Members
 
 VERSION = 1
 IDTYPES = {"torch.int32": torch.int32, "torch.int64": torch.int64}
@@ -37,7 +39,7 @@ def write(path: Path, states: Sequence[State], labels: Mapping[str, Tensor]) -> 
     groups: dict[tuple, list[int]] = {}
     for i, state in enumerate(states):
         schemes = [tuple((k, x.dtype, x.shape[1:]) for k, x in f.items()) for f in _frames(state)]
-        key = state.types, state.idtype, state.is_block, _batch(state) is None, *schemes
+        key = state.types, state.idtype, state.is_block, state.batch is None, *schemes
         groups.setdefault(key, []).append(i)
 
     parts, kinds = {f"labels/{name}": [x] for name, x in labels.items()}, []
@@ -71,8 +73,20 @@ def _frame_names(count: int) -> tuple[str, ...]:
     return ("srcdata", "dstdata", "edata") if count == 3 else ("ndata", "edata")
 
 
-def _batch(state: State) -> Tensor | None:
-    return None
+def _batch(members: Members) -> list[Tensor]:
+    edges = members.src[:0] if members.edge_runs is None else members.edge_runs
+    return [members.src, members.dst, edges]
+
+
+def _members(state: State, src: Tensor, dst: Tensor, edges: Tensor) -> Members:
+    """The reverse of `_batch`, checked."""
+    for sizes, frame in (src, state.src), (dst, state.dst), (edges, state.edges):
+        wrong = sizes.dtype is not torch.int64 or sizes.dim() != 1 or len(src) != len(dst)
+        if wrong or ((sizes < 0) | (sizes > frame.rows)).any():
+            raise ValueError("a batch's sizes are out of range")
+        if sizes.sum() != frame.rows and (len(sizes) or sizes is not edges):
+            raise ValueError("a batch's sizes do not add up")
+    return Members(src.clone(), dst.clone(), edges.clone() if len(edges) else None)
 
 
 def _pack(states: list[State]) -> tuple[dict[str, Any], dict[str, list[Tensor]]]:
@@ -89,9 +103,9 @@ def _pack(states: list[State]) -> tuple[dict[str, Any], dict[str, list[Tensor]]]
             if not isinstance(name, str):
                 raise DGLError(f"Cannot save the field {name!r} of {where}: its name is no string.")
             tensors[f"{where}/{name}"] = [frame[name] for frame in frames]
-    batches = [batch for state in states if (batch := _batch(state)) is not None]
+    batches = [sizes for state in states if state.batch for sizes in _batch(state.batch)]
     if batches:
-        tensors |= {"members": [torch.tensor([len(b) for b in batches])], "batch": batches}
+        tensors |= {"batch_lengths": [torch.tensor([*map(len, batches)])], "batch": batches}
     return {
         "types": first.types,
         "idtype": str(first.idtype),
@@ -199,4 +213,8 @@ class Reader:
             states = list(chain.from_iterable(map(one, rows)))
         for state in states:
             state.types, state.is_block = types, bool(kind["block"])
+        if kind["batched"]:
+            lists = self.tensor(f"{k}/batch").split(self.tensor(f"{k}/batch_lengths").tolist())
+            for i, state in zip(rows or range(count), states):
+                state.batch = _members(state, *lists[3 * i : 3 * i + 3])
         return states

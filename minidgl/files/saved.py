@@ -1,18 +1,14 @@
 """`save_graphs` and `load_graphs`."""
 
-import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
 from minidgl.files import dgl_format, own_format
-from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.paths import AnyPath, as_path, replacing
 from minidgl.graph import Graph
 from minidgl.structure.ids import Ids, as_ids
 
@@ -50,7 +46,7 @@ def save_graphs(
     from safetensors import SafetensorError
 
     try:
-        with _replacing(path.resolve()) as temporary:
+        with replacing(path) as temporary:
             own_format.write(temporary, [g.state for g in graphs], labels)
     except (OSError, SafetensorError) as error:
         raise DGLError(f"Cannot write {path}: {error}") from error
@@ -98,16 +94,3 @@ def _reading(filename: AnyPath, mmap: bool) -> Iterator[dgl_format.Reader | own_
     except Exception as error:  # a damaged file can make a parser raise anything
         cause = error if type(error) in (ValueError, PermissionError) else f"{error!r}"
         raise DGLError(f"Cannot load graphs from {path}: {cause}.") from error
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A temporary file, which takes the place and permissions of `path` if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
-        temporary, fresh = Path(folder, "graphs"), Path(folder, "fresh")
-        yield temporary
-        if not path.exists():
-            fresh.touch()  # shows what the umask allows; safetensors makes private files
-        shutil.copymode(fresh if fresh.exists() else path, temporary)
-        os.replace(temporary, path)

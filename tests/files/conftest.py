@@ -11,9 +11,22 @@ def contents(g):
     return {
         "edges": [ids.tolist() for ids in g.edges()],
         "nodes": (g.num_src_nodes(), g.num_dst_nodes()),
-        "types": (g.state.types if hasattr(g, "state") else g.canonical_etypes[0], g.idtype, g.is_block),
+        "types": (
+            relation(g),
+            g.idtype,
+            g.is_block,
+        ),
+        "batch": (g.batch_size, g.batch_num_edges().tolist(), batch_num_nodes(g)),
         "fields": [{k: (x.dtype, x.shape, raw(x)) for k, x in f.items()} for f in frames],
     }
+
+
+def batch_num_nodes(g):
+    return [g.batch_num_nodes(ntype).tolist() for ntype in relation(g)[::2]]
+
+
+def relation(g):
+    return g.state.types if hasattr(g, "state") else g.canonical_etypes[0]
 
 
 def raw(x):

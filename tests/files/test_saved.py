@@ -33,7 +33,13 @@ def mixed():
     shop.srcdata["x"], shop.dstdata["x"] = torch.tensor([1, 2, 3]), torch.ones(5, 0)
     shop.edata["z"] = torch.tensor([1 + 2j, 3j])
     empty = minidgl.graph([], num_nodes=2)
-    return [molecule(3), shop, molecule(0), empty, molecule(2, torch.int32), molecule(5)]
+    graphs = [molecule(3), shop, molecule(0), empty, molecule(2, torch.int32), molecule(5)]
+    looped = minidgl.add_self_loop(minidgl.batch([molecule(3), molecule(0), molecule(2)]))
+    overruled = minidgl.batch([molecule(2), molecule(2)])
+    overruled.set_batch_num_edges([1, 3])
+    block = minidgl.heterograph({("a", "_E", "b"): ([0, 2], [1, 0])})
+    block.state.types, block.state.is_block = ("_N", "_E", "_N"), True
+    return [*graphs, looped, overruled, minidgl.batch([shop, shop]), block]
 
 
 @pytest.fixture
@@ -43,7 +49,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("mmap", [False, True])
-@pytest.mark.parametrize("picked", [None, [], [5, 1, 0, 5], torch.tensor([2]), range(3, 6)])
+@pytest.mark.parametrize("picked", [None, [], [5, 1, 7, 0, 5], torch.tensor([2]), range(3, 6)])
 def test_round_trip(path, contents, picked, mmap):
     graphs, labels = load_graphs(path, picked, mmap=mmap)
     expected = mixed() if picked is None or not len(picked) else [mixed()[i] for i in picked]
@@ -69,6 +75,18 @@ def test_views_shared_tensors_and_odd_names(tmp_path, contents):
     save_graphs(str(tmp_path / "new" / "folder" / "g"), g, {"a": x}, formats="csr")
     [loaded], _ = load_graphs(tmp_path / "new" / "folder" / "g")
     assert contents(loaded) == contents(g) and list(loaded.ndata) == list(g.ndata)
+
+
+def test_a_batch_comes_back_as_one(tmp_path):
+    save_graphs(tmp_path / "g", minidgl.add_self_loop(minidgl.batch([molecule(3), molecule(60)])))
+    [g], _ = load_graphs(tmp_path / "g")
+    assert [(m.num_nodes(), m.num_edges()) for m in minidgl.unbatch(g)] == [(3, 6), (60, 120)]
+
+
+def test_version_1_stays_readable(contents):
+    graphs, labels = load_graphs(Path(__file__).with_name("version-1.graphs"))
+    assert list(map(contents, graphs)) == list(map(contents, mixed()))
+    assert labels["y"].tolist() == [7, 9]
 
 
 def test_no_graphs(tmp_path):
@@ -142,13 +160,13 @@ def test_bad_arguments(path):
         (lambda: save_graphs(path, g, formats="cs"), "formats='cs'"),
         (lambda: save_graphs(path, sparse), "ndata/x.*to_dense"),
         (lambda: save_graphs(path, numbered), "field 3"),
-        (lambda: load_graphs(path, [6]), "holds 6, but there are 6 graphs"),
+        (lambda: load_graphs(path, [10]), "holds 10, but there are 10 graphs"),
         (lambda: load_graphs(path, [-1]), "holds -1"),
         (lambda: load_graphs(path.parent / "none"), "none: there is no such file"),
     ]:
         with pytest.raises(DGLError, match=message):
             call()
-    assert len(load_graphs(path)[0]) == 6
+    assert len(load_graphs(path)[0]) == 10
 
 
 def test_foreign_files(path):
@@ -183,6 +201,7 @@ def rewrite(path, change):
         (lambda about, t: t["3/sizes"][0, :2].fill_(2**40), "number of nodes or edges"),
         (lambda about, t: t["3/sizes"][0, :2].fill_(4), "needs 4 rows"),
         (lambda about, t: t["kinds"][0].fill_(2**31 - 1), "unknown kind"),
+        (lambda about, t: t["4/batch"][0].fill_(2), "sizes do not add up"),
     ],
 )
 def test_wrong_contents_under_right_checksums(path, change, message):

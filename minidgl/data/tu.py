@@ -1,0 +1,148 @@
+"""The TUDataset collection of graph classification data (Morris et al., 2020)."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.data.collection import Collection
+from minidgl.data.dgl_dataset import Transform
+from minidgl.errors import DGLError
+from minidgl.files.packed import unpack
+from minidgl.files.paths import AnyPath
+from minidgl.graph import Graph
+from minidgl.structure.ids import EID, NID
+
+# File and field. DGL keeps the edges' attributes under that odd name, and programs read it.
+NODE_FILES = {"node_labels": "node_labels", "node_attributes": "node_attr"}
+EDGE_FILES = {"edge_labels": "edge_labels", "edge_attributes": "node_labels"}
+
+
+class TUDataset(Collection):
+    """The data set `name` from graphlearning.io, such as "MUTAG": pairs `(graph, label)`.
+
+    A label has shape `(1,)` and is a class from 0, or else holds the graph's attributes. Where
+    the files have them, `ndata` holds `node_labels` and `node_attr`, and `edata` `edge_labels`,
+    each `(rows, columns)`. `_ID` in both is the row in the files. `force_reload` changes nothing.
+    """
+
+    _url = "https://www.chrsmrrs.com/graphkerneldatasets/{}.zip"
+
+    def __init__(
+        self,
+        name: str,
+        raw_dir: AnyPath | None = None,
+        force_reload: bool = False,
+        verbose: bool = False,
+        transform: Transform | None = None,
+    ) -> None:
+        url = str(self._url).format(name)
+        super().__init__(name, url, raw_dir, (), force_reload, verbose, transform)
+
+    def process(self) -> None:
+        self._folder = self._locate("tu", self.name, f"{self.name}_A.txt")
+        owner = self._integers("graph_indicator", 1)[:, 0]
+        self.num_labels: int | None = None
+        if self._file("graph_labels").exists() or not self._file("graph_attributes").exists():
+            labels = self._integers("graph_labels")
+            classes, numbered = np.unique(labels, return_inverse=True)
+            self.num_labels, labels = len(classes), numbered.reshape(labels.shape)
+        else:
+            labels = _read(self._file("graph_attributes")).astype(np.float64)
+        first, last = (owner.min(), owner.max()) if len(owner) else (1, 0)
+        if last - first + 1 != len(labels):
+            raise DGLError(
+                f"{self._file('graph_indicator')} numbers the graphs from {first} to {last}, "
+                f"but {len(labels)} graphs have a label."
+            )
+        self.graphs, self.labels = self._graphs(owner - first, len(labels)), torch.tensor(labels)
+        self.max_num_node = int(np.bincount(owner - first).max(initial=0))
+
+    def _graphs(self, owner: np.ndarray, count: int) -> list[Graph]:
+        given = self._integers("A", 2)
+        edges = given - (given.min(initial=1) != 0)  # from 1, unless there is a node 0
+
+        def refuse(wrong: np.ndarray, problem: str) -> None:
+            if wrong.any():
+                row = wrong.argmax()
+                raise DGLError(f"Edge {row + 1} of {self._file('A')}, {given[row]}, {problem}.")
+
+        refuse(((edges < 0) | (edges >= len(owner))).any(1), f"is not among {len(owner)} nodes")
+        edge_owner = owner[edges[:, 0]]
+        refuse(edge_owner != owner[edges[:, 1]], "joins two graphs")
+
+        nodes = np.argsort(owner, kind="stable")
+        position = np.argsort(nodes, kind="stable")
+        order = np.argsort(position[edges[:, 0]], kind="stable")  # by source, as DGL has them
+        num_nodes = np.bincount(owner, minlength=count)
+        local = (position - (num_nodes.cumsum() - num_nodes)[owner]).astype(np.int32)
+        sizes = np.stack([num_nodes, num_nodes, np.bincount(edge_owner, minlength=count)], 1)
+        src, dst = (torch.from_numpy(local[ids[order]]) for ids in edges.T)
+        fields = self._fields(NODE_FILES, nodes, NID), self._fields(EDGE_FILES, order, EID)
+        return [Graph(state) for state in unpack(sizes, src, dst, fields)]
+
+    def _fields(self, files: dict[str, str], order: np.ndarray, id_name: str) -> dict[str, Tensor]:
+        fields = {}
+        for part, name in files.items():
+            if self._file(part).exists():
+                x = _read(self._file(part))
+                if len(x) != len(order):
+                    raise DGLError(
+                        f"{self._file(part)} has {len(x)} rows for {len(order)} {part[:4]}s."
+                    )
+                fields[name] = torch.from_numpy(x[order])
+                if part.endswith("labels") and len(x):
+                    fields[name] -= x.min()
+        return fields | {id_name: torch.from_numpy(order)}
+
+    def _file(self, part: str) -> Path:
+        return self._folder / f"{self.name}_{part}.txt"
+
+    def _integers(self, part: str, width: int | None = None) -> np.ndarray:
+        x = _read(self._file(part))
+        if x.dtype.kind == "f" and (wrong := (x != x.round()) | (abs(x) > 2**53)).any():
+            raise DGLError(f"{self._file(part)} holds {x[wrong][0]}, where an integer belongs.")
+        if len(x) and width not in (None, x.shape[1]):
+            raise DGLError(f"{self._file(part)} has {x.shape[1]} numbers a line, not {width}.")
+        return x.astype(np.int64, copy=False).reshape(-1, width or x.shape[1])
+
+    @property
+    def num_classes(self) -> int | None:
+        """The number of classes, or None if the labels are attributes."""
+        return self.num_labels
+
+    @property
+    def graph_lists(self) -> list[Graph]:
+        """The graphs, without `transform`."""
+        return self.graphs
+
+    @graph_lists.setter
+    def graph_lists(self, graphs: list[Graph]) -> None:
+        self.graphs = graphs
+
+    @property
+    def graph_labels(self) -> Tensor:
+        """All labels, `(graphs, 1)`."""
+        return self.labels
+
+    @graph_labels.setter
+    def graph_labels(self, labels: Tensor) -> None:
+        self.labels = labels
+
+    def statistics(self) -> tuple[int, int | None, int]:
+        """The width of `ndata["feat"]`, which you must have set; the classes; the most nodes."""
+        return self.graphs[0].ndata["feat"].shape[1], self.num_labels, self.max_num_node
+
+
+def _read(path: Path) -> np.ndarray:
+    """Rows of numbers between commas: int64 if all are integers, or else float64."""
+    for dtype in np.int64, np.float64:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)  # about an empty file
+                return np.loadtxt(path, dtype, delimiter=",", ndmin=2, encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            cause = error
+    raise DGLError(f"Cannot read {path} as UTF-8 rows of numbers between commas: {cause}")

@@ -1,0 +1,187 @@
+"""What data sets are written with: downloads, archives, splits and saved graphs."""
+
+import gzip
+import hashlib
+import os
+import pickle
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from minidgl.errors import DGLError
+from minidgl.files.paths import AnyPath, as_path, replacing
+from minidgl.files.saved import load_graphs, load_labels, save_graphs
+
+__all__ = [
+    "Subset",
+    "check_sha1",
+    "download",
+    "extract_archive",
+    "get_download_dir",
+    "load_graphs",
+    "load_info",
+    "load_labels",
+    "makedirs",
+    "save_graphs",
+    "save_info",
+    "split_dataset",
+]
+
+
+class Subset:
+    """The items of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Any, indices: Any) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, item: Any) -> Any:
+        return self.dataset[self.indices[item]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def split_dataset(
+    dataset: Any,
+    frac_list: Sequence[float] | None = None,
+    shuffle: bool = False,
+    random_state: int | None = None,
+) -> list[Subset]:
+    """Subsets with those shares of the items, by default 0.8, 0.1 and 0.1.
+
+    Sizes are rounded down, and the last subset gets the rest. `random_state` seeds `shuffle`.
+
+    >>> [list(part) for part in split_dataset("abcde", [0.5, 0.5])]
+    [['a', 'b'], ['c', 'd', 'e']]
+    """
+    shares = np.asarray([0.8, 0.1, 0.1] if frac_list is None else frac_list, dtype=float)
+    if shares.ndim != 1 or (shares < 0).any() or not np.isclose(shares.sum(), 1):
+        raise DGLError(f"frac_list must be a list of shares that add up to 1, but is {frac_list}.")
+    count = len(dataset)
+    order = np.random.RandomState(random_state).permutation(count) if shuffle else np.arange(count)
+    ends = (count * shares[:-1]).astype(int).cumsum()
+    return [Subset(dataset, indices) for indices in np.split(order, ends)]
+
+
+def default_dir() -> str:
+    """`get_download_dir()`, without making the folder."""
+    return os.path.expanduser(os.environ.get("DGL_DOWNLOAD_DIR") or os.path.join("~", ".dgl"))
+
+
+def get_download_dir() -> str:
+    """The folder for downloads, made if need be: `$DGL_DOWNLOAD_DIR` or `~/.dgl`, as in DGL."""
+    makedirs(default_dir())
+    return default_dir()
+
+
+def makedirs(path: AnyPath) -> None:
+    """Make a folder and its parents, unless it exists."""
+    as_path(path, "path").mkdir(parents=True, exist_ok=True)
+
+
+def download(
+    url: str,
+    path: AnyPath | None = None,
+    overwrite: bool = True,
+    sha1_hash: str | None = None,
+    retries: int = 5,
+    verify_ssl: bool = True,
+    log: bool = True,
+) -> str:
+    """Fetch `url` to the file `path`, or into it if it is a folder, and return the file's path.
+
+    Without `overwrite`, a file that is there and matches `sha1_hash` is kept. A download that
+    fails `retries` times leaves the old file, or none.
+    """
+    import pooch
+
+    target = as_path("." if path is None else path, "path")
+    if target.is_dir():
+        target /= urlsplit(url).path.rpartition("/")[2]
+    if target.is_dir():
+        raise DGLError(f"{url} ends in no file name; give one in path.")
+    if not overwrite and target.exists() and (not sha1_hash or check_sha1(target, sha1_hash)):
+        return str(target)
+    for _ in range(max(retries, 1)):
+        try:
+            with replacing(target) as temporary:
+                pooch.HTTPDownloader(progressbar=log, verify=verify_ssl)(url, temporary, None)
+                if sha1_hash and not check_sha1(temporary, sha1_hash):
+                    raise OSError(f"its SHA-1 is not {sha1_hash}")
+            return str(target)
+        except OSError as error:  # of the network too
+            cause = error
+    raise DGLError(f"Could not download {url} to {target}: {cause}") from cause
+
+
+def check_sha1(filename: AnyPath, sha1_hash: str) -> bool:
+    """Whether the file has that SHA-1, in hexadecimal."""
+    with as_path(filename, "filename").open("rb") as file:
+        return hashlib.file_digest(file, "sha1").hexdigest() == sha1_hash.lower()
+
+
+def extract_archive(file: AnyPath, target_dir: AnyPath, overwrite: bool = False) -> None:
+    """Unpack a .zip, .tar, .tar.gz, .tgz or .gz file into `target_dir`.
+
+    As in DGL, nothing happens if that folder exists, unless `overwrite` is set. An archive that
+    is damaged, or reaches outside the folder, raises an error and leaves nothing behind.
+    """
+    archive, target = as_path(file, "file"), as_path(target_dir, "target_dir").resolve()
+    if target.exists() and not overwrite:
+        return
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        beside = target if target.exists() else target.parent
+        with tempfile.TemporaryDirectory(dir=beside, prefix=".unpacking-") as scratch:
+            unpacked = Path(scratch, "all")
+            unpacked.mkdir()
+            _unpack(archive, unpacked)
+            _move(unpacked, target)
+    except (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as e:
+        raise DGLError(f"Cannot extract {archive}: {e}.") from e
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    name = archive.name.lower()
+    if name.endswith((".tar", ".tar.gz", ".tgz")):
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
+    elif name.endswith(".zip"):
+        with zipfile.ZipFile(archive) as zipped:
+            for member in map(PureWindowsPath, zipped.namelist()):  # knows both kinds of slash
+                if member.anchor or ".." in member.parts:
+                    raise ValueError(f"{member.as_posix()!r} is outside the destination")
+            zipped.extractall(folder)
+    elif name.endswith(".gz"):
+        with gzip.open(archive) as source, (folder / archive.stem).open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+    else:
+        raise ValueError("its name ends in none of .zip, .tar, .tar.gz, .tgz and .gz")
+
+
+def _move(source: Path, target: Path) -> None:
+    """Merge folders and replace the rest, never following a link."""
+    if all(path.is_dir() and not path.is_symlink() for path in (source, target)):
+        for child in list(source.iterdir()):
+            _move(child, target / child.name)
+    else:
+        os.replace(source, target)
+
+
+def save_info(path: AnyPath, info: Any) -> None:
+    """Pickle `info`, for a data set's `save`."""
+    with replacing(as_path(path, "path")) as temporary:
+        temporary.write_bytes(pickle.dumps(info))
+
+
+def load_info(path: AnyPath) -> Any:
+    """Unpickle what `save_info` wrote. A pickle can run code, so open only your own."""
+    return pickle.loads(as_path(path, "path").read_bytes())
