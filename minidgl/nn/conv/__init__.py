@@ -13,6 +13,7 @@ from minidgl.nn.conv.ginconv import GINConv
 from minidgl.nn.conv.gineconv import GINEConv
 from minidgl.nn.conv.gmmconv import GMMConv
 from minidgl.nn.conv.graphconv import GraphConv
+from minidgl.nn.conv.lightgcn import LightGCN
 from minidgl.nn.conv.nnconv import NNConv
 from minidgl.nn.conv.sageconv import SAGEConv
 from minidgl.nn.conv.sgconv import SGConv
@@ -32,6 +33,7 @@ __all__ = [
     "GatedGCNConv",
     "GatedGraphConv",
     "GraphConv",
+    "LightGCN",
     "NNConv",
     "SAGEConv",
     "SGConv",

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from minidgl.errors import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.readout import topk_nodes
+from minidgl.readout import broadcast_nodes
 
 
 class SortPooling(nn.Module):
@@ -25,8 +25,15 @@ class SortPooling(nn.Module):
         check_nodes(self, graph, feat)
         if feat.dim() != 2:
             raise DGLError(f"feat must be (num_nodes, width), but has shape {tuple(feat.shape)}.")
-        with graph.local_scope():
-            # Choosing needs only each row's maximum, so only the chosen rows get sorted.
-            graph.ndata["h"] = torch.cat([feat, feat.detach().amax(1, keepdim=True)], dim=1)
-            chosen = topk_nodes(graph, "h", self.k, sortby=-1)[0][..., :-1]
-        return chosen.sort(dim=-1).values.flatten(1)
+        sizes = graph.batch_num_nodes().long()
+        if len(feat) == 0:
+            return feat.new_zeros(len(sizes), self.k * feat.shape[1])
+        # Rank the nodes by their maximum, then group them by graph. Only the chosen get sorted.
+        order = feat.detach().amax(1).argsort(descending=True, stable=True)
+        owner = broadcast_nodes(graph, torch.arange(len(sizes), device=feat.device))
+        order = order[owner[order].argsort(stable=True)]
+        ranks = torch.arange(self.k, device=feat.device)
+        slots = ((sizes.cumsum(0) - sizes)[:, None] + ranks).clamp(max=len(feat) - 1)
+        chosen = feat.index_select(0, order[slots.flatten()]).sort(dim=1).values
+        padding = (ranks >= sizes[:, None]).view(-1, 1)
+        return chosen.masked_fill(padding, 0).view(len(sizes), -1)

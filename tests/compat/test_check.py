@@ -1,0 +1,102 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from minidgl.__main__ import main
+
+PROGRAM = """\
+import dgl, socket
+import dgl.function as fn
+import dgl.sparse
+from dgl.nn.pytorch import (
+    GraphConv,
+    RelGraphConv as Conv,
+)
+from .dgl import anything  # café
+raise SystemExit("this must not run: dgl.in_a_string")
+
+
+def layer(g, nx_graph, pipe):
+    g.update_all(fn.src_mul_dst("a", "b", "m"), fn.sum("m", "h"))
+    g.send(g.edges()), pipe.send(1), nx_graph.in_degree(0)
+    pipe.multi_update_all({}, "sum")
+    return dgl.batch([g]).ndata, dgl.nn.pytorch.softmax.edge_softmax, dgl.NID.upper(), Conv
+
+
+def apply(fn):
+    return fn.whatever, dgl.DGLGraph.recv, dgl.heterograph.DGLGraph
+"""
+FOUND = [
+    ("3", "dgl.sparse"),
+    ("6", "dgl.nn.pytorch.RelGraphConv"),
+    ("13", "dgl.function.src_mul_dst"),
+    ("14", "DGLGraph.send"),
+    ("15", "DGLGraph.multi_update_all"),
+    ("20", "dgl.DGLGraph.recv"),
+]
+
+
+@pytest.fixture
+def check(capsys):
+    def check(*paths):
+        with pytest.raises(SystemExit) as stop:
+            main(["check", *map(str, paths)])
+        out = capsys.readouterr().out
+        return stop.value.code, re.findall(r"\.\w+:((?:cell \d+:)?\d+): ([\w.]+): ", out), out
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("cp1252", "\r")]
+)
+def test_lists_each_missing_name_with_its_line(encoding, newline, check, tmp_path):
+    (tmp_path / "model.py").write_text(PROGRAM, encoding, newline=newline)
+    status, found, out = check(tmp_path)
+    assert (status, found) == (1, FOUND)
+    assert "Use fn.u_mul_v." in out
+    assert "Files checked: 1. Names that minidgl lacks: 6." in out
+
+
+def test_a_name_from_a_star_is_followed(check, tmp_path):
+    (tmp_path / "a.py").write_text("from dgl.nn import *\nx = GraphConv, len\nprint(x, PNAConv)")
+    (tmp_path / "b.py").write_text("from dgl.nn import *\nfrom mine import *\nprint(MyConv)")
+    assert check(tmp_path)[1] == [("3", "dgl.nn.PNAConv")]
+
+
+def test_reads_notebooks(check, tmp_path):
+    cells = [
+        ("markdown", "Call dgl.nothing, don't you?"),
+        ("code", ["!pip install \\\n", "  dgl\n", "%matplotlib inline\n", "import dgl\n", "dgl?"]),
+        ("code", "%%bash\nls -l $HOME"),
+        ("code", "%%time\nif 1:\n    !ls\nx = (1\n  != 2\n  % 3)\ndgl.merge([])"),
+    ]
+    notebook = {"cells": [{"cell_type": kind, "source": source} for kind, source in cells]}
+    (tmp_path / "lab.ipynb").write_text(json.dumps(notebook))
+    assert check(tmp_path)[:2] == (1, [("cell 4:7", "dgl.merge")])
+
+
+def test_files_that_cannot_be_read_are_named_and_the_rest_is_checked(check, tmp_path):
+    (tmp_path / "old.py").write_text("import dgl\nprint 'x'")
+    (tmp_path / "wide.py").write_text("import dgl.sparse", "utf-16")
+    (tmp_path / "cut.ipynb").write_text('{"cells": [')
+    (tmp_path / "fine.py").write_text("import dgl")
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv" / "library.py").write_text("import dgl.sparse")
+    status, found, out = check(tmp_path)
+    assert (status, found) == (1, [])
+    assert re.findall(r"(\w+)\.\w+: not checked", out) == ["cut", "old", "wide"]
+    assert "line 2" in out
+    assert "Files checked: 1." in out
+
+
+def test_a_wrong_path_is_not_a_clean_result(check, tmp_path):
+    assert "does not exist" in check(tmp_path / "typo")[0]
+    assert "no .py or .ipynb" in check(tmp_path)[0]
+
+
+def test_our_own_dgl_programs_and_examples_lack_nothing(check):
+    here = Path(__file__).parent
+    assert check(here / "programs", here.parents[1] / "examples")[:2] == (0, [])
