@@ -1,24 +1,35 @@
-"""What every built-in data set has in common."""
+"""What the built-in data sets of one graph have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from minidgl.data.dgl_dataset import DGLDataset, Transform
 from minidgl.errors import DGLError
+from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
 
-Transform = Callable[[Graph], Graph]
+__all__ = ["GraphDataset", "Transform"]
 
 
-class GraphDataset:
-    """A named sequence of graphs. `transform` is applied on every access, as in DGL."""
+class GraphDataset(DGLDataset):
+    """A named sequence of ready graphs. `transform` is applied on every access, as in DGL."""
 
     name: str
     num_classes: int
 
-    def __init__(self, graphs: Sequence[Graph], transform: Transform | None = None) -> None:
+    def __init__(
+        self,
+        graphs: Sequence[Graph],
+        transform: Transform | None = None,
+        raw_dir: AnyPath | None = None,
+        verbose: bool = False,
+    ) -> None:
         if transform is not None and not callable(transform):
             raise DGLError(f"transform={transform!r} is not a function from a graph to a graph.")
         self._graphs = graphs
-        self._transform = transform
+        super().__init__(self.name, raw_dir=raw_dir, verbose=verbose, transform=transform)
+
+    def _load(self) -> None:
+        """The graphs are there already."""
 
     def __getitem__(self, idx: int) -> Graph:
         if not -len(self) <= idx < len(self):  # an IndexError, so that `for g in dataset` ends

@@ -104,7 +104,7 @@ class Contents(NamedTuple):
 
 
 def _parse(path: Path) -> Contents:
-    """The count of graphs; for each, `nodes class`; for each node, `tag n neighbours attributes`."""
+    """The count of graphs; per graph, `nodes class`; per node, `tag n neighbours attributes`."""
     try:
         lines = [line.split() for line in path.read_text("utf-8-sig").split("\n")]
         values = np.array(list(chain.from_iterable(lines)), np.float64)

@@ -4,6 +4,7 @@ import collections
 import hashlib
 import io
 import pickle
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,10 @@ class Counts(NamedTuple):
     train: int
     val: int = 500
     test: int = 1000
+
+
+def _array(field: str) -> cached_property[np.ndarray]:
+    return cached_property(lambda dataset: dataset._graphs[0].ndata[field].numpy())
 
 
 class CitationGraphDataset(GraphDataset):
@@ -72,10 +77,25 @@ class CitationGraphDataset(GraphDataset):
                 f"The files ind.{self.name}.* in {folders} are not the published ones: {error}. "
                 "Replace them, or delete them to download them again."
             ) from error
-        super().__init__([_reordered(g) if reorder else g], transform)
+        super().__init__([_reordered(g) if reorder else g], transform, raw_dir, verbose)
         if verbose:
             counts = self._counts._replace(edges=g.num_edges())._asdict()
             print(f"{self.name}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()))
+
+    # What scripts of 2020 read: a networkx graph and NumPy arrays, without `transform`.
+
+    @cached_property
+    def graph(self) -> Any:
+        """The edges as a `networkx.DiGraph`."""
+        import networkx as nx
+
+        g, result = self._graphs[0], nx.DiGraph()
+        result.add_nodes_from(range(g.num_nodes()))
+        result.add_edges_from(zip(*(ids.tolist() for ids in g.edges())))
+        return result
+
+    features, labels = _array("feat"), _array("label")
+    train_mask, val_mask, test_mask = _array("train_mask"), _array("val_mask"), _array("test_mask")
 
 
 class CoraGraphDataset(CitationGraphDataset):

@@ -144,7 +144,8 @@ def test_gin_agrees_with_dgl(dgl, tmp_path, options):
     ours = GINDataset("TOY", *options, write_gin(tmp_path))
     other = theirs(dgl.data.GINDataset, tmp_path / "TOY", "dataset/TOY", tmp_path / "dgl", *options)
     assert_same(ours, other)
-    for name in "N n m gclasses nclasses eclasses dim_nfeats glabel_dict nlabel_dict hash".split():
+    names = "N n m gclasses nclasses eclasses dim_nfeats glabel_dict nlabel_dict hash"
+    for name in names.split():
         assert getattr(ours, name) == getattr(other, name)
 
 

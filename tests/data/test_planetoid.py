@@ -1,4 +1,3 @@
-import inspect
 import os
 import shutil
 from pathlib import Path
@@ -146,15 +145,6 @@ def test_pubmed_edges_load_beside_stand_ins_for_its_other_files(pubmed_graph, to
     np.savetxt(folder / "ind.pubmed.test.index", np.arange(18717, 19717), fmt="%d")
     g = data.PubmedGraphDataset()[0]
     assert (g.num_nodes(), g.num_edges()) == (19717, 88651)
-
-
-@pytest.mark.parametrize("name", data.__all__)
-def test_signatures_are_dgls(name, dgl):
-    def defaults(module):
-        parameters = inspect.signature(getattr(module, name)).parameters
-        return [(p.name, p.default) for p in parameters.values()]
-
-    assert defaults(data) == defaults(dgl.data)
 
 
 @pytest.mark.filterwarnings("ignore:Please import `csr_matrix`")

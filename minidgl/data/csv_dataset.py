@@ -1,0 +1,195 @@
+"""`CSVDataset`: DGL's layout of CSV files, described by a `meta.yaml`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.data.dgl_dataset import DGLDataset, Transform
+from minidgl.data.utils import Subset
+from minidgl.errors import DGLError
+from minidgl.files.columns import encode, field, numbers
+from minidgl.files.packed import unpack
+from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.table import Dialect, Table, database
+from minidgl.files.tables import node_rows
+from minidgl.graph import Graph
+
+Parser = Callable[[Any], Mapping[str, Any]]
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "node_data": {"ntype": "_V", "node_id_field": "node_id"},
+    "edge_data": {"etype": ["_V", "_E", "_V"], "src_id_field": "src_id", "dst_id_field": "dst_id"},
+    "graph_data": {},
+}
+
+
+class CSVDataset(DGLDataset):
+    """The graphs in the folder `data_path`, whose `meta.yaml` names one file of edges.
+
+    An item is a graph; or with columns in a file of graphs, `(graph, label)` for one column and
+    `(graph, dict)` for more. Nodes are sorted by id. A parser, or a dict of them by type, takes
+    a pandas frame of all columns but the ids, and returns a dict of arrays. The files are read
+    every time, so `force_reload` changes nothing.
+    """
+
+    META_YAML_NAME = "meta.yaml"
+
+    def __init__(
+        self,
+        data_path: AnyPath,
+        force_reload: bool = False,
+        verbose: bool = True,
+        ndata_parser: Parser | Mapping[str, Parser] | None = None,
+        edata_parser: Parser | Mapping[tuple[str, str, str], Parser] | None = None,
+        gdata_parser: Parser | None = None,
+        transform: Transform | None = None,
+    ) -> None:
+        folder = as_path(data_path, "data_path")
+        self.meta = _read_meta(folder / self.META_YAML_NAME)
+        self.ndata_parser, self.edata_parser = ndata_parser, edata_parser
+        self.gdata_parser = gdata_parser
+        name = str(self.meta["dataset_name"])
+        super().__init__(name, None, str(folder), None, (), force_reload, verbose, transform)
+
+    def process(self) -> None:
+        with database() as db:
+            [about] = self.meta["edge_data"]
+            edges, relation = self._table(db, about, "src", "dst"), tuple(about["etype"])
+            nodes = {m["ntype"]: self._table(db, m, "node") for m in self.meta["node_data"]}
+            listed = [self._table(db, m, "graph") for m in self.meta["graph_data"]]
+            # Without a column of graph ids, every row is in graph 0.
+            tables = [edges, *nodes.values(), *listed]
+            counts = [2] + [1] * len(nodes) + [0] * len(listed)  # of keys before the graph's
+            codes, graph_ids = encode([(t, [*t.keys, "0"][n]) for t, n in zip(tables, counts)])
+            owners = dict(zip(tables, codes))
+            graphs = self._graphs(edges, nodes, relation, owners, max(len(graph_ids), not listed))
+            self.graphs, self.data = graphs, {}
+            for table in listed:
+                for other in tables[:-1]:
+                    unlisted = ~np.isin(owners[other], owners[table])
+                    other.refuse_rows(unlisted, f"is in a graph that {table.label} lacks", "0")
+                self.graphs = [graphs[code] for code in owners[table]]
+                fields = _fields(table, self.gdata_parser)
+                self.data = {name: x.reshape(len(x), -1) for name, x in fields.items() if len(x)}
+        if len(self.data) == 1:
+            [self.labels] = self.data.values()
+
+    def _table(self, db: Any, about: dict[str, Any], *ids: str) -> Table:
+        """The table's `keys` are the columns `ids`, and then that of graph ids if there is one."""
+        path, keys = Path(self.raw_dir, about["file_name"]), [[about[f"{k}_id_field"]] for k in ids]
+        table = Table(db, path, "file_name", keys, Dialect(self.meta.get("separator")))
+        if "graph" not in ids and (column := table.find(about["graph_id_field"])):
+            table.keys.append(column)
+        return table
+
+    def _graphs(
+        self,
+        edges: Table,
+        nodes: dict[str, Table],
+        relation: tuple[str, str, str],
+        owners: dict[Table, np.ndarray],
+        count: int,
+    ) -> list[Graph]:
+        sizes, fields, ends = np.empty((count, 3), np.int64), [], []
+        sizes[:, 2] = np.bincount(owners[edges], minlength=count)
+        edge_order = owners[edges].argsort(kind="stable")
+        for ntype in dict.fromkeys(relation[::2]):
+            table, sides = nodes[ntype], [side for side in (0, 1) if relation[2 * side] == ntype]
+            columns = [(edges, edges.keys[side]) for side in sides]
+            codes, ids = encode([(table, table.keys[0]), *columns])
+            if count > 1:  # a node is a pair of a graph and an id
+                pairs = [owners[t] * len(ids) + c for t, c in zip((table, edges, edges), codes)]
+                ids, joint = np.unique(np.concatenate(pairs), return_inverse=True)
+                codes = np.split(joint, np.cumsum([len(c) for c in pairs[:-1]]))
+            # After this check every code is a node's, so codes number the nodes in order.
+            node_rows(table, codes[0], columns, codes[1:], len(ids))
+            num_nodes = np.bincount(owners[table], minlength=count)
+            sizes[:, sides] = num_nodes[:, None]
+            offset = (num_nodes.cumsum() - num_nodes)[owners[edges]]
+            ends += [torch.from_numpy((c - offset)[edge_order]).int() for c in codes[1:]]
+            fields.append(_fields(table, self.ndata_parser, ntype, codes[0].argsort()))
+        fields.append(_fields(edges, self.edata_parser, relation, edge_order))
+        states = unpack(sizes, ends[0], ends[1], fields, copy=count > 1)
+        for state in states:
+            state.types = relation
+        return list(map(Graph, states))
+
+    def __getitem__(self, i: Any) -> Any:
+        if isinstance(i, Tensor) and i.dim() == 1:
+            return Subset(self, i.cpu())
+        g = self.graphs[i] if self._transform is None else self._transform(self.graphs[i])
+        if len(self.data) == 1:
+            return g, self.labels[i]
+        return (g, {name: x[i] for name, x in self.data.items()}) if self.data else g
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+
+def _fields(table: Table, parser: Any, kind: Any = None, order: Any = ...) -> dict[str, Tensor]:
+    """The table's fields, with their rows in `order`."""
+    parser = parser.get(kind) if isinstance(parser, Mapping) else parser
+    if parser is None:
+        advice = "To read other cells, pass ndata_parser, edata_parser or gdata_parser"
+        return {title: field(table, title, advice, True)[order] for title in table.others()}
+
+    import pandas
+
+    frame = pandas.DataFrame(index=range(table.rows))
+    for title in table.others():
+        column = table.column(title)
+        values = numbers(table, f"(SELECT {column} AS x FROM {table.name})", table.types[column])
+        frame[title] = table.array(column) if values is None else values
+    fields = {}
+    for name, values in parser(frame).items():
+        x = values if isinstance(values, Tensor) else torch.tensor(np.array(values))
+        if x.shape[:1] != (table.rows,):
+            raise DGLError(
+                f"The parser of {table.label} returned {name!r} with shape {tuple(x.shape)}, "
+                f"for {table.rows} rows."
+            )
+        fields[name] = (x.float() if x.dtype is torch.float64 else x)[order]
+    return fields
+
+
+def _read_meta(path: Path) -> dict[str, Any]:
+    """The description, checked, with its defaults filled in and `graph_data` as a list."""
+    try:
+        import yaml
+    except ImportError:
+        raise DGLError("CSVDataset needs PyYAML: pip install 'minidgl[tables]'.") from None
+    try:
+        meta = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise DGLError(f"Cannot read {path}: {error}") from None
+
+    def require(condition: object, what: str) -> None:
+        if not condition:
+            raise DGLError(f"{path} must {what}.")
+
+    def require_known(given: dict, keys: Any) -> None:  # a misspelt key would fall to its default
+        require(set(given) <= {*keys}, f"use the keys {[*keys]}, not {[*set(given) - {*keys}]}")
+
+    require(isinstance(meta, dict) and "dataset_name" in meta, "have a dataset_name")
+    require_known(meta, ["version", "dataset_name", "separator", *DEFAULTS])
+    require(str(meta.get("version", "1.0.0")) == "1.0.0", "have version 1.0.0")
+    meta["graph_data"] = [meta["graph_data"]] if meta.get("graph_data") else []
+    for key, defaults in DEFAULTS.items():
+        require(isinstance(meta.get(key), list), f"have a list {key}")
+        defaults = {"file_name": None, "graph_id_field": "graph_id"} | defaults
+        for i, given in enumerate(meta[key]):
+            require(isinstance(given, dict) and given.get("file_name"), f"give {key} a file_name")
+            require_known(given, defaults)
+            given = {k: v if k == "etype" else str(v) for k, v in given.items() if v is not None}
+            meta[key][i] = defaults | given
+    require(len(meta["edge_data"]) == 1, "list one edge file: minidgl has graphs of one relation")
+    about = meta["edge_data"][0]
+    require(isinstance(about["etype"], list) and len(about["etype"]) == 3, "give etype 3 names")
+    about["etype"] = [str(name) for name in about["etype"]]
+    ntypes = sorted(set(about["etype"][::2]))
+    found = sorted(given["ntype"] for given in meta["node_data"])
+    require(found == ntypes, f"list one node file for each ntype of {ntypes}, not for {found}")
+    return meta
