@@ -89,7 +89,7 @@ def propagated(L, i):
 
 def propagated_along_edges(L, i):
     g = i.g.clone()
-    L.prop_edges(g, i.eids.chunk(4), L.function.copy_u("x", "m"), L.function.sum("m", "y"))
+    L.prop_edges(g, i.eids.chunk(4), L.function.copy_u("x", "m"), L.function.sum("m", "y"), None)
     return g
 
 

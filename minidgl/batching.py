@@ -30,10 +30,12 @@ def batch(graphs: Iterable[Graph], ndata: Names = ALL, edata: Names = ALL) -> Gr
     """
     if not isinstance(graphs, Iterable):
         raise DGLError(f"graphs must be a list of graphs, but is a {type(graphs).__name__}.")
-    states = [checked_graph(g).state for g in graphs]
+    states = [(g if type(g) is Graph else checked_graph(g)).state for g in graphs]
     _check_alike(states)
     first, topologies = states[0], [state.topology for state in states]
-    counts = np.array([(t.num_src, t.num_dst, t.num_edges) for t in topologies]).T
+    num_src = [t.num_src for t in topologies]
+    num_dst = [t.num_dst for t in topologies] if first.is_bipartite else num_src
+    counts = np.array([num_src, num_dst, [t.num_edges for t in topologies]], np.int64)
     totals = [checked_count(n, "The size of the batch") for n in counts.sum(1).tolist()]
     starts = (counts.cumsum(1) - counts).astype(np.int32)
     src = host.array(torch.cat([t.src for t in topologies]))
@@ -44,9 +46,10 @@ def batch(graphs: Iterable[Graph], ndata: Names = ALL, edata: Names = ALL) -> Gr
 
     joined = State.bare(topology, first.idtype, first.is_bipartite)
     joined.types = first.types
-    for place in "uve" if first.is_bipartite else "ue":
-        frames = [state.frame(place) for state in states]
-        joined.frame(place).columns = _joined(frames, edata if place == "e" else ndata)
+    joined.src.columns = _joined([state.src for state in states], ndata)
+    if first.is_bipartite:
+        joined.dst.columns = _joined([state.dst for state in states], ndata)
+    joined.edges.columns = _joined([state.edges for state in states], edata)
     if any([state.batch for state in states]):
         members = [state.members() for state in states]
         src_sizes, dst_sizes = (
@@ -91,15 +94,23 @@ def _joined(frames: list[Frame], names: Names) -> dict[str, Tensor]:
         )
 
     if is_all(names):
-        keys = used[0].columns.keys()
-        if any([frame.columns.keys() != keys for frame in used]):
+        names = list(used[0])
+        if len({len(frame.columns) for frame in used}) > 1:
             raise refuse(set)
-        names = list(keys)
     fields = {}
     for name in [names] if isinstance(names, str) else names:
-        pieces = [frame[name] for frame in used]
         try:
-            if len({x.dtype for x in pieces}) == 1:
+            pieces = [frame.columns[name] for frame in used]
+            dtypes = {x.dtype for x in pieces}
+        except (KeyError, AttributeError):  # a field that is missing, or not gathered yet
+            if len({name in frame for frame in used}) > 1:
+                raise refuse(
+                    lambda frame, name=name: {name} & set(frame) or "no such field"
+                ) from None
+            pieces = [frame[name] for frame in used]
+            dtypes = {x.dtype for x in pieces}
+        try:
+            if len(dtypes) == 1:
                 fields[name] = torch.cat(pieces)
                 continue
         except RuntimeError:
@@ -128,7 +139,7 @@ def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Gr
             f"The nodes are divided among {len(sizes['u'])} graphs, but the edges among "
             f"{len(sizes['e'])}. Set both with set_batch_num_nodes and set_batch_num_edges."
         )
-    owner, ends = host.array(members.of(topology, "e")), []
+    owner, ends = members.of(topology, "e"), []
     for end, ids in zip("uv", host.ends(topology)):
         ids = ids - (sizes[end].cumsum() - sizes[end]).astype(np.int32).take(owner)
         if (outside := (ids < 0) | (ids >= sizes[end].take(owner))).any():

@@ -6,6 +6,7 @@ A readout is message passing too: each row sends itself to the graph that it bel
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from minidgl.formula import REDUCERS
 from minidgl.generic import gather
 from minidgl.graph import Graph, checked_graph
 from minidgl.ops import edge_softmax, gspmm
+from minidgl.structure import host
 from minidgl.structure.topology import Topology
 
 __all__ = [
@@ -192,17 +194,23 @@ def _topk(
         raise DGLError(f"k must be a positive integer, but is {k!r}.")
     if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
         raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
-    indptr, _, rows = _segments(graph, place).compressed("v")
-    sizes = indptr.diff()[:, None]
-    slots = torch.arange(max(k, int(sizes.max())), device=x.device)
+    segments = _segments(graph, place)
+    indptr, _, rows = host.compressed(segments, "v")
+    sizes = indptr[1:] - indptr[:-1]
     if len(x) == 0:
         x, rows = torch.cat([x, x.new_zeros(1, x.shape[1])]), indptr[:1]
-    table = rows[(indptr[:-1, None] + slots).clamp_(max=len(x) - 1)].long()  # (graphs, slots)
+    slots = np.arange(max(k, sizes.max()))
+    table = host.tensor(rows.take(indptr[:-1, None] + slots, mode="clip"), x.device)
+    padding = torch.from_numpy(slots >= sizes[:, None]).to(x.device)[..., None]
+
     keys = x.detach() if sortby is None else x.detach()[:, sortby, None]
-    keys = keys.index_select(0, table.flatten()).unflatten(0, table.shape).double()
-    keys.masked_fill_((slots >= sizes)[..., None], -torch.inf if descending else torch.inf)
-    positions = keys.sort(dim=1, descending=descending, stable=True).indices[:, :k]
-    chosen = table.gather(1, positions.flatten(1)).view(-1, positions.shape[2])
-    top = x.gather(0, chosen) if sortby is None else x.index_select(0, chosen[:, 0])
-    top = top.view(len(table), k, -1).masked_fill(positions >= sizes[..., None], 0)
-    return top, positions if sortby is None else positions[..., 0]
+    keys = torch.embedding(keys if x.is_floating_point() else keys.double(), table)
+    largest = torch.finfo(keys.dtype).max  # padding must lose even to an infinite value
+    keys.clamp_(-largest, largest).masked_fill_(padding, -torch.inf if descending else torch.inf)
+    positions = keys.topk(k, 1, largest=descending).indices  # (graphs, k, columns or 1)
+    chosen = table.gather(1, positions.flatten(1))
+    if sortby is None:
+        top = x.gather(0, chosen.view(-1, x.shape[1])).view(positions.shape)
+    else:
+        top, positions = torch.embedding(x, chosen), positions[..., 0]
+    return top.masked_fill(padding[:, :k], 0) if sizes.min() < k else top, positions

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
@@ -16,7 +15,6 @@ from minidgl.structure import host, pairs, paths
 from minidgl.structure.host import Array
 from minidgl.structure.ids import EID, Ids, as_ids, checked_count, extent, node_count, paired
 from minidgl.structure.members import Members
-from minidgl.structure.topology import Topology
 
 
 class Edits(Subgraphs):
@@ -28,9 +26,8 @@ class Edits(Subgraphs):
         """Add `num` nodes in place. Their fields come from `data`, or else from the initialisers."""
         state = self.state.copy()
         _add_rows(state, state.node_place(ntype), checked_count(num, "num"), data)
-        state.topology = Topology(
-            state.topology.src, state.topology.dst, state.src.rows, state.dst.rows
-        )
+        none = np.empty(0, np.int32)
+        state.topology = host.extended(state.topology, none, none, state.src.rows, state.dst.rows)
         self.state = state
 
     def add_edges(
@@ -46,8 +43,9 @@ class Edits(Subgraphs):
                 _add_rows(
                     state, place, node_count(None, needed, state.edges.rows + rows) - rows, None
                 )
-        src, dst = torch.cat([old.src, u.int()]), torch.cat([old.dst, v.int()])
-        state.rewire(Topology(src, dst, state.src.rows, state.dst.rows))
+        state.rewire(
+            host.extended(old, host.array(u), host.array(v), state.src.rows, state.dst.rows)
+        )
         if state.batch and state.batch.crossing(state.topology)[old.num_edges :].any():
             state.batch = None
         self.state = state
@@ -114,10 +112,10 @@ class Edits(Subgraphs):
                 data[field] = x.new_full((self.num_nodes(), *x.shape[1:]), fill_data)
         self.state.check_etype(etype)
         nodes = np.arange(self.num_nodes(), dtype=np.int32)
-        edges = self.state.edges.extended(len(nodes), data)
-        other = self._rewired(*[np.concatenate([x, nodes]) for x in host.ends(self.topology)], None)
-        other.state.edges = edges
-        return other
+        state = self.state.copy()
+        _add_rows(state, "e", len(nodes), data)
+        state.rewire(host.extended(state.topology, nodes, nodes, len(nodes), len(nodes)))
+        return self._with(state)
 
     def remove_self_loop(self, etype: Any = None) -> Self:
         """A new graph without the edges from a node to itself."""
@@ -201,19 +199,16 @@ class Edits(Subgraphs):
         merged = pairs.merged(self.topology)
         eids = merged.lowest() if copy_edata and aggregator == "arbitrary" else None
         simple = self._rewired(merged.src, merged.dst, eids, copy_ndata)
-        mapping = merged.mapping() if writeback_mapping or (copy_edata and eids is None) else None
+        reduced = copy_edata and eids is None
+        if writeback_mapping or reduced:
+            groups = host.groups(merged.counts, merged.eids, self.topology)
+        for field, x in self.edata.items() if reduced else ():
+            simple.edata[field] = gspmm(groups, "copy_rhs", aggregator, None, x)
         if eids is not None:
             simple.edata[EID] = self._tensor(eids)
-        elif copy_edata and mapping is not None:
-            count, into = len(merged.src), mapping.copy()
-            merge = host.topology_of(into, into, count, count, self.topology)
-            for field, x in self.edata.items():
-                simple.edata[field] = gspmm(merge, "copy_rhs", aggregator, None, x)
         if return_counts is not None:
             simple.edata[return_counts] = self._tensor(merged.counts)
-        return (
-            (simple, self._tensor(mapping)) if writeback_mapping and mapping is not None else simple
-        )
+        return (simple, groups.dst.to(self.idtype, copy=True)) if writeback_mapping else simple
 
     def line_graph(self, backtracking: bool = True, shared: bool = False) -> Self:
         """A graph with a node for each edge, and an edge from u → v to each other edge v → w.

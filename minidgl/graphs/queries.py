@@ -246,8 +246,7 @@ class Queries(Batches):
         return eids
 
     def _incident(self, end: str, nodes: Array) -> tuple[Array, Array, Array]:
-        counts, others, eids = subgraphs.incident(self.topology, end, nodes)
-        own = nodes.repeat(counts)
+        own, others, eids = subgraphs.incident(self.topology, end, nodes)
         return (own, others, eids) if end == "u" else (others, own, eids)
 
     def _ends(self, eids: Array) -> tuple[Array, Array]:

@@ -35,7 +35,11 @@ class Store:
         """
         if not isinstance(data, State):
             data = State.bare(*topology_from([] if data is None else data, (None,), None, None))
-        self._shared, self._scope = data, threading.local()
+        self._hold(data)
+
+    def _hold(self, state: State) -> None:
+        self._shared, self._scope = state, threading.local()
+        self._scope.state = None  # other threads lack the attribute, which is slower to find out
 
     @property
     def state(self) -> State:
@@ -129,7 +133,8 @@ class Store:
     def _with(self, state: State) -> Self:
         """A graph of this class, with these attributes, that holds `state`."""
         other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__, _shared=state, _scope=threading.local())
+        other.__dict__.update(self.__dict__)
+        other._hold(state)
         return other
 
     def clone(self) -> Self:
@@ -149,7 +154,7 @@ class Store:
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         self.__dict__.update(saved["attributes"])
-        self._shared, self._scope = State.from_plain(saved["graph"]), threading.local()
+        self._hold(State.from_plain(saved["graph"]))
 
     @property
     def idtype(self) -> torch.dtype:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from minidgl.structure.ids import Ids, as_ids, checked_ids, is_all
-from minidgl.structure.topology import Topology, _build
+from minidgl.structure.topology import Topology, _build, _degrees
 
 Array = np.ndarray
+_CPU = torch.device("cpu")
 
 
 def array(x: Tensor) -> Array:
@@ -21,10 +22,15 @@ def array(x: Tensor) -> Array:
     return x.numpy() if x.is_cpu else x.cpu().numpy()
 
 
+def long(ids: Array) -> Array:
+    """`ids` as contiguous int64."""
+    return np.ascontiguousarray(ids, np.int64)
+
+
 def tensor(ids: Array, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
     """`ids` as an int64 or int32 tensor, which may share its memory."""
     x = torch.from_numpy(ids.astype(np.int64 if dtype is torch.int64 else np.int32, copy=False))
-    return x if device.type == "cpu" else x.to(device)
+    return x if device == _CPU else x.to(device)
 
 
 def checked(ids: Ids, name: str, count: int, what: str) -> Array:
@@ -33,9 +39,9 @@ def checked(ids: Ids, name: str, count: int, what: str) -> Array:
         return np.array([ids], np.int64)
     if is_all(ids) or isinstance(ids, slice):
         return np.arange(*(slice(None) if is_all(ids) else ids).indices(count), dtype=np.int64)
-    found = array(as_ids(ids, name)).astype(np.int64, order="C", copy=False)
+    found = long(array(as_ids(ids, name)))
     if len(found) and np.maximum.reduce(found.view(np.uint64)) >= count:  # as negative ids are
-        checked_ids(found, name, count, what, torch.device("cpu"))  # raises
+        checked_ids(found, name, count, what, _CPU)  # raises
     return found
 
 
@@ -52,12 +58,46 @@ def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
 
 
 def topology_of(src: Array, dst: Array, num_src: int, num_dst: int, like: Topology) -> Topology:
-    """These edges, on the device of `like`. It keeps the arrays, so nothing else may change them."""
+    """These edges, on the device of `like`. It keeps the arrays, so they must never change."""
+    return _build(lambda: Topology.shared(_kept(src, like), _kept(dst, like), num_src, num_dst))
 
-    def own(ids: Array) -> Tensor:
-        return tensor(np.ascontiguousarray(ids, np.int32), like.device, torch.int32)
 
-    return _build(lambda: Topology.shared(own(src), own(dst), num_src, num_dst))
+def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
+    """An edge from each row into its group. Group `i` has the next `sizes[i]` of `rows`, or of all."""
+    count, indptr = len(sizes), np.zeros(len(sizes) + 1, np.int32)
+    sizes.cumsum(out=indptr[1:])
+    owners = ends = np.arange(count, dtype=np.int32).repeat(sizes)
+    if rows is not None:
+        ends = np.empty_like(owners)
+        ends[rows] = owners
+    csc = indptr, owners, np.arange(len(owners), dtype=np.int32) if rows is None else rows
+
+    def make() -> Topology:
+        index = _kept(ends, like)
+        return Topology.shared(index, index, count, count, [_kept(x, like) for x in csc])
+
+    return _build(make)
+
+
+def extended(old: Topology, src: Array, dst: Array, num_src: int, num_dst: int) -> Topology:
+    """`old` with these edges after its own, and these many nodes. Only the new edges are counted."""
+
+    def make() -> Topology:
+        both = [old.src, old.dst]
+        if len(src):
+            both = [torch.cat([x, _kept(ids, old)]) for x, ids in zip(both, (src, dst))]
+        degrees = torch.bincount(both[1][old.num_edges :], minlength=num_dst)
+        degrees[: old.num_dst] += old.degrees("v")
+        new = object.__new__(Topology)
+        new._adopt(both[0], both[1], num_src, num_dst, {}, {(_degrees,): degrees})
+        return new
+
+    return _build(make)
+
+
+def _kept(ids: Array, like: Topology) -> Tensor:
+    x = torch.from_numpy(np.ascontiguousarray(ids, np.int32))
+    return x if like.device == _CPU else x.to(like.device)
 
 
 def ranges(starts: Array, lengths: Array) -> Array:

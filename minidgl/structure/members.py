@@ -26,35 +26,37 @@ class Members:
         src = torch.full((1,), topology.num_src, device=topology.device)
         return Members(src, torch.full_like(src, topology.num_dst))
 
-    def of(self, topology: Topology, place: str) -> Tensor:
-        """The graph of each row at `place`."""
+    def segments(self, topology: Topology, place: str) -> Topology:
+        """An edge from each row at `place` into its graph: a readout is message passing on it."""
         runs = self._runs(place)
-        if runs is None:
-            return self.of(topology, "v").index_select(0, topology.dst)
-        return torch.repeat_interleave(runs.int(), output_size=topology.count(place))
+        if torch.compiler.is_compiling():
+            if runs is None:
+                return _Traced(self.segments(topology, "v").dst[topology.dst], self.dst.shape[0])
+            graphs = torch.repeat_interleave(runs, output_size=topology.count(place))
+            return _Traced(graphs.int(), runs.shape[0])
+        if place not in self._segments:
+            if runs is None:
+                owners = self.of(topology, "v").take(host.ends(topology)[1])
+                found = host.topology_of(owners, owners, len(self.dst), len(self.dst), topology)
+            else:
+                found = host.groups(host.array(runs), None, topology)
+            self._segments[place] = found
+        return self._segments[place]
+
+    def of(self, topology: Topology, place: str) -> np.ndarray:
+        """The graph of each row at `place`."""
+        return host.ends(self.segments(topology, place))[1]
 
     def sizes(self, topology: Topology, place: str) -> Tensor:
         """How many rows each graph has at `place`."""
         runs = self._runs(place)
-        if runs is None:
-            segments = self.segments(topology, place)
-            if not torch.compiler.is_compiling():
-                return segments.degrees("v")
-            return torch.zeros_like(self.dst).index_add(
-                0, segments.dst, self.dst.new_ones(topology.num_edges)
-            )
-        return runs
-
-    def segments(self, topology: Topology, place: str) -> Topology:
-        """An edge from each row at `place` into its graph: a readout is message passing on it."""
-        runs = self._runs(place)
-        count = (self.dst if runs is None else runs).shape[0]
+        if runs is not None:
+            return runs
+        segments = self.segments(topology, place)
         if torch.compiler.is_compiling():
-            return _Traced(self.of(topology, place), count)
-        if place not in self._segments:
-            graphs = self.of(topology, place)
-            self._segments[place] = Topology(graphs, graphs, count, count)
-        return self._segments[place]
+            ones = self.dst.new_ones(topology.num_edges)
+            return torch.zeros_like(self.dst).index_add(0, segments.dst, ones)
+        return segments.degrees("v")
 
     def _runs(self, place: str) -> Tensor | None:
         return self.src if place == "u" else self.dst if place == "v" else self.edge_runs
@@ -67,11 +69,10 @@ class Members:
             sizes.append(host.tensor(np.diff(stops, prepend=0), runs.device))
         return Members(sizes[0], sizes[1])
 
-    def crossing(self, topology: Topology) -> Tensor:
-        """Whether each edge has an end outside its own graph."""
-        graphs = self.of(topology, "e")
-        src, dst = (self.of(topology, end).index_select(0, topology.ends(end)) for end in "uv")
-        return (src != graphs) | (dst != graphs)
+    def crossing(self, topology: Topology) -> np.ndarray:
+        """Whether each edge has its ends in two graphs."""
+        src, dst = host.ends(topology)
+        return self.of(topology, "u").take(src) != self.of(topology, "v").take(dst)
 
 
 class _Traced(Topology):

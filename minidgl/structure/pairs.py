@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minidgl.structure import host
+from minidgl.structure import host, loops
 from minidgl.structure.host import Array
 from minidgl.structure.subgraphs import distinct
 from minidgl.structure.topology import Topology
@@ -56,10 +56,9 @@ def ends_of(topology: Topology, keys: Array) -> tuple[Array, Array]:
 
 def between(topology: Topology, u: Array, v: Array) -> tuple[Array, Array]:
     """How many edges `u[i]` → `v[i]` there are, and all their ids, pair by pair."""
-    keys, eids = by_ends(topology)
-    wanted = _keys(topology, u, v)
-    starts = keys.searchsorted(wanted)
-    counts = keys.searchsorted(wanted, "right") - starts
+    eids, wanted = by_ends(topology).eids, _keys(topology, u, v)
+    starts = _search(topology, u, wanted)
+    counts = _search(topology, u, wanted + 1) - starts
     return counts, eids.take(host.ranges(starts, counts))
 
 
@@ -69,8 +68,19 @@ def first_between(topology: Topology, u: Array, v: Array) -> Array:
         return np.full(len(u), -1)
     keys, eids = by_ends(topology)
     wanted = _keys(topology, u, v)
-    at = keys.searchsorted(wanted)
+    at = _search(topology, u, wanted)
     return np.where(keys.take(at, mode="clip") == wanted, eids.take(at, mode="clip"), -1)
+
+
+def _search(topology: Topology, u: Array, wanted: Array) -> Array:
+    keys = by_ends(topology).keys
+    if len(u) > 64 and (loop := loops.compiled(loops.search, 16 * len(u))):
+        return loop(topology.cached("u", _starts), keys, host.long(u), wanted)
+    return keys.searchsorted(wanted)
+
+
+def _starts(topology: Topology, end: str) -> Array:
+    return np.concatenate([[0], host.array(topology.degrees(end)).cumsum()], dtype=np.int32)
 
 
 def has_parallel_edges(topology: Topology, end: str) -> bool:
@@ -98,12 +108,6 @@ class Merged(NamedTuple):
     def lowest(self) -> Array:
         """The lowest id among each pair's edges."""
         return self.eids.take(self.counts.cumsum() - self.counts)
-
-    def mapping(self) -> Array:
-        """The pair of each edge."""
-        found = np.empty(len(self.eids), np.int32)
-        found[self.eids] = np.arange(len(self.src), dtype=np.int32).repeat(self.counts)
-        return found
 
 
 def merged(topology: Topology) -> Merged:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from minidgl.errors import DGLError
-from minidgl.structure import host
+from minidgl.structure import host, loops
 from minidgl.structure.host import Array
 from minidgl.structure.ids import MAX_COUNT
 from minidgl.structure.subgraphs import incident, renumbered
@@ -13,8 +13,9 @@ from minidgl.structure.topology import Topology
 def line_edges(topology: Topology, backtracking: bool) -> tuple[Array, Array]:
     """The pairs of different edges of which the second starts where the first ends."""
     src, dst = host.ends(topology)
-    _check_size(host.array(topology.degrees("u")) @ host.array(topology.degrees("v")), "line_graph")
-    counts, reached, second = incident(topology, "u", dst)
+    counts = host.array(topology.degrees("u")).take(dst)
+    _check_size(counts.sum(), "line_graph")
+    _, reached, second = incident(topology, "u", dst)
     first = np.arange(len(src), dtype=np.int32).repeat(counts)
     kept = first != second if backtracking else reached != src.repeat(counts)
     return first[kept], second[kept]
@@ -25,7 +26,8 @@ def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
     from scipy import sparse
 
     shape, ones = (topology.num_src, topology.num_dst), np.ones(topology.num_edges)
-    paths = (sparse.coo_matrix((ones, host.ends(topology)), shape) ** length).tocoo(copy=False)
+    steps = sparse.coo_matrix((ones, host.ends(topology)), shape)
+    paths = (steps if length == 1 else steps.tocsr() ** length).tocoo(copy=False)
     _check_size(paths.data.sum(), "khop_graph")
     counts = paths.data.astype(np.int64)
     return paths.row.repeat(counts), paths.col.repeat(counts)
@@ -39,8 +41,15 @@ def _check_size(edges: float, action: str) -> None:
         )
 
 
+def _cost(topology: Topology) -> int:
+    return topology.num_edges + 10 * topology.num_src  # each node may be a level of its own
+
+
 def breadth_first(topology: Topology, end: str, sources: Array) -> tuple[Array, list[int]]:
     """The nodes in the order that a search from `sources` finds them, and each level's size."""
+    if loop := loops.compiled(loops.breadth_first, _cost(topology)):
+        nodes, sizes = loop(*host.compressed(topology, end)[:2], sources)
+        return nodes, sizes.tolist()
     unseen, levels, level = np.ones(topology.num_src, bool), [sources[:0]], sources
     while len(level):
         levels.append(level)
@@ -56,6 +65,9 @@ def topological(topology: Topology, end: str) -> tuple[Array, list[int]]:
     Nodes on a cycle, or after one, are left out.
     """
     waiting = host.array(topology.degrees("v" if end == "u" else "u")).copy()
+    if loop := loops.compiled(loops.topological, _cost(topology)):
+        nodes, sizes = loop(*host.compressed(topology, end)[:2], waiting)
+        return nodes, sizes.tolist()
     level = (waiting == 0).nonzero()[0]
     levels = [level[:0]]
     while len(level):

@@ -1,5 +1,6 @@
 """Graphs, and numbers, that are computed from other graphs or from points."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -110,7 +111,7 @@ def knn_graph(
         raise DGLError("k is 0, but each point needs at least one neighbour.")
     points = x.detach().to(torch.promote_types(x.dtype, torch.float32))
     points = points[None] if x.dim() == 2 else points
-    if not points.isfinite().all():
+    if not math.isfinite(points.sum()):
         raise DGLError("x holds nan or inf, whose distances have no order.")
     if dist == "cosine":
         points = torch.nn.functional.normalize(points, dim=2)

@@ -144,7 +144,7 @@ class RowFeatNormalizer(BaseTransform):
         """The new value of one field."""
         if self.subtract_min and feat.numel():
             feat = feat - feat.min()
-        return feat / feat.sum(-1, keepdim=True).clamp(min=1)
+        return feat / feat.sum(-1, keepdim=True).clamp_min(1)
 
     def __call__(self, g: Graph) -> Graph:
         return _replace(g, self.node_feat_names, self.edge_feat_names, self.row_normalize)

@@ -1,6 +1,6 @@
 """Call every structural name that we share with DGL in both libraries, and compare."""
 
-# ruff: noqa: E501, F401 (the calls are lines of text, which use the imports)
+# ruff: noqa: F401 (the calls are lines of text, which use the imports)
 
 import copy
 import inspect
@@ -278,7 +278,16 @@ def test_same_result_without_a_graph(dgl, line):
 
 
 def shared_callables(dgl):
-    modules = "batching convert graph graphs random readout transforms traversal".split()
+    modules = [
+        "batching",
+        "convert",
+        "graph",
+        "graphs",
+        "random",
+        "readout",
+        "transforms",
+        "traversal",
+    ]
     for ours, theirs in (minidgl, dgl), (minidgl.Graph, dgl.DGLGraph):
         for name in dir(ours):
             x = getattr(ours, name)
