@@ -54,7 +54,7 @@ LEFT_OUT = [
         "NTYPE RelGraphConv TypedLinear apply_each edge_type_subgraph hetero "
         "metapath_reachable_graph node_type_subgraph to_heterogeneous to_homogeneous",
         "edge_type_subgraph get_etype_id get_ntype_id get_ntype_id_from_dst get_ntype_id_from_src "
-        "metagraph multi_update_all node_type_subgraph sample_etype_neighbors to_canonical_etype",
+        "metagraph multi_update_all node_type_subgraph sample_etype_neighbors",
     ),
     ("dgl.sparse is not supported; g.adj() is a torch sparse tensor", "sparse", ""),
     ("GraphBolt is not supported; minidgl.dataloading samples blocks", "graphbolt", ""),
@@ -78,16 +78,16 @@ LEFT_OUT = [
     ),
 ]
 _OTHER_METHODS = (
-    "dsttypes get_edge_storage get_node_storage global_uniform_negative_sampling inc "
-    "incidence_matrix is_unibipartite reorder_graph sample_labors sample_neighbors "
-    "sample_neighbors_biased sample_neighbors_fused select_topk srctypes"
+    "get_edge_storage get_node_storage global_uniform_negative_sampling inc "
+    "incidence_matrix reorder_graph sample_labors sample_neighbors "
+    "sample_neighbors_biased sample_neighbors_fused select_topk"
 )
 DGL_METHODS = {
     *REPLACED_METHODS,
     *_OTHER_METHODS.split(),
     *(name for _, _, methods in LEFT_OUT for name in methods.split()),
 }
-"""The attributes that DGL's graphs have or once had, and ours may lack."""
+"""The attributes that DGL's graphs have or once had, and ours lack."""
 
 
 def advice(name: str, candidates: Iterable[str], method: bool = False) -> str:
