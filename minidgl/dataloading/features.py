@@ -61,7 +61,9 @@ def propagate_to_file(
     once; the rest wait in a temporary file beside `path`, which appears whole or not at all. With
     `use_ddp`, the ranks divide the columns, and the first rank of each machine writes all of them.
     """
-    x = feat if isinstance(feat, Tensor) else open_features(as_path(feat, "feat"))
+    if not isinstance(feat, Tensor | str | os.PathLike):
+        raise DGLError(f"feat must be a tensor or a path, but is a {type(feat).__name__}.")
+    x = feat if isinstance(feat, Tensor) else open_features(feat)
     path, k, columns = (
         as_path(path, "path"),
         checked_count(k, "k"),

@@ -1,6 +1,8 @@
 """Blocks: bipartite graphs that compute one layer for a few destinations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from minidgl.graph import Graph
 from minidgl.graphs.state import State
 from minidgl.ops.checks import topology_of
 from minidgl.sampling.picks import Picked, checked_seeds, renumbered, to_tensor
-from minidgl.structure.ids import NID, Ids
+from minidgl.structure.ids import EID, NID, Ids
 from minidgl.structure.parse import topology_from
 from minidgl.structure.topology import Topology
 
@@ -74,7 +76,8 @@ def to_block(
         src_nodes, src = renumbered(src, dst_nodes if include else dst_nodes[:0], whole.num_src)
     ends = (to_tensor(ids, g, torch.int32) for ids in (src, dst))
     topology = Topology(next(ends), next(ends), len(src_nodes), len(dst_nodes))
-    return _block(g, topology, src_nodes, dst_nodes, np.arange(whole.num_edges))
+    edges = rows_of(g.state.edges, g.edges("eid"))
+    return _block(g, topology, src_nodes, dst_nodes, edges)
 
 
 def _placed(g: Graph, ends: np.ndarray, nodes: Ids, end: str) -> tuple[np.ndarray, np.ndarray]:
@@ -97,23 +100,40 @@ def block_of(g: Graph, seeds: np.ndarray, picked: Picked) -> Graph:
     """The block of edges that were picked for `seeds`. They need no sort to make its CSC."""
     nodes, places = renumbered(picked.ends, seeds, g.topology.num_src)
     indptr, indices = (to_tensor(x, g, torch.int32) for x in (picked.offsets, places))
-    return _block(g, Topology.from_csc(indptr, indices, len(nodes)), nodes, seeds, picked.eids)
+    # Most models never ask which edges these are, so even their ids wait until they are read.
+    slots = to_tensor(picked.slots, g, torch.int32)
+    eids = partial(_edge_ids, picked.topology, picked.end, slots, g.idtype)
+    edges = g.state.edges.mapped(partial(_edge_rows, eids), len(slots))
+    edges.columns[EID] = eids
+    return _block(g, Topology.from_csc(indptr, indices, len(nodes)), nodes, seeds, edges)
 
 
-def _block(
-    g: Graph, topology: Topology, src: np.ndarray, dst: np.ndarray, eids: np.ndarray
-) -> Graph:
+def _edge_ids(topology: Topology, end: str, slots: Tensor, idtype: torch.dtype) -> Tensor:
+    return topology.compressed(end).eids.index_select(0, slots).to(idtype)
+
+
+def _edge_rows(eids: Callable[[], Tensor], x: Tensor) -> Tensor:
+    return _rows(eids(), x)
+
+
+def _block(g: Graph, topology: Topology, src: np.ndarray, dst: np.ndarray, edges: Frame) -> Graph:
     state = g.state
-    frames = (
-        rows_of(state.src, to_tensor(src, g), "srcdata"),
-        rows_of(state.dst, to_tensor(dst, g), "dstdata"),
-        rows_of(state.edges, to_tensor(eids, g), "edata"),
-    )
-    return Graph(State(topology, *frames, state.idtype, state.types, is_block=True))
+    sources = rows_of(state.src, to_tensor(src, g), "srcdata")
+    targets = rows_of(state.dst, to_tensor(dst, g), "dstdata")
+    return Graph(State(topology, sources, targets, edges, state.idtype, state.types, is_block=True))
 
 
 def rows_of(frame: Frame, ids: Tensor, name: str | None = None) -> Frame:
     """The rows `ids` of a frame, with a copy of them as `NID`, which is `EID` too."""
-    rows = frame.select(ids, name)
+    rows = frame.mapped(partial(_rows, ids), len(ids), name)
     rows.columns[NID] = ids.clone  # a copy, as the other fields are still to be gathered by them
     return rows
+
+
+def _rows(ids: Tensor, x: Tensor) -> Tensor:
+    """`x[ids]`. Many rows go to NumPy's memory, whose huge pages fill much faster."""
+    size = len(ids) * prod(x.shape[1:]) * x.element_size()
+    if size < 2**22 or x.requires_grad or not x.is_cpu or x.layout is not torch.strided:
+        return x.index_select(0, ids)
+    out = torch.from_numpy(np.empty(size, np.uint8)).view(x.dtype).view(len(ids), *x.shape[1:])
+    return torch.index_select(x, 0, ids, out=out)

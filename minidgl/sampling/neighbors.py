@@ -60,7 +60,7 @@ def sample_neighbors(
         whole.src.columns, whole.dst.columns = {}, {}
     if not copy_edata:
         whole.edges.columns = {}
-    edges = rows_of(whole.edges, to_tensor(picked.eids, g))
+    edges = rows_of(whole.edges, to_tensor(picked.eids(), g))
     return Graph(State(topology, whole.src, whole.dst, edges, g.idtype, whole.types)).to(
         output_device
     )

@@ -64,7 +64,7 @@ def checked_fanout(fanout: Any, name: str) -> int:
         ) from None
 
 
-def edge_weights(g: Graph, prob: str | None) -> Tensor | None:
+def edge_weights(g: Graph, prob: str | None) -> np.ndarray | None:
     """The edge field that `prob` names, as `(num_edges,)`."""
     if prob is None:
         return None
@@ -81,7 +81,8 @@ def edge_weights(g: Graph, prob: str | None) -> Tensor | None:
             f"prob={prob!r} must hold one real number per edge, but has shape "
             f"{tuple(weights.shape)} and dtype {weights.dtype}."
         )
-    return weights.flatten()
+    half = weights.is_floating_point() and weights.dtype.itemsize < 4  # which numba cannot read
+    return (weights.float() if half else weights).cpu().flatten().numpy()
 
 
 def to_tensor(array: np.ndarray, g: Graph, dtype: torch.dtype | None = None) -> Tensor:
@@ -90,19 +91,26 @@ def to_tensor(array: np.ndarray, g: Graph, dtype: torch.dtype | None = None) -> 
 
 
 class Picked(NamedTuple):
-    """Seed `i` got the edges `eids[offsets[i]:offsets[i + 1]]`, whose other `ends` lie alike."""
+    """Seed `i` got the edges `offsets[i]:offsets[i + 1]`, of those that have it at `end`."""
 
+    topology: Topology
+    end: str
     offsets: np.ndarray
-    ends: np.ndarray
-    eids: np.ndarray
+    slots: np.ndarray  # where the edges stand in `topology.compressed(end)`
+    ends: np.ndarray  # their other ends
+
+    def eids(self) -> np.ndarray:
+        """The edges' ids, which cost a cache miss each."""
+        return self.topology.cached(self.end, _index_on_cpu)[2].numpy().take(self.slots)
 
     def only(self, keep: np.ndarray) -> "Picked":
         """The edges for which `keep` is true."""
-        return Picked(_offsets(keep)[self.offsets], self.ends[keep], self.eids[keep])
+        offsets = _offsets(keep)[self.offsets]
+        return self._replace(offsets=offsets, slots=self.slots[keep], ends=self.ends[keep])
 
     def without(self, eids: np.ndarray | None) -> "Picked":
         """The edges that are not among `eids`."""
-        return self if eids is None else self.only(~np.isin(self.eids, eids))
+        return self if eids is None else self.only(~np.isin(self.eids(), eids))
 
 
 def pick(
@@ -111,82 +119,48 @@ def pick(
     seeds: np.ndarray,
     fanout: int = -1,
     replace: bool = False,
-    weights: Tensor | None = None,
+    weights: np.ndarray | None = None,
 ) -> Picked:
     """Up to `fanout` of the edges that have each seed at `end`. Weights of 0 are never picked."""
     indptr, indices, eids = (x.numpy() for x in topology.cached(end, _index_on_cpu))
-    starts = indptr[seeds].astype(np.int64)
-    degrees = indptr[seeds + 1] - starts
-    if weights is None:
-        offsets, at = _draw(starts, degrees, fanout, replace, None, topology.num_edges)
+    starts = indptr.take(seeds)
+    degrees, replace = indptr[1:].take(seeds) - starts, bool(replace) and fanout >= 0
+    if fanout == -1:
+        offsets = _offsets(degrees)
     else:
-        offsets, candidates = _draw(starts, degrees, -1, False, None, topology.num_edges)
-        values = _checked_weights(weights, eids[candidates])
-        positive = values > 0
-        offsets = _offsets(positive)[offsets]
-        offsets, at = _draw(
-            offsets[:-1], np.diff(offsets), fanout, replace, values[positive], topology.num_edges
+        offsets = _offsets((degrees > 0) * fanout if replace else np.minimum(degrees, fanout))
+    if (total := int(offsets[-1])) > MAX_COUNT:
+        raise DGLError(
+            f"A fanout of {fanout} would pick {total:,} edges, more than a graph can hold. "
+            "Use fewer seeds or a smaller fanout."
         )
-        at = candidates[positive][at]
-    return Picked(offsets, indices.take(at), eids.take(at))
+    rows, longest = (starts, degrees, offsets), int(degrees.max(initial=0))
+    out = np.empty(total, np.int32), np.empty(total, np.int32)
+    needed = 0 if fanout == -1 else total  # random numbers
+    if weights is None:
+        draws = generator().bit_generator.random_raw((needed + 1) // 2).view(np.uint32)
+        loop = loops.choose(loops.uniform, total, topology.num_edges)
+        loop(rows, indices, draws, replace, np.zeros(longest, np.int32), out)
+    else:
+        draws, tree = generator().random(needed), np.zeros(2 * longest)
+        loop = loops.choose(loops.weighted, int(degrees.sum()) + 8 * total, topology.num_edges)
+        # Only these edges are checked: checking all would cost a batch as much as the graph.
+        if (bad := loop(rows, (indices, eids), draws, replace, weights, tree, out)) >= 0:
+            raise DGLError(
+                f"prob gives edge {bad} the weight {weights[bad]}, but weights must be finite "
+                "and not negative."
+            )
+    return Picked(topology, end, offsets, *(x[: offsets[-1]] for x in out))
 
 
 def _index_on_cpu(topology: Topology, end: str) -> list[Tensor]:
     return [x.cpu() for x in topology.compressed(end)]
 
 
-def _checked_weights(weights: Tensor, eids: np.ndarray) -> np.ndarray:
-    """The weights of `eids`. Checking all of them would cost a batch as much as the graph."""
-    values = weights.index_select(0, torch.from_numpy(eids).to(weights.device)).cpu().double()
-    if (bad := ~(values.isfinite() & (values >= 0))).any():
-        raise DGLError(
-            f"prob gives edge {eids[bad.numpy()][0]} the weight {values[bad][0].item()}, but "
-            "weights must be finite and not negative."
-        )
-    return values.numpy()
-
-
 def _offsets(counts: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
-
-
-def _draw(
-    starts: np.ndarray,
-    degrees: np.ndarray,
-    fanout: int,
-    replace: bool,
-    weights: np.ndarray | None,
-    graph_size: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Positions from each `range(start, start + degree)`, after the offsets of their rows."""
-    if fanout == -1:
-        counts = degrees
-    else:
-        counts = (degrees > 0) * fanout if replace else np.minimum(degrees, fanout)
-    offsets = _offsets(counts)
-    if (total := int(offsets[-1])) > MAX_COUNT:
-        raise DGLError(
-            f"A fanout of {fanout} would pick {total:,} edges, more than a graph can hold. "
-            "Use fewer seeds or a smaller fanout."
-        )
-    if fanout == -1:
-        return offsets, np.repeat(starts - offsets[:-1], counts) + np.arange(total)
-    rng, rows, out = generator(), (starts, degrees, offsets), np.empty(total, np.int64)
-    if weights is None and replace:
-        picks = (rng.random(total) * degrees.repeat(counts)).astype(np.int64)
-        out = starts.repeat(counts) + picks
-    elif weights is None:
-        taken = np.zeros(degrees.max(initial=0), np.int32)
-        loops.choose(loops.uniform, total, graph_size)(*rows, rng.random(total), taken, out)
-    elif replace:
-        loops.choose(loops.weighted, total, graph_size)(*rows, rng.random(total), weights, out)
-    else:
-        # Exponential clocks, ticking at these rates, ring in the order of draws one by one.
-        times = np.log(rng.standard_exponential(len(weights))) - np.log(weights)
-        loops.choose(loops.lowest, len(weights), graph_size)(*rows, times, out)
-    return offsets, out
 
 
 def renumbered(ids: np.ndarray, first: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -46,7 +46,7 @@ def random_walk(
             walks = walks[generator().random(len(walks)) >= stop]
         picked = pick(g.topology, "u", traces[step, walks], 1, True, weights)
         walks = walks[np.diff(picked.offsets) > 0]
-        traces[step + 1, walks], eids[step, walks] = picked.ends, picked.eids
+        traces[step + 1, walks], eids[step, walks] = picked.ends, picked.eids()
     found = [traces, eids] if return_eids else [traces]
     types = np.zeros(length + 1, np.int64)
     return *(to_tensor(x, g).T.contiguous() for x in found), to_tensor(types, g)
