@@ -192,7 +192,9 @@ def cases():
     for calls, large in (CALLS, "1M"), (SLOWER, "100k"):
         for name, call in calls.items():
             for graph in "tiny", "cora", large:
-                yield Case(LARGE if graph == large else SMALL, name, graph, WIDTH, runners(call))
+                family = LARGE if graph == large else SMALL
+                effort = 20 if name == "unbatch" else 1  # to outnumber the garbage collections
+                yield Case(family, name, graph, WIDTH, runners(call), effort=effort)
     for graph in "tiny", "cora":  # DGL's takes time by the square of the edges
         yield Case(SMALL, "line_graph", graph, WIDTH, runners(lambda L, i: L.line_graph(i.g)))
     pooled = runners(lambda L, i: L.mean_nodes(L.batch(i.molecules), "x"))

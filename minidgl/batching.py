@@ -111,13 +111,21 @@ def _joined(frames: list[Frame], names: Names) -> dict[str, Tensor]:
             dtypes = {x.dtype for x in pieces}
         try:
             if len(dtypes) == 1:
-                fields[name] = torch.cat(pieces)
+                fields[name] = _cat(pieces)
                 continue
         except RuntimeError:
             if len({x.shape[1:] for x in pieces}) == 1:
                 raise
         raise refuse(lambda frame, name=name: {name: frame.schemes()[name]})
     return fields
+
+
+def _cat(pieces: list[Tensor]) -> Tensor:
+    """`torch.cat`, which is several times quicker per piece while its result is under 2¹⁵ numbers."""
+    step = 2**14 // (max(pieces[0].numel(), pieces[-1].numel()) + 1)
+    if 8 <= step < len(pieces) // 2:
+        pieces = [torch.cat(pieces[i : i + step]) for i in range(0, len(pieces), step)]
+    return torch.cat(pieces)
 
 
 def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Graph]:

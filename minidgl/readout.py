@@ -181,7 +181,9 @@ def _broadcast(segments: Topology, x: Tensor) -> Tensor:
                 f"{segments.num_dst} graphs."
             )
         x = x[None]
-    return gather(segments, "v", x)
+    if x.requires_grad:  # the kernels' backward pass is the quicker and the more exact
+        return gather(segments, "v", x)
+    return x.index_select(0, segments.dst)
 
 
 def _topk(

@@ -150,11 +150,10 @@ class Subgraphs(Matrices):
         def rows(frame: Frame, ids: Array | None) -> Frame:
             if ids is None:
                 return frame.copy()
-            # Copies, since the caller may change its ids, or the stored ones, before a gather.
-            frame = frame.select(torch.from_numpy(ids.copy()).to(frame.device))
-            if store_ids:
-                shared = ids.dtype == (np.int64 if old.idtype is torch.int64 else np.int32)
-                frame.columns[NID] = self._tensor(ids.copy() if shared else ids)
+            index = host.tensor(ids, frame.device)
+            frame = frame.select(index) if frame else frame.empty(len(ids))
+            if store_ids:  # a copy, which the caller may change before a field is gathered
+                frame.columns[NID] = index.to(old.idtype, copy=True)
             return frame
 
         sources = rows(old.src, nodes and nodes[0])
@@ -176,7 +175,7 @@ class Subgraphs(Matrices):
     def _ids_or_mask(self, ids: Ids, place: str, name: str) -> Array:
         dtype = getattr(ids, "dtype", None)
         if dtype is not torch.bool and not (isinstance(ids, np.ndarray) and dtype == np.bool_):
-            return self._ids(ids, place, name)
+            return self._ids(ids, place, name).copy()  # it is read again when fields are gathered
         if ids.shape != (count := self.topology.count(place),):
             raise DGLError(
                 f"{name} is a mask of shape {tuple(ids.shape)}, but needs shape ({count},)."

@@ -29,6 +29,8 @@ def long(ids: Array) -> Array:
 
 def tensor(ids: Array, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
     """`ids` as an int64 or int32 tensor, which may share its memory."""
+    if len(ids) > 2**16:  # torch converts on all its threads
+        return torch.from_numpy(ids).to(device, dtype)
     x = torch.from_numpy(ids.astype(np.int64 if dtype is torch.int64 else np.int32, copy=False))
     return x if device == _CPU else x.to(device)
 

@@ -41,11 +41,8 @@ def incident(indptr: Any, others: Any, eids: Any, nodes: Any) -> Any:
     total = 0
     for node in nodes:
         total += indptr[node + 1] - indptr[node]
-    own, reached, ids = (
-        np.empty(total, np.int64),
-        np.empty(total, np.int64),
-        np.empty(total, np.int64),
-    )
+    own, reached = np.empty(total, np.int32), np.empty(total, np.int32)
+    ids = np.empty(total, np.int64)
     filled = np.uint64(0)  # unsigned indices are not checked for counting from the end
     for node in nodes:
         for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
@@ -86,20 +83,20 @@ def renumbered(ids: Any, count: int) -> Any:
 def search(starts: Any, keys: Any, rows: Any, wanted: Any) -> Any:
     """`keys.searchsorted(wanted)`, where `wanted[i]` is known to fall in the row `rows[i]`."""
     low, left = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    for first in range(0, len(rows), 16):  # searches that take turns wait for memory together
-        turn, longest = range(first, min(first + 16, len(rows))), 0
-        for i in turn:
+    active = np.empty(1024, np.uint64)
+    for first in range(0, len(rows), 1024):  # searches that take turns wait for memory together
+        count = np.uint64(0)
+        for i in range(first, min(first + 1024, len(rows))):
             low[i], left[i] = starts[rows[i]], starts[rows[i] + 1] - starts[rows[i]]
-            longest = max(longest, left[i])
-        while longest:
-            longest >>= 1
-            for i in turn:
-                half = left[i] >> 1
-                after = (keys[np.uint64(min(low[i] + half, len(keys) - 1))] < wanted[i]) & (
-                    left[i] > 0
-                )
-                low[i] += after * (left[i] - half)
-                left[i] = half
+            active[count] = i
+            count += np.uint64(left[i] > 0)
+        while count:
+            turn, count = active[:count], np.uint64(0)
+            for j in turn:
+                half = left[j] >> 1
+                low[j] += (keys[np.uint64(low[j] + half)] < wanted[j]) * (left[j] - half)
+                left[j], active[count] = half, j
+                count += np.uint64(half > 0)
     return low
 
 

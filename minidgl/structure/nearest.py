@@ -14,16 +14,22 @@ def nearest(points: Tensor, k: int, exclude_self: bool) -> Tensor:
         return torch.from_numpy(np.stack([_by_tree(x, k, exclude_self) for x in points.numpy()]))
     points = points - points.mean(1, keepdim=True)  # far from 0, the expansion below cancels
     squares = (points * points).sum(2)[:, None]
+
+    def among(x: Tensor, y: Tensor, squares: Tensor, row: int) -> Tensor:
+        # |x - y|² less |x|², which is the same along a row. "out" keeps autocast away.
+        distances = torch.baddbmm(squares, x, y.mT, alpha=-2, out=x.new_empty(0))
+        distances.diagonal(row, 1, 2).fill_(torch.inf if exclude_self else -torch.inf)
+        return distances.topk(k, largest=False).indices
+
+    if sets * n * n <= BLOCK:
+        return among(points, points, squares, 0)
     found = torch.empty(sets, n, k, dtype=torch.int64, device=points.device)
     rows = max((BLOCK if points.is_cpu else 256 * BLOCK) // n, 64)
     step = max(rows // n, 1)
     for some in (slice(i, i + step) for i in range(0, sets, step)):
         for row in range(0, n, rows):
-            # |x - y|² less |x|², which is the same along a row. "out" keeps autocast away.
-            x, y = points[some, row : row + rows], points[some].mT
-            distances = torch.baddbmm(squares[some], x, y, alpha=-2, out=x.new_empty(0))
-            distances.diagonal(row, 1, 2).fill_(torch.inf if exclude_self else -torch.inf)
-            found[some, row : row + rows] = distances.topk(k, largest=False).indices
+            block = some, slice(row, row + rows)
+            found[block] = among(points[block], points[some], squares[some], row)
     return found
 
 

@@ -118,9 +118,11 @@ def knn_graph(
     sets, n, _ = points.shape
     k = min(int(k), n - exclude_self)
     checked_count(sets * n * k, "The number of edges")
-    nodes = torch.arange(sets * n, dtype=torch.int32, device=x.device).view(sets, n, 1)
-    src = nearest(points, k, exclude_self) + nodes[:, :1]
-    topology = Topology(src.flatten(), nodes.expand_as(src).flatten(), sets * n, sets * n)
+    src = nearest(points, k, exclude_self)
+    if sets > 1:
+        src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
+    dst = host.tensor(np.arange(sets * n, dtype=np.int32).repeat(k), x.device, torch.int32)
+    topology = Topology(src.flatten(), dst, sets * n, sets * n)
     state = State.bare(topology, torch.int64)
     if x.dim() == 3:
         sizes = torch.full((sets,), n, device=x.device)
