@@ -1,6 +1,8 @@
 """`CSVDataset`: DGL's layout of CSV files, described by a `meta.yaml`."""
 
+import hashlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor
 
 from minidgl.data.dgl_dataset import DGLDataset, Transform
-from minidgl.data.utils import Subset
+from minidgl.data.utils import Subset, load_graphs, save_graphs
 from minidgl.errors import DGLError
 from minidgl.files.columns import encode, field, numbers
 from minidgl.files.packed import unpack
@@ -19,6 +21,8 @@ from minidgl.files.tables import node_rows
 from minidgl.graph import Graph
 
 Parser = Callable[[Any], Mapping[str, Any]]
+CACHE_VERSION = 1  # raise it when the same files come to give another result
+KEY = ""  # the label that holds the fingerprint; no column is kept under this name
 DEFAULTS: dict[str, dict[str, Any]] = {
     "node_data": {"ntype": "_V", "node_id_field": "node_id"},
     "edge_data": {"etype": ["_V", "_E", "_V"], "src_id_field": "src_id", "dst_id_field": "dst_id"},
@@ -31,8 +35,8 @@ class CSVDataset(DGLDataset):
 
     An item is a graph; or with columns in a file of graphs, `(graph, label)` for one column and
     `(graph, dict)` for more. Nodes are sorted by id. A parser, or a dict of them by type, takes
-    a pandas frame of all columns but the ids, and returns a dict of arrays. The files are read
-    every time, so `force_reload` changes nothing.
+    a pandas frame of all columns but the ids, and returns a dict of arrays. Without parsers, the
+    result is cached in `save_path` for as long as the files' contents stay the same.
     """
 
     META_YAML_NAME = "meta.yaml"
@@ -54,6 +58,41 @@ class CSVDataset(DGLDataset):
         name = str(self.meta["dataset_name"])
         super().__init__(name, None, str(folder), None, (), force_reload, verbose, transform)
 
+    def _load(self) -> None:
+        self._cache = Path(self.save_path, "cache.graphs")
+        # What a parser will return cannot be told from the files.
+        parsers = self.ndata_parser or self.edata_parser or self.gdata_parser
+        self._key = None if parsers else self._fingerprint()
+        super()._load()
+        if len(self.data) == 1:
+            [self.labels] = self.data.values()
+
+    def _download(self) -> None:
+        """The files are the user's."""
+
+    def _fingerprint(self) -> Tensor | None:
+        digest = hashlib.sha1(f"{CACHE_VERSION}{self.meta}{torch.get_default_dtype()}".encode())
+        for about in (about for key in DEFAULTS for about in self.meta[key]):
+            try:
+                with Path(self.raw_dir, about["file_name"]).open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha1").digest())
+            except OSError:  # which `process` will explain
+                return None
+        return torch.tensor(list(digest.digest()))
+
+    def has_cache(self) -> bool:
+        return self._key is not None and self._cache.is_file()
+
+    def load(self) -> None:
+        self.graphs, self.data = load_graphs(self._cache)
+        if not torch.equal(self.data.pop(KEY), self._key):  # type: ignore[arg-type]
+            raise DGLError("the files have changed")
+
+    def save(self) -> None:
+        if self._key is not None:
+            with suppress(DGLError):  # a folder that is read-only just has no cache
+                save_graphs(self._cache, self.graphs, self.data | {KEY: self._key})
+
     def process(self) -> None:
         with database() as db:
             [about] = self.meta["edge_data"]
@@ -74,8 +113,6 @@ class CSVDataset(DGLDataset):
                 self.graphs = [graphs[code] for code in owners[table]]
                 fields = _fields(table, self.gdata_parser)
                 self.data = {name: x.reshape(len(x), -1) for name, x in fields.items() if len(x)}
-        if len(self.data) == 1:
-            [self.labels] = self.data.values()
 
     def _table(self, db: Any, about: dict[str, Any], *ids: str) -> Table:
         """The table's `keys` are the columns `ids`, and then that of graph ids if there is one."""

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from minidgl.errors import DGLError
+from minidgl.files.paths import AnyPath
 
 
 def fetch(
-    url: str, folder: str, checksums: Mapping[str, str | None], raw_dir: str | Path | None = None
+    url: str, folder: str, checksums: Mapping[str, str | None], raw_dir: AnyPath | None = None
 ) -> dict[str, Path]:
     """Return the path of each file in `checksums`, a map from names to SHA-256 where known.
 

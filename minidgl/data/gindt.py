@@ -1,7 +1,6 @@
 """The graph classification data of "How powerful are graph neural networks?" (Xu et al., 2019)."""
 
 import os
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,9 +64,9 @@ class GINDataset(Collection):
             attr = self._one_hot(label, starts)
 
         num_edges = np.diff(np.r_[0, degrees.cumsum()][np.r_[starts, len(degrees)]])
-        ends = [torch.from_numpy(ids.astype(np.int32)) for ids in (local.repeat(degrees), dst)]
+        u, v = (torch.from_numpy(ids.astype(np.int32)) for ids in (local.repeat(degrees), dst))
         ndata = {"label": torch.from_numpy(label), "attr": torch.from_numpy(attr)}
-        states = unpack(np.stack([num_nodes, num_nodes, num_edges], 1), *ends, (ndata, {}))
+        states = unpack(np.stack([num_nodes, num_nodes, num_edges], 1), u, v, (ndata, {}))
         self.graphs, self.labels = list(map(Graph, states)), torch.from_numpy(classes)
         self.N, self.n, self.m = len(states), len(label), len(dst)
         self.gclasses, self.nclasses = len(self.glabel_dict), len(self.nlabel_dict)
@@ -106,11 +105,12 @@ class Contents(NamedTuple):
 def _parse(path: Path) -> Contents:
     """The count of graphs; per graph, `nodes class`; per node, `tag n neighbours attributes`."""
     try:
-        lines = [line.split() for line in path.read_text("utf-8-sig").split("\n")]
-        values = np.array(list(chain.from_iterable(lines)), np.float64)
+        text = path.read_text("utf-8-sig")
+        values = np.array(text.split(), np.float64)
     except (OSError, ValueError) as error:
         raise DGLError(f"Cannot read {path} as UTF-8 numbers between spaces: {error}") from None
-    lengths = np.array([len(line) for line in lines])
+    lines = text.split("\n")
+    lengths = np.array([len(line.split()) for line in lines])
     [numbers] = lengths.nonzero()  # of the lines that are not blank
     lengths = lengths[numbers]
     starts = lengths.cumsum() - lengths
@@ -120,7 +120,7 @@ def _parse(path: Path) -> Contents:
     def refuse(rows: np.ndarray | list[int], expected: str) -> None:
         if len(rows):
             number = numbers[rows[0]]
-            found = " ".join(lines[number])[:80]
+            found = lines[number][:80]
             raise DGLError(f"Line {number + 1} of {path} should be {expected}, but is {found!r}.")
 
     if not len(numbers):

@@ -16,6 +16,7 @@ from minidgl.data.checksums import PLANETOID
 from minidgl.data.dataset import GraphDataset, Transform
 from minidgl.data.download import fetch
 from minidgl.errors import DGLError
+from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
 
 COMMIT = "af6abf468a772cc055bec88c52e4d6f51b7c37e3"
@@ -57,7 +58,7 @@ class CitationGraphDataset(GraphDataset):
 
     def __init__(
         self,
-        raw_dir: str | Path | None = None,
+        raw_dir: AnyPath | None = None,
         force_reload: bool = False,
         verbose: bool = True,
         reverse_edge: bool = True,

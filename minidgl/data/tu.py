@@ -142,7 +142,9 @@ def _read(path: Path) -> np.ndarray:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UserWarning)  # about an empty file
-                return np.loadtxt(path, dtype, delimiter=",", ndmin=2, encoding="utf-8-sig")
+                return np.loadtxt(
+                    path, dtype, comments=None, delimiter=",", ndmin=2, encoding="utf-8-sig"
+                )
         except (OSError, ValueError) as error:
             cause = error
     raise DGLError(f"Cannot read {path} as UTF-8 rows of numbers between commas: {cause}")

@@ -11,6 +11,7 @@ from torch import Tensor
 from minidgl.files.table import Table, literal
 
 MISSING = "('', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>')"
+NOT_BOOL = "lower(x) NOT IN ('true', 'false')"
 INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT")  # the types that int64 holds
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(\d+,\s*\d+\)")
 
@@ -21,8 +22,11 @@ def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.n
     Ids are sorted, by value if all are numbers. They are int64 if that loses nothing.
     """
     keys = [(table, _key(table, column)) for table, column in columns]
-    inexact = "try_cast({0} AS BIGINT)::VARCHAR IS DISTINCT FROM {0}"
-    as_text = any(table.first("1", inexact.format(key)) for table, key in keys if "VARCHAR" in key)
+    texts = [(table, key) for table, key in keys if key.endswith("VARCHAR")]
+    as_text = not all(_holds_integers(table, key) for table, key in texts)
+    for table, key in texts if as_text else ():
+        rounded = rf"contains({key}, 'E+') AND regexp_full_match({key}, '\d\.\d+E\+\d+')"
+        table.refuse(rounded, "has the id {}, which a spreadsheet has probably rounded", key)
     keys = [(table, f"{key}::{'VARCHAR' if as_text else 'BIGINT'}") for table, key in keys]
     db = keys[0][0].db
     every = " UNION ALL ".join(f"SELECT {key} AS id FROM {table.name}" for table, key in keys)
@@ -38,6 +42,13 @@ def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.n
         by_row[nth] = code
         codes.append(by_row[by_row >= 0])
     return codes, keys[0][0].array("id", "ids")
+
+
+def _holds_integers(table: Table, key: str) -> bool:
+    """Whether all ids are written like 7, or all like 7.0, as from a column of floats."""
+    plain = f"try_cast({key} AS BIGINT)::VARCHAR"
+    forms = plain, f"{plain} || '.0'"
+    return any(not table.first("1", f"{form} IS DISTINCT FROM {key}") for form in forms)
 
 
 def _key(table: Table, column: str) -> str:
@@ -67,21 +78,36 @@ def field(table: Table, title: str, advice: str, bare_lists: bool = False) -> Te
     kind = table.types[column]
     rows, shape = f"(SELECT nth, {column} AS x FROM {table.name})", []
     problem = f"has {{}} as {title!r}, which is not a number. {advice}"
-    [sample] = table.first(f"{column}::VARCHAR") or [""]
+    [sample] = table.first(f"coalesce({column}::VARCHAR, '')") or [""]
     if kind.endswith("]") and kind.count("[") == 1:
         kind, shape = kind.partition("[")[0], [*(table.first(f"len({column})") or [0])]
         ragged = f"x IS NULL OR len(x) <> {shape[0] or 0}"
         table.refuse(ragged, f"has {{}} as {title!r}, unlike the first row's length", "x", rows)
         rows = f"(SELECT nth, unnest(x) AS x FROM {rows})"
-    elif re.fullmatch(r"[\[(].*,.*[\])]|\[.*\]", sample or "") or (bare_lists and "," in sample):
+    elif re.fullmatch(r"[\[(].*,.*[\])]|\[.*\]", sample) or (bare_lists and "," in sample):
         rows, shape = _split_lists(table, column, sample, problem)
         kind = "VARCHAR"
     values = numbers(table, rows, kind)
     if values is None:
-        table.refuse(_not_a_number(table), problem, "x", f"(SELECT nth, x::VARCHAR x FROM {rows})")
+        rows = f"(SELECT nth, coalesce(x::VARCHAR, '') AS x FROM {rows})"
+        if sample.lower() in ("true", "false"):
+            table.refuse(NOT_BOOL, f"has {{}} as {title!r}, which is not true or false", "x", rows)
+        table.refuse(_not_a_number(table), problem, "x", rows)
     assert values is not None
+    if values.dtype.kind == "f" and table.text_file and not shape:
+        _refuse_thousands(table, column)
     x = torch.from_numpy(values).reshape(table.rows, *shape)
     return x.to(torch.get_default_dtype()) if x.is_floating_point() else x
+
+
+def _refuse_thousands(table: Table, column: str) -> None:
+    """Spreadsheets that write semicolons also write 1200 as 1.200."""
+    grouped = rf"regexp_full_match({column}, '-?(0|[1-9]\d{{0,2}}(\.\d{{3}})?)')"
+    if table.dialect.sep or table.first("1", f"NOT {grouped}"):
+        return
+    if table.separator() == ";":
+        problem = "has {}, where the point may mark thousands. If it does not, state the separator"
+        table.refuse(f"contains({column}, '.')", problem, column)
 
 
 def numbers(table: Table, rows: str, kind: str) -> np.ndarray | None:
@@ -94,7 +120,7 @@ def numbers(table: Table, rows: str, kind: str) -> np.ndarray | None:
     integer = r"regexp_full_match(x, '[+-]?\d+') AND try_cast(x AS BIGINT) IS NOT NULL"
     if not table.first("1", f"NOT ({integer})", rows):
         return table.array("x::BIGINT", rows)
-    if not table.first("1", "lower(x) NOT IN ('true', 'false')", rows):
+    if not table.first("1", NOT_BOOL, rows):
         return table.array("x::BOOLEAN", rows)
     if not table.first("1", _not_a_number(table), rows):
         return table.array(f"coalesce({_double(table)}, 'nan')", rows)

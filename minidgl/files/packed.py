@@ -1,6 +1,9 @@
 """Many graphs as a few long tensors, which is how files hold them."""
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +14,19 @@ from minidgl.structure.ids import MAX_COUNT
 from minidgl.structure.topology import Topology
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector would take two thirds of the time of making many small graphs."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@collector_paused()
 def unpack(
     sizes: np.ndarray,
     src: Tensor,
@@ -56,7 +72,8 @@ def _cut(x: Tensor, counts: np.ndarray, what: str, copy: bool) -> Sequence[Tenso
     if len(counts) == 1:
         return [copied(x) if copy else x]
     # Copies, since pickling a view writes out the whole tensor.
-    return (torch.split_with_sizes_copy if copy else torch.split)(x, counts.tolist())  # type: ignore[operator]
+    split: Callable[..., Any] = torch.split_with_sizes_copy if copy else torch.split
+    return split(x, counts.tolist())
 
 
 def _cut_ids(ids: Tensor, num_edges: np.ndarray, num_nodes: np.ndarray) -> Sequence[Tensor]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
 from minidgl.files import dgl_format, own_format
+from minidgl.files.packed import collector_paused
 from minidgl.files.paths import AnyPath, as_path, replacing
 from minidgl.graph import Graph
 from minidgl.structure.ids import Ids, as_ids
@@ -61,7 +62,7 @@ def load_graphs(
     `mmap`, the fields in a minidgl file stay on disk until they are read, and changing them
     leaves the file as it is.
     """
-    with _reading(filename, mmap) as reader:
+    with _reading(filename, mmap) as reader, collector_paused():
         indices = None if idx_list is None else as_ids(idx_list, "idx_list").tolist() or None
         for i in indices or ():
             if not 0 <= i < reader.num_graphs:

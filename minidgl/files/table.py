@@ -64,7 +64,8 @@ class Table:
         names: Sequence[str] | None = None,
     ) -> None:
         self.db, self.dialect, self.name = db, dialect, f"t{next(_numbers)}"
-        self.label, self.text_file = f"the table {argument}", None
+        self.label = f"the table {argument}"
+        self.text_file: Path | None = None
         header = self._load(source, argument)
         self.columns = [f"c{i}" for i in range(len(header))]
         self.header = list(names or header)
@@ -141,7 +142,7 @@ class Table:
             )
         elif comment:
             self.db.execute(f"DELETE FROM {self.name} WHERE c0 ^@ ?", [comment])
-        found = " + ".join(f"({c} IS NOT NULL)::INT" for c in self.columns)
+        found = f"list_count([{', '.join(self.columns)}])"
         self.refuse(misfit, f"has {{}} fields, but there are {width} columns", found)
         if not named and len(keys) > 1:  # as when files were joined
             ids = [self.column(*options) for options in keys]
@@ -193,8 +194,9 @@ class Table:
 
     def separator(self) -> str:
         """What divides the columns of this text file."""
-        sniff = "SELECT Delimiter FROM sniff_csv(?, null_padding=true, comment='', quote='\"')"
-        return self.dialect.sep or self.db.execute(sniff, [glob.escape(self.label)]).fetchone()[0]
+        sniff = "SELECT Delimiter FROM sniff_csv(?, encoding=?, null_padding=true, comment='')"
+        values = glob.escape(os.path.abspath(self.label)), self.dialect.encoding
+        return self.dialect.sep or self.db.execute(sniff, values).fetchone()[0]
 
     def first(self, what: str, where: str = "true", rows: str | None = None) -> Any:
         """The first row of a query on this table, or on the query `rows`; None if it has none."""

@@ -65,7 +65,8 @@ def from_tables(
     with database() as db:
         keys = [SOURCES if src is None else [str(src)], DESTINATIONS if dst is None else [str(dst)]]
         table = Table(db, edges, "edges", keys, dialect, names)
-        ends, ids, ndata = {}, {}, {}
+        ends: dict[int, Tensor] = {}
+        ids, ndata = {}, {}
         for ntype in ntypes:
             sides = [side for side in (0, 1) if relation[2 * side] == ntype]
             columns = [(table, table.keys[side]) for side in sides]

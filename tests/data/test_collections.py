@@ -127,6 +127,7 @@ def test_windows_files(tmp_path):
         ({"A": "1, 2\n1, 3\n"}, "Edge 2 of .*TOY_A.txt.*joins two graphs"),
         ({"A": "1, 6\n"}, "not among 5 nodes"),
         ({"A": "1, 2.5\n"}, "holds 2.5"),
+        ({"A": "1, 2\n#DIV/0!, 1\n"}, "could not convert string '#DIV/0!'"),
         ({"A": "1, 2, 3\n"}, "3 numbers a line"),
         ({"A": "1; 2\n"}, "TOY_A.txt as UTF-8 rows of numbers between commas"),
         ({"node_labels": "1\n"}, "1 rows for 5 nodes"),

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -77,6 +79,20 @@ def test_changed_files_are_read_again(folder):
     assert CSVDataset(folder(ONE))[0].num_edges() == 2
     g = CSVDataset(folder({"edges.csv": "SRC_ID;Dst_Id\n2;7\n"}))[0]
     assert [ends.tolist() for ends in g.edges()] == [[0], [1]]
+
+
+def test_unchanged_files_are_not(folder, monkeypatch):
+    first = CSVDataset(folder(MANY))
+    assert "x2" in CSVDataset(folder(MANY), ndata_parser=doubled).graphs[0].ndata
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    second = CSVDataset(folder(MANY))
+    torch.testing.assert_close(list(map(parts, second)), list(map(parts, first)))
+    with pytest.raises(DGLError, match="needs DuckDB"):
+        CSVDataset(folder(MANY), force_reload=True)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(folder):
+    assert CSVDataset(folder(ONE | {"toy": "a file where the folder would go"}))[0].num_edges() == 2
 
 
 def test_ids_stay_distinct(folder):

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import pickle
@@ -166,7 +167,7 @@ def test_bad_arguments(path):
     ]:
         with pytest.raises(DGLError, match=message):
             call()
-    assert len(load_graphs(path)[0]) == 10
+    assert len(load_graphs(path)[0]) == 10 and gc.isenabled()
 
 
 def test_foreign_files(path):

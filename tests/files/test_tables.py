@@ -85,6 +85,9 @@ def test_options(file, text, options):
         (CLEAN + CLEAN, "Line 5 .* repeats the header"),
         (CLEAN[10:], r"no header with the columns src/.* starts with \[\['007'"),
         ("", "no header"),
+        ("src;dst;n\na;b;3\nb;c;1.200\n", "Line 3 .* '1.200', where the point may mark thousands"),
+        ("src,dst\n1,1.23457E+18\n", "Line 2 .* a spreadsheet has probably rounded"),
+        ("src,dst,ok\na,b,true\nb,c,\n", "Line 3 .* not true or false"),
         ("src,dst,w,W\na,b,1,2\n", "two columns of one name"),
         ("src,dst,src\na,b,c\n", "2 columns named 'src'"),
         ('src,dst\n"a,b\nc,d\n', "quotes are closed"),
@@ -128,6 +131,11 @@ def test_integer_ids_are_sorted_by_value_and_exact(file):
     assert g.idtype == torch.int32
     _, ids = from_tables(file("src,dst\n10,9\n9999999999999999999,9999999999999999998\n"))
     assert ids.tolist() == ["9", "10", "9999999999999999998", "9999999999999999999"]
+
+
+def test_ids_written_from_floats(file):
+    assert from_tables(file("src,dst\n1.0,2\n2.0,1\n"))[1].tolist() == [1, 2]
+    assert from_tables(file("src,dst\n1.0,1.10\n1.0,1.1\n"))[1].tolist() == ["1.0", "1.1", "1.10"]
 
 
 def test_node_table_gives_order_fields_and_lone_nodes(file):
@@ -187,6 +195,14 @@ def test_two_node_types_keep_equal_ids_apart():
     assert {t: x.tolist() for t, x in ids.items()} == {"user": [1, 2], "item": [9, 1]}
     assert [ends.tolist() for ends in g.edges()] == [[0, 1], [1, 1]]
     assert g.dstdata["price"].tolist() == [2, 3] and not g.srcdata
+
+
+@pytest.mark.slow
+def test_a_wide_table(file):
+    x = torch.randint(9, (3, 1500))
+    nodes = pd.DataFrame(x.numpy()).add_prefix("word").to_csv(index_label="id")
+    g, _ = from_tables(file("src,dst\n0,2\n"), file(nodes, "nodes.csv"))
+    assert torch.equal(torch.stack(list(g.ndata.values()), 1), x)
 
 
 def test_no_edges(file):
