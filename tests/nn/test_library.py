@@ -93,6 +93,7 @@ CASES = {
     ),
     "tag narrowing": Case(lambda nn: nn.TAGConv(WIDTH, 3, k=3, activation=F.elu)),
     "tag widening": Case(lambda nn: nn.TAGConv(WIDTH, 7, bias=False)),
+    "tag k=0": Case(lambda nn: nn.TAGConv(WIDTH, 3, k=0)),
     "tag weights": Case(lambda nn: nn.TAGConv(WIDTH, 3), on_edges()),
     "sum": Case(lambda nn: nn.SumPooling(), graphs=BATCH),
     "avg": Case(lambda nn: nn.AvgPooling(), graphs=BATCH),
@@ -265,6 +266,12 @@ def test_label_propagation_is_dgls(options, dgl):
         for labels in classes, classes[:, None], scores > 0.5:
             torch.testing.assert_close(ours(g, labels, mask), theirs(their_g, labels, mask))
         assert_same(ours(g, scores, mask), theirs(their_g, scores, mask), [scores])
+
+
+@pytest.mark.parametrize("out_feats", [3, 7])
+def test_tag_treats_further_axes_as_a_batch(out_feats):
+    g, layer, x = awkward_graph(0), nn.TAGConv(WIDTH, out_feats), torch.randn(7, 2, WIDTH)
+    torch.testing.assert_close(layer(g, x), torch.stack([layer(g, h) for h in x.unbind(1)], 1))
 
 
 def test_half_precision_does_not_overflow_on_a_hub():

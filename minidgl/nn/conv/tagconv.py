@@ -1,6 +1,7 @@
 """The topology adaptive convolution of Du et al. (2017)."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -38,24 +39,24 @@ class TAGConv(nn.Module):
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_nodes, in_feats)` to `(num_nodes, out_feats)`; `edge_weight` is `(num_edges,)`."""
         check_nodes(self, graph, feat, self._in_feats)
-        norm = degree_power(graph.in_degrees(), -0.5, feat)
-        entries = None if edge_weight is None else EdgeWeightNorm("both")(graph, edge_weight)
-
-        def hop(h: Tensor) -> Tensor:
-            if entries is None:
-                return ops.scale_rows(ops.copy_u_sum(graph, ops.scale_rows(h, norm)), norm)
-            return ops.u_mul_e_sum(graph, h, entries)
-
-        if self._out_feats < self._in_feats:
-            # Horner's rule, H W₀ + S (H W₁ + S (...)), hops on the narrower side.
-            *weights, last = self.lin.weight.split(self._in_feats, dim=1)
-            out = F.linear(feat, last)
-            for weight in reversed(weights):
-                out = F.linear(feat, weight) + hop(out)
-            out = out if self.lin.bias is None else out + self.lin.bias
+        hop: Callable[[Tensor], Tensor]
+        if edge_weight is None:
+            # Sⁿ = D^½ (D⁻¹ A)ⁿ D^-½, so between two scalings each hop is a plain mean.
+            root, hop = degree_power(graph.in_degrees(), 0.5, feat), partial(ops.copy_u_mean, graph)
         else:
-            powers = [feat]
-            for _ in range(self._k):
-                powers.append(hop(powers[-1]))
-            out = self.lin(torch.cat(powers, dim=-1))
+            entries = EdgeWeightNorm("both")(graph, edge_weight)
+            root, hop = feat.new_ones(()), lambda h: ops.u_mul_e_sum(graph, h, entries)
+        own, *weights = self.lin.weight.split(self._in_feats, dim=1)
+        h, total = feat * root.reciprocal(), None
+        # Hop on the narrower side: after the weights, by Horner's rule, or else before them.
+        narrows = self._out_feats < self._in_feats
+        for weight in reversed(weights) if narrows else weights:
+            if narrows:
+                total = hop(F.linear(h, weight, total))
+            else:
+                h = hop(h)
+                total = F.linear(h, weight, total)
+        out = F.linear(feat, own, self.lin.bias)
+        if total is not None:
+            out = torch.addcmul(out, total, root)
         return out if self._activation is None else self._activation(out)

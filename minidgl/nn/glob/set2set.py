@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from minidgl import ops
+from minidgl.convert import heterograph
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.readout import broadcast_nodes, softmax_nodes, sum_nodes
+from minidgl.readout import broadcast_nodes
 
 
 class Set2Set(nn.Module):
@@ -27,15 +29,17 @@ class Set2Set(nn.Module):
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
         """`(num_nodes, input_dim)` to the last q ‖ r, `(batch_size, 2 * input_dim)`."""
         check_nodes(self, graph, feat, self.input_dim)
-        out, memory = feat.new_zeros(graph.batch_size, self.output_dim), None
-        with graph.local_scope():
-            graph.ndata["h"] = feat
-            for _ in range(self.n_iters):
-                queries, memory = self.lstm(out[None], memory)
-                query = queries[0]
-                graph.ndata["score"] = (feat * broadcast_nodes(graph, query)).sum(-1, keepdim=True)
-                graph.ndata["weight"] = softmax_nodes(graph, "score")
-                out = torch.cat([query, sum_nodes(graph, "h", "weight")], dim=-1)
+        # This is attention along an edge from each node to its graph.
+        nodes, graphs = graph.nodes(), torch.arange(graph.batch_size, device=feat.device)
+        into = heterograph(
+            {("node", "in", "graph"): (nodes, broadcast_nodes(graph, graphs.to(nodes.dtype)))},
+            {"node": len(nodes), "graph": len(graphs)},
+        )
+        out, memory = feat.new_zeros(len(graphs), self.output_dim), None
+        for _ in range(self.n_iters):
+            (query,), memory = self.lstm(out[None], memory)
+            weight = ops.edge_softmax(into, ops.u_dot_v(into, feat, query))
+            out = torch.cat([query, ops.u_mul_e_sum(into, feat, weight)], dim=-1)
         return out
 
     def extra_repr(self) -> str:
