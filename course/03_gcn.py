@@ -1,0 +1,184 @@
+# %% [markdown]
+# # 3. GCN in four steps
+#
+# A graph convolutional network (GCN; Kipf and Welling, 2017) gives each node an average of its
+# neighbours' features, and multiplies that by learned weights. We reach its formula by starting
+# with a plain sum and mending one fault at a time.
+#
+# From here on, row `v` of the matrix **A** marks the nodes that send to `v`. That is the
+# transpose of lesson 1's picture, and it makes **AX** the sum over each node's mailbox.
+
+# %%
+import matplotlib.pyplot as plt
+import torch
+from torch import nn
+
+import minidgl
+import minidgl.function as fn
+from minidgl.nn import GraphConv, SAGEConv
+from minidgl.teaching import draw, grade
+
+torch.manual_seed(0)
+g = minidgl.graph(([0, 0, 0, 0, 1, 4], [1, 2, 3, 4, 2, 5])).add_reverse_edges()
+x = torch.tensor([[8.0], [1.0], [1.0], [1.0], [1.0], [4.0]])  # one feature for each node
+
+
+def adjacency(g):
+    src, dst = g.edges()
+    A = torch.zeros(g.num_nodes(), g.num_nodes())
+    return A.index_put((dst, src), torch.tensor(1.0), accumulate=True)
+
+
+def sum_of_senders(g, x):
+    with g.local_scope():  # what is stored in here is forgotten afterwards
+        g.ndata["h"] = x
+        g.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
+        return g.ndata["h"]
+
+
+draw(g, x, title="X")
+plt.show()
+
+# %% [markdown]
+# **Step 1: sum the neighbours, AX.** The fault is that a node forgets itself: the 8 of node 0 is
+# nowhere in its own result.
+
+# %%
+A = adjacency(g)
+torch.testing.assert_close(sum_of_senders(g, x), A @ x)
+print((A @ x).flatten())
+
+# %% [markdown]
+# **Step 2: add self-loops, ÃX with Ã = A + I.** Now the fault is that values grow with the
+# degree, and would grow again in every layer.
+
+# %%
+g = g.add_self_loop()
+A = A + torch.eye(6)
+torch.testing.assert_close(sum_of_senders(g, x), A @ x)
+print((A @ x).flatten())
+
+# %% [markdown]
+# **Step 3: take the mean, D⁻¹ÃX.** D has the degrees on its diagonal. The values stay in range.
+# But a hub like node 0, which talks to almost everyone, counts as much as a close friend.
+
+# %%
+degree = g.in_degrees().float().unsqueeze(1)  # a column, so that it scales rows
+mean = A / degree
+torch.testing.assert_close(sum_of_senders(g, x) / degree, mean @ x)
+print((mean @ x).flatten())
+
+# %% [markdown]
+# **Step 4: share the division between both ends, SX with S = D⁻¹ᐟ²ÃD⁻¹ᐟ².** An edge u → v has the
+# weight 1 / √(degree of u × degree of v). Compare column 0 in the last two matrices: the hub
+# now speaks more softly.
+
+# %%
+S = A / (degree * degree.T).sqrt()
+torch.testing.assert_close(sum_of_senders(g, x / degree.sqrt()) / degree.sqrt(), S @ x)
+assert (S[1:5, 0] < mean[1:5, 0]).all()
+
+matrices = {"1. A": A - torch.eye(6), "2. self-loops": A, "3. mean": mean, "4. symmetric": S}
+axes = plt.subplots(1, 4, figsize=(9.5, 2.8), layout="constrained")[1]
+for ax, (title, matrix) in zip(axes, matrices.items()):
+    ax.imshow(matrix, cmap="Blues", vmin=0, vmax=1.6)
+    ax.set(title=title, xlabel="sender", xticks=range(6), yticks=range(6))
+    for v, u in matrix.nonzero().tolist():
+        ax.text(u, v, f"{matrix[v, u]:.2g}", ha="center", va="center", size=8)
+axes[0].set(ylabel="receiver")
+plt.show()
+
+# %% [markdown]
+# ## One layer, four ways
+#
+# Add a matrix of weights W, and that is a GCN layer: **H = SXW**. A ReLU goes between layers.
+
+# %%
+X, W = torch.randn(6, 3), torch.randn(3, 2)
+
+
+def with_a_matrix(g, X):
+    A = adjacency(g)
+    d = A.sum(dim=1, keepdim=True)
+    return A / (d * d.T).sqrt() @ X @ W
+
+
+def with_a_loop(g, X):
+    H, d = torch.zeros(g.num_nodes(), 2), g.in_degrees()
+    for u, v in zip(*g.edges()):
+        H[v] += X[u] @ W / (d[u] * d[v]).sqrt()
+    return H
+
+
+def with_custom_functions(g, X):
+    def message(edges):
+        return {"m": edges.src["h"] / (edges.src["d"] * edges.dst["d"]).sqrt()}
+
+    def reduce(nodes):
+        return {"h": nodes.mailbox["m"].sum(dim=1)}
+
+    with g.local_scope():
+        g.ndata["h"], g.ndata["d"] = X @ W, g.in_degrees().float().unsqueeze(1)
+        g.update_all(message, reduce)
+        return g.ndata["h"]
+
+
+def with_built_ins(g, X):
+    norm = g.in_degrees().float().pow(-0.5).unsqueeze(1)
+    return norm * sum_of_senders(g, norm * (X @ W))
+
+
+library = GraphConv(3, 2, weight=False, bias=False)(g, X, weight=W)
+for way in with_a_matrix, with_a_loop, with_custom_functions, with_built_ins:
+    torch.testing.assert_close(way(g, X), library)
+print("All four agree with minidgl.nn.GraphConv.")
+
+# %% [markdown]
+# `explain` takes a whole function or model too, followed by its arguments. Look at the Backward
+# stage. Training sends gradients along the same edges the other way, and sums them: the backward
+# pass is message passing on the reversed graph.
+
+# %%
+minidgl.explain(with_custom_functions, g, X, node=4).show()
+
+# %% [markdown]
+# ## Checking a layer
+#
+# A wrong layer often runs without any error. `check_layer` tries it on many small graphs. For each
+# fault it gives a smallest graph that shows it, and a likely cause. This one has two faults.
+
+
+# %%
+def hasty(g, X):
+    return sum_of_senders(g.reverse(), X) / g.in_degrees().unsqueeze(1)
+
+
+report = minidgl.check_layer(hasty, in_feats=3)
+print(report)
+assert list(report.failures) == ["locality", "finite"]
+
+# %% [markdown]
+# ## Exercise
+#
+# GraphSAGE needs no self-loops, because a node has a matrix of its own:
+# h'ᵥ = `own`(hᵥ) + `heard`(the mean of hᵤ over the edges u → v). Write its `forward`.
+
+
+# %%
+class Sage(nn.Module):
+    def __init__(self, in_feats, out_feats):
+        super().__init__()
+        self.own = nn.Linear(in_feats, out_feats)
+        self.heard = nn.Linear(in_feats, out_feats, bias=False)
+
+    def forward(self, g, h):
+        raise NotImplementedError
+
+
+# %%
+def check(answer):
+    answer(3, 2)(g.clone(), X)
+    minidgl.check_layer(answer(3, 2), in_feats=3, reference=SAGEConv(3, 2, "mean")).require()
+
+
+grade(Sage, check)

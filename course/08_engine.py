@@ -1,0 +1,149 @@
+# %% [markdown]
+# # 8. Build your own `update_all`
+#
+# There is no magic in it. This lesson writes `update_all` in plain torch, in under 50 lines, and
+# then opens the real one.
+#
+# The message step is easy: to give each edge its source's row, index the features by `src`. That
+# is called a **gather**. The reduce step is harder, because a mailbox must be one tensor, and nodes
+# get different numbers of messages. The way out is to group the nodes by in-degree, into
+# **buckets**, and to call the reducer once for each.
+
+# %%
+import inspect
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import torch
+
+import minidgl
+from minidgl import engine, generic
+from minidgl.teaching import draw, grade
+
+src, dst = torch.tensor([[0, 1, 3, 2, 4, 0, 5, 1, 2], [2, 2, 2, 3, 3, 1, 4, 5, 5]])
+g = minidgl.graph((src, dst))
+draw(g, g.in_degrees(), title="Nodes of one in-degree share a bucket")
+plt.show()
+
+# %% [markdown]
+# ## The whole thing
+
+
+# %%
+def rows(fields, ids):
+    return {name: x[ids] for name, x in fields.items()}
+
+
+def update_all(src, dst, ndata, edata, message, reduce, update=None):
+    """The new node fields. `ndata` and `edata` are dicts of tensors."""
+    n = len(next(iter(ndata.values())))
+
+    # 1. Message: gather the rows of both ends, and call the function once, on all the edges.
+    messages = message(SimpleNamespace(src=rows(ndata, src), dst=rows(ndata, dst), data=edata))
+
+    # 2. Sort the edges by destination. This is lesson 1's CSC.
+    edge_ids = dst.argsort(stable=True)
+    degrees = dst.bincount(minlength=n)
+    starts = degrees.cumsum(dim=0) - degrees
+
+    # 3. Reduce, a bucket at a time. Indexing by a (nodes, degree) table of ids makes the mailbox.
+    reduced = {}
+    for degree in degrees[degrees > 0].unique().tolist():
+        nodes = (degrees == degree).nonzero().flatten()
+        table = edge_ids[starts[nodes].unsqueeze(1) + torch.arange(degree)]
+        batch = SimpleNamespace(data=rows(ndata, nodes), mailbox=rows(messages, table))
+        for name, x in reduce(batch).items():
+            if name not in reduced:  # nodes without messages keep these zeros
+                reduced[name] = x.new_zeros(n, *x.shape[1:])
+            reduced[name][nodes] = x
+
+    # 4. Update: every node, with the reduced fields beside its own.
+    return reduced if update is None else update(SimpleNamespace(data=ndata | reduced))
+
+
+# %% [markdown]
+# Try it against the real one, with functions that use everything. Gradients agree too, though we
+# wrote no backward pass: autograd knows how to undo indexing.
+
+
+# %%
+def message(edges):
+    return {"m": (edges.src["h"] - edges.dst["h"]) * edges.data["w"]}
+
+
+def reduce(nodes):
+    print("  a mailbox of shape", tuple(nodes.mailbox["m"].shape))
+    return {"first": nodes.mailbox["m"][:, 0], "total": nodes.mailbox["m"].sum(dim=1)}
+
+
+def update(nodes):
+    return {"h": nodes.data["h"] + nodes.data["first"] * nodes.data["total"]}
+
+
+torch.manual_seed(0)
+h, w = torch.randn(6, 4, requires_grad=True), torch.rand(9, 1)
+print("Ours:")
+ours = update_all(src, dst, {"h": h}, {"w": w}, message, reduce, update)["h"]
+print("minidgl's:")
+g.ndata["h"], g.edata["w"] = h, w
+g.update_all(message, reduce, update)
+theirs = g.ndata["h"]
+
+torch.testing.assert_close(ours, theirs)
+torch.testing.assert_close(*(torch.autograd.grad(out.sum(), h) for out in (ours, theirs)))
+
+# %% [markdown]
+# ## Now read the real one
+#
+# `Graph.update_all` hands its edges and features to this function in `minidgl/engine.py`. It makes
+# the one choice that ours lacks: whether the call can skip the mailbox, as in lesson 7.
+
+# %%
+print(inspect.getsource(engine.update_all))
+
+# %% [markdown]
+# What cannot skip it goes to `minidgl/generic.py`, which is our version with two savings. It
+# gathers a field only when your function reads it. And it sorts the messages once and cuts them
+# into buckets, so that the backward pass does not build a whole gradient for every bucket.
+
+# %%
+print(inspect.getsource(generic.messages))
+print(inspect.getsource(generic.node_batches))
+
+# %% [markdown]
+# From there, read on in this order:
+#
+# | file in `minidgl/` | what it holds |
+# | --- | --- |
+# | `structure/topology.py` | the edges, with CSR and CSC built on first use |
+# | `frame.py` | `ndata` and `edata`: dicts that check their number of rows |
+# | `function.py` | the built-ins, each with its plain-torch definition |
+# | `ops/spmm.py`, `kernels/portable.py` | gSpMM and gSDDMM, and a kernel for them in plain torch |
+# | `ops/autograd.py` | their backward pass, which is this lesson's exercise |
+#
+# ## Exercise
+#
+# A fused kernel must bring its own backward pass. The forward pass is
+# out[v] = Σ w[e] · h[u], over the edges e = u → v. Given `grad`, the gradient of `out`, return the
+# gradient of `h`. Use one call of this lesson's `update_all`, which you get as an argument, and no
+# autograd.
+
+
+# %%
+def backward(update_all, src, dst, w, grad):
+    raise NotImplementedError
+
+
+# %%
+def check(answer):
+    grad = torch.randn(6, 4)
+    out = torch.zeros(6, 4).index_add(0, dst, w * h[src])
+    (expected,) = torch.autograd.grad(out, h, grad)
+    found = answer(update_all, src, dst, w, grad)
+    assert torch.is_tensor(found) and found.shape == h.shape, "Return a tensor shaped like h."
+    assert torch.allclose(found, expected, atol=1e-6), (
+        "h[u] was used once on each edge out of u, times w. Which way must the gradients travel?"
+    )
+
+
+grade(backward, check)

@@ -1,0 +1,199 @@
+"""A step's numbers for one node, as captioned tables of text. Terminal and page show the same."""
+
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from minidgl.record import Call, Stop
+from minidgl.teaching.step import Step, Traffic
+
+MAX_ROWS, MAX_WIDTH = 12, 88
+Namer = Callable[[int], str]
+
+
+class Panel(NamedTuple):
+    """One stage. A row is a label and its cells; `edges` are the ids of the first rows' edges."""
+
+    title: str
+    caption: str
+    head: list[str]
+    rows: list[list[str]]
+    edges: list[int]
+    total: list[list[str]]
+
+
+def numbers(x: Tensor, count: int = 4) -> str:
+    """One row of a field: its first `count` numbers, flattened."""
+    x = x.to_dense()
+    found = x.flatten()[: count + 1].tolist()
+    words = [f"{v + 0:.4g}" if isinstance(v, float) else str(v) for v in found]
+    if x.dim() == 0:
+        return words[0]
+    return f"[{', '.join(words if len(words) <= count else [*words[:count], '…'])}]"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def hanging(start: str, text: str) -> str:
+    """`start` and then `text`, wrapped to line up after it."""
+    indents: dict = {"initial_indent": start, "subsequent_indent": " " * len(start)}
+    return textwrap.fill(text, MAX_WIDTH, break_on_hyphens=False, **indents)
+
+
+def panels(step: Step, node: int, name: Namer) -> list[Panel]:
+    """The stages of `step` at `node`, which it must have kept."""
+    found = [_message(step, node, name)]
+    if step.functions[1]:
+        found += [_reduce(step, node, name), _update(step, node, name)]
+    return [*found, backward(step, node, name)]
+
+
+def _heading(label: str, shape: tuple[int, ...], count: int) -> str:
+    whole = len(shape) == 0 or (len(shape) == 1 and shape[0] <= count)
+    return label if whole else f"{label} ({'×'.join(map(str, shape))})"
+
+
+def _table(
+    title: str,
+    caption: str,
+    edges: Traffic,
+    columns: Mapping[str, Tensor],
+    name: Namer,
+    total: Mapping[str, Sequence[Tensor | None]] = {},
+) -> Panel:
+    """A row per edge and a column for each of `columns`, with as many numbers as fit a line."""
+    eids, src, dst = (ids[:MAX_ROWS].tolist() for ids in edges[:3])
+    digits = len(str(max(eids, default=0)))
+    labels = [f"#{eid:<{digits}}  {name(u)} → {name(v)}" for eid, u, v in zip(eids, src, dst)]
+    for count in 4, 3, 2, 1:
+        head = ["edge", *(_heading(label, x.shape[1:], count) for label, x in columns.items())]
+        rows = [
+            [label, *(numbers(x[i], count) for x in columns.values())]
+            for i, label in enumerate(labels)
+        ]
+        sums = [
+            [label, *("" if x is None else numbers(x, count) for x in cells)]
+            for label, cells in total.items()
+        ]
+        if sum(max(map(len, column)) + 3 for column in zip(head, *rows, *sums)) <= MAX_WIDTH:
+            break
+    if len(edges.eids) > MAX_ROWS:
+        rows.append([f"and {len(edges.eids) - MAX_ROWS:,} more", *[""] * len(columns)])
+    return Panel(title, caption, head if rows else [], rows, eids, sums)
+
+
+def _prefixed(prefix: str, fields: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix} {field}": x for field, x in fields.items()}
+
+
+def _lines(fields: Mapping[str, Tensor]) -> list[list[str]]:
+    return [[_heading(label, x.shape, 4), numbers(x)] for label, x in fields.items()]
+
+
+def _message(step: Step, node: int, name: Namer) -> Panel:
+    mail = step.mailbox(node)
+    count = plural(len(mail.eids), "in-edge")
+    caption = f"{step.functions[0]} makes a value on each edge. Node {name(node)} has {count}."
+    if len(mail.eids) == 0:
+        caption = f"No edge leads into node {name(node)}."
+    elif not step.functions[1]:
+        caption += " The results stay on the edges."
+    made = _prefixed("message" if step.functions[1] else "new", mail.values)
+    return _table("Message", caption, mail, step.inputs(node).values | made, name)
+
+
+def _reduce(step: Step, node: int, name: Namer) -> Panel:
+    mail = step.mailbox(node)
+    count = plural(len(mail.eids), "message")
+    caption = f"The mailbox holds {count}, in order of edge id. {step.functions[1]} makes one row."
+    if len(mail.eids) == 0:
+        caption = "The mailbox is empty, so the reducer does not see this node."
+    padding = [None] * (len(mail.values) - 1 if len(mail.eids) else 0)
+    total = {label: [*padding, x] for label, x in _prefixed("reduced", step.reduced(node)).items()}
+    return _table("Reduce", caption, mail, _prefixed("mailbox", mail.values), name, total)
+
+
+def _update(step: Step, node: int, name: Namer) -> Panel:
+    caption = "There is no update function, so the reduced value is the result."
+    before = _prefixed("own", step.own(node))
+    if step.functions[2]:
+        caption = f"{step.functions[2]} turns the reduced value into the result."
+        before |= _prefixed("reduced", step.reduced(node))
+    after = _prefixed("new", step.stored(node))
+    if step.output is not None:
+        caption += " The rest of the layer then makes its output."
+        before, after = before | after, {"layer output": step.output[node]}
+    return Panel("Update", caption, [], _lines(before), [], _lines(after))
+
+
+def backward(step: Step, node: int, name: Namer) -> Panel:
+    """The backward stage, which needs only that `node` is a source."""
+    back, degree = step.backward(node), int(step.out_degrees[node : node + 1].sum())
+    if degree == 0 or not back.values:
+        caption = "No gradient comes back: the result is not a differentiable function of a field."
+        if degree == 0:
+            caption = f"No edge leaves node {name(node)}, so no gradient comes back to it."
+        return Panel("Backward", caption, [], [], [], [])
+    caption = f"Gradients (∂) return to node {name(node)} along its edges, reversed. " + (
+        "These are from your backward pass."
+        if step.arrived
+        else "No backward pass has come by, so each result's gradient is taken as 1."
+    )
+    columns = _prefixed("∂ new", step.arriving(node).values) | _prefixed("∂", back.values)
+    sums = [x.sum(0) if label.startswith("∂ src") else None for label, x in columns.items()]
+    total = {f"sum at {name(node)}": sums} if any(x is not None for x in sums) else {}
+    if len(back.eids) < degree:
+        caption += f" Only {len(back.eids):,} of its {degree:,} edges were kept."
+        total = {}
+    reverse = back._replace(src=back.dst, dst=back.src)
+    return _table("Backward", caption, reverse, columns, name, total)
+
+
+# The first pattern that matches a stop's reason, or else its line of code, gives the hint.
+HINTS = {
+    r"dropout|rand|bernoulli": "Random numbers are drawn for each edge. If one draw for each "
+    "node will do, apply it to the node features before the call.",
+    r"batch_?norm": "BatchNorm needs all the rows at once. Normalise the nodes before or after "
+    "the call, or use LayerNorm, which works row by row.",
+    r"lstm|gru|rnn|sort|topk|median|quantile|cumsum": "This needs each node's messages side by "
+    "side, so it has to run in buckets. A sum, mean, max, min or softmax does not.",
+    r"bool|item|tolist|numpy|print|repr|__int__|__float__": "Reading the values makes them real. "
+    "Use torch.where for a branch, and explain in place of print.",
+    r"\bcat\b|stack": "Give the result of cat straight to a Linear, or send its parts as "
+    "separate messages.",
+    r"": "Work on one side alone can be done on the nodes, before the call. What fuses on the "
+    "edges is arithmetic and dot products, then a sum, mean, max, min or softmax over dim 1.",
+}
+
+
+def hint(stop: Stop) -> str:
+    """What to try instead."""
+    for text in stop.reason, stop.code:
+        for pattern, advice in HINTS.items():
+            if pattern and re.search(pattern, text, re.IGNORECASE):
+                return advice
+    return HINTS[""]
+
+
+def route(call: Call) -> list[list[str]]:
+    """How a call ran, as pairs of a label and a text."""
+    shapes = ", ".join("×".join(map(str, shape)) for shape in call.edge_shapes)
+    lines = [
+        ["route", call.route],
+        ["kernels", "; ".join(call.kernels) or "none"],
+        [
+            "buckets",
+            f"{call.buckets:,}, one for each distinct in-degree" if call.buckets else "none",
+        ],
+        ["on edges", f"{call.edge_bytes:,} bytes" + (f" ({shapes})" if shapes else "")],
+    ]
+    for stop in call.stops:
+        place = f"{Path(stop.file).name}:{stop.line}: {stop.code}"
+        lines += [["not fused", stop.reason], ["at", place], ["hint", hint(stop)]]
+    return lines
