@@ -5,6 +5,8 @@ same code runs on minidgl and on DGL. Where built-ins can express the layer, `bu
 is the same layer written with them. The caller opens a `local_scope` around either.
 """
 
+import math
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,7 +14,7 @@ from torch import nn
 
 import minidgl.function as fn
 from benchmarks.harness import HEADS
-from minidgl.ops import edge_softmax
+from minidgl.ops import copy_u, edge_softmax
 
 ZOO = {}
 
@@ -345,3 +347,271 @@ class MPNN(Layer):
         g.ndata["h"], g.edata["A"] = h.unsqueeze(1), self.A(e).view(-1, width, width)
         g.update_all(fn.u_mul_e("h", "A", "m"), fn.sum("m", "total"))
         return self.gru(g.ndata["total"].sum(2), h)
+
+
+class Transformer(Layer):
+    """Shi et al., 2021: h_v = W h_v + Σ softmax(q_v·k_u / √d) v_u, for each head."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.size = max(width // HEADS, 1)
+        self.q, self.k, self.v, self.skip = (nn.Linear(width, HEADS * self.size) for _ in range(4))
+
+    def project(self, g, h):
+        for name in "qkv":
+            g.ndata[name] = getattr(self, name)(h).view(-1, HEADS, self.size)
+
+    def forward(self, g, h, e):
+        def message(edges):
+            score = torch.einsum("ehd,ehd->eh", edges.dst["q"], edges.src["k"])
+            return {"score": score / math.sqrt(self.size), "v": edges.src["v"]}
+
+        def reduce(nodes):
+            alpha = torch.softmax(nodes.mailbox["score"], dim=1)
+            return {"h": torch.einsum("nmh,nmhd->nhd", alpha, nodes.mailbox["v"])}
+
+        self.project(g, h)
+        g.update_all(message, reduce)
+        return self.skip(h) + g.ndata["h"].flatten(1)
+
+    def builtin(self, g, h, e):
+        self.project(g, h)
+        g.apply_edges(fn.u_dot_v("k", "q", "score"))
+        g.edata["alpha"] = edge_softmax(g, g.edata["score"] / math.sqrt(self.size))
+        g.update_all(fn.u_mul_e("v", "alpha", "m"), fn.sum("m", "h"))
+        return self.skip(h) + g.ndata["h"].flatten(1)
+
+
+class EGNN(Layer):
+    """Satorras et al., 2021: m = φ(h_v, h_u, |x_v − x_u|²) moves both features and positions."""
+
+    width = 16
+
+    def __init__(self, width):
+        super().__init__()
+        self.edge = nn.Sequential(
+            nn.Linear(2 * width + 1, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        )
+        self.step, self.node = nn.Linear(width, 1), mlp(2 * width, width, width)
+
+    def message(self, edges):
+        offset = edges.dst["x"] - edges.src["x"]
+        distance = offset.pow(2).sum(dim=1, keepdim=True)
+        m = self.edge(torch.cat([edges.dst["h"], edges.src["h"], distance], dim=1))
+        return {"m": m, "shift": offset * self.step(m)}
+
+    def reduce(self, nodes):
+        moved = nodes.data["x"] + nodes.mailbox["shift"].mean(dim=1)
+        return {"total": nodes.mailbox["m"].sum(dim=1), "x": moved}
+
+    def forward(self, g, h, e):
+        g.ndata["h"], g.ndata["x"] = h, h[:, :3]
+        g.update_all(self.message, self.reduce)
+        return torch.cat([self.node(torch.cat([h, g.ndata["total"]], 1)), g.ndata["x"]], 1)
+
+
+class SchNet(Layer):
+    """Schütt et al., 2017: h_v = Σ W h_u ∘ filter(exp(−γ (|x_u − x_v| − μ)²))."""
+
+    width = 16
+
+    def __init__(self, width):
+        super().__init__()
+        self.register_buffer("centres", torch.linspace(0, 5, width))
+        self.linear = nn.Linear(width, width)
+        self.filter = nn.Sequential(nn.Linear(width, width), nn.Softplus(), nn.Linear(width, width))
+
+    def forward(self, g, h, e):
+        def message(edges):
+            distance = torch.norm(edges.src["x"] - edges.dst["x"], dim=-1, keepdim=True)
+            basis = torch.exp(-2 * (distance - self.centres) ** 2)
+            return {"m": self.linear(edges.src["h"]) * self.filter(basis)}
+
+        g.ndata["h"], g.ndata["x"] = h, h[:, :3]
+        g.update_all(message, lambda nodes: {"h": torch.sum(nodes.mailbox["m"], 1)})
+        return g.ndata["h"]
+
+
+class PageRank(Layer):
+    """Page et al., 1999, one step for each column: r_v = 0.15 / n + 0.85 Σ r_u / d_u."""
+
+    def __init__(self, width):
+        super().__init__()
+
+    def forward(self, g, h, e):
+        count = g.num_nodes()
+        g.ndata["rank"], g.ndata["degree"] = h, g.out_degrees()
+        g.update_all(
+            lambda edges: {"share": edges.src["rank"] / edges.src["degree"].view(-1, 1)},
+            lambda nodes: {"rank": 0.15 / count + 0.85 * nodes.mailbox["share"].sum(1)},
+        )
+        return g.ndata["rank"]
+
+    def builtin(self, g, h, e):
+        g.ndata["share"] = h / g.out_degrees().view(-1, 1)
+        g.update_all(fn.copy_u("share", "m"), fn.sum("m", "total"))
+        return 0.15 / g.num_nodes() + 0.85 * g.ndata["total"]
+
+
+class AGNN(Layer):
+    """Thekumparampil et al., 2018: h_v = Σ softmax(β cos(h_v, h_u)) h_u."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.beta = nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, g, h, e):
+        def message(edges):
+            cosine = F.cosine_similarity(edges.src["h"], edges.dst["h"], dim=-1)
+            return {"score": self.beta * cosine, "h": edges.src["h"]}
+
+        def reduce(nodes):
+            weights = F.softmax(nodes.mailbox["score"], dim=1)
+            return {"h": torch.bmm(weights.unsqueeze(1), nodes.mailbox["h"]).squeeze(1)}
+
+        g.ndata["h"] = h
+        g.update_all(message, reduce)
+        return g.ndata["h"]
+
+    def builtin(self, g, h, e):
+        g.ndata["h"], g.ndata["unit"] = h, F.normalize(h, dim=-1)
+        g.apply_edges(fn.u_dot_v("unit", "unit", "cosine"))
+        g.edata["weight"] = edge_softmax(g, self.beta * g.edata["cosine"])
+        g.update_all(fn.u_mul_e("h", "weight", "m"), fn.sum("m", "h"))
+        return g.ndata["h"]
+
+
+class CGCNN(Layer):
+    """Xie and Grossman, 2018: h_v += Σ σ(W_f z) ∘ softplus(W_s z), with z = [h_v ‖ h_u]."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.gate, self.core = nn.Linear(2 * width, width), nn.Linear(2 * width, width)
+
+    def forward(self, g, h, e):
+        def message(edges):
+            z = torch.cat((edges.dst["h"], edges.src["h"]), 1)
+            return {"m": self.gate(z).sigmoid() * F.softplus(self.core(z))}
+
+        g.ndata["h"] = h
+        g.update_all(message, lambda nodes: {"h": nodes.data["h"] + nodes.mailbox["m"].sum(1)})
+        return g.ndata["h"]
+
+
+class DeeperGCN(Layer):
+    """Li et al., 2020: h_v = MLP(h_v + Σ softmax(β m) ∘ m), with m = ReLU(h_u) + ε."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.beta, self.mlp = nn.Parameter(torch.ones(1)), mlp(width, width, width)
+
+    def forward(self, g, h, e):
+        def reduce(nodes):
+            m = nodes.mailbox["m"]
+            return {"total": (torch.softmax(m * self.beta, dim=1) * m).sum(dim=1)}
+
+        g.ndata["h"] = h
+        g.update_all(lambda edges: {"m": F.relu(edges.src["h"]) + 1e-7}, reduce)
+        return self.mlp(h + g.ndata["total"])
+
+    def builtin(self, g, h, e):
+        g.ndata["m"] = F.relu(h) + 1e-7
+        g.edata["weight"] = edge_softmax(g, copy_u(g, g.ndata["m"] * self.beta))
+        g.update_all(fn.u_mul_e("m", "weight", "m"), fn.sum("m", "total"))
+        return self.mlp(h + g.ndata["total"])
+
+
+class FiLM(Layer):
+    """Brockschmidt, 2020: h_v = mean ReLU(γ_v ∘ W h_u + β_v), with [γ ‖ β] = F h_v."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.linear, self.film = nn.Linear(width, width, bias=False), nn.Linear(width, 2 * width)
+
+    def forward(self, g, h, e):
+        def message(edges):
+            gamma, beta = self.film(edges.dst["h"]).chunk(2, dim=-1)
+            return {"m": F.relu(gamma * self.linear(edges.src["h"]) + beta)}
+
+        def reduce(nodes):
+            mailbox = nodes.mailbox["m"]
+            return {"h": mailbox.sum(dim=1) / mailbox.shape[1]}
+
+        g.ndata["h"] = h
+        g.update_all(message, reduce)
+        return g.ndata["h"]
+
+
+class FAGCN(Layer):
+    """Bo et al., 2021: h_v = ε h_v + Σ tanh(g·[h_v ‖ h_u]) / √(d_u d_v) h_u."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.gate = nn.Linear(2 * width, 1)
+
+    def forward(self, g, h, e):
+        def weigh(edges):
+            sign = torch.tanh(self.gate(torch.cat([edges.dst["h"], edges.src["h"]], 1))).squeeze()
+            return {"weight": sign / (edges.src["degree"] * edges.dst["degree"]).sqrt()}
+
+        g.ndata["h"], g.ndata["degree"] = h, g.in_degrees().float()
+        g.apply_edges(weigh)
+        g.update_all(
+            lambda edges: {"m": edges.data["weight"].unsqueeze(1) * edges.src["h"]},
+            lambda nodes: {"h": 0.3 * nodes.data["h"] + torch.sum(nodes.mailbox["m"], dim=1)},
+        )
+        return g.ndata["h"]
+
+    def builtin(self, g, h, e):
+        for_dst, for_src = self.gate.weight[0].chunk(2)
+        g.ndata.update({"h": h, "u": h @ for_src, "v": h @ for_dst + self.gate.bias})
+        g.ndata["norm"] = g.in_degrees().float().rsqrt()
+        g.apply_edges(fn.u_add_v("u", "v", "gate"))
+        g.apply_edges(fn.u_mul_v("norm", "norm", "norm"))
+        g.edata["weight"] = g.edata["gate"].tanh() * g.edata["norm"]
+        g.update_all(fn.u_mul_e("h", "weight", "m"), fn.sum("m", "total"))
+        return 0.3 * h + g.ndata["total"]
+
+
+class TreeLSTM(Layer):
+    """Tai et al., 2015, child-sum: c_v = i ∘ u + Σ σ(W_f x_v + U_f h_k) ∘ c_k."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.iou, self.W, self.U = (nn.Linear(width, n * width) for n in (3, 1, 1))
+
+    def reduce(self, nodes):
+        children, cells = nodes.mailbox["h"], nodes.mailbox["c"]
+        forget = torch.sigmoid(self.W(nodes.data["h"]).unsqueeze(1) + self.U(children))
+        return {"iou": self.iou(children.sum(1)), "c": (forget * cells).sum(1)}
+
+    def update(self, nodes):
+        i, o, u = torch.chunk(nodes.data["iou"], 3, 1)
+        return {"h": o.sigmoid() * torch.tanh(i.sigmoid() * u.tanh() + nodes.data["c"])}
+
+    def forward(self, g, h, e):
+        g.ndata["h"], g.ndata["c"] = h, h.tanh()
+        g.update_all(lambda e: {"h": e.src["h"], "c": e.src["c"]}, self.reduce, self.update)
+        return g.ndata["h"]
+
+
+class MRConv(Layer):
+    """Li et al., 2019: h_v = W [h_v ‖ max(h_u − h_v)]."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.linear = nn.Linear(2 * width, width)
+
+    def forward(self, g, h, e):
+        def reduce(nodes):
+            relative = nodes.mailbox["m"] - nodes.data["h"][:, None, :]
+            return {"out": self.linear(torch.cat([nodes.data["h"], relative.max(1)[0]], -1))}
+
+        g.ndata["h"] = h
+        g.update_all(lambda edges: {"m": edges.src["h"]}, reduce)
+        return g.ndata["out"]
+
+    def builtin(self, g, h, e):
+        g.ndata["h"] = h
+        g.update_all(fn.u_sub_v("h", "h", "m"), fn.max("m", "relative"))
+        return self.linear(torch.cat([h, g.ndata["relative"]], -1))

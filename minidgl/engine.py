@@ -13,12 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl import generic, record
+from minidgl import generic, lowering, record
 from minidgl.errors import DGLError
 from minidgl.frame import Frame
 from minidgl.function import Message, Reduce
-from minidgl.ops.checks import check_operand
-from minidgl.ops.spmm import send
 from minidgl.record import Call, name_of
 from minidgl.udf import Fields, MessageFn, NodeBatch, NodeFn, Selection
 
@@ -35,9 +33,14 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn
                 f"{reduce} reads the message {reduce.msg_field!r}, but {message} "
                 f"sends only {message.out_field!r}. Use one name in both."
             )
-        fields: Fields = {reduce.out_field: _fused(on, message, reduce.name, call)}
+        fields: Fields = {reduce.out_field: generic.fused(on, message, reduce.name, call)}
+    elif torch.compiler.is_compiling() and not isinstance(reduce, Reduce):
+        # The buckets change with every graph, so they are kept out of compiled code.
+        return torch.compiler.disable(update_all)(on, message, reduce, update)
     else:
-        fields = _reduce(on, _messages(on, message, call), reduce, call)
+        fields = (lowering if lowering.applies(on) else generic).update_all(
+            on, message, reduce, call
+        )
     _note(call)
     if update is None:
         return fields
@@ -51,7 +54,8 @@ def apply_edges(on: Selection, message: MessageFn) -> Fields:
     """The value of `message` on each edge."""
     _check_role("func", message, wrong=Reduce)
     call = Call(name_of(message), None)
-    sent = _messages(on, message, call)
+    custom = not isinstance(message, Message)
+    sent = (lowering if custom and lowering.applies(on) else generic).apply_edges(on, message, call)
     _note(call)
     return sent
 
@@ -62,33 +66,6 @@ def apply_nodes(data: Frame, function: NodeFn, ids: Callable[[], Tensor]) -> Fie
     return generic.checked(
         function(NodeBatch(data.copy("nodes.data"), None, ids)), "update", function, data.rows
     )
-
-
-def _fused(on: Selection, message: Message, reduce: str | None, call: Call) -> Tensor:
-    operands = [on.frame(place)[field] for place, field in zip(message.places, message.fields)]
-    for x, place, field in zip(operands, message.places, message.fields):
-        check_operand(on.topology, x, place, f"Field {field!r}")
-    call.kernels.append(f"{message.name}_{reduce}" if reduce else message.name)
-    return send(on.topology, message.op, message.places, operands, reduce)
-
-
-def _messages(on: Selection, message: MessageFn, call: Call) -> Frame:
-    if isinstance(message, Message):
-        sent = on.edges.empty(on.edges.rows, "the messages")
-        sent[message.out_field] = _fused(on, message, None, call)
-        return sent
-    return generic.messages(on, message)
-
-
-def _reduce(on: Selection, sent: Frame, reduce: NodeFn, call: Call) -> Fields:
-    if isinstance(reduce, Reduce):
-        copy = Message("copy", "e", (reduce.msg_field,), reduce.msg_field)
-        return {reduce.out_field: _fused(on._replace(edges=sent), copy, reduce.name, call)}
-    if on.topology.num_edges == 0:  # in a `pull`, the nodes then keep their values
-        return generic.reduce_nothing(on, sent, reduce) if on.dst_ids is None else {}
-    results = [generic.reduce_bucket(reduce, batch) for batch in generic.node_batches(on, sent)]
-    call.buckets = len(results)
-    return generic.merge(on, reduce, results)
 
 
 def _check_role(name: str, function: Any, wrong: Any) -> None:

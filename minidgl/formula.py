@@ -120,16 +120,27 @@ def derivative(formula: Formula, operand: int, g: Formula) -> Formula | None:
     >>> derivative(("mul", 0, 1), operand=0, g=2)
     ('mul', 2, 1)
     """
-    if isinstance(formula, int):
-        return g if formula == operand else None
-    if formula[0] not in OPERATORS:
-        return None
-    total = None
-    for argument, inner in zip(formula[1:], OPERATORS[formula[0]].derivative(g, *formula[1:])):
-        term = None if inner is None else derivative(argument, operand, inner)
-        if term is not None:
-            total = term if total is None else ("add", total, term)
-    return total
+    parts: list[Any] = []  # each after its arguments
+
+    def listed(part: Formula) -> Formula:
+        parts.append(part)
+        return part
+
+    evaluate(formula, listed, lambda *part: listed(part))
+    grads = {formula: g}
+    for part in reversed(parts):
+        if part in grads and not is_leaf(part):
+            for argument, grad in zip(
+                part[1:], OPERATORS[part[0]].derivative(grads[part], *part[1:])
+            ):
+                if grad is not None:
+                    grads[argument] = ("add", grads[argument], grad) if argument in grads else grad
+    return grads.get(operand)
+
+
+def is_leaf(formula: Formula) -> bool:
+    """Whether `formula` has no operator."""
+    return isinstance(formula, int) or formula[0] not in OPERATORS
 
 
 def renumber(formula: Formula, number: Callable[[int], int]) -> Formula:
@@ -157,7 +168,7 @@ def evaluate(formula: Formula, leaf: Callable[[Any], Any], apply: Callable[..., 
 def _evaluate(part: Any, leaf: Callable, apply: Callable, known: dict[Formula, Any]) -> Any:
     # Not a closure: one that calls itself is a cycle, which would keep large tensors alive.
     if part not in known:
-        if isinstance(part, int) or part[0] not in OPERATORS:
+        if is_leaf(part):
             known[part] = leaf(part)
         else:
             known[part] = apply(part[0], *[_evaluate(x, leaf, apply, known) for x in part[1:]])

@@ -1,6 +1,6 @@
 """The generic path, which runs any function: gather, message, degree buckets, reduce."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,30 +9,74 @@ from torch import Tensor
 
 from minidgl.errors import DGLError, FieldError
 from minidgl.frame import Frame
-from minidgl.ops.checks import DTYPES
+from minidgl.function import Message, Reduce
+from minidgl.limits import check_fits
+from minidgl.ops.checks import DTYPES, check_operand
 from minidgl.ops.spmm import send
-from minidgl.record import name_of
-from minidgl.structure.buckets import buckets
+from minidgl.record import Call, name_of
+from minidgl.structure.buckets import bucket_order, bucket_sizes
 from minidgl.structure.topology import Topology
 from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
 
 
-def gather(topology: Topology, place: str, x: Tensor) -> Tensor:
-    """The row of `x` for each edge's source (`u`) or destination (`v`)."""
-    if x.dtype in DTYPES and x.layout is torch.strided:
-        return send(topology, "copy", place, [x])
-    return x.index_select(0, topology.ends(place))
+def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
+    """Put the messages on the edges, and reduce them."""
+    sent = apply_edges(on, message, call)
+    if isinstance(reduce, Reduce):
+        return reduce_builtin(on, sent, reduce, call)
+    if on.topology.num_edges == 0:  # in a `pull`, the nodes then keep their values
+        return reduce_nothing(on, sent, reduce) if on.dst_ids is None else {}
+    results = [reduce_bucket(reduce, batch) for batch in node_batches(on, sent)]
+    call.buckets = len(results)
+    return merge(on, reduce, results)
 
 
-def messages(on: Selection, message: MessageFn, gather: Callable[..., Tensor] = gather) -> Frame:
+def apply_edges(on: Selection, message: MessageFn, call: Call) -> Frame:
+    """The messages, with a row per edge."""
+    if not isinstance(message, Message):
+        return messages(on, message, call)
+    sent = on.edges.empty(on.edges.rows, "the messages")
+    sent[message.out_field] = call.on_edges(fused(on, message, None, call))
+    return sent
+
+
+def reduce_builtin(on: Selection, sent: Frame, reduce: Reduce, call: Call) -> Fields:
+    """A built-in reducer needs no buckets."""
+    copy = Message("copy", "e", (reduce.msg_field,), reduce.msg_field)
+    return {reduce.out_field: fused(on._replace(edges=sent), copy, reduce.name, call)}
+
+
+def fused(on: Selection, message: Message, reduce: str | None, call: Call) -> Tensor:
+    """A built-in message, and perhaps a built-in reducer, as one kernel."""
+    call.kernels.append(f"{message.name}_{reduce}" if reduce else message.name)
+    return send(on.topology, message.op, message.places, operands(on, message), reduce)
+
+
+def operands(on: Selection, message: Message) -> list[Tensor]:
+    """The fields that a built-in reads."""
+    found = [on.frame(place)[field] for place, field in zip(message.places, message.fields)]
+    for x, place, field in zip(found, message.places, message.fields):
+        check_operand(on.topology, x, place, f"Field {field!r}")
+    return found
+
+
+def messages(on: Selection, message: MessageFn, call: Call | None = None) -> Frame:
     """Call `message` once, on all the edges. A field is gathered when it is read."""
-    topology, count = on.topology, on.topology.num_edges
-    src = on.src.mapped(partial(gather, topology, "u"), count, "edges.src")
-    dst = on.dst.mapped(partial(gather, topology, "v"), count, "edges.dst")
+    topology, count, call = on.topology, on.topology.num_edges, call or Call("", None)
+    src = on.src.mapped(partial(gather, topology, "u", call), count, "edges.src")
+    dst = on.dst.mapped(partial(gather, topology, "v", call), count, "edges.dst")
     result = on.edges.empty(count, "the messages")
     batch = EdgeBatch(src, on.edges.copy("edges.data"), dst, on.edge_ids)
     result.write(checked(message(batch), "message", message, count))
     return result
+
+
+def gather(topology: Topology, place: str, call: Call, x: Tensor) -> Tensor:
+    """The row of `x` for each edge's source (`u`) or destination (`v`)."""
+    check_fits(call, (topology.num_edges, *x.shape[1:]), x.dtype, x.device)
+    if x.dtype in DTYPES and x.layout is torch.strided:
+        return call.on_edges(send(topology, "copy", place, [x]))
+    return x.index_select(0, topology.ends(place))
 
 
 def node_batches(on: Selection, sent: Frame) -> Iterator[NodeBatch]:
@@ -41,7 +85,7 @@ def node_batches(on: Selection, sent: Frame) -> Iterator[NodeBatch]:
     A field is put in bucket order once and then split. Indexing it for each bucket would
     make the backward pass build a whole gradient for each.
     """
-    degrees, sizes, nodes, eids = buckets(on.topology)
+    (degrees, sizes), (nodes, eids) = bucket_sizes(on.topology), bucket_order(on.topology)
     rows = nodes.split(sizes)
     data = _Pieces(on.dst, nodes, sizes)
     mail = _Pieces(sent, eids, [size * degree for size, degree in zip(sizes, degrees)])
@@ -78,7 +122,7 @@ def reduce_bucket(reduce: NodeFn, batch: NodeBatch) -> Fields:
 
 def merge(on: Selection, reduce: NodeFn, results: list[Fields]) -> dict[str, Tensor]:
     """The buckets' results in node order. Nodes in no bucket get their initialiser's value."""
-    degrees, _, nodes, _ = buckets(on.topology)
+    (degrees, _), (nodes, _) = bucket_sizes(on.topology), bucket_order(on.topology)
     schemes = [{field: tuple(x.shape[1:]) for field, x in result.items()} for result in results]
     for degree, scheme in zip(degrees, schemes):
         if scheme != schemes[0]:

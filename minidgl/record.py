@@ -51,6 +51,13 @@ class Call:
     stops: list[Stop] = field(default_factory=list)
     """What prevented fusion."""
 
+    def on_edges(self, x: torch.Tensor) -> torch.Tensor:
+        """Note that `x` was made, and return it."""
+        if not torch.compiler.is_compiling():
+            self.edge_shapes.append(tuple(x.shape))
+            self.edge_bytes += x.numel() * x.element_size()
+        return x
+
     @property
     def route(self) -> str:
         """`"fused"`, `"partly fused"` or `"generic"`."""

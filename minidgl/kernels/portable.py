@@ -23,11 +23,10 @@ RUN = 128  # messages added one after another; longer runs would lose precision
 
 def working_dtype(plan: Plan, dtypes: Sequence[torch.dtype]) -> torch.dtype:
     """What a kernel computes in: never half precision, and integers without rounding."""
-    if not plan.dtype.is_floating_point:
-        return torch.int64
-    if plan.dtype is torch.float64 or torch.float64 in dtypes:
-        return torch.float64
-    return torch.float32 if any(d.is_floating_point for d in dtypes) else torch.float64
+    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+    if not floats:
+        return torch.float64 if plan.dtype.is_floating_point else torch.int64
+    return torch.float64 if torch.float64 in (plan.dtype, *floats) else torch.float32
 
 
 def run(

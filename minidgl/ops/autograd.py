@@ -152,6 +152,20 @@ class _Pass(torch.autograd.Function):
         return None, None, *gradients(ctx, ctx.topology, grad)
 
 
+class Known(_Pass):
+    """A pass whose result the caller has already: `apply(plan, topology, *operands, [result])`."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, topology: Topology, *operands: Any) -> Tensor:
+        ctx.topology = topology
+        remember(ctx, plan, operands[:-1], operands[-1])
+        return operands[-1][0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *_Pass.backward(ctx, grad), None
+
+
 class _Transformable(torch.autograd.Function):
     """`_Pass` in the form that `torch.func` and forward mode need, which is much slower to call."""
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
-from minidgl.formula import MESSAGES, REDUCERS, Plan
+from minidgl.formula import MESSAGES, REDUCERS, Plan, Shape
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import PLACES, as_float, as_total, broadcast, check_operand, topology_of
 from minidgl.record import watched
@@ -91,7 +91,7 @@ def send(
     to: str = "v",
 ) -> Tensor:
     """A built-in message on every edge, reduced into the end `to` if `reduce` is given."""
-    shape = out_shape = broadcast([x.shape[1:] for x in operands])
+    shape = out_shape = message_shape(op, operands)
     dtype = (
         operands[0].dtype
         if op == "copy"
@@ -100,15 +100,25 @@ def send(
     if op == "div":
         dtype = as_float(dtype)
     if op == "dot":
-        widths = [x.shape[-1] if x.dim() > 1 else 1 for x in operands]
-        if widths[0] != widths[1]:
-            raise DGLError(f"dot needs last axes of one size, but got {widths[0]} and {widths[1]}.")
         out_shape, dtype = (*shape[:-1], 1) if shape else (), as_total(dtype)
         if reduce == "max" or reduce == "min":  # the products must be summed before they compete
             return send(topology, "copy", "e", [send(topology, op, places, operands)], reduce, to)
     if reduce is None:
-        return run(
-            Plan(MESSAGES[op], places, "e", "sum", shape, out_shape, dtype), topology, operands
-        )
-    dtype = as_total(dtype) if reduce == "sum" else as_float(dtype) if reduce == "mean" else dtype
+        to, reduce = "e", "sum"
+    else:
+        dtype = reduced_dtype(reduce, dtype)
     return run(Plan(MESSAGES[op], places, to, reduce, shape, out_shape, dtype), topology, operands)
+
+
+def message_shape(op: str, operands: Sequence[Tensor]) -> Shape:
+    """What the rows of a built-in's operands broadcast to."""
+    if op == "dot":
+        widths = [x.shape[-1] if x.dim() > 1 else 1 for x in operands]
+        if widths[0] != widths[1]:
+            raise DGLError(f"dot needs last axes of one size, but got {widths[0]} and {widths[1]}.")
+    return broadcast([x.shape[1:] for x in operands])
+
+
+def reduced_dtype(reduce: str, dtype: torch.dtype) -> torch.dtype:
+    """The dtype that a reducer makes of messages of `dtype`."""
+    return as_total(dtype) if reduce == "sum" else as_float(dtype) if reduce == "mean" else dtype

@@ -1,29 +1,28 @@
 """Degree buckets: nodes with equally many messages can share one dense mailbox."""
 
-from typing import NamedTuple
-
 from torch import Tensor
 
 from minidgl.structure.search import incident_edges
 from minidgl.structure.topology import Topology
 
 
-class Buckets(NamedTuple):
-    """The nodes that have edges, by rising degree. Bucket `i` holds the next `sizes[i]` of them."""
-
-    degrees: list[int]
-    sizes: list[int]
-    nodes: Tensor
-    eids: Tensor  # the edges of `nodes`, node by node
+def bucket_sizes(topology: Topology) -> tuple[list[int], list[int]]:
+    """The distinct in-degrees above 0, rising, and how many nodes have each."""
+    return topology.cached("v", _sizes)
 
 
-def buckets(topology: Topology) -> Buckets:
-    """The destinations, grouped by in-degree."""
-    return topology.cached("v", _buckets)
+def bucket_order(topology: Topology) -> tuple[Tensor, Tensor]:
+    """The nodes that have in-edges, bucket by bucket; and their edges, node by node."""
+    return topology.cached("v", _order)
 
 
-def _buckets(topology: Topology, end: str) -> Buckets:
+def _sizes(topology: Topology, end: str) -> tuple[list[int], list[int]]:
+    counts = topology.degrees(end).bincount()
+    degrees = counts[1:].nonzero().flatten() + 1
+    return degrees.tolist(), counts[degrees].tolist()
+
+
+def _order(topology: Topology, end: str) -> tuple[Tensor, Tensor]:
     degrees, nodes = topology.degrees(end).sort(stable=True)
-    degrees, nodes = degrees[degrees > 0], nodes[degrees > 0]
-    distinct, sizes = degrees.unique_consecutive(return_counts=True)
-    return Buckets(distinct.tolist(), sizes.tolist(), nodes, incident_edges(topology, end, nodes))
+    nodes = nodes[degrees > 0]
+    return nodes, incident_edges(topology, end, nodes)

@@ -1,0 +1,81 @@
+"""From a plan and its operands to a compiled kernel, and the words of its job that describe them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from minidgl.formula import Plan, Shape
+from minidgl.kernels.cpu import driver, loops
+from minidgl.kernels.cpu.memory import readable
+from minidgl.kernels.cpu.steps import Operand, Spec
+from minidgl.kernels.cpu.tiles import tile
+from minidgl.kernels.portable import working_dtype
+
+# Eight vector registers hold a tile, which leaves the rest for the operands.
+TILE_BYTES = 512 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
+
+
+class Prepared(NamedTuple):
+    kernel: driver.Kernel
+    spec: Spec
+    end: str | None  # the kernel walks the edges grouped by this end, or else in order of id
+    cost: int  # of one edge, in numbers handled
+    table: Tensor
+    words: list[int]  # from OUT_STRIDE to TABLE
+
+
+def prepare(
+    plan: Plan, operands: Sequence[Tensor], track: bool, scatter: bool
+) -> tuple[Prepared, list[int], Any]:
+    """The kernel, the job's words from OUT_STRIDE on, and tensors to keep alive while it runs."""
+    rows, words, alive = [], [], []
+    for x in operands:
+        x = readable(x)
+        shape = x.shape
+        rows.append((shape[1:], x.dtype))
+        words += x.data_ptr(), x.stride(0) if shape[0] > 1 else 0
+        alive.append(x)
+    prepared = _prepare(plan, track, scatter, *rows)
+    return prepared, prepared.words + words, alive
+
+
+@lru_cache(maxsize=1024)
+def _prepare(
+    plan: Plan, track: bool, scatter: bool, *operands: tuple[Shape, torch.dtype]
+) -> Prepared:
+    shapes, dtypes = zip(*operands)
+    dtype, out_dtype = working_dtype(plan, dtypes), plan.dtype
+    lanes = TILE_BYTES // dtype.itemsize
+    full, (out, *tiles), table = tile(plan.shape, [plan.out_shape, *shapes], lanes)
+    extreme, width = plan.reduce in ("max", "min"), prod(plan.shape)
+    if scatter:  # a hub's edges are added one after another, so sums are kept in 64 bits
+        end, loop = None, loops.scatter
+        out_dtype = dtype if extreme or not dtype.is_floating_point else torch.float64
+    elif plan.to != "e":
+        end, loop = plan.to, loops.extreme if extreme else loops.total
+    else:  # a wide dot product reads far more than it writes: grouped, it reads one end's rows once
+        least = max(64, 8 * prod(plan.out_shape))
+        wide = {place for place, shape in zip(plan.places, shapes) if prod(shape) >= least}
+        end, loop = ("v", loops.map_grouped) if wide == {"u", "v"} else (None, loops.map_edges)
+    # Naming the ends "near" and "far" lets a pass and its backward pass share a kernel.
+    near, far = "uv" if plan.to == "u" else "vu"
+    roles = {near: "near", far: "far", "e": "edge", "g": "global"}
+    spec = Spec(
+        plan.formula,
+        tuple(Operand(roles[p], t, d) for p, t, d in zip(plan.places, tiles, dtypes)),
+        plan.reduce,
+        tile=full,
+        out_tile=out,
+        dtype=dtype,
+        out_dtype=out_dtype,
+        tiled=len(table) > 1,
+        sums=width != prod(plan.out_shape),
+        track=track,
+        grouped=end is not None,
+    )
+    words = [prod(plan.out_shape), len(table), table.data_ptr()]
+    return Prepared(driver.compiled(loop, spec), spec, end, width + 24, table, words)

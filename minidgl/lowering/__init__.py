@@ -1,0 +1,72 @@
+"""Run custom message and reduce functions on the fused kernels, with the same result.
+
+The user's function runs for real on every call, on lazy tensors that mean "these rows, by
+source". A torch call on one either matches a rule and stays lazy, or makes it real and goes on.
+
+    batches     calls the functions, and carries on in buckets if a reducer cannot be fused
+    trace       sees each torch call; `lazy` and `sizes` are what the function holds meanwhile
+    rules       which calls can stay lazy; `rowwise` and `reductions` turn them into `terms`
+"""
+
+import torch
+from torch.autograd import forward_ad
+
+from minidgl import config, generic
+from minidgl.errors import check_option
+from minidgl.function import Message, Reduce
+from minidgl.lowering import batches, check, reductions
+from minidgl.lowering.lazy import Node
+from minidgl.lowering.terms import Fuser
+from minidgl.ops.spmm import message_shape, reduced_dtype
+from minidgl.record import Call
+from minidgl.udf import Fields, MessageFn, NodeFn, Selection
+
+
+def applies(on: Selection) -> bool:
+    """Whether to try. Torch's own tracers and transforms see the generic path."""
+    if config.lowering != "on":
+        check_option("minidgl.config.lowering", config.lowering, config.OPTIONS["lowering"])
+    return not (
+        config.lowering == "off"
+        or torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+        or on.topology.num_edges == 0
+    )
+
+
+def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
+    """`generic.update_all`, fused as far as the rules go."""
+    if config.lowering == "check":
+        return check.both_ways(_update_all, generic.update_all, on, (message, reduce), call)
+    return _update_all(on, message, reduce, call)
+
+
+def apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
+    """`generic.apply_edges`, fused as far as the rules go."""
+    if config.lowering == "check":
+        return check.both_ways(_apply_edges, generic.apply_edges, on, (message,), call)
+    return _apply_edges(on, message, call)
+
+
+def _apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
+    return dict(
+        batches.real_messages(on, batches.run_message(on, message, Fuser(on.topology, call)))
+    )
+
+
+def _update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
+    fuser = Fuser(on.topology, call)
+    if isinstance(
+        message, Message
+    ):  # it runs as its plain-torch definition, but fails as a built-in
+        message_shape(message.op, generic.operands(on, message))
+    sent = batches.run_message(on, message, fuser)
+    if not isinstance(reduce, Reduce):
+        return batches.Reduction(on, sent, reduce, fuser).run()
+    node = sent.get(reduce.msg_field)
+    if type(node) is not Node:
+        return generic.reduce_builtin(on, batches.real_messages(on, sent), reduce, call)
+    dtype = reduced_dtype(reduce.name, node.dtype)
+    return {reduce.out_field: reductions.reduce(fuser, node.value(), reduce.name, dtype)}

@@ -1,0 +1,295 @@
+"""`Lazy` tensors, and the `Node` behind each: a torch call that has been noted but not made."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch._C import DisableTorchFunction
+
+from minidgl.errors import DGLError
+from minidgl.lowering.sizes import PerBucket, Size
+from minidgl.lowering.terms import Concat, Term
+
+if TYPE_CHECKING:
+    from minidgl.lowering.trace import Trace
+
+# What the leading axes of a lazy tensor count, and their sizes in a sample of it.
+EDGES, NODES, MAILBOX, ACROSS = "edges", "nodes", "nodes, messages", "nodes, 1, messages"
+SAMPLE = {EDGES: (2,), NODES: (2,), MAILBOX: (2, 3), ACROSS: (2, 1, 3)}
+_numbers = itertools.count()
+
+
+class Refused(Exception):
+    """A rule does not cover a call. Once it has been accepted, the arguments are why, and where."""
+
+
+def mapped(change: Callable[[Any], Any], x: Any) -> Any:
+    """`change` applied to everything in the arguments of a torch call."""
+    if type(x) is tuple or type(x) is list:
+        return type(x)([mapped(change, item) for item in x])
+    if type(x) is torch.Size:
+        items = tuple(map(change, x))
+        return torch.Size(items) if all(type(item) is int for item in items) else items
+    if type(x) is dict:
+        return {name: mapped(change, item) for name, item in x.items()}
+    if type(x) is slice:
+        return slice(*mapped(change, (x.start, x.stop, x.step)))
+    return change(x)
+
+
+def flattened(x: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, x)  # which also opens a torch.Size
+    return found
+
+
+class Node:
+    """The call `func(*args, **kwargs)`, in whose arguments lazy tensors are nodes too.
+
+    It can be computed in two ways: `replay` makes the call as the generic path would, and
+    `value` asks the rule that accepted it for a term.
+    """
+
+    kind: str
+    sample: Tensor  # like the result, but of a few rows
+    lower: Callable[[Node], Term | Concat]
+    make_real: Callable[[], Tensor] | None = None  # in place of `replay`
+    is_view = False  # it shares memory with `inputs[0]`
+
+    def __init__(self, trace: Trace, func: Any, args: Any, kwargs: Any, name: str = "") -> None:
+        self.trace, self.func, self.args, self.kwargs, self.name = trace, func, args, kwargs, name
+        self.line = trace.user_line()
+        self.real: Tensor | None = None
+        self.wrapper: Callable[[], Lazy | None] = lambda: None
+        self.children = 0
+        self._value: Term | Concat | None = None
+
+    def accept(self, kind: str, sample: Tensor, lower: Callable[[Node], Term | Concat]) -> Node:
+        """Make this a lazy tensor, which `lower` can turn into a term."""
+        self.kind, self.sample, self.lower, self.lead = kind, sample, lower, len(SAMPLE[kind])
+        self.number = next(_numbers)
+        self.shape, self.dtype = tuple(sample.shape[self.lead :]), sample.dtype
+        found = flattened((self.args, self.kwargs))
+        self.inputs = [x for x in found if type(x) is Node]
+        self.tensors = [x for x in found if isinstance(x, Tensor)]
+        self._versions = _versions(self.tensors)
+        self.trace.captured += self.tensors
+        self.leaves: dict[int, Tensor] = {}  # the real tensors that its gradient flows to
+        if sample.is_floating_point() and self.name != "detach" and not self.name.endswith("_like"):
+            self.leaves = {id(x): x for x in self.tensors if x.requires_grad}
+            for node in self.inputs:
+                self.leaves |= node.leaves
+        for node in self.inputs:
+            node.children += 1
+        return self
+
+    def call(self, change: Callable[[Any], Any]) -> Any:
+        args, kwargs = mapped(change, (self.args, self.kwargs))
+        return self.func(*args, **kwargs)
+
+    def replay(
+        self, node: Callable[[Node], Tensor], tensor: Callable[[Any], Any] = lambda x: x
+    ) -> Tensor:
+        """The call itself, on `node(x)` for each lazy argument; in a reducer, on the first bucket."""
+        return self.call(
+            lambda x: (
+                node(x) if type(x) is Node else x.values[0] if type(x) is PerBucket else tensor(x)
+            )
+        )
+
+    def value(self) -> Term | Concat:
+        if self._value is None:
+            for node in self.pending(lambda node: node._value is None):
+                node._check_unchanged()
+                node._value = node._lowered()
+        return self._value  # type: ignore[return-value]
+
+    def _lowered(self) -> Term | Concat:
+        try:
+            return self.lower(self)
+        except (Refused, DGLError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # a call that works unfused must not fail for being fused
+            why = f"its rule failed ({error!r})"
+        if self.kind != EDGES:
+            raise Refused(f"{self.name}: {why}", self.line)
+        self.note(why)
+        return self.trace.fuser.term("e", self.replay(Node.realise))
+
+    def term(self) -> Term:
+        """`value`, in one piece."""
+        if isinstance(value := self.value(), Concat):
+            self.note("it joins the features of different ends")
+            fuser = self.trace.fuser
+            joined = torch.cat([fuser.stored(part).operands[0].full for part in value.parts], -1)
+            value = self._value = fuser.term("e", fuser.call.on_edges(joined))
+        return value
+
+    def note(self, why: str) -> None:
+        """Record that this call had to put a tensor on the edges."""
+        self.trace.note(f"{self.name}: {why}", self.line)
+
+    def pending(self, needed: Callable[[Node], bool]) -> list[Node]:
+        """This node and those that it comes from, oldest first, as far back as they are `needed`."""
+        found, waiting = set(), [self]
+        while waiting:
+            if (node := waiting.pop()) not in found and needed(node):
+                found.add(node)
+                waiting += node.inputs
+        return sorted(found, key=lambda node: node.number)
+
+    def base(self) -> Node:
+        """The node whose memory this one shares."""
+        node = self
+        while node.is_view:
+            node = node.inputs[0]
+        return node
+
+    def realise(self) -> Tensor:
+        """The real tensor. A `Lazy` that the user holds turns into it."""
+        if self.kind != EDGES:
+            for node in self.pending(lambda node: node.real is None and node.kind != EDGES):
+                node._become(node.make_real() if node.make_real else node.replay(Node.realise))
+        elif self.real is None:
+            self._become(self.replay(Node.realise) if self.is_view else self._on_edges())
+        return self.real  # type: ignore[return-value]
+
+    def _become(self, real: Tensor) -> None:
+        self._check_unchanged()
+        if (wrapper := self.wrapper()) is not None:
+            # What a call passes through is another node's object, which must stay as it is.
+            shared = self.make_real or any(real is node.real for node in self.inputs)
+            real = swap(wrapper, real.view_as(real) if shared else real)
+        self.real = real
+        if self.kind == EDGES:
+            self._value = self.trace.fuser.term("e", real)
+            self.trace.counted.append(real)
+        if self.children:
+            self.trace.captured.append(real)
+
+    def _on_edges(self) -> Tensor:
+        term, fuser = self.term(), self.trace.fuser
+        x = term.rows.full if term.rows and term.rows.place == "e" else fuser.run(term, "e")
+        # If a rule only passed it on, it is not this node's to give away.
+        others = [
+            y.given
+            for node in self.inputs
+            if isinstance(node._value, Term)
+            for y in node._value.operands
+        ]
+        shared = any(torch._C._is_alias_of(x, y) for y in [*others, *self.tensors])
+        if shared or not (
+            x.is_contiguous() and self.sample.is_contiguous()
+        ):  # `view` minds strides
+            strides = (prod(self.shape), *self.sample.stride()[1:])
+            return x.new_empty_strided(x.shape, strides).copy_(x)
+        return x
+
+    def _check_unchanged(self) -> None:
+        if _versions(self.tensors) != self._versions:  # `Trace` sees every torch call that could
+            raise DGLError(
+                f"A tensor used at {self.line[0]}:{self.line[1]} was changed from outside torch's "
+                "Python API before its use was computed. Run with minidgl.config.lowering = 'off'."
+            )
+
+    def wrapped(self) -> Tensor:
+        """The tensor that stands for this node in the user's function."""
+        if self.real is not None:
+            return self.real
+        if (wrapper := self.wrapper()) is None:
+            tracked = self.leaves and torch.is_grad_enabled()
+            wrapper = _Connected.apply(self, *self.leaves.values()) if tracked else _blank(self)
+            self.wrapper = weakref.ref(wrapper)
+            self.trace.nodes.append(self)
+        return wrapper
+
+
+def _versions(tensors: list[Tensor]) -> list[int]:
+    return [x._version for x in tensors if not x.is_inference()]
+
+
+class Lazy(Tensor):
+    """A tensor with a shape but no memory yet. While the user's function runs, its `Trace`
+    sees calls on it first. Whatever reaches it by another way makes it real."""
+
+    node: Node
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = made_real((args, kwargs or {}), getattr(func, "__name__", "a call"))
+        return func(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        first = next(x for x in flattened((args, kwargs)) if type(x) is Lazy)
+        if func._schema.is_mutable and type(args[0]) is Lazy and args[0].node.leaves:
+            raise DGLError(
+                f"{func} changes a message in place from C++. Pass it a .clone() of the message."
+            )
+        with torch._C._ForceDispatchKeyGuard(
+            *first.node.trace.context.keys
+        ):  # autograd is off down here
+            args, kwargs = made_real((args, kwargs or {}), func.__name__)
+        return func(*args, **kwargs)
+
+
+def made_real(arguments: Any, why: str) -> Any:
+    """The arguments of a call, with real tensors and numbers in place of the lazy ones."""
+    for x in flattened(arguments):
+        if type(x) is Lazy:
+            x.node.trace.force([x.node], f"{why}: no rule fuses it")
+    return mapped(
+        lambda x: x.node.real if type(x) is Lazy else x.concrete() if type(x) is Size else x,
+        arguments,
+    )
+
+
+def _blank(node: Node) -> Lazy:
+    shape = (*node.trace.lead(node.kind), *node.shape)
+    wrapper = Tensor._make_wrapper_subclass(
+        Lazy, shape, dtype=node.dtype, device=node.sample.device
+    )
+    wrapper.node = node
+    return wrapper
+
+
+def swap(wrapper: Tensor, other: Tensor) -> Tensor:
+    """Turn the object `wrapper` into `other`, in place, and return it.
+
+    This is `torch.utils.swap_tensors`, which refuses tensors that have weak references.
+    """
+    wrapper.__class__, other.__class__ = other.__class__, wrapper.__class__
+    wrapper.__dict__, other.__dict__ = other.__dict__, wrapper.__dict__
+    torch._C._swap_tensor_impl(wrapper, other)
+    return wrapper
+
+
+class _Connected(torch.autograd.Function):
+    """Gives a lazy tensor a place in the autograd graph, for code that takes hold of it before
+    any torch call can make it real, as a user's own `autograd.Function` does."""
+
+    @staticmethod
+    def forward(ctx: Any, node: Node, *leaves: Tensor) -> Tensor:
+        ctx.node = node
+        return _blank(node)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        root, again = ctx.node, torch.is_grad_enabled()
+        known: dict[Node, Tensor] = {}
+        with DisableTorchFunction(), root.trace.context.restored():
+            # One leaf may be computed from another. Aliases keep that path from counting twice.
+            aliases = {key: x.view_as(x) for key, x in root.leaves.items()}
+            for node in root.pending(lambda _: True):
+                node._check_unchanged()
+                known[node] = node.replay(known.__getitem__, lambda x: aliases.get(id(x), x))
+            out = known[root]
+            return None, *torch.autograd.grad(
+                out, list(aliases.values()), grad, create_graph=again, allow_unused=True
+            )

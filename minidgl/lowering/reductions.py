@@ -1,0 +1,91 @@
+"""Reductions over a mailbox's messages, as passes over the edges."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.formula import ONE, ZERO, Plan, evaluate
+from minidgl.lowering.lazy import Node
+from minidgl.lowering.terms import Concat, Fuser, Term, combine, exact, is_narrow
+from minidgl.ops.autograd import Known
+
+
+def reduce(
+    fuser: Fuser, value: Term | Concat, name: str, dtype: torch.dtype, **options: Any
+) -> Tensor:
+    """The reduction `name` of `value`, as `dtype`, for every node: 0 for those without messages."""
+    if isinstance(value, Concat):
+        return torch.cat([reduce(fuser, part, name, dtype, **options) for part in value.parts], -1)
+    if value.rows is None and not value.dtype.is_floating_point and value.dtype is not torch.int64:
+        value = fuser.stored(value)  # or the kernel would count in floats
+    return REDUCTIONS[name](fuser, value, name, dtype, **options)
+
+
+def _plain(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Tensor:
+    return fuser.run(term, "v", name, dtype=dtype)
+
+
+def _peak(fuser: Fuser, term: Term, name: str = "max") -> Term:
+    return fuser.term("v", fuser.run(fuser.detached(term), "v", name, dtype=exact(term.dtype)))
+
+
+def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Tensor:
+    """`amax` and `amin`, whose gradient is split between the messages that tie."""
+    if not (term.requires_grad and torch.is_grad_enabled()):
+        return _plain(fuser, term, name[1:], dtype)
+    # Ties are found by computing the messages again, which must give the very same bits.
+    inexact = evaluate(
+        term.formula, lambda _: False, lambda op, *x: any(x) or op in ("exp", "tanh", "sigmoid")
+    )
+    if inexact or (
+        term.rows is None and any(exact(x.dtype) is not term.dtype for x in term.operands)
+    ):
+        term = fuser.stored(term)
+    peak = _peak(fuser, term, name[1:])
+    ties = combine(("where", ("eq", 0, 1), ONE, ZERO), [term, peak], peak.dtype)
+    count = fuser.term("v", fuser.run(fuser.detached(ties), "v"))
+    mean = combine(("mul", 0, ("div", 1, 2)), [term, ties, count], dtype)  # of the ties: the peak
+    plan = Plan(mean.formula, mean.places, "v", "sum", mean.shape, mean.shape, dtype)
+    known = peak.operands[0].full.to(dtype, copy=True)
+    return Known.apply(plan, fuser.topology, *[x.full for x in mean.operands], [known])
+
+
+def _variance(fuser: Fuser, term: Term, name: str, dtype: torch.dtype, correction: float) -> Tensor:
+    """In float64, as torch's is, and less the peak, so that equal messages give exactly 0."""
+    term, wide = term if term.rows else fuser.stored(term), torch.float64
+    shifted = combine(("sub", 0, 1), [term, _peak(fuser, term)], wide)
+    mean = fuser.term("v", fuser.run(shifted, "v", "mean"))
+    squares = fuser.run(combine(("mul", ("sub", 0, 1), ("sub", 0, 1)), [shifted, mean], wide), "v")
+    degrees = fuser.topology.degrees("v").view(-1, *[1] * len(term.shape))
+    variance = squares / (degrees - correction).clamp(min=0).masked_fill(degrees == 0, 1)
+    return (root(variance) if name == "std" else variance).to(dtype)
+
+
+def root(x: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 at 0, as in torch's `std` and `norm`."""
+    zero = x == 0
+    return x.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
+REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    **dict.fromkeys(("sum", "mean", "max", "min"), _plain),
+    **dict.fromkeys(("amax", "amin"), _shared_peak),
+    **dict.fromkeys(("var", "std"), _variance),
+}
+
+
+def softmax(node: Node) -> Term:
+    """Weights for a few heads are stored; wider ones are a formula, computed where they are used."""
+    fuser, term = node.trace.fuser, node.inputs[0].term()
+    on_edges = term.rows is not None and term.rows.place == "e"
+    if (
+        on_edges
+        or is_narrow(term.shape)
+        or term.dtype is not node.dtype
+        or not all(x.is_finite for x in term.operands)
+    ):
+        return fuser.term("e", fuser.run(fuser.stored(term), "e", "softmax_v", dtype=node.dtype))
+    weight = combine(("exp", ("sub", 0, 1)), [term, _peak(fuser, term)], exact(term.dtype))
+    return combine(("div", 0, 1), [weight, fuser.term("v", fuser.run(weight, "v"))], node.dtype)

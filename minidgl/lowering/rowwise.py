@@ -1,0 +1,236 @@
+"""How a call that treats each row alone is lowered: as a formula, on the nodes, or on the edges."""
+
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.formula import ONE, ZERO, Formula
+from minidgl.limits import check_fits
+from minidgl.lowering.lazy import MAILBOX, NODES, Node
+from minidgl.lowering.sizes import PerBucket
+from minidgl.lowering.terms import LONGEST, Concat, Term, combine, exact, is_narrow, length
+
+
+def _power(f: Callable, x: Any, exponent: float) -> Formula:
+    x = f(x)
+    square, root = ("mul", x, x), ("sqrt", x)
+    return {
+        2: square,
+        3: ("mul", square, x),
+        0.5: root,
+        -1: ("div", ONE, x),
+        -0.5: ("div", ONE, root),
+    }[exponent]
+
+
+def _clamp(f: Callable, x: Any, min: Any = None, max: Any = None) -> Formula:
+    if not all(isinstance(bound, int | float | None) for bound in (min, max)):
+        raise TypeError("bounds that are tensors have gradients of their own")
+    x = f(x)
+    x = x if min is None else ("where", ("lt", x, low := f(min)), low, x)
+    return x if max is None else ("where", ("lt", high := f(max), x), high, x)
+
+
+def _leaky_relu(
+    f: Callable, x: Any, negative_slope: float = 0.01, inplace: bool = False
+) -> Formula:
+    x = f(x)
+    return ("where", ("lt", ZERO, x), x, ("mul", x, f(negative_slope)))
+
+
+def _binary(operator: str, swapped: bool = False) -> Callable[..., Formula]:
+    return lambda f, a, b: (operator, f(b), f(a)) if swapped else (operator, f(a), f(b))
+
+
+def _test(operator: str, swapped: bool = False) -> Callable[..., Formula]:
+    return lambda f, a, b: ("where", _binary(operator, swapped)(f, a, b), ONE, ZERO)
+
+
+# Torch functions that the kernels can compute on the fly. `f` turns an argument into an operand.
+# Gradients at the kinks are torch's. A call with other arguments than these has no formula.
+FORMULAS: dict[str, Callable[..., Formula]] = {
+    **{name: _binary(name) for name in ("add", "sub", "mul", "div")},
+    **{
+        name: lambda f, x, name=name: (name, f(x))
+        for name in ("neg", "abs", "exp", "sqrt", "tanh", "sigmoid")
+    },
+    "rsub": _binary("sub", swapped=True),
+    "rdiv": _binary("div", swapped=True),
+    "lt": _test("lt"),
+    "le": _test("le"),
+    "eq": _test("eq"),
+    "gt": _test("lt", swapped=True),
+    "ge": _test("le", swapped=True),
+    "pow": _power,
+    "square": lambda f, x: _power(f, x, 2),
+    "reciprocal": lambda f, x: _power(f, x, -1),
+    "rsqrt": lambda f, x: _power(f, x, -0.5),
+    "relu": lambda f, x, inplace=False: ("where", ("le", f(x), ZERO), ZERO, f(x)),
+    "leaky_relu": _leaky_relu,
+    "silu": lambda f, x, inplace=False: ("mul", f(x), ("sigmoid", f(x))),
+    "clamp": _clamp,
+    "clamp_min": lambda f, x, min: _clamp(f, x, min),
+    "clamp_max": lambda f, x, max: _clamp(f, x, None, max),
+    "where": lambda f, condition, a, b: ("where", ("lt", ZERO, f(condition)), f(a), f(b)),
+    "masked_fill": lambda f, x, mask, value: ("where", ("lt", ZERO, f(mask)), f(value), f(x)),
+}
+_TESTS = ("lt", "le", "eq", "gt", "ge")
+_EXACT = ("add", "sub", "rsub", "neg")  # whatever the values, gradients pass these unchanged
+
+
+def terms_of(node: Node, pieces: Mapping[Node, Term] | None = None) -> dict[Node, Term]:
+    """The term of each input. Beside a mailbox, a `(nodes, 1, ...)` input loses its 1."""
+    terms = {x: pieces[x] if pieces and x in pieces else x.term() for x in node.inputs}
+    for x, term in terms.items():
+        if x.kind == NODES and node.kind == MAILBOX:
+            terms[x] = Term.of(node.trace.fuser.reshaped(term.operands[0], x.shape[1:]))
+    return terms
+
+
+def elementwise(node: Node) -> Term | Concat:
+    """Lower an element-wise call. One that treats all columns alike keeps a join in its parts."""
+    joins = [x for x in node.inputs if isinstance(x.value(), Concat)]
+    others = [x.sample for x in node.inputs if x not in joins] + node.tensors
+    if len(joins) == 1 and all(x.shape[-1:] in ((), (1,)) for x in others):
+        parts = joins[0].value().parts  # type: ignore[union-attr]
+        return Concat([_elementwise(node, terms_of(node, {joins[0]: part})) for part in parts])
+    return _elementwise(node, terms_of(node))
+
+
+def _elementwise(node: Node, terms: dict[Node, Term]) -> Term:
+    if (
+        node.name in FORMULAS
+        and _one_end(node, terms) is None
+        and (node.name in _EXACT or not risky(node, terms))
+    ):
+        try:
+            return _as_formula(node, terms)
+        except (TypeError, KeyError):
+            pass
+    return rowwise(node, terms)
+
+
+def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
+    fuser, dtype, operands = node.trace.fuser, node.dtype, []
+    if node.name in _TESTS:
+        dtype = torch.result_type(*[x.sample if type(x) is Node else x for x in node.args])
+    if not dtype.is_floating_point and (
+        dtype is not torch.int64 or node.name not in (*_EXACT, "mul")
+    ):
+        raise TypeError("only these integer operations are the same in the kernels")
+    wide = not is_narrow(node.shape)
+    crowded = sum(length(t.formula) + 4 * len(t.operands) for t in terms.values()) > LONGEST
+
+    def operand(x: Any) -> int:
+        if type(x) is Node:
+            term = terms[x]
+            mixed = term.dtype is not dtype and not (
+                term.dtype is torch.bool and dtype.is_floating_point
+            )
+            mixed = mixed or (
+                node.name in _TESTS and dtype is not exact(dtype)
+            )  # compare what is rounded
+            # Each operand's gradient is a pass as wide as the result, so a narrow part is stored.
+            if term.rows is None and (
+                mixed or crowded or (wide and is_narrow(term.shape) and term.requires_grad)
+            ):
+                term = fuser.stored(term)
+        elif type(x) is PerBucket:
+            term = fuser.term("v", per_node(node, x, 1), only_used=True)
+        elif isinstance(x, Tensor):
+            shape = x.shape[max(0, x.dim() - len(node.shape)) :]
+            x = (
+                x.to(fuser.topology.device, exact(dtype))
+                if x.dim() == 0 and dtype.is_floating_point
+                else x
+            )
+            term = fuser.term("g", x.reshape(1, *shape).to(fuser.topology.device))
+        else:
+            term = fuser.number(
+                x, dtype if node.name in _TESTS or dtype is torch.int64 else exact(dtype)
+            )
+        operands.append(fuser.detached(term) if node.name in _TESTS else term)
+        return len(operands) - 1
+
+    args = node.args[1::-1] + node.args[2:] if node.func is Tensor.where else node.args
+    return combine(FORMULAS[node.name](operand, *args, **node.kwargs), operands, node.dtype)
+
+
+def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:
+    """`u` or `v`, if all the terms are tensors there."""
+    places = {term.rows.place if term.rows else "e" for term in terms.values()}
+    places |= {"v" for x in node.args if type(x) is PerBucket}
+    return places.pop() if places in ({"u"}, {"v"}) else None
+
+
+def risky(node: Node, terms: Mapping[Node, Term]) -> bool:
+    """Whether gradients may depend on the order of sums and products: ∞ · (1 - 2) is not ∞ - 2∞."""
+    return (
+        bool(node.leaves)
+        and torch.is_grad_enabled()
+        and not all(x.is_finite for term in terms.values() for x in term.operands)
+    )
+
+
+def rowwise(
+    node: Node, terms: dict[Node, Term] | None = None, call: Callable[..., Tensor] | None = None
+) -> Term:
+    """Make the call itself: on the nodes if it reads one end alone, and else on the edges.
+
+    `call`, if given, is made in its place, on the tensors of `terms`.
+    """
+    terms = terms_of(node) if terms is None else terms
+    fuser, place = node.trace.fuser, _one_end(node, terms)
+
+    def computed(tensors: dict[Node, Tensor]) -> Tensor:
+        if call is not None:
+            return call(*tensors.values())
+        if (
+            node.kind == MAILBOX
+        ):  # as mailboxes of one message each, so that axes keep their numbers
+            tensors = {x: tensor.unsqueeze(1) for x, tensor in tensors.items()}
+
+        def argument(x: Any) -> Any:
+            if type(x) is PerBucket:
+                numbers = per_node(node, x, node.sample.dim())
+                return (
+                    numbers
+                    if place
+                    else fuser.stored(fuser.term("v", numbers, True)).operands[0].full
+                )
+            return tensors[x] if type(x) is Node else x
+
+        out = node.call(argument).to(node.dtype)
+        return out.squeeze(1) if node.kind == MAILBOX else out
+
+    if place and (node.kind == NODES or not risky(node, terms)):
+        term = fuser.term(place, computed({x: t.operands[0].used for x, t in terms.items()}), True)
+        steep = node.name in ("sqrt", "pow") and not term.operands[0].given.all()  # at 0
+        if node.kind == NODES or not (term.requires_grad and (steep or risky(node, {node: term}))):
+            return term
+    place, width = None, max([node.shape, *(term.shape for term in terms.values())], key=prod)
+    if not is_narrow(width):
+        node.note(
+            "its values are not all finite"
+            if risky(node, terms) or _one_end(node, terms)
+            else "it needs every edge's features"
+        )
+    check_fits(
+        fuser.call, (fuser.topology.num_edges, *node.shape), node.dtype, fuser.topology.device
+    )
+    out = computed({x: fuser.stored(term).operands[0].full for x, term in terms.items()})
+    return fuser.term("e", fuser.call.on_edges(out))
+
+
+def per_node(node: Node, numbers: PerBucket, rank: int) -> Tensor:
+    """Each bucket's number, for each node that has messages, with `rank` axes."""
+    trace, topology = node.trace, node.trace.fuser.topology
+    degrees = trace.fuser.term("v", topology.degrees("v")).operands[0].used
+    table = torch.tensor(numbers.values, dtype=torch.float64, device="cpu").to(
+        topology.device, exact(node.dtype)
+    )
+    bucket = torch.searchsorted(torch.tensor(trace.degree.values, device=topology.device), degrees)
+    return table[bucket].view(-1, *[1] * (rank - 1))

@@ -1,0 +1,279 @@
+"""`Trace`: sees every torch call that a user's function makes, and keeps lazy what a rule covers."""
+
+import linecache
+import os
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DisableTorchFunction
+from torch.overrides import TorchFunctionMode
+
+from minidgl.lowering.context import Context
+from minidgl.lowering.lazy import (
+    ACROSS,
+    EDGES,
+    MAILBOX,
+    NODES,
+    Lazy,
+    Node,
+    flattened,
+    made_real,
+    mapped,
+    swap,
+)
+from minidgl.lowering.rules import IN_PLACE, RULES, UNCHANGED, Refused
+from minidgl.lowering.sizes import PerBucket, Size
+from minidgl.lowering.terms import Fuser
+from minidgl.record import Stop
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_NOT_USERS = (
+    os.path.dirname(torch.__file__),
+    *(os.path.join(_PACKAGE, x) for x in ("lowering", "frame", "udf")),
+)
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+class Trace(TorchFunctionMode):
+    """The lazy tensors of one run of a message function, or of a reducer on its first bucket."""
+
+    def __init__(self, fuser: Fuser, buckets: tuple[list[int], list[int]] | None = None) -> None:
+        self.fuser, self.context = fuser, Context(fuser.topology.device)
+        self.in_reducer, self.stopped = buckets is not None, False
+        self.degree, self.size = map(PerBucket, buckets or ([], []))
+        self.on_stop: Callable[[], Any] | None = None
+        self.nodes: list[Node] = []  # those that were given to the user
+        self.fields: list[Node] = []  # those that the user can read again from the batch
+        self.captured: list[Tensor] = []  # real tensors that lazy ones will read
+        self.counted: list[Tensor] = []  # tensors on the edges that the record need not add
+        self.handed_out: list[weakref.ref] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        found = flattened((args, kwargs))
+        lazy = [x for x in found if type(x) is Lazy or type(x) is Size]
+        name, writes, draws = _nature(func)
+        writes = (
+            writes
+            or kwargs.get("inplace")
+            or kwargs.get("out") is not None
+            or kwargs.get("max_norm")
+        )
+        if lazy and not self.stopped:
+            with DisableTorchFunction():
+                result = self._answer(name, args, kwargs) if name in _QUESTIONS else _NOTHING
+                if result is _NOTHING and self._may_defer(found):
+                    result = (
+                        self._in_place(func, args, kwargs)
+                        if writes
+                        else self._defer(func, args, kwargs)
+                    )
+            if result is not _NOTHING:
+                return result
+        if self.in_reducer and (writes or (draws and kwargs.get("training", True))):
+            self.stop(f"{name}: it has an effect, which must happen once for each bucket")
+        if lazy:
+            args, kwargs = made_real((args, kwargs), name)
+        if writes and not self.stopped:
+            self._before_write(name, [x for x in flattened((args, kwargs)) if type(x) in _PLAIN])
+        return func(*args, **kwargs)
+
+    # Staying lazy
+
+    def _answer(self, name: str, args: Any, kwargs: Any) -> Any:
+        """What can be said of a lazy tensor without computing it."""
+        if (
+            type(args[0]) is not Lazy
+            or args[0].node.trace is not self
+            or args[0].node.real is not None
+        ):
+            return _NOTHING
+        if name not in ("shape", "size", "numel", "__len__"):
+            found = getattr(args[0], name)
+            return found() if callable(found) else found
+        node = args[0].node
+        lead = [Size(self, x) if type(x) is PerBucket else x for x in self._lead(node.kind)]
+        shape = torch.Size((*lead, *node.shape))
+        if name == "numel" or name == "__len__":
+            return prod(shape) if name == "numel" else int(shape[0])
+        axis = args[1] if len(args) > 1 else kwargs.get("dim")
+        return (
+            shape if axis is None else shape[axis] if -len(shape) <= axis < len(shape) else _NOTHING
+        )
+
+    def _may_defer(self, found: list[Any]) -> bool:
+        for x in found:
+            if type(x) is Lazy or type(x) is Size:
+                owner = x.node.trace if type(x) is Lazy else x.trace
+                if owner is not self or (type(x) is Lazy and x.node.real is not None):
+                    return False
+            elif isinstance(x, Tensor) and (type(x) not in _PLAIN or x.layout is not torch.strided):
+                return False
+        return self.context.holds
+
+    def _defer(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if func not in RULES:
+            return _NOTHING
+        (name, rule), plain = RULES[func], mapped(_recorded, (args, kwargs))
+        try:
+            result = rule(Node(self, func, *plain, name))
+        except (Refused, RuntimeError, TypeError, ValueError, LookupError):
+            return _NOTHING  # if the call is wrong, making it for real gives torch's own error
+        if result is UNCHANGED:
+            return args[0]
+        if isinstance(result, tuple):
+            return type(result)([node.wrapped() for node in result])
+        return result.wrapped() if type(result) is Node else result
+
+    def _in_place(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """`x += y` is `x = x + y`, if nothing else shares the memory of `x`."""
+        target = args[0] if args else None
+        if type(target) is not Lazy or "out" in kwargs:
+            return _NOTHING
+        old = target.node
+        if (
+            old in self.fields
+            or old.is_view
+            or any(x.is_view and x.base() is old for x in self.nodes)
+        ):
+            return _NOTHING
+        kwargs = {**kwargs, "inplace": False} if "inplace" in kwargs else kwargs
+        result = self._defer(
+            IN_PLACE.get(func, func if "inplace" in kwargs else None), args, kwargs
+        )
+        if type(result) is not Lazy or result is target:
+            return result if result is target else _NOTHING
+        new = result.node
+        if (new.kind, new.shape, new.dtype) != (old.kind, old.shape, old.dtype):
+            return _NOTHING
+        new.wrapper, old.wrapper = old.wrapper, new.wrapper
+        return swap(target, result)
+
+    def lead(self, kind: str) -> list[int]:
+        """The sizes of the leading axes; in a reducer, those of the first bucket."""
+        return [x.values[0] if type(x) is PerBucket else x for x in self._lead(kind)]
+
+    def _lead(self, kind: str) -> list[Any]:
+        edges, size, degree = self.fuser.topology.num_edges, self.size, self.degree
+        return {EDGES: [edges], NODES: [size], MAILBOX: [size, degree], ACROSS: [size, 1, degree]}[
+            kind
+        ]
+
+    def hand_out(self, thing: object) -> None:
+        self.handed_out.append(weakref.ref(thing))
+
+    def held(self) -> list[Node]:
+        """The lazy tensors that the user still has."""
+        return [node for node in self.nodes if node.real is None and node.wrapper() is not None]
+
+    def finish(self) -> None:
+        """End the call, and break the cycles that would keep large tensors alive."""
+        self.stopped = self.in_reducer
+        for thing in self.handed_out:
+            if type(kept := thing()) is Size:
+                kept.settle()
+        self.nodes, self.fields, self.captured, self.on_stop = [], [], [], None
+
+    # Becoming real
+
+    def force(self, nodes: Iterable[Node], why: str, line: tuple[str, int] | None = None) -> None:
+        """Make `nodes` real. In a reducer that is the end of fusion."""
+        nodes = [node for node in nodes if node.real is None]
+        if self.in_reducer:
+            self.stop(why, line)
+        elif nodes:
+            self.note(why, line)
+        # What the user holds comes first, so that gradients pass through it, and its hooks.
+        held = [
+            x
+            for node in nodes
+            for x in node.pending(lambda x: x.real is None)
+            if x.wrapper() is not None
+        ]
+        self._realise([*held, *nodes])
+        self._realise([x for x in self.held() if x.base().real is not None])
+
+    def stop(self, why: str, line: tuple[str, int] | None = None) -> None:
+        """Give up on a reducer: from here on it works on its first bucket, for real."""
+        if not self.stopped:
+            self.stopped = True
+            self.note(why, line)
+            with DisableTorchFunction(), self.context.restored():
+                self.on_stop and self.on_stop()
+            self._realise(self.held())
+
+    def _realise(self, nodes: list[Node]) -> None:
+        if nodes:
+            with DisableTorchFunction(), self.context.restored():
+                for node in sorted(nodes, key=lambda node: node.number):
+                    node.realise()
+
+    def _before_write(self, name: str, tensors: list[Tensor]) -> None:
+        with DisableTorchFunction():
+            shared = any(torch._C._is_alias_of(x, y) for x in tensors for y in self.captured)
+        if shared:
+            self.force(
+                [*self.fields, *self.held()], f"{name}: it may change a tensor that is in use"
+            )
+
+    # The record
+
+    def note(self, reason: str, line: tuple[str, int] | None = None) -> None:
+        file, number = line or self.user_line()
+        stops = self.fuser.call.stops
+        if not any(stop[1:3] == (file, number) for stop in stops):
+            stops.append(Stop(reason, file, number, linecache.getline(file, number).strip()))
+
+    @staticmethod
+    def user_line() -> tuple[str, int]:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith(_NOT_USERS):
+            frame = frame.f_back
+        return frame.f_code.co_filename, frame.f_lineno
+
+
+_NOTHING = object()
+_QUESTIONS = {
+    *("shape", "size", "numel", "__len__", "dim", "ndim", "dtype", "device", "layout"),
+    *(
+        "requires_grad",
+        "is_cuda",
+        "is_cpu",
+        "is_sparse",
+        "is_nested",
+        "is_floating_point",
+        "is_complex",
+    ),
+}
+_WRITES = re.compile(
+    r"[^_]_$|^__(i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)|set.*|array|dlpack)__$"
+    r"|numpy|storage|data_ptr|batch_norm|instance_norm|backward"
+)
+_DRAWS = re.compile(
+    "rand|drop|normal$|bernoulli|multinomial|poisson|binomial|rrelu|gumbel|gamma$|dirichlet|lstm|gru|rnn|attention"
+)
+
+
+@lru_cache(maxsize=4096)
+def _nature(func: Callable) -> tuple[str, bool, bool]:
+    """A function's name, whether it may write to a tensor, and whether it may draw random numbers."""
+    name = getattr(func, "__name__", None)
+    if (
+        name is None or hasattr(func, "_schema") or hasattr(func, "overloads")
+    ):  # TorchScript, torch.ops
+        return name or type(func).__name__, True, True
+    if name == "__get__":  # a property
+        name = getattr(func.__self__, "__name__", name)  # type: ignore[attr-defined]
+    return name, bool(_WRITES.search(name)), bool(_DRAWS.search(name))
+
+
+def _recorded(x: Any) -> Any:
+    """An argument as a node keeps it: with nothing that the user holds."""
+    return x.node if type(x) is Lazy else x.numbers if type(x) is Size else x
