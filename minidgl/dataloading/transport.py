@@ -33,37 +33,44 @@ def parts(g: Graph) -> dict[Any, Any]:
 
 def pack(batch: Any, known: Mapping[Any, Any]) -> Packed:
     """`batch`, with the objects in `known` replaced by their names."""
-    names, tensors = {id(x): name for name, x in known.items()}, []
-
-    class Packer(pickle.Pickler):
-        def persistent_id(self, x: Any) -> Any:
-            if isinstance(x, Tensor) and id(x) not in names:
-                names[id(x)] = len(tensors)
-                tensors.append(x)
-            return names.get(id(x))
-
-        def reducer_override(self, x: Any) -> Any:
-            # Their own ways of pickling would gather every field, and check and copy the ids.
-            if isinstance(x, Graph):
-                return Graph, (x.state,)
-            if isinstance(x, Topology):
-                csc = x.compressed("v") if x.has_compressed("v") else None
-                return Topology.shared, (x.src, x.dst, x.num_src, x.num_dst, csc)
-            return NotImplemented
-
-    file = io.BytesIO()
-    Packer(file, pickle.HIGHEST_PROTOCOL).dump(batch)
-    return Packed(file.getvalue(), tensors)
+    packer = _Packer(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    packer.names, packer.tensors = {id(x): name for name, x in known.items()}, []
+    packer.dump(batch)
+    return Packed(file.getvalue(), packer.tensors)
 
 
 def unpack(packed: Packed, known: Mapping[Any, Any]) -> Any:
     """What `pack` was given, on this process's own `known` objects."""
+    unpacker = _Unpacker(io.BytesIO(packed.pickled))
+    unpacker.objects = {**known, **dict(enumerate(packed.tensors))}
+    return unpacker.load()
 
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, name: Any) -> Any:
-            return packed.tensors[name] if isinstance(name, int) else known[name]
 
-    return Unpacker(io.BytesIO(packed.pickled)).load()
+class _Packer(pickle.Pickler):
+    names: dict[int, Any]
+    tensors: list[Tensor]
+
+    def persistent_id(self, x: Any) -> Any:
+        if isinstance(x, Tensor) and id(x) not in self.names:
+            self.names[id(x)] = len(self.tensors)
+            self.tensors.append(x)
+        return self.names.get(id(x))
+
+    def reducer_override(self, x: Any) -> Any:
+        # Their own ways of pickling would gather every field, and check and copy the ids.
+        if isinstance(x, Graph):
+            return Graph, (x.state,)
+        if isinstance(x, Topology):
+            csc = x.compressed("v") if x.has_compressed("v") else None
+            return Topology.shared, (x.src, x.dst, x.num_src, x.num_dst, csc)
+        return NotImplemented
+
+
+class _Unpacker(pickle.Unpickler):
+    objects: dict[Any, Any]
+
+    def persistent_load(self, name: Any) -> Any:
+        return self.objects[name]
 
 
 def to_device(batch: Any, device: torch.device) -> Any:

@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+import weakref
 
 import pytest
 import torch
@@ -110,6 +112,19 @@ def test_workers_send_no_fields_but_those_to_prefetch(g):
         packed = transport.pack(batch, shared(g))
         assert sum(x.dim() > 1 for x in packed.tensors) == expected
         assert len(packed.pickled) < 5000
+
+
+def test_a_batch_is_freed_without_waiting_for_the_garbage_collector(g):
+    gc.disable()
+    try:
+        batch, known = SAMPLERS["neighbors"].sample(g, [0, 1]), transport.parts(g)
+        batch = transport.unpack(transport.pack(batch, known), known)
+        batch = transport.to_device(batch, g.device)
+        features = weakref.ref(batch[2][0].srcdata["x"])
+        del batch
+        assert features() is None
+    finally:
+        gc.enable()
 
 
 def test_fields_keep_their_gradient_across_workers(g):

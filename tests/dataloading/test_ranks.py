@@ -78,11 +78,11 @@ def one_rank(folder):
         dist.all_gather_object(values, value)
         return values
 
-    # The edges and their CSC lie in one file, which all ranks map and which has no name left.
+    # The edges and their CSC lie in one file a machine, which its ranks map and which has no name.
     [mapping] = [m for m in Path("/proc/self/maps").read_text().splitlines() if "/minidgl-" in m]
     start, stop = (int(address, 16) for address in mapping.split()[0].split("-"))
     assert all(start <= t.data_ptr() < stop for t in (g.topology.dst, *g.topology.compressed("v")))
-    assert len(set(gathered(mapping.split()[4]))) == 1
+    assert len(set(gathered(mapping.split()[4]))) == int(os.environ["GROUP_WORLD_SIZE"])
     assert not Path(mapping.split()[5]).exists()
     with pytest.raises(minidgl.DGLError, match="same graph"):
         share_graph(minidgl.rand_graph(5, 5 + rank))
