@@ -9,6 +9,7 @@ from torch import Tensor
 from minidgl.data.dgl_dataset import DGLBuiltinDataset
 from minidgl.data.utils import default_dir
 from minidgl.errors import DGLError
+from minidgl.files.packed import collector_paused
 from minidgl.files.paths import as_path
 from minidgl.graph import Graph
 
@@ -20,7 +21,8 @@ class Collection(DGLBuiltinDataset):
     labels: Tensor
 
     def _load(self) -> None:
-        self.process()
+        with collector_paused():
+            self.process()
 
     def _locate(self, family: str, inside: str, file: str) -> Path:
         """The folder that holds `file`, which the archive has in its folder `inside`."""
