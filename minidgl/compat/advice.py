@@ -73,7 +73,7 @@ LEFT_OUT = [
     (
         "DGL's internals, which its pickles refer to, are not here; to bring a graph over, write "
         "it with DGL's save_graphs",
-        "graph_index heterograph_index ndarray",
+        "graph_index heterograph_index ndarray object",
         "",
     ),
 ]

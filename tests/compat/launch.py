@@ -29,7 +29,7 @@ def dgl_environment(folder):
 
 
 def launch(style, *args, on_dgl=None):
-    """Each model's accuracy and norm of scores. `on_dgl` is a `dgl_environment`, for real DGL."""
+    """Each model's accuracy, and the norm of its last scores. `on_dgl` is a `dgl_environment`."""
     script = Path(__file__).with_name("programs") / f"{style}.py"
     done = subprocess.run(
         [sys.executable, *([] if on_dgl else ["-m", "minidgl", "run"]), script, *args],
@@ -38,5 +38,5 @@ def launch(style, *args, on_dgl=None):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    found = re.findall(r"(\w+): accuracy (\S+), norm of the scores (\S+)", done.stdout)
+    found = re.findall(r"(\w+): accuracy (\S+), last norm (\S+)", done.stdout)
     return {name: (float(accuracy), float(norm)) for name, accuracy, norm in found}

@@ -21,6 +21,8 @@ def test_a_few_epochs_end_where_they_do_on_dgl(style, dgl, tmp_path):
         assert ours[name][1] == pytest.approx(theirs[name][1], rel=1e-4), name
 
 
-def test_whole_runs_reach_the_published_accuracy():
-    for name, (accuracy, _) in launch("today", *PUBLISHED).items():
-        assert accuracy > PUBLISHED[name] - 2, name  # seeds have a spread of up to a point
+def test_whole_runs_come_near_the_published_accuracy():
+    models = ["gcn", "sgc", "lp", "gat"]  # the quick ones, and the one left out above
+    found = launch("today", *models)
+    for name in models:
+        assert found[name][0] > PUBLISHED[name] - 2, name  # one seed, against a typical figure

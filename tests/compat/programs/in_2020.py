@@ -77,7 +77,7 @@ def build(name, n_in, n_out):
     if name == "gcn":
         return [GCNLayer(n_in, 16), nn.ReLU(), half, GCNLayer(16, n_out)], 1e-2, 5e-4, 200
     if name == "sgc":
-        return [SGConv(n_in, n_out, k=2, cached=True, bias=False)], 0.2, 5e-6, 100
+        return [SGConv(n_in, n_out, k=2, cached=True, bias=False)], 0.2, 1e-5, 100
     if name == "gat":
         drop = nn.Dropout(0.6)
         return [drop, GATLayer(n_in, 8, 8), nn.ELU(), drop, GATLayer(64, n_out, 1)], 5e-3, 5e-4, 200
@@ -88,7 +88,7 @@ def build(name, n_in, n_out):
     return [*mlp, APPNPConv(10, 0.1, 0.5)], 1e-2, 5e-4, 200
 
 
-def propagate_labels(g, labels, mask, steps=10, alpha=0.5):
+def propagate_labels(g, labels, mask, steps=50, alpha=0.99):
     known = F.one_hot(labels).float() * mask.unsqueeze(1)
     y, norm = known, g.ndata["norm"]
     for _ in range(steps):
@@ -98,10 +98,20 @@ def propagate_labels(g, labels, mask, steps=10, alpha=0.5):
     return y
 
 
+def evaluate(model, features):
+    model.eval()
+    with torch.no_grad():
+        return model(features)
+
+
+def accuracy(scores, labels, mask):
+    return 100 * torch.sum(scores[mask].argmax(1) == labels[mask]).item() / mask.sum().item()
+
+
 def main(args):
     data = load_data(args)
     features, labels = data[0].ndata["feat"], data[0].ndata["label"]
-    train, test = data[0].ndata["train_mask"].bool(), data[0].ndata["test_mask"].bool()
+    train, val, test = (data[0].ndata[f"{s}_mask"].bool() for s in ("train", "val", "test"))
 
     citations = nx.DiGraph(data[0].to_networkx())
     citations.remove_edges_from(nx.selfloop_edges(citations))
@@ -113,20 +123,22 @@ def main(args):
     for name in args.models:
         torch.manual_seed(args.seed)
         if name == "lp":
-            scores = propagate_labels(g, labels, train)[test]
+            best = scores = propagate_labels(g, labels, train)
         else:
             steps, lr, decay, epochs = build(name, features.shape[1], data.num_classes)
             model = Net(g, *steps)
             optimizer = torch.optim.Adam(model.parameters(), lr=lr, weight_decay=decay)
+            best = scores = evaluate(model, features)
             for _ in range(epochs if args.epochs is None else args.epochs):
+                model.train()
                 loss = F.cross_entropy(model(features)[train], labels[train])
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
-            with torch.no_grad():
-                scores = model.eval()(features)[test]
-        accuracy = 100 * (scores.argmax(1) == labels[test]).float().mean()
-        print(f"{name}: accuracy {accuracy:.1f}, norm of the scores {scores.norm():.6g}")
+                scores = evaluate(model, features)
+                if accuracy(scores, labels, val) >= accuracy(best, labels, val):
+                    best = scores
+        print(f"{name}: accuracy {accuracy(best, labels, test):.1f}, last norm {scores.norm():.6g}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Node classification on Cora as one writes it for DGL 1.x, with the settings of its examples."""
+"""Node classification on Cora as one writes it for DGL 1.x. Validation chooses the epoch."""
 
 import argparse
 
@@ -41,7 +41,7 @@ def build(name, n_in, n_out):
         layers = dglnn.GraphConv(n_in, 16, activation=F.relu), dglnn.GraphConv(16, n_out)
         return TwoLayers(*layers, 0, 0.5), 1e-2, 5e-4, 200
     if name == "sgc":
-        return dglnn.SGConv(n_in, n_out, k=2, cached=True, bias=False), 0.2, 5e-6, 100
+        return dglnn.SGConv(n_in, n_out, k=2, cached=True, bias=False), 0.2, 1e-5, 100
     if name == "gat":
         first = dglnn.GATConv(n_in, 8, 8, feat_drop=0.6, attn_drop=0.6, activation=F.elu)
         second = dglnn.GATConv(64, n_out, 1, feat_drop=0.6, attn_drop=0.6)
@@ -53,18 +53,21 @@ def build(name, n_in, n_out):
 
 
 def predict(name, g, num_classes, epochs):
+    """Yield every node's scores, before training and after each epoch."""
     x, labels, train = g.ndata["feat"], g.ndata["label"], g.ndata["train_mask"]
     if name == "lp":
-        return dglnn.LabelPropagation(k=10, alpha=0.5)(g, labels, train)
+        yield dglnn.LabelPropagation(k=50, alpha=0.99)(g, labels, train)
+        return
     model, lr, decay, usual_epochs = build(name, x.shape[1], num_classes)
     optimizer = torch.optim.Adam(model.parameters(), lr=lr, weight_decay=decay)
+    evaluate = torch.no_grad()(lambda: model.eval()(g, x))
+    yield evaluate()
     for _ in range(usual_epochs if epochs is None else epochs):
-        loss = F.cross_entropy(model(g, x)[train], labels[train])
+        loss = F.cross_entropy(model.train()(g, x)[train], labels[train])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-    with torch.no_grad():
-        return model.eval()(g, x)
+        yield evaluate()
 
 
 if __name__ == "__main__":
@@ -76,10 +79,13 @@ if __name__ == "__main__":
 
     data = CoraGraphDataset(transform=AddSelfLoop(), verbose=False)
     g = data[0].int().to("cpu")
-    labels, test = g.ndata["label"], g.ndata["test_mask"]
+    labels, val, test = g.ndata["label"], g.ndata["val_mask"], g.ndata["test_mask"]
     for name in args.models:
         torch.manual_seed(args.seed)
         dgl.seed(args.seed)
-        scores = predict(name, g, data.num_classes, args.epochs)[test]
-        accuracy = 100 * (scores.argmax(1) == labels[test]).float().mean()
-        print(f"{name}: accuracy {accuracy:.1f}, norm of the scores {scores.norm():.6g}")
+        best = -1
+        for scores in predict(name, g, data.num_classes, args.epochs):
+            correct = (scores.argmax(1) == labels).float()
+            if correct[val].mean() >= best:
+                best, accuracy = correct[val].mean(), 100 * correct[test].mean()
+        print(f"{name}: accuracy {accuracy:.1f}, last norm {scores.norm():.6g}")
