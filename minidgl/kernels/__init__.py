@@ -1,6 +1,6 @@
 """Forward-only loops over edges, and the one place that chooses who runs them.
 
-A back end is a module with two functions, `run` and `sort_edges`. `portable` is made of
+A back end is a module with three functions: `run`, `count` and `sort_edges`. `portable` is made of
 torch's own primitives and runs anywhere; `cpu` is compiled by numba.
 """
 
@@ -19,6 +19,7 @@ from minidgl import config
 from minidgl.errors import check_option
 from minidgl.formula import SOFTMAX, Plan
 from minidgl.kernels import portable
+from minidgl.kernels.memory import empty as empty
 
 if TYPE_CHECKING:
     from minidgl.structure.topology import Topology
@@ -93,6 +94,12 @@ def _softmax(plan: Plan, topology: Topology, scores: Tensor) -> list[Tensor]:
     return run(divide, topology, [weights, total], reuse=plan.dtype is exact)
 
 
-def sort_edges(keys: Tensor, values: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
-    """Sort edges by `keys`, stably: their `values` and ids. Key `k` starts at `indptr[k]`."""
-    return _choose(keys.shape[0], 64, [keys]).sort_edges(keys, values, indptr)
+def count(keys: Tensor, rows: int) -> Tensor:
+    """How often each of 0 to `rows - 1` is among the int32 `keys`."""
+    # Every graph counts its degrees, and making one is no reason to load a compiler.
+    return (_choose(keys.shape[0], 0, [keys]) if _work >= PATIENCE else portable).count(keys, rows)
+
+
+def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids."""
+    return _choose(keys.shape[0], 64, [keys]).sort_edges(keys, values, rows)

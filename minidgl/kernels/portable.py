@@ -197,7 +197,17 @@ def _result(x: Tensor, plan: Plan, operands: Sequence[Tensor]) -> Tensor:
     return x.to(plan.dtype, copy=True, memory_format=torch.contiguous_format)
 
 
-def sort_edges(keys: Tensor, values: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
+def count(keys: Tensor, rows: int) -> Tensor:
+    """See `kernels.count`."""
+    return torch.bincount(keys, minlength=rows)
+
+
+def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
     """See `kernels.sort_edges`."""
-    eids = keys.argsort(stable=True)
-    return values[eids], eids.int()
+    keys, eids = keys.sort(stable=True)
+    starts = torch.arange(rows + 1, dtype=torch.int32, device=keys.device)
+    return (
+        torch.searchsorted(keys, starts, out_int32=True),
+        values.index_select(0, eids),
+        eids.int(),
+    )

@@ -11,6 +11,8 @@ from minidgl.lowering.lazy import Node
 from minidgl.lowering.terms import Concat, Fuser, Term, combine, exact, is_narrow
 from minidgl.ops.autograd import Known
 
+_IEEE = ("add", "sub", "mul", "div", "neg", "abs", "lt", "le", "eq", "where")  # alike everywhere
+
 
 def reduce(
     fuser: Fuser, value: Term | Concat, name: str, dtype: torch.dtype, **options: Any
@@ -36,9 +38,7 @@ def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Ten
     if not (term.requires_grad and torch.is_grad_enabled()):
         return _plain(fuser, term, name[1:], dtype)
     # Ties are found by computing the messages again, which must give the very same bits.
-    inexact = evaluate(
-        term.formula, lambda _: False, lambda op, *x: any(x) or op in ("exp", "tanh", "sigmoid")
-    )
+    inexact = evaluate(term.formula, lambda _: False, lambda op, *x: any(x) or op not in _IEEE)
     if inexact or (
         term.rows is None and any(exact(x.dtype) is not term.dtype for x in term.operands)
     ):

@@ -41,6 +41,20 @@ def _leaky_relu(
     return ("where", ("lt", ZERO, x), x, ("mul", x, f(negative_slope)))
 
 
+def _elu(f: Callable, x: Any, alpha: float = 1.0, inplace: bool = False) -> Formula:
+    x = f(x)
+    positive = ("lt", ZERO, x)  # the branch not taken must stay finite, or its gradient is NaN
+    return ("where", positive, x, ("mul", ("expm1", ("where", positive, ZERO, x)), f(alpha)))
+
+
+def _softplus(f: Callable, x: Any, beta: float = 1.0, threshold: float = 20.0) -> Formula:
+    if (beta, threshold) != (1, 20):
+        raise TypeError("only the usual softplus has a formula")
+    x = f(x)
+    large = ("lt", ("const", 20), x)
+    return ("where", large, x, ("log1p", ("exp", ("where", large, ZERO, x))))
+
+
 def _binary(operator: str, swapped: bool = False) -> Callable[..., Formula]:
     return lambda f, a, b: (operator, f(b), f(a)) if swapped else (operator, f(a), f(b))
 
@@ -55,7 +69,7 @@ FORMULAS: dict[str, Callable[..., Formula]] = {
     **{name: _binary(name) for name in ("add", "sub", "mul", "div")},
     **{
         name: lambda f, x, name=name: (name, f(x))
-        for name in ("neg", "abs", "exp", "sqrt", "tanh", "sigmoid")
+        for name in ("neg", "abs", "exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid")
     },
     "rsub": _binary("sub", swapped=True),
     "rdiv": _binary("div", swapped=True),
@@ -71,6 +85,8 @@ FORMULAS: dict[str, Callable[..., Formula]] = {
     "relu": lambda f, x, inplace=False: ("where", ("le", f(x), ZERO), ZERO, f(x)),
     "leaky_relu": _leaky_relu,
     "silu": lambda f, x, inplace=False: ("mul", f(x), ("sigmoid", f(x))),
+    "elu": _elu,
+    "softplus": _softplus,
     "clamp": _clamp,
     "clamp_min": lambda f, x, min: _clamp(f, x, min),
     "clamp_max": lambda f, x, max: _clamp(f, x, None, max),

@@ -314,10 +314,31 @@ def _along_features(axes: list[int], node: Node) -> Term:
 
 @rule("cosine_similarity cross")
 def _along_two(node: Node) -> Node:
-    kind, default = _aligned(node), 1 if node.name == "cosine_similarity" else None
-    rank = _found(node, Node)[0].sample.dim()
-    require(_axes(_argument(node, 2, "dim", default=default), rank)[0] >= len(SAMPLE[kind]))
+    kind, cosine = _aligned(node), node.name == "cosine_similarity"
+    pair = _found(node, Node)
+    [axis] = _axes(_argument(node, 2, "dim", default=1 if cosine else None), pair[0].sample.dim())
+    require(axis >= len(SAMPLE[kind]))
+    alike = len(pair) == 2 and len({(x.kind, x.shape, x.dtype) for x in pair}) == 1
+    if cosine and alike and kind != NODES and pair[0].dtype in (torch.float32, torch.float64):
+        return _accept(node, kind, partial(_cosine, axis - pair[0].lead))
     return _accept(node, kind, rowwise.rowwise)
+
+
+def _cosine(axis: int, node: Node) -> Term:
+    """The dot product of unit vectors, each of which is made where its features are."""
+    fuser, terms = node.trace.fuser, rowwise.terms_of(node)
+    if rowwise.risky(node, terms):
+        return rowwise.rowwise(node, terms)
+
+    def unit(x: Tensor) -> Tensor:
+        size = torch.linalg.vector_norm(x, dim=axis + 1, keepdim=True)
+        least = _argument(node, 3, "eps", default=1e-8)
+        return x / (size + (size.clamp(min=least) - size).detach())  # torch's gradient ignores eps
+
+    units = [rowwise.rowwise(node, {x: terms[x]}, unit) for x in node.inputs]
+    product = combine(("mul", 0, 1), units, node.dtype)
+    kept = (*product.shape[:axis], 1, *product.shape[axis + 1 :])
+    return fuser.term("e", fuser.run(product, "e", shape=kept).squeeze(axis + 1))
 
 
 @rule("layer_norm rms_norm")
@@ -493,6 +514,9 @@ def _contiguous(node: Node) -> Any:
 @rule("unsqueeze squeeze flatten unflatten")
 def _regroup(node: Node) -> Node:
     x = _subject(node)
+    if node.name == "squeeze" and len(node.args) + len(node.kwargs) == 1:  # every axis of size 1
+        require(x.kind == EDGES and node.trace.fuser.topology.num_edges > 1)
+        return _accept(node, EDGES, _reshaped, view=True)
     axes = _axes(
         _argument(node, 1, "dim", "start_dim"), x.sample.dim() + (node.name == "unsqueeze")
     )

@@ -40,13 +40,10 @@ class Topology:
         src: Tensor, dst: Tensor, num_src: int, num_dst: int, csc: Sequence[Tensor] | None = None
     ) -> "Topology":
         """A topology on contiguous int32 tensors that nobody will change, which it does not copy."""
-        topology, known = object.__new__(Topology), {}
-        if csc is not None:
-            known = {
-                (_compressed,): Compressed(*csc),
-                (_degrees,): _build(lambda: csc[0].diff().long()),
-            }
-        topology._adopt(src, dst, num_src, num_dst, {}, known)
+        topology = object.__new__(Topology)
+        topology._adopt(
+            src, dst, num_src, num_dst, {}, {(_compressed,): Compressed(*csc)} if csc else {}
+        )
         return topology
 
     @staticmethod
@@ -153,16 +150,15 @@ def _build(make: Callable[[], T]) -> T:
 
 def _own(ids: Tensor) -> Tensor:
     ids = torch.func.debug_unwrap(ids)
-    return ids.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+    return kernels.empty(ids.shape, torch.int32, ids.device).copy_(ids)
 
 
 def _degrees(topology: Topology, end: str) -> Tensor:
-    return torch.bincount(topology.ends(end), minlength=topology.count(end))
+    if topology.has_compressed(end):
+        return topology.compressed(end).indptr.diff().long()
+    return kernels.count(topology.ends(end), topology.count(end))
 
 
 def _compressed(topology: Topology, end: str) -> Compressed:
-    degrees = topology.degrees(end)
-    indptr = torch.zeros(len(degrees) + 1, dtype=torch.int32, device=topology.device)
-    torch.cumsum(degrees, 0, out=indptr[1:], dtype=torch.int32)
     other = topology.ends("u" if end == "v" else "v")
-    return Compressed(indptr, *kernels.sort_edges(topology.ends(end), other, indptr))
+    return Compressed(*kernels.sort_edges(topology.ends(end), other, topology.count(end)))

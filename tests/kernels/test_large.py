@@ -61,10 +61,15 @@ def test_gradient_of_max_with_ties(dense, width):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("name", ["exp", "sigmoid", "tanh", "sqrt", "abs", "neg"])
+@pytest.mark.parametrize(
+    "name", ["exp", "expm1", "log", "log1p", "sigmoid", "tanh", "sqrt", "abs", "neg"]
+)
 def test_functions_match_torchs_to_the_last_bits(name, dtype):
     sizes = torch.logspace(-30, 3, 5000, dtype=dtype)
-    special = torch.tensor([0, float("inf"), float("nan"), 88.7, 88.8, 709.7, 709.8], dtype=dtype)
+    special = torch.tensor(
+        [0, 1, 1e-42, 1e-310, 1e38, float("inf"), float("nan"), 88.7, 88.8, 709.7, 709.8],
+        dtype=dtype,
+    )
     x = torch.cat([sizes, special, -sizes, -special])
     topology = minidgl.graph((torch.arange(len(x)),) * 2).topology
     with minidgl.config.using(backend="numba"):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from minidgl.formula import ZERO, Plan, Shape
 from minidgl.kernels.cpu import driver, loops
-from minidgl.kernels.cpu.memory import empty, readable
+from minidgl.kernels.memory import empty, readable
 from minidgl.kernels.cpu.prepare import prepare
 
 if TYPE_CHECKING:
@@ -116,13 +116,36 @@ def _unpick(topology: Topology, shape: Shape, winners: Tensor, grad: Tensor) -> 
     return out
 
 
-def sort_edges(keys: Tensor, values: Tensor, indptr: Tensor) -> tuple[Tensor, Tensor]:
+def count(keys: Tensor, rows: int) -> Tensor:
+    """See `kernels.count`."""
+    return _counts(keys, rows).sum(0)
+
+
+def _counts(keys: Tensor, rows: int) -> Tensor:
+    """`(shares, rows)`: a histogram for each thread, unless those would outweigh the edges."""
+    edges = keys.shape[0]
+    shares = max(1, min(driver.threads(), edges // max(rows, MANY)))
+    counts = empty((shares, rows), torch.int32).zero_()
+    words = [shares, edges, 0, 0, 0, counts.data_ptr(), 0, rows, 0, 0, keys.data_ptr()]
+    driver.launch(driver.compiled(loops.count, None), words, 16 * edges * (shares > 1))
+    return counts
+
+
+def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
     """See `kernels.sort_edges`."""
-    slots, indices, eids = (
-        indptr.clone(),
-        empty(keys.shape, torch.int32),
-        empty(keys.shape, torch.int32),
-    )
-    words = [len(keys), len(keys), *[x.data_ptr() for x in (slots, indices, eids, keys, values)]]
-    driver.launch(driver.compiled(loops.counting_sort, None), words, 0)
-    return indices, eids
+    slots, edges = _counts(keys, rows), keys.shape[0]
+    indptr, indices, eids = (empty((size,), torch.int32) for size in (rows + 1, edges, edges))
+    words = [
+        len(slots),
+        edges,
+        0,
+        indices.data_ptr(),
+        eids.data_ptr(),
+        slots.data_ptr(),
+        indptr.data_ptr(),
+        rows,
+    ]
+    words += [0, 0, keys.data_ptr(), values.data_ptr()]
+    driver.launch(driver.compiled(loops.starts, None), words, 0)
+    driver.launch(driver.compiled(loops.place, None), words, 16 * edges * (len(slots) > 1))
+    return indptr, indices, eids

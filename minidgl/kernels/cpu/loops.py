@@ -114,14 +114,38 @@ def unpick(job: Any, first: int, last: int) -> None:
                 out[src[edge] * width + column] += grad[row * width + column]
 
 
-def counting_sort(job: Any, first: int, last: int) -> None:
-    """Build CSR or CSC: each edge goes to the next free slot of its key."""
-    slots, indices, eids = ints(job, INDPTR), ints(job, INDICES), ints(job, EIDS)
-    keys, values = ints(job, EIDS + 1), ints(job, EIDS + 2)
-    for edge in range(first, last):
-        slot = slots[keys[edge]]
-        slots[keys[edge]] = slot + 1
-        indices[slot], eids[slot] = values[edge], edge
+def count(job: Any, first: int, last: int) -> None:
+    """How often each key occurs in each share of the edges."""
+    counts, keys = ints(job, OUT), ints(job, OPERANDS)
+    edges, shares, rows = word(job, EDGES), word(job, ROWS), word(job, OUT_STRIDE)
+    for share in range(first, last):
+        for edge in range(edges * share // shares, edges * (share + 1) // shares):
+            counts[share * rows + keys[edge]] += 1
+
+
+def starts(job: Any, first: int, shares: int) -> None:
+    """Turn those counts into each share's first slot for each key, and fill in `indptr`."""
+    counts, indptr, rows, slot = ints(job, OUT), ints(job, WINNERS), word(job, OUT_STRIDE), 0
+    for row in range(rows):
+        indptr[row] = slot
+        for at in range(row, shares * rows, rows):
+            counts[at], slot = slot, slot + counts[at]
+    indptr[rows] = slot
+
+
+def place(job: Any, first: int, last: int) -> None:
+    """Build CSR or CSC by counting sort: an edge goes to its share's next free slot for its key."""
+    slots, indices, eids = ints(job, OUT), ints(job, INDICES), ints(job, EIDS)
+    keys, values = ints(job, OPERANDS), ints(job, OPERANDS + 1)
+    edges, shares, rows = word(job, EDGES), word(job, ROWS), word(job, OUT_STRIDE)
+    for share in range(first, last):
+        for edge in range(edges * share // shares, edges * (share + 1) // shares):
+            soon = slots[share * rows + keys[min(edge + 32, edges - 1)]]
+            steps.will_write(job, INDICES, soon)
+            steps.will_write(job, EIDS, soon)
+            slot = slots[share * rows + keys[edge]]
+            slots[share * rows + keys[edge]] = slot + 1
+            indices[slot], eids[slot] = values[edge], edge
 
 
 def worker(job: Any) -> None:

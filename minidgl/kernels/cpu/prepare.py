@@ -10,7 +10,7 @@ from torch import Tensor
 
 from minidgl.formula import Plan, Shape
 from minidgl.kernels.cpu import driver, loops
-from minidgl.kernels.cpu.memory import readable
+from minidgl.kernels.memory import readable
 from minidgl.kernels.cpu.steps import Operand, Spec
 from minidgl.kernels.cpu.tiles import tile
 from minidgl.kernels.portable import working_dtype

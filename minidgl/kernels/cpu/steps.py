@@ -100,6 +100,13 @@ class _Emitter:
         start = self.builder.mul(row, self.word(OUT_STRIDE))
         return self.pointer(word, kind, start, self.table(tile, OFFSETS))
 
+    def prefetch(self, pointer: ir.Value, offset: int, write: bool = False) -> None:
+        byte = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        address = self.builder.gep(self.builder.bitcast(pointer, byte), [I64(offset)])
+        self.builder.call(function, [address, I32(int(write)), I32(3), I32(1)])
+
     def zeros(self, kind: ir.Type) -> Vector:
         return Vector.constant(self.builder, kind, 0, self.spec.tile)
 
@@ -234,14 +241,18 @@ def prefetch(e: _Emitter, tile: ir.Value, row: ir.Value, at: ir.Value) -> None:
         e.builder.sext(read(e.builder, e.pointer(w, I32, at)), I64) for w in (INDICES, EIDS)
     )
     near, edge = (row, other) if e.spec.grouped else (other, at)
-    byte = ir.IntType(8).as_pointer()
-    kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
-    function = cgutils.get_or_insert_function(e.builder.module, kind, "llvm.prefetch.p0")
     for i in wanted:
-        start = e.builder.bitcast(e.operand(i, tile, near, far, edge), byte)
+        start = e.operand(i, tile, near, far, edge)
         straddles = 64 % sizes[i] and sizes[i] % 64  # such rows start anywhere in a line
         for offset in [*range(0, sizes[i], 64), *([sizes[i] - 1] if straddles else [])]:
-            e.builder.call(function, [e.builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1)])
+            e.prefetch(start, offset)
+
+
+@_step(types.void)
+def will_write(e: _Emitter, index: ir.Value, at: ir.Value) -> None:
+    """Start loading an element of the int32 array that a word points to."""
+    array = e.builder.inttoptr(read(e.builder, e.builder.gep(e.job, [index])), I32.as_pointer())
+    e.prefetch(e.builder.gep(array, [at]), 0, write=True)
 
 
 @_step(_values)

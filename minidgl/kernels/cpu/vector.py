@@ -238,11 +238,40 @@ class Vector:
     def sigmoid(self) -> Vector:
         return self._full(1).div(self.neg().exp().add(1))
 
+    def expm1(self) -> Vector:
+        return self.lt(40).where(self._small_expm1(), self.exp())
+
     def tanh(self) -> Vector:
-        rest, n = self.add(self)._clamp(40)._split_exp()
-        scale = self._power_of_two(n)
-        expm1 = scale.mul(rest).add(scale.sub(1))  # exact near 0, where exp(x) - 1 is not
+        expm1 = self.add(self)._small_expm1()
         return expm1.div(expm1.add(2))
+
+    def log(self) -> Vector:
+        mantissa, terms, bits = (23, 9, I32) if self.kind == F32 else (52, 21, I64)
+        tiny = self.lt(2.0**-100)  # scaled up, since subnormal numbers have no exponent to read
+        x = tiny.where(self.mul(2.0**100), self)._cast("bitcast", bits)
+        n = x.sub(self._full(0.5**0.5)._cast("bitcast", bits))._int("ashr", mantissa)
+        m = x.sub(n._int("shl", mantissa))._cast(
+            "bitcast", self.kind
+        )  # x = m · 2**n, with m near 1
+        s = m.sub(1).div(m.add(1))
+        series = self._full(2 / terms)  # log m = 2 (s + s³/3 + s⁵/5 + ...)
+        for k in range(terms - 2, 0, -2):
+            series = series._call("fmuladd", s.mul(s), 2 / k)
+        n = n.to(self.kind)
+        result = tiny.where(n.sub(100), n)._call("fmuladd", math.log(2), series.mul(s))
+        result = self.lt(math.inf).where(result, self)
+        return self.le(0).where(self.eq(0).where(self._full(-math.inf), math.nan), result)
+
+    def log1p(self) -> Vector:
+        near = self.add(1)  # what rounding it loses is put back to first order
+        lost = self.sub(near.sub(1)).div(near)
+        return near.log().add(lost.eq(lost).where(lost, 0))
+
+    def _small_expm1(self) -> Vector:
+        """exp(x) - 1 up to x = 40, and exact near 0, where the subtraction is not."""
+        rest, n = self._clamp(40)._split_exp()
+        scale = self._power_of_two(n)
+        return scale.mul(rest).add(scale.sub(1))
 
     def _split_exp(self) -> tuple[Vector, Vector]:
         """`rest` and an integer `n` with exp(x) = (1 + rest) · 2**n."""

@@ -27,10 +27,10 @@ def readable(x: Tensor) -> Tensor:
     return x if x[:1].is_contiguous() else x.contiguous()
 
 
-def empty(shape: Shape, dtype: torch.dtype) -> Tensor:
+def empty(shape: Shape, dtype: torch.dtype, device: torch.device = _CPU) -> Tensor:
     """`torch.empty`, on huge pages if it is large."""
-    out = torch.empty(*shape, dtype=dtype, device=_CPU)
-    if out.nbytes >= _HUGE and sys.platform == "linux":
+    out = torch.empty(*shape, dtype=dtype, device=device)
+    if out.nbytes >= _HUGE and out.is_cpu and sys.platform == "linux":
         # Faulting fresh memory in by 4 KiB pages takes longer than most kernels do.
         start = -(-out.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
         length = out.data_ptr() + out.nbytes - start
