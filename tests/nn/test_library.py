@@ -274,6 +274,15 @@ def test_tag_treats_further_axes_as_a_batch(out_feats):
     torch.testing.assert_close(layer(g, x), torch.stack([layer(g, h) for h in x.unbind(1)], 1))
 
 
+@pytest.mark.parametrize("name", ["gatv2", "gine"])
+def test_custom_messages_put_no_features_on_the_edges(name):
+    case, g = CASES[name], minidgl.rand_graph(100, 5000)
+    with minidgl.record.calls() as calls:
+        case.make(nn)(g, torch.randn(100, WIDTH), *case.extra(g))
+    assert calls
+    assert all(shape[-1] == 1 for call in calls for shape in call.edge_shapes)
+
+
 def test_half_precision_does_not_overflow_on_a_hub():
     n = 70_000  # more than float16 holds
     star = minidgl.graph((torch.arange(n), torch.zeros(n, dtype=torch.long)))
