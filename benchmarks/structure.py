@@ -5,6 +5,7 @@ they are read, so each case reads them. Batches are of 25-atom molecules, with a
 edges in all as the graph that the row names.
 """
 
+import gc
 from functools import cached_property, lru_cache
 
 import dgl
@@ -93,6 +94,14 @@ def propagated_along_edges(L, i):
     return g
 
 
+def unbatched(L, i):
+    """In both libraries every third call sets off a full collection, of the whole process."""
+    gc.disable()
+    graphs = L.unbatch(i.bg)
+    gc.enable()
+    return graphs
+
+
 def own(i):
     """DGL's feature transforms write into the tensor, which other cases read."""
     g = i.g.clone()
@@ -154,7 +163,7 @@ SLOWER = {  # their large input is the graph of 100k edges
     "knn_graph, 64 columns": lambda L, i: L.knn_graph(i.far, 8),
     "laplacian_lambda_max": lambda L, i: torch.tensor(L.laplacian_lambda_max(i.bg)),
     "batch": lambda L, i: L.batch(i.many),
-    "unbatch": lambda L, i: L.unbatch(i.bg),
+    "unbatch": unbatched,
 }
 
 
@@ -193,8 +202,7 @@ def cases():
         for name, call in calls.items():
             for graph in "tiny", "cora", large:
                 family = LARGE if graph == large else SMALL
-                effort = 20 if name == "unbatch" else 1  # to outnumber the garbage collections
-                yield Case(family, name, graph, WIDTH, runners(call), effort=effort)
+                yield Case(family, name, graph, WIDTH, runners(call))
     for graph in "tiny", "cora":  # DGL's takes time by the square of the edges
         yield Case(SMALL, "line_graph", graph, WIDTH, runners(lambda L, i: L.line_graph(i.g)))
     pooled = runners(lambda L, i: L.mean_nodes(L.batch(i.molecules), "x"))

@@ -121,7 +121,7 @@ def _joined(frames: list[Frame], names: Names) -> dict[str, Tensor]:
 
 
 def _cat(pieces: list[Tensor]) -> Tensor:
-    """`torch.cat`, which is several times quicker per piece while its result is under 2¹⁵ numbers."""
+    """`torch.cat` in two rounds: it is far quicker per piece for results under 2¹⁵ numbers."""
     step = 2**14 // (max(pieces[0].numel(), pieces[-1].numel()) + 1)
     if 8 <= step < len(pieces) // 2:
         pieces = [torch.cat(pieces[i : i + step]) for i in range(0, len(pieces), step)]
@@ -163,8 +163,8 @@ def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Gr
     parts, (src, dst), start = [], ends, 0
     for num_src, num_dst, num_edges in zip(*[n.tolist() for n in sizes.values()]):
         at, start = slice(start, start + num_edges), start + num_edges
-        part = host.topology_of(src[at], dst[at], num_src, num_dst, topology)
-        parts.append(State.bare(part, state.idtype, state.is_bipartite))
+        edges = host.topology_of(src[at], dst[at], num_src, num_dst, topology)
+        parts.append(State.bare(edges, state.idtype, state.is_bipartite))
         parts[-1].types = state.types
     for place in "uve" if state.is_bipartite else "ue":
         for name, x in state.frame(place).items():

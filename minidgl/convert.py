@@ -104,7 +104,8 @@ def _random_edges(num_src: int, num_dst: int, num_edges: int) -> tuple[np.ndarra
     num_src, num_dst = checked_count(num_src, "num_nodes"), checked_count(num_dst, "num_nodes")
     if (num_edges := checked_count(num_edges, "num_edges")) > num_src * num_dst:
         raise DGLError(
-            f"num_edges is {num_edges}, but these nodes allow only {num_src * num_dst} distinct edges."
+            f"num_edges is {num_edges}, but these nodes allow only "
+            f"{num_src * num_dst} distinct edges."
         )
     pairs = np.random.default_rng(next_seed()).choice(num_src * num_dst, num_edges, replace=False)
     return np.divmod(pairs, max(num_dst, 1))
@@ -123,7 +124,8 @@ def from_scipy(
         )
     if len(sp_mat.shape) != 2 or sp_mat.shape[0] != sp_mat.shape[1]:
         raise DGLError(
-            f"sp_mat must be square, but has shape {sp_mat.shape}. Use heterograph for two sets of nodes."
+            f"sp_mat must be square, but has shape {sp_mat.shape}. "
+            "Use heterograph for two sets of nodes."
         )
     matrix = sp_mat.tocoo()
     g = graph(matrix, idtype=idtype, device=device)
@@ -186,5 +188,6 @@ def _attribute(items: list[tuple[Any, dict]], name: str, kind: str) -> Tensor:
         )
     except (TypeError, ValueError, RuntimeError) as error:
         raise DGLError(
-            f"{kind} attribute {name!r} must hold numbers of one shape, but starts with {values[0]!r}: {error}"
+            f"{kind} attribute {name!r} must hold numbers of one shape, "
+            f"but starts with {values[0]!r}: {error}"
         ) from None

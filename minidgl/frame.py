@@ -125,7 +125,7 @@ class Frame(MutableMapping[str, Tensor]):
         return value.to(like.device, like.dtype)
 
     def write(self, values: Mapping[str, Tensor], ids: Tensor | None = None) -> None:
-        """Store all of `values` or none. With `ids` they are those rows, and the last write wins."""
+        """Store all of `values` or none. With `ids` they are those rows; the last write wins."""
         for field, value in values.items():
             self.check(field, value, self.rows if ids is None else ids.shape[0])
         if ids is not None:
@@ -159,8 +159,8 @@ class Frame(MutableMapping[str, Tensor]):
     def _matched(self, field: str, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
         if old.shape[1:] != new.shape[1:]:
             raise DGLError(
-                f"Rows of field {field!r} in {self.name} have shape {tuple(old.shape[1:])}, but the "
-                f"new ones have {tuple(new.shape[1:])}. Use another field, or replace it whole."
+                f"Rows of field {field!r} in {self.name} have shape {tuple(old.shape[1:])}, but "
+                f"the new ones have {tuple(new.shape[1:])}. Use another field, or replace it whole."
             )
         dtype = torch.promote_types(old.dtype, new.dtype)
         return old.to(dtype), new.to(dtype)

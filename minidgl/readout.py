@@ -12,9 +12,8 @@ from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
 from minidgl.formula import REDUCERS
-from minidgl.generic import gather
 from minidgl.graph import Graph, checked_graph
-from minidgl.ops import edge_softmax, gspmm
+from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.structure import host
 from minidgl.structure.topology import Topology
 
@@ -181,8 +180,8 @@ def _broadcast(segments: Topology, x: Tensor) -> Tensor:
                 f"{segments.num_dst} graphs."
             )
         x = x[None]
-    if x.requires_grad:  # the kernels' backward pass is the quicker and the more exact
-        return gather(segments, "v", x)
+    if x.is_floating_point() and (x.requires_grad or segments.num_edges > 2**16):
+        return gsddmm(segments, "copy_lhs", x, None, "v")  # quicker backward, and when large
     return x.index_select(0, segments.dst)
 
 

@@ -33,7 +33,7 @@ def bfs_nodes_generator(graph: Graph, source: Ids, reverse: bool = False) -> tup
 
 
 def topological_nodes_generator(graph: Graph, reverse: bool = False) -> tuple[Tensor, ...]:
-    """The nodes in levels, each as soon as all its predecessors (if `reverse`, successors) are done.
+    """The nodes in levels, each right after its last predecessor; or successor, if `reverse`.
 
     >>> topological_nodes_generator(Graph(([0, 0, 2], [1, 2, 1])))
     (tensor([0]), tensor([2]), tensor([1]))

@@ -22,5 +22,6 @@ def check_eq_shape(input_: Any) -> None:
     src, dst = (tuple(x.shape[1:]) for x in expand_as_pair(input_))
     if src != dst:
         raise DGLError(
-            f"Source features have rows of shape {src} and destination features {dst}; they must match."
+            f"Source features have rows of shape {src} and destination features {dst}; "
+            "they must match."
         )

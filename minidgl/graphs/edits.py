@@ -23,7 +23,7 @@ class Edits(Subgraphs):
     def add_nodes(
         self, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
     ) -> None:
-        """Add `num` nodes in place. Their fields come from `data`, or else from the initialisers."""
+        """Add `num` nodes in place. Their fields come from `data`, or the initialisers."""
         state = self.state.copy()
         _add_rows(state, state.node_place(ntype), checked_count(num, "num"), data)
         none = np.empty(0, np.int32)

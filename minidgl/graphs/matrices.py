@@ -39,8 +39,8 @@ class Matrices(Queries):
             index = torch.empty(2, count, dtype=torch.int64, device=self.device)
             index[0], index[1] = topology.src, topology.dst
             values = torch.ones(count, device=self.device) if values is None else values
-            shape += values.shape[1:]
-            return torch.sparse_coo_tensor(index, values, shape, check_invariants=False).to(ctx)
+            size = (*shape, *values.shape[1:])
+            return torch.sparse_coo_tensor(index, values, size, check_invariants=False).to(ctx)
 
         from scipy import sparse
 
@@ -68,7 +68,7 @@ class Matrices(Queries):
         return self.adj(etype, transpose=transpose, ctx=ctx, scipy_fmt=scipy_fmt)
 
     def adj_tensors(self, fmt: str, etype: Any = None) -> tuple[Tensor, ...]:
-        """The index in a format: `(src, dst)` for `coo`, `(indptr, indices, eids)` for `csr` or `csc`."""
+        """The index: `(src, dst)` for `coo`, and `(indptr, indices, eids)` for `csr` or `csc`."""
         self.state.check_etype(etype)
         check_option("fmt", fmt, ("coo", "csr", "csc"))
         if fmt == "coo":

@@ -117,7 +117,7 @@ class Queries(Batches):
 
     @property
     def edges(self) -> Edges:
-        """`edges(form, order)` is `all_edges`; `edges[eids].data` and `edges[u, v].data` are rows of `edata`."""
+        """`edges()` is `all_edges`; `edges[eids].data` and `edges[u, v].data` are `edata` rows."""
         return Edges(self)
 
     def all_edges(self, form: str = "uv", order: str | None = "eid", etype: Any = None) -> Any:

@@ -228,7 +228,8 @@ class Store:
             sizes = f"num_src_nodes={topology.num_src}, num_dst_nodes={topology.num_dst}"
             frames.insert(1, state.dst)
         schemes = "".join(f"\n      {frame.name}_schemes={frame.schemes()}" for frame in frames)
-        return f"{'Block' if state.is_block else 'Graph'}({sizes}, num_edges={topology.num_edges},{schemes})"
+        kind = "Block" if state.is_block else "Graph"
+        return f"{kind}({sizes}, num_edges={topology.num_edges},{schemes})"
 
     def long(self) -> Self:
         """This graph with int64 ids."""
@@ -242,6 +243,7 @@ class Store:
 def _set_initializer(frame: Frame, initializer: Initializer, field: str | None) -> None:
     if not callable(initializer):
         raise DGLError(
-            f"initializer must be a function of (shape, dtype, device, ids), but is {initializer!r}."
+            f"initializer must be a function of (shape, dtype, device, ids), "
+            f"but is {initializer!r}."
         )
     frame.initializers = {**frame.initializers, field: initializer}  # copies share the old dict

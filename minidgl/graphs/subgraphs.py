@@ -150,10 +150,9 @@ class Subgraphs(Matrices):
         def rows(frame: Frame, ids: Array | None) -> Frame:
             if ids is None:
                 return frame.copy()
-            index = host.tensor(ids, frame.device)
-            frame = frame.select(index) if frame else frame.empty(len(ids))
+            frame = frame.select(host.tensor(ids, frame.device)) if frame else frame.empty(len(ids))
             if store_ids:  # a copy, which the caller may change before a field is gathered
-                frame.columns[NID] = index.to(old.idtype, copy=True)
+                frame.columns[NID] = self._tensor(ids.copy())
             return frame
 
         sources = rows(old.src, nodes and nodes[0])

@@ -30,7 +30,7 @@ class Data(MutableMapping[str, Tensor]):
     def __setitem__(self, field: str, value: Tensor) -> None:
         self._graph.state.frame(self._place).write({field: value}, self._ids)
 
-    def update(self, *args: Any, **fields: Tensor) -> None:  # type: ignore[override]
+    def update(self, *args: Any, **fields: Tensor) -> None:
         """Store several fields: all of them, or none if one is bad."""
         self._graph.state.frame(self._place).write(dict(*args, **fields), self._ids)
 

@@ -29,7 +29,7 @@ def long(ids: Array) -> Array:
 
 def tensor(ids: Array, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
     """`ids` as an int64 or int32 tensor, which may share its memory."""
-    if len(ids) > 2**16:  # torch converts on all its threads
+    if len(ids) > 2**18:  # torch converts on all its threads
         return torch.from_numpy(ids).to(device, dtype)
     x = torch.from_numpy(ids.astype(np.int64 if dtype is torch.int64 else np.int32, copy=False))
     return x if device == _CPU else x.to(device)
@@ -65,7 +65,7 @@ def topology_of(src: Array, dst: Array, num_src: int, num_dst: int, like: Topolo
 
 
 def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
-    """An edge from each row into its group. Group `i` has the next `sizes[i]` of `rows`, or of all."""
+    """An edge from each row into its group, `i` for the next `sizes[i]` of `rows` or of all."""
     count, indptr = len(sizes), np.zeros(len(sizes) + 1, np.int32)
     sizes.cumsum(out=indptr[1:])
     owners = ends = np.arange(count, dtype=np.int32).repeat(sizes)
@@ -82,7 +82,7 @@ def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
 
 
 def extended(old: Topology, src: Array, dst: Array, num_src: int, num_dst: int) -> Topology:
-    """`old` with these edges after its own, and these many nodes. Only the new edges are counted."""
+    """`old` with these edges after its own, and these many nodes, without a recount."""
 
     def make() -> Topology:
         both = [old.src, old.dst]

@@ -1,7 +1,7 @@
 """Compiled forms of the few algorithms that NumPy does slowly. Each gives its NumPy form's result.
 
 They never run interpreted. Nodes and edges asked for are int64 and indices int32, so each is
-compiled once. Nothing checks bounds.
+compiled once. Nothing checks bounds, and unsigned subscripts skip the test for negative ones.
 """
 
 import sys
@@ -42,8 +42,7 @@ def incident(indptr: Any, others: Any, eids: Any, nodes: Any) -> Any:
     for node in nodes:
         total += indptr[node + 1] - indptr[node]
     own, reached = np.empty(total, np.int32), np.empty(total, np.int32)
-    ids = np.empty(total, np.int64)
-    filled = np.uint64(0)  # unsigned indices are not checked for counting from the end
+    ids, filled = np.empty(total, np.int64), np.uint64(0)
     for node in nodes:
         for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
             own[filled], reached[filled], ids[filled] = node, others[at], eids[at]

@@ -219,7 +219,7 @@ def _drawn(count: int, p: float) -> Tensor:
 def _replace(
     g: Graph, nodes: Sequence[str], edges: Sequence[str], new: Callable[[Tensor], Tensor]
 ) -> Graph:
-    """Store new tensors in `g`. The old ones may be shared with other graphs, and stay as they are."""
+    """Store new tensors in `g`. Other graphs may share the old ones, which stay as they are."""
     state = checked_graph(g).state.copy()
 
     def holders(names: Sequence[str], frames: list[Frame]) -> Iterator[tuple[Frame, str]]:

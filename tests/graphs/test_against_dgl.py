@@ -1,6 +1,6 @@
 """Call every structural name that we share with DGL in both libraries, and compare."""
 
-# ruff: noqa: F401 (the calls are lines of text, which use the imports)
+# ruff: noqa: E501, F401 (the calls are lines of text, which use the imports)
 
 import copy
 import inspect

@@ -176,8 +176,14 @@ def test_tensors_that_go_in_or_come_out_are_the_callers(idtype):
         for x in handed if spoil else ():
             x.zero_()
         return [
-            [h.edges("all", "srcdst"), h.in_degrees(), h.out_edges(h.nodes()), h.batch_num_edges()]
-            + [h.ndata["x"], h.edata["x"]]
+            [
+                h.edges("all", "srcdst"),
+                h.in_degrees(),
+                h.out_edges(h.nodes()),
+                h.batch_num_edges(),
+                h.ndata["x"],
+                h.edata["x"],
+            ]
             for h in made
         ]
 
