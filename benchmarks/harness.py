@@ -44,7 +44,7 @@ class Case:
     """One row of the table.
 
     `runners(graph, width)` returns runners by name, "minidgl" first. A peer's name starts
-    with "dgl" or "pyg". "floor" is the only one that computes something else.
+    with "dgl" or "pyg". Only a "floor" computes something else.
     """
 
     family: str
@@ -158,7 +158,7 @@ def measure(case, seconds, memory=False):
             mb.update(zip([name], peak))
         if name == "minidgl":
             ours, fused = results, all(map(fused_whole, calls))
-        elif name != "floor":
+        elif not name.startswith("floor"):
             compare(ours, runner.restore(results), name, case.kinked)
         del results
     del ours

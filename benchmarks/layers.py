@@ -21,7 +21,7 @@ class Layer:
     make: Callable  # (nn, n_in, n_out) -> the layer of minidgl or DGL
     make_pyg: Callable  # (n_in, n_out) -> PyG's
     weights: Callable  # DGL's layer -> the state_dict of PyG's
-    floor: Callable  # (DGL's layer, x) -> its matrix products and bias, with no propagation
+    floor: Callable  # (linear, layer, x) -> its matrix products and bias, with no propagation
     prenormalised: bool = False  # PyG is handed the edge weights, as `cached=True` would keep them
 
 
@@ -38,7 +38,7 @@ def gat(dropout):
             "att_dst": c.attn_r,
             "bias": c.bias,
         },
-        lambda c, x: c.fc(x) + c.bias,
+        lambda _, c, x: c.fc(x) + c.bias,
     )
 
 
@@ -47,14 +47,14 @@ LAYERS = {
         lambda nn, i, o: nn.GraphConv(i, o),
         lambda i, o: pyg.GCNConv(i, o, normalize=False),
         lambda c: {"lin.weight": c.weight.T, "bias": c.bias},
-        lambda c, x: x @ c.weight + c.bias,
+        lambda linear, c, x: linear(x, c.weight.T, c.bias),
         prenormalised=True,
     ),
     "SGConv": Layer(
         lambda nn, i, o: nn.SGConv(i, o, k=2),
         lambda i, o: pyg.SGConv(i, o, K=2, add_self_loops=False),
         lambda c: {"lin.weight": c.fc.weight, "lin.bias": c.fc.bias},
-        lambda c, x: c.fc(x),
+        lambda _, c, x: c.fc(x),
     ),
     "SAGEConv": Layer(
         lambda nn, i, o: nn.SAGEConv(i, o, "mean"),
@@ -64,7 +64,7 @@ LAYERS = {
             "lin_l.bias": c.fc_self.bias,
             "lin_r.weight": c.fc_self.weight,
         },
-        lambda c, x: c.fc_self(x) + c.fc_neigh(x),
+        lambda _, c, x: c.fc_self(x) + c.fc_neigh(x),
     ),
     "GATConv": gat(0.0),
     "GATConv, dropout": gat(0.6),
@@ -111,13 +111,16 @@ def models(kind, graph, sizes):
         "dgl": model(partial(kind.make, dgl.nn), lambda layer, x: layer(theirs, x)),
         "pyg": model(kind.make_pyg, lambda layer, x: layer(x, *edge_list), kind.weights),
         "pyg sparse": model(kind.make_pyg, lambda layer, x: layer(x, csr), kind.weights),
-        "floor": model(partial(kind.make, dgl.nn), kind.floor),
+        "floor": model(partial(kind.make, dgl.nn), partial(kind.floor, F.linear)),
+        "floor of minidgl": model(
+            partial(kind.make, minidgl.nn), partial(kind.floor, minidgl.ops.linear)
+        ),
     }
 
 
 def one_pass(who, model, x):
     """Forward and backward, by the input and all the parameters."""
-    if who == "floor":  # which uses no attention vectors
+    if who.startswith("floor"):  # which uses no attention vectors
         for key, parameter in model.named_parameters():
             parameter.requires_grad_("attn" not in key)
     return forward_backward(partial(model, x), {"x": x}, model)

@@ -37,14 +37,13 @@ def vs_dgl(row):
 
 
 def above_floor(row):
-    """Time above the floor, the faster peer's over minidgl's.
+    """Time above the floor, the faster peer's over minidgl's, each above that of its own products.
 
     A difference under 2% of the floor is noise, and counts as 2%.
     """
-    floor = row["ms"]["floor"]
-    peer, ours = (
-        max(ms - floor, 0.02 * floor) for ms in (best(row, "dgl", "pyg"), row["ms"]["minidgl"])
-    )
+    ms = row["ms"]
+    pairs = (best(row, "dgl", "pyg"), ms["floor"]), (ms["minidgl"], ms["floor of minidgl"])
+    peer, ours = (max(total - floor, 0.02 * floor) for total, floor in pairs)
     return peer / ours
 
 
@@ -54,7 +53,11 @@ def number(x, unit=""):
 
 def line(row):
     ms = row["ms"]
-    notes = [f"{name} {number(ms[name])} ms" for name in ("floor", "built-in", "off") if name in ms]
+    notes = [
+        f"{name} {number(ms[name])} ms"
+        for name in ("floor", "floor of minidgl", "built-in", "off")
+        if name in ms
+    ]
     if "pyg sparse" in ms and ms["pyg sparse"] == best(row, "pyg"):
         notes.append("PyG sparse")
     if row["family"] == "zoo" and row["fused"]:

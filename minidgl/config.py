@@ -9,10 +9,13 @@ from contextlib import contextmanager
 
 from minidgl.errors import check_option
 
-OPTIONS = {"backend": ("auto", "torch", "numba"), "lowering": ("on", "off", "check")}
+OPTIONS = {"backend": ("auto", "torch", "numba", "triton"), "lowering": ("on", "off", "check")}
 
 backend: str = os.environ.get("MINIDGL_BACKEND", "auto")
-"""Which kernels run: `"auto"` chooses by the size of the job; `"torch"` or `"numba"` insist."""
+"""Which kernels run: `"auto"` chooses by the size of the job; the others insist.
+
+`"numba"` applies to CPU tensors and `"triton"` to CUDA tensors; other tensors get `"auto"`.
+"""
 
 lowering: str = os.environ.get("MINIDGL_LOWERING", "on")
 """Whether custom functions run on the fused kernels: `"on"`, `"off"`, or `"check"` for both."""

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -6,6 +7,8 @@ import torch
 import minidgl
 
 os.environ.setdefault("DGLBACKEND", "pytorch")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -15,14 +18,29 @@ def seeded():
 
 @pytest.fixture(params=["torch", "numba"])
 def backend(request):
-    """Run the test on each back end, whatever the size of its graph."""
+    """Run the test on each CPU back end, whatever the size of its graph."""
     with minidgl.config.using(backend=request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["torch", "numba", pytest.param("triton", marks=pytest.mark.slow)])
+def every_backend(request):
+    """The same, and on Triton too: under its interpreter, unless there is a GPU."""
+    device = "cpu"
+    if request.param == "triton":
+        needed("triton")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    placed = torch.device(device) if device != "cpu" else contextlib.nullcontext()
+    with minidgl.config.using(backend=request.param), placed:
         yield request.param
 
 
 @pytest.fixture
 def dgl():
-    """Real DGL. CI must have it; elsewhere its tests are skipped."""
-    if os.environ.get("CI"):
-        return __import__("dgl")
-    return pytest.importorskip("dgl")
+    """Real DGL."""
+    return needed("dgl")
+
+
+def needed(name):
+    """A module that CI must have. Elsewhere, tests that need it are skipped without it."""
+    return __import__(name) if os.environ.get("CI") else pytest.importorskip(name)

@@ -23,7 +23,7 @@ REDUCE = {
 
 def awkward_graph(seed, num_src=7, num_dst=None, num_edges=20):
     """Isolated nodes, loops and repeated edges. With `num_dst` it is bipartite."""
-    rng = torch.Generator().manual_seed(seed)
+    rng = torch.Generator(torch.get_default_device()).manual_seed(seed)
     src = torch.randint(num_src - 1, (num_edges,), generator=rng)
     dst = torch.randint(1, num_dst or num_src, (num_edges,), generator=rng)
     if num_edges >= 3:
@@ -36,7 +36,9 @@ def awkward_graph(seed, num_src=7, num_dst=None, num_edges=20):
 
 def skewed_graph(num_nodes, num_edges, seed=0):
     """A few hubs and many nodes of low degree."""
-    ends = torch.rand(2, num_edges, generator=torch.Generator().manual_seed(seed))
+    ends = torch.rand(
+        2, num_edges, generator=torch.Generator(torch.get_default_device()).manual_seed(seed)
+    )
     return minidgl.graph(tuple((ends**3 * num_nodes).long()), num_nodes=num_nodes)
 
 

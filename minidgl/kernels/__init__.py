@@ -1,13 +1,14 @@
 """Forward-only loops over edges, and the one place that chooses who runs them.
 
 A back end is a module with three functions: `run`, `count` and `sort_edges`. `portable` is made of
-torch's own primitives and runs anywhere; `cpu` is compiled by numba.
+torch's own primitives and runs anywhere; `cpu` is compiled by numba, and `gpu` by Triton.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from math import prod
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ import torch
 from torch import Tensor
 
 from minidgl import config
-from minidgl.errors import check_option
+from minidgl.errors import DGLError, check_option
 from minidgl.formula import SOFTMAX, Plan
 from minidgl.kernels import portable
 from minidgl.kernels.memory import empty as empty
@@ -32,23 +33,27 @@ _work = 0  # counted in numbers and not by the clock, so that runs repeat bit fo
 
 def _choose(num_edges: int, width: int, tensors: Sequence[Tensor]) -> ModuleType:
     global _work
-    if config.backend == "auto":
-        if num_edges < TINY:
-            return portable
-        if _work < PATIENCE:
-            # The cap keeps a few wide calls on a small graph from waiting for the compiler.
-            _work += (
-                PATIENCE if num_edges >= LARGE else min(num_edges * (width + 16), PATIENCE // 16)
-            )
-            if _work < PATIENCE:
-                return portable
-    elif config.backend != "numba":
-        check_option("minidgl.config.backend", config.backend, config.OPTIONS["backend"])
+    backend, on_cpu = config.backend, tensors[0].is_cpu
+    if backend != "auto":
+        check_option("minidgl.config.backend", backend, config.OPTIONS["backend"])
+    if backend == "triton" and (tensors[0].is_cuda or (on_cpu and _gpu().INTERPRETED)):
+        return _gpu() if _have_memory(tensors) else portable
+    if backend == "torch" or not on_cpu or (backend != "numba" and num_edges < TINY):
         return portable
-    for x in tensors:  # compiled kernels read raw memory, which wrappers and subclasses may lack
-        if not (x.is_cpu and type(x) in _PLAIN and torch._C._has_storage(x)):
+    if backend != "numba" and _work < PATIENCE:
+        # The cap keeps a few wide calls on a small graph from waiting for the compiler.
+        _work += PATIENCE if num_edges >= LARGE else min(num_edges * (width + 16), PATIENCE // 16)
+        if _work < PATIENCE:
             return portable
-    return _cpu()
+    return _cpu() if _have_memory(tensors) else portable
+
+
+def _have_memory(tensors: Sequence[Tensor]) -> bool:
+    """Compiled kernels read raw memory, which wrappers and subclasses may lack."""
+    for x in tensors:  # noqa: SIM110 - a generator would double the time
+        if type(x) not in _PLAIN or not torch._C._has_storage(x):
+            return False
+    return True
 
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -59,6 +64,15 @@ def _cpu() -> ModuleType:
     from minidgl.kernels import cpu  # imports numba, which is slow
 
     return cpu
+
+
+@cache
+def _gpu() -> ModuleType:
+    if find_spec("triton") is None:
+        raise DGLError("minidgl.config.backend is 'triton', which needs Triton: pip install triton")
+    from minidgl.kernels import gpu
+
+    return gpu
 
 
 def run(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Placed = tuple[Tensor, str]  # a tensor, and where its rows live
 
-PIECE = 2**20  # numbers that a dot product puts on edges at once
+PIECE = 2**20  # numbers that a dot product puts on edges at once; on a GPU, 64 times as many
 RUN = 128  # messages added one after another; longer runs would lose precision
 
 
@@ -91,7 +91,11 @@ class _Edges:
 def _map(plan: Plan, edges: _Edges) -> Tensor:
     """gSDDMM. A wide value that is summed to a narrow one is made a piece at a time."""
     count, width = edges.topology.num_edges, prod(plan.shape)
-    step = count if prod(plan.out_shape) == width else max(1, PIECE // width)
+    step = (
+        count
+        if prod(plan.out_shape) == width
+        else max(1, PIECE * (1 if edges.topology.src.is_cpu else 64) // width)
+    )
     pieces = []
     for start in range(0, count, step):
         edges.part = slice(start, start + step) if step < count else None
@@ -119,7 +123,7 @@ def _sum(plan: Plan, edges: _Edges) -> Tensor:
     if place != far:
         x, indices = _expanded(edges.gather(x, place), topology.num_edges, x.shape[1:]), eids
     out = x if x.dim() == 2 else x.reshape(x.shape[0], -1)
-    for offsets in topology.cached(plan.to, _runs):
+    for offsets in topology.cached(plan.to, runs):
         out, indices, weights = _bag_sum(out, indices, offsets, weights), None, None  # type: ignore[assignment]
     out = out if x.dim() == 2 else out.view(out.shape[0], *x.shape[1:])
     return _expanded(out, out.shape[0], plan.shape)
@@ -136,7 +140,7 @@ def _bag_sum(x: Tensor, rows: Tensor | None, offsets: Tensor, weights: Tensor | 
     return torch.embedding_bag(x.contiguous(), rows, offsets, False, 0, False, weights, True)[0]
 
 
-def _runs(topology: Topology, end: str) -> list[Tensor]:
+def runs(topology: Topology, end: str) -> list[Tensor]:
     """Offsets for summing in rounds: runs of at most `RUN` edges, then runs of their sums."""
     offsets, rounds = topology.compressed(end).indptr, []
     while (lengths := offsets.diff()).max() > RUN:

@@ -8,7 +8,7 @@ from minidgl import DGLError, ops
 from tests import reference
 from tests.reference import assert_same, awkward_graph, features
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("every_backend")
 
 
 @pytest.mark.parametrize("shape", [(), (3, 1)])

@@ -13,7 +13,7 @@ from minidgl import DGLError, ops
 from tests import reference
 from tests.reference import assert_same, awkward_graph, features, skewed_graph
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("every_backend")
 
 inf, nan = float("inf"), float("nan")
 BUILTINS = [("copy", "u"), ("copy", "e")] + [

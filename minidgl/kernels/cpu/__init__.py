@@ -15,8 +15,8 @@ from torch import Tensor
 
 from minidgl.formula import ZERO, Plan, Shape
 from minidgl.kernels.cpu import driver, loops
-from minidgl.kernels.memory import empty, readable
 from minidgl.kernels.cpu.prepare import prepare
+from minidgl.kernels.memory import empty, readable
 
 if TYPE_CHECKING:
     from minidgl.structure.topology import Topology

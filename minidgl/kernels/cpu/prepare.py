@@ -10,9 +10,9 @@ from torch import Tensor
 
 from minidgl.formula import Plan, Shape
 from minidgl.kernels.cpu import driver, loops
-from minidgl.kernels.memory import readable
 from minidgl.kernels.cpu.steps import Operand, Spec
 from minidgl.kernels.cpu.tiles import tile
+from minidgl.kernels.memory import readable
 from minidgl.kernels.portable import working_dtype
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, check_features
+from minidgl.nn.linear import Linear
 from minidgl.utils import expand_as_pair
 
 
@@ -42,19 +43,19 @@ class GATConv(NeedsInEdges):
         self._num_heads, self._out_feats, width = num_heads, out_feats, num_heads * out_feats
         if isinstance(in_feats, tuple):
             self.fc_src, self.fc_dst = (
-                nn.Linear(src, width, bias=False),
-                nn.Linear(dst, width, bias=False),
+                Linear(src, width, bias=False),
+                Linear(dst, width, bias=False),
             )
         else:
-            self.fc = nn.Linear(src, width, bias=False)
+            self.fc = Linear(src, width, bias=False)
         self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
         self.leaky_relu = nn.LeakyReLU(negative_slope)
         self.res_fc: nn.Module | None = None
         if residual:
-            self.res_fc = nn.Identity() if dst == width else nn.Linear(dst, width, bias=bias)
-        own_bias = bias and not isinstance(self.res_fc, nn.Linear)
+            self.res_fc = nn.Identity() if dst == width else Linear(dst, width, bias=bias)
+        own_bias = bias and not isinstance(self.res_fc, Linear)
         self.bias = nn.Parameter(torch.empty(width)) if own_bias else None
         self.activation = activation
         self.reset_parameters()
@@ -62,7 +63,7 @@ class GATConv(NeedsInEdges):
     def reset_parameters(self) -> None:
         """Glorot weights, scaled for ReLU, and zero biases."""
         linears = [self.fc] if hasattr(self, "fc") else [self.fc_src, self.fc_dst]
-        residual = [self.res_fc] if isinstance(self.res_fc, nn.Linear) else []
+        residual = [self.res_fc] if isinstance(self.res_fc, Linear) else []
         for weight in (
             [m.weight for m in linears] + [self.attn_l, self.attn_r] + [m.weight for m in residual]
         ):
@@ -120,4 +121,4 @@ def _scores(z: Tensor, attn: Tensor) -> Tensor:
     """a · z for each head, as a matrix product, which needs no second tensor the size of `z`."""
     heads = attn.shape[1]
     per_head = torch.eye(heads, dtype=attn.dtype, device=attn.device).unsqueeze(-1) * attn
-    return nn.functional.linear(z.flatten(-2), per_head.flatten(1)).unsqueeze(-1)
+    return ops.linear(z.flatten(-2), per_head.flatten(1)).unsqueeze(-1)

@@ -74,7 +74,7 @@ class GraphConv(NeedsInEdges):
         # Rows scale the same before W as after it, so the narrower side does the work.
         multiply_first = weight is not None and (sparse or self._in_feats > self._out_feats)
         if multiply_first:
-            h = ops.sparse_matmul(h, weight) if sparse else h @ weight
+            h = ops.sparse_matmul(h, weight) if sparse else ops.linear(h, weight.T)
         elif sparse:
             h = h.to_dense()
         if self._norm in ("both", "left"):
@@ -93,7 +93,7 @@ class GraphConv(NeedsInEdges):
             h = ops.scale_rows(h, self._scale(graph.in_degrees(), h), bias if last else None)
             bias = None if last else bias
         if weight is not None and not multiply_first:
-            h = nn.functional.linear(h, weight.T, bias)
+            h = ops.linear(h, weight.T, bias)
         elif bias is not None:
             h = h + bias
         return h if self._activation is None else self._activation(h)

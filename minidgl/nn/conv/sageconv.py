@@ -11,6 +11,7 @@ from minidgl import ops
 from minidgl.errors import check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features
+from minidgl.nn.linear import Linear
 from minidgl.udf import NodeBatch
 from minidgl.utils import check_eq_shape, expand_as_pair
 
@@ -39,14 +40,14 @@ class SAGEConv(nn.Module):
         self._out_feats, self._aggre_type = out_feats, aggregator_type
         self.norm, self.feat_drop, self.activation = norm, nn.Dropout(feat_drop), activation
         if aggregator_type == "pool":
-            self.fc_pool = nn.Linear(src, src)
+            self.fc_pool = Linear(src, src)
         if aggregator_type == "lstm":
             self.lstm = nn.LSTM(src, src, batch_first=True)
-        self.fc_neigh = nn.Linear(src, out_feats, bias=False)
+        self.fc_neigh = Linear(src, out_feats, bias=False)
         if aggregator_type == "gcn":
             self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
         else:
-            self.fc_self = nn.Linear(dst, out_feats, bias=bias)
+            self.fc_self = Linear(dst, out_feats, bias=bias)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -70,7 +71,7 @@ class SAGEConv(nn.Module):
         # Sums commute with W₂, so where it narrows the features it goes first.
         multiply_first = kind in ("mean", "gcn") and self._in_src_feats > self._out_feats
         if kind == "pool":
-            h = self.fc_pool(h).relu_()
+            h = self.fc_pool(h).relu()
         elif multiply_first:
             h = self.fc_neigh(h)
         neighbours = self._aggregate(graph, h, edge_weight)

@@ -12,6 +12,7 @@ from minidgl.graph import Graph
 from minidgl.nn.cache import LastResult
 from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
+from minidgl.nn.linear import Linear
 
 
 class SGConv(NeedsInEdges):
@@ -39,7 +40,7 @@ class SGConv(NeedsInEdges):
         super().__init__(allow_zero_in_degree)
         if k < 0:
             raise DGLError(f"k is the number of hops, so it cannot be {k}.")
-        self.fc = nn.Linear(in_feats, out_feats, bias=bias)
+        self.fc = Linear(in_feats, out_feats, bias=bias)
         self._k, self._cache = k, LastResult(enabled=cached)
         self.norm = norm
         self.reset_parameters()

@@ -1,0 +1,101 @@
+"""Write a formula as a Triton function of a block of edges."""
+
+import linecache
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from minidgl.formula import Formula, Shape, evaluate
+from minidgl.kernels.gpu import loops
+
+_SPELLINGS = {
+    **{"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "{} * -1"},
+    **{"lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}"},
+    **{
+        "abs": "tl.abs({})",
+        "exp": "tl.exp({})",
+        "log": "tl.log({})",
+        "where": "tl.where({}, {}, {})",
+    },
+    **{
+        "div": "div({}, {})",
+        **{name: name + "({})" for name in ("sqrt", "sigmoid", "expm1", "log1p", "tanh")},
+    },
+}
+
+
+def triton_type(dtype: torch.dtype) -> Any:
+    """Triton's name for a dtype that kernels compute in."""
+    return {torch.float32: tl.float32, torch.float64: tl.float64, torch.int64: tl.int64}[dtype]
+
+
+@cache
+def message(
+    formula: Formula,
+    roles: Sequence[str],
+    shapes: Sequence[Shape],
+    shape: Shape,
+    out_shape: Shape,
+    dtype: torch.dtype,
+) -> Any:
+    """The function that `loops` call `MESSAGE`. It gives 0 outside its mask.
+
+    A role is the variable that holds an operand's row: `near`, `far`, `edge`, or `""` for none.
+    """
+    lines: list[str] = []
+
+    def assign(text: str) -> str:
+        lines.append(f"x{len(lines)} = {text}")
+        return f"x{len(lines) - 1}"
+
+    def load(i: int) -> str:
+        row = f"{roles[i]}.to(tl.int64) * strides[{i}] + " if roles[i] else ""
+        return f"tl.load(operands[{i}] + {row}{_offset(shapes[i], shape, out_shape)} + zeros, mask)"
+
+    def leaf(part: Any) -> str:
+        if isinstance(part, int):
+            return assign(f"widen({load(part)}, DTYPE)")
+        return assign(
+            f"tl.full((1, 1, 1), {part[1]}, DTYPE)"
+            if part[0] == "const"
+            else f"{load(part[1])} == edge"
+        )
+
+    result = evaluate(formula, leaf, lambda name, *args: assign(_SPELLINGS[name].format(*args)))
+    body = [
+        "zeros = tl.zeros(mask.shape, tl.int32)",
+        *lines,
+        f"return tl.where(mask, {result}, 0).to(DTYPE)",
+    ]
+    text = "def message(operands, strides, near, far, edge, kept, summed, mask):\n"
+    text += "".join(f"    {line}\n" for line in body).replace(
+        "DTYPE", "tl." + str(dtype).removeprefix("torch.")
+    )
+    # Triton compiles from source, which it reads back through linecache.
+    name, scope = f"<minidgl message {hash(text)}>", dict(vars(loops))
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    exec(compile(text, name, "exec"), scope)
+    return triton.jit(scope["message"])
+
+
+def _offset(own: Shape, shape: Shape, out_shape: Shape) -> str:
+    """Where in an operand's row the feature is that the counters `kept` and `summed` point to."""
+    own, out_shape = ((1,) * (len(shape) - len(s)) + tuple(s) for s in (own, out_shape))
+    terms = []
+    for counter, is_kept in ("kept", True), ("summed", False):
+        axes = [a for a, size in enumerate(shape) if size > 1 and (out_shape[a] > 1) == is_kept]
+        places = [(prod(shape[b] for b in axes if b > a), prod(own[a + 1 :]), a) for a in axes]
+        if all(own[a] > 1 and below == stride for below, stride, a in places):
+            terms += [counter] if axes else []  # written plainly, so that loads are vectorised
+        else:
+            terms += [
+                f"{counter} // {below} % {shape[a]} * {stride}"
+                for below, stride, a in places
+                if own[a] > 1
+            ]
+    return " + ".join(terms) or "0"
