@@ -102,7 +102,7 @@ grid.ndata["alive"] = glider.flatten()
 for rounds, ax in enumerate(plt.subplots(1, 5, figsize=(8, 1.9), layout="constrained")[1]):
     if rounds:
         grid.update_all(fn.copy_u("alive", "m"), fn.sum("m", "count"), live_or_die)
-    ax.imshow(grid.ndata["alive"].reshape(7, 7), cmap="Greys")
+    ax.imshow(grid.ndata["alive"].reshape(7, 7).numpy(), cmap="Greys")
     ax.set(title=f"round {rounds}", xticks=[], yticks=[])
 plt.show()
 assert torch.equal(grid.ndata["alive"].reshape(7, 7), glider.roll((1, 1), dims=(0, 1)))

@@ -36,7 +36,7 @@ def sum_of_senders(g, x):
         return g.ndata["h"]
 
 
-draw(g, x, title="X")
+draw(g, x, title="X: node 0 has 8, node 5 has 4, the rest 1")
 plt.show()
 
 # %% [markdown]
@@ -81,7 +81,7 @@ assert (S[1:5, 0] < mean[1:5, 0]).all()
 matrices = {"1. A": A - torch.eye(6), "2. self-loops": A, "3. mean": mean, "4. symmetric": S}
 axes = plt.subplots(1, 4, figsize=(9.5, 2.8), layout="constrained")[1]
 for ax, (title, matrix) in zip(axes, matrices.items()):
-    ax.imshow(matrix, cmap="Blues", vmin=0, vmax=1.6)
+    ax.imshow(matrix.numpy(), cmap="Blues", vmin=0, vmax=1.6)
     ax.set(title=title, xlabel="sender", xticks=range(6), yticks=range(6))
     for v, u in matrix.nonzero().tolist():
         ax.text(u, v, f"{matrix[v, u]:.2g}", ha="center", va="center", size=8)

@@ -72,13 +72,17 @@ def laplacian(graph):
 
 club = minidgl.data.KarateClubDataset()[0].add_self_loop()
 frequencies, tones = torch.linalg.eigh(laplacian(club))
+agreeing = ((tones[:, 1] * tones[33, 1] > 0) == club.ndata["label"]).sum()
+print(f"The sign of tone 1 gives the side of {agreeing} of the club's 34 members.")
+assert agreeing >= 32
 for i, ax in zip([1, 33], plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1]):
     draw(club, tones[:, i], title=f"λ = {frequencies[i]:.2f}", ax=ax)
 plt.show()
 
 # %% [markdown]
-# The slow tone finds the two sides of the club; the fast one looks like noise. Since S = I − L,
-# K steps multiply each tone by **(1 − λ)ᴷ**, which keeps the slow tones and damps those near λ = 1.
+# The slow tone finds the two sides of the club, and the fast one sets hubs against their friends.
+# Since S = I − L, K steps multiply each tone by **(1 − λ)ᴷ**. That keeps the slow tones, and damps
+# those near λ = 1.
 
 # %%
 torch.testing.assert_close(propagate(club, tones, 3), tones * (1 - frequencies) ** 3)

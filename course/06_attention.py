@@ -63,7 +63,7 @@ print(report)
 assert report
 
 # %% [markdown]
-# The classic slip is `softmax(dim=0)`. It runs, and it even trains, but it normalises across the
+# The classic slip is `softmax(dim=0)`. It raises no error, but it normalises across the
 # nodes of the batch and not across one node's messages.
 
 
@@ -127,7 +127,9 @@ with g.local_scope(), torch.no_grad():
 alpha, expert = alpha.reshape(-1, 5), x[1000:, 1].reshape(-1, 5)
 print(f"The expert gets {(alpha * expert).sum(dim=1).mean():.1%} of the attention.")
 ax = plt.subplots(figsize=(7, 2.6), layout="constrained")[1]
-plt.colorbar(ax.imshow(alpha[:14].T, cmap="Blues", vmin=0, vmax=1), label="weight α")
+plt.colorbar(
+    ax.imshow(alpha[:14].T.numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto"), label="weight α"
+)
 ax.plot(expert[:14].argmax(dim=1), "*", color="orange", markersize=11)
 ax.set(xlabel="listener", ylabel="speaker", title="Learned attention (★ marks the expert)")
 plt.show()

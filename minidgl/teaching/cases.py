@@ -106,7 +106,7 @@ class Cases:
 
     def _tiny(self) -> Iterator[Case]:
         for n in 1, 2, 3:
-            pairs = sorted(product(range(n), repeat=2), key=lambda pair: pair[0] == pair[1])
+            pairs = sorted(product(range(n), range(n)), key=lambda pair: pair[0] == pair[1])
             for count in range(len(pairs) + 1):
                 for edges in combinations(pairs, count):
                     case = Case(edges, self.x[:n], None if self.w is None else self.w[:count])

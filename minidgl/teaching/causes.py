@@ -1,4 +1,4 @@
-"""Why a layer differs from its reference: make each usual repair, and see whether it then agrees."""
+"""Why a layer differs from its reference: try each usual repair, and see if it then agrees."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

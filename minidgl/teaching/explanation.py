@@ -23,6 +23,10 @@ from minidgl.teaching.replay import Dice
 from minidgl.teaching.step import Step
 
 MAX_PRINTED = 6
+_FIT = (  # makes the frame as tall as the page in it says it is
+    "window.addEventListener('message', (e) => e.source === this.contentWindow && "
+    "(this.style.height = Math.ceil(e.data) + 4 + 'px')); this.contentWindow.postMessage(0, '*')"
+)
 # The frames of these modules lie between a caller's line and the watcher.
 _PLUMBING = ("minidgl.graph", "minidgl.record", "minidgl.ops", "minidgl.teaching")
 
@@ -109,7 +113,7 @@ class Explanation:
         return (
             f'<iframe title="Message passing, explained" sandbox="allow-scripts" '
             f'style="width: 100%; height: 640px; border: 1px solid #ccd; border-radius: 6px" '
-            f'srcdoc="{html.escape(self.html())}"></iframe>'
+            f'onload="{_FIT}" srcdoc="{html.escape(self.html())}"></iframe>'
         )
 
     def _name(self, node: int) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,7 @@ def around(src: Tensor, dst: Tensor, node: int, limit: int) -> Tensor:
 
 
 def positions(nodes: Iterable[Hashable], edges: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A point in the square from -1 to 1 for each node; the same points every time."""
+    """A point, roughly from -1 to 1, for each node; the same points every time."""
     import networkx as nx
 
     graph = nx.Graph()
@@ -33,4 +34,15 @@ def positions(nodes: Iterable[Hashable], edges: Iterable[tuple[Any, Any]]) -> di
     # Parts with no path between them are put just beyond each other's reach.
     apart = max([max(row.values()) for row in hops.values()], default=0) / 2 + 1
     distances = {u: {v: hops[u].get(v, apart) for v in graph} for u in graph}
-    return nx.kamada_kawai_layout(graph, distances)
+    found = nx.kamada_kawai_layout(graph, distances)
+    return dict(zip(found, _spread(np.array([*found.values()]).reshape(-1, 2))))
+
+
+def _spread(points: Any) -> Any:
+    """Push apart the points that would hide each other: twins get almost the same place."""
+    room = min(0.2, 1.2 / max(len(points), 1) ** 0.5)
+    for _ in range(30):
+        gaps = points[:, None] - points
+        lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + 1e-9
+        points = points + (gaps / lengths * (room - lengths).clip(min=0)).sum(1) / 4
+    return points

@@ -70,10 +70,32 @@ function curve(a, b, bend) {
   return { d, x: (a.x + b.x + 2 * x) / 4, y: (a.y + b.y + 2 * y) / 4 };
 }
 
+// Text on a patch of its own: an edge that showed between two numbers would read as a minus.
+function tag(kind, x, y, text) {
+  const width = 7.9 * text.length + 4;
+  return make("g", { class: kind },
+    make("rect", { x: x - width / 2, y: y - 8, width, height: 16, rx: 4 }),
+    make("text", { x, y }, text));
+}
+
+// A place for a node's value: on the side that is farthest from its edges.
+function beside(step, box, node) {
+  const { x, y, w, h } = box.get(node.key), half = 4 * node.value.length;
+  const taken = step.edges.filter(([, u, v]) => u === node.key || v === node.key).map(([, u, v]) => {
+    const other = box.get(u === node.key ? v : u);
+    return u === v ? -Math.PI / 2 : Math.atan2(other.y - y, other.x - x);
+  });
+  const places = [[0, h + 11], [0, -h - 11], [-w - half - 5, 0], [w + half + 5, 0]]
+    .filter(([dx]) => dx === 0 || Math.abs(x + dx - WIDTH / 2) + half < WIDTH / 2);
+  const crowding = ([dx, dy]) => Math.max(0, ...taken.map((a) => Math.cos(a - Math.atan2(dy, dx))));
+  const [dx, dy] = places.reduce((best, p) => (crowding(p) < crowding(best) - 0.01 ? p : best));
+  return [x + dx, y + dy];
+}
+
 function picture(step, panel) {
   const box = boxes(step.nodes), hot = panel?.edges ?? [], back = state.stage === "Backward";
   const pairs = new Set(step.edges.map(([, u, v]) => `${u} ${v}`));
-  const seen = new Map(), near = new Set(), under = [], over = [], labels = [];
+  const seen = new Map(), near = new Set(), under = [], over = [], labels = [], values = [];
   for (const [id, u, v] of step.edges) {
     const repeat = seen.get(`${u} ${v}`) ?? 0;
     seen.set(`${u} ${v}`, repeat + 1);
@@ -88,37 +110,38 @@ function picture(step, panel) {
       const motion = make("animateMotion", { path: d, dur: "1.6s", repeatCount: "indefinite" });
       over.push(make("circle", { class: "packet", r: 4 }, motion));
     }
-    const carried = panel.rows[row].at(-1);
-    if (step.nodes.length <= 14 && carried.length <= 14 && !carried.includes("…"))
-      labels.push(make("text", { class: "carried", x, y }, carried));
+    const carried = panel.rows[row]?.at(panel.head.findLastIndex((h) => !h.startsWith("∂ edge")));
+    if (step.nodes.length <= 14 && carried && carried.length <= 14 && !carried.includes("…"))
+      labels.push(tag("carried", x, y, carried));
   }
   const nodes = step.nodes.map((node) => {
     const { x, y, w, h } = box.get(node.key), choose = () => go({ key: node.key });
     const kind = node.key === state.key ? "chosen" : near.has(node.key) ? "near" : "";
-    const value = !back && state.stage !== "Update" && step.nodes.length <= 14 && node.value;
+    if (node.value && state.stage === "Message" && step.nodes.length <= 14)
+      values.push(tag("value", ...beside(step, box, node), node.value));
     return make("g", {
       id: `node-${node.key}`, class: `node ${kind}`, role: "button", tabindex: 0,
       "aria-label": `node ${node.name}`, onclick: choose,
       onkeydown: (event) => ["Enter", " "].includes(event.key) && choose(),
     },
     make("rect", { x: x - w, y: y - h, width: 2 * w, height: 2 * h, rx: h }),
-    make("text", { class: "name", x, y }, short(node.name)),
-    make("text", { class: "value", x, y: y + h + 11 }, value || ""));
+    make("text", { class: "name", x, y }, short(node.name)));
   });
   const arrow = (id, size) => make("marker", {
     id, viewBox: "0 0 10 10", refX: 8, refY: 5, markerWidth: size, markerHeight: size,
     markerUnits: "userSpaceOnUse", orient: "auto",
   }, make("path", { d: "M0,1 L10,5 L0,9 z" }));
   return make("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}` },
-    make("defs", {}, arrow("plain", 8), arrow("hot", 12)), ...under, ...over, ...nodes, ...labels);
+    make("defs", {}, arrow("plain", 8), arrow("hot", 12)),
+    ...under, ...values, ...over, ...nodes, ...labels);
 }
 
 function table(panel) {
-  const row = (tag, cells, id) => {
+  const row = (kind, cells, id) => {
     const point = (on) => () =>
       document.getElementById(`edge-${id}`)?.classList.toggle("pointed", on);
     const events = { onmouseenter: point(true), onmouseleave: point(false) };
-    return make("tr", events, ...cells.map((cell) => make(tag, {}, cell)));
+    return make("tr", events, ...cells.map((cell) => make(kind, {}, cell)));
   };
   return make("table", {},
     make("thead", {}, row("th", panel.head)),
@@ -167,3 +190,10 @@ document.onkeydown = (event) => {
   if (by && event.target.id !== "step" && neighbour(by)) go(neighbour(by));
 };
 draw();
+
+// In a frame, tell the notebook how tall to make it: on each change, and when it first asks.
+const reportHeight = () => parent.postMessage(document.body.offsetHeight, "*");
+if (parent !== window) {
+  new ResizeObserver(reportHeight).observe(document.body);
+  window.onmessage = reportHeight;
+}

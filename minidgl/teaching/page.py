@@ -57,9 +57,9 @@ def _step(step: Step, node: int, name: Namer) -> dict[str, Any]:
     else:
         keys = around(src, dst, node + shift, MAX_NEAR).cpu()
         note = f"Shown: {plural(len(keys), 'node')} around node {name(node)}, of {count:,}."
-    edges = torch.stack([run.eids, src, dst], 1).cpu()
-    edges = edges[torch.isin(edges[:, 1:], keys).all(1)]
-    edges = edges[(edges[:, 2] != node + shift).argsort(stable=True)][:MAX_DRAWN_EDGES].tolist()
+    table = torch.stack([run.eids, src, dst], 1).cpu()
+    table = table[torch.isin(table[:, 1:], keys).all(1)]
+    edges = table[(table[:, 2] != node + shift).argsort(stable=True)][:MAX_DRAWN_EDGES].tolist()
     points = _points(tuple(keys.tolist()), tuple((u, v) for _, u, v in edges), shift)
     nodes = [
         _node(step, key - shift if key >= shift else key, key >= shift, name)
@@ -80,7 +80,7 @@ def _node(step: Step, node: int, receives: bool, name: Namer) -> dict[str, Any]:
         stages = [backward(step, node, name)]
         found["note"] = step.why_not(node) if receives else "A source only sends. See Backward."
     found["panels"] = [panel._asdict() for panel in stages]
-    # Under a node goes what it sends, if that is short enough to read there.
+    # Beside a node goes what it sends, if that is short enough to read there.
     assert step.replay is not None
     sent = [x for (place, _), x in step.replay.read.items() if place == "u"]
     rows = (step.replay.src == node).nonzero()[:, 0]
@@ -93,7 +93,8 @@ def _node(step: Step, node: int, receives: bool, name: Namer) -> dict[str, Any]:
 @lru_cache(maxsize=4)  # the steps of a model mostly share one graph
 def _points(keys: tuple[int, ...], edges: tuple[tuple[int, int], ...], shift: int) -> dict:
     if not shift:
-        return {key: [round(float(c), 3) for c in xy] for key, xy in positions(keys, edges).items()}
+        found = positions(keys, edges).items()  # a page's y runs downwards
+        return {key: [round(float(x), 3), round(-float(y), 3)] for key, (x, y) in found}
     sides = [key for key in sorted(keys) if key < shift], [k for k in sorted(keys) if k >= shift]
     return {
         key: [x, (2 * i + 1) / len(side) - 1]

@@ -11,12 +11,12 @@ from torch import Tensor
 from minidgl.record import Call, Stop
 from minidgl.teaching.step import Step, Traffic
 
-MAX_ROWS, MAX_WIDTH = 12, 88
+MAX_ROWS, MAX_MARKED, MAX_WIDTH = 12, 100, 88
 Namer = Callable[[int], str]
 
 
 class Panel(NamedTuple):
-    """One stage. A row is a label and its cells; `edges` are the ids of the first rows' edges."""
+    """One stage. A row is a label and its cells; `edges` are its edges' ids, row by row."""
 
     title: str
     caption: str
@@ -30,7 +30,9 @@ def numbers(x: Tensor, count: int = 4) -> str:
     """One row of a field: its first `count` numbers, flattened."""
     x = x.to_dense()
     found = x.flatten()[: count + 1].tolist()
-    words = [f"{v + 0:.4g}" if isinstance(v, float) else str(v) for v in found]
+    words = [
+        f"{v + 0:.{3 if abs(v) < 1 else 4}g}" if isinstance(v, float) else str(v) for v in found
+    ]
     if x.dim() == 0:
         return words[0]
     return f"[{', '.join(words if len(words) <= count else [*words[:count], '…'])}]"
@@ -85,7 +87,7 @@ def _table(
             break
     if len(edges.eids) > MAX_ROWS:
         rows.append([f"and {len(edges.eids) - MAX_ROWS:,} more", *[""] * len(columns)])
-    return Panel(title, caption, head if rows else [], rows, eids, sums)
+    return Panel(title, caption, head if rows else [], rows, edges.eids[:MAX_MARKED].tolist(), sums)
 
 
 def _prefixed(prefix: str, fields: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -98,8 +100,8 @@ def _lines(fields: Mapping[str, Tensor]) -> list[list[str]]:
 
 def _message(step: Step, node: int, name: Namer) -> Panel:
     mail = step.mailbox(node)
-    count = plural(len(mail.eids), "in-edge")
-    caption = f"{step.functions[0]} makes a value on each edge. Node {name(node)} has {count}."
+    count = plural(len(mail.eids), "edge")
+    caption = f"Node {name(node)} has {count} coming in. {step.functions[0]} makes a value on each."
     if len(mail.eids) == 0:
         caption = f"No edge leads into node {name(node)}."
     elif not step.functions[1]:
@@ -157,6 +159,12 @@ def backward(step: Step, node: int, name: Namer) -> Panel:
 
 # The first pattern that matches a stop's reason, or else its line of code, gives the hint.
 HINTS = {
+    r"finite": "Infinities and NaNs are left to the generic path, which keeps them in the same "
+    "places. Look for where they come from.",
+    r"degree": "Arithmetic on mailbox.shape[1] fuses, but a branch or a loop on it does not. "
+    "Store g.in_degrees() as a field, and use torch.where.",
+    r"kept after": "Keeping a part of the mailbox makes it real. For attention weights, use "
+    "apply_edges and ops.edge_softmax.",
     r"dropout|rand|bernoulli": "Random numbers are drawn for each edge. If one draw for each "
     "node will do, apply it to the node features before the call.",
     r"batch_?norm": "BatchNorm needs all the rows at once. Normalise the nodes before or after "
@@ -165,6 +173,8 @@ HINTS = {
     "side, so it has to run in buckets. A sum, mean, max, min or softmax does not.",
     r"bool|item|tolist|numpy|print|repr|__int__|__float__": "Reading the values makes them real. "
     "Use torch.where for a branch, and explain in place of print.",
+    r"linear|matmul": "This multiplies on every edge. If its input is a sum or a difference of "
+    "the ends, multiply the nodes' features before the call; if a sum follows, multiply after it.",
     r"\bcat\b|stack": "Give the result of cat straight to a Linear, or send its parts as "
     "separate messages.",
     r"": "Work on one side alone can be done on the nodes, before the call. What fuses on the "
@@ -184,6 +194,7 @@ def hint(stop: Stop) -> str:
 def route(call: Call) -> list[list[str]]:
     """How a call ran, as pairs of a label and a text."""
     shapes = ", ".join("×".join(map(str, shape)) for shape in call.edge_shapes)
+    least = "at least " * bool(call.route != "fused" and call.edge_bytes)  # torch makes more
     lines = [
         ["route", call.route],
         ["kernels", "; ".join(call.kernels) or "none"],
@@ -191,7 +202,7 @@ def route(call: Call) -> list[list[str]]:
             "buckets",
             f"{call.buckets:,}, one for each distinct in-degree" if call.buckets else "none",
         ],
-        ["on edges", f"{call.edge_bytes:,} bytes" + (f" ({shapes})" if shapes else "")],
+        ["on edges", f"{least}{call.edge_bytes:,} bytes" + (f" ({shapes})" if shapes else "")],
     ]
     for stop in call.stops:
         place = f"{Path(stop.file).name}:{stop.line}: {stop.code}"

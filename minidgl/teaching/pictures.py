@@ -47,7 +47,8 @@ def draw(
     """Draw `g`, coloured by a node field's name or a tensor with one number per node.
 
     Integers and bools are classes, with a colour each; floats get a scale, on which what is
-    not finite is grey. `names` replace the ids. A pair of opposite edges is one plain line.
+    not finite is grey. `names` replace the ids.
+    If every edge has its opposite, none has an arrow.
     """
     plt = _pyplot()
     _check(g, MAX_NODES)
@@ -102,10 +103,8 @@ def _graph(ax: Any, g: Graph, colors: Any, names: Sequence[Any] | None = None) -
     at, size = positions(range(n), pairs), 520 if n <= 12 else 230 if n <= MAX_LABELLED else 14
     shape = nx.DiGraph(list(pairs))
     style = {"ax": ax, "edge_color": "#9aa2b3", "node_size": size, "width": 1 if n <= 200 else 0.3}
-    lines = [(u, v) for u, v in pairs if u < v and (v, u) in pairs]
-    arrows = [(u, v) for u, v in pairs if (v, u) not in pairs]
-    nx.draw_networkx_edges(shape, at, lines, arrows=False, **style)
-    nx.draw_networkx_edges(shape, at, arrows, arrows=n <= MAX_LABELLED, **style)
+    arrows = n <= MAX_LABELLED and any((v, u) not in pairs for u, v in pairs)
+    nx.draw_networkx_edges(shape, at, [(u, v) for u, v in pairs if u != v], arrows=arrows, **style)
     x, y = zip(*(at[v] for v in range(n)))
     ax.scatter(x, y, size, c=colors, edgecolors="#5b6478", linewidths=0.6, zorder=3)
     for v in range(n if n <= MAX_LABELLED else 0):

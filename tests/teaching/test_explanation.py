@@ -283,3 +283,37 @@ def test_a_result_is_not_a_call(g):
 def test_importing_loads_no_drawing_library():
     code = "import sys, minidgl; assert not {'matplotlib', 'networkx'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_route_of_custom_functions_that_fuse(g):
+    lines = [" ".join(line.split()) for line in str(explain(g, weigh, add_up)).splitlines()]
+    assert lines[-4] == "Route: fused" and lines[-2:] == ["buckets none", "on edges 0 bytes"]
+    assert lines[-3].startswith("kernels sum(")
+
+
+def middle(nodes):
+    return {"s": nodes.mailbox["m"].median(1).values}
+
+
+def dropped(edges):
+    return {"m": F.dropout(edges.src["h"])}
+
+
+def branching(nodes):
+    return {"s": nodes.mailbox["m"].sum(1) if nodes.mailbox["m"].shape[1] > 1 else nodes.data["h"]}
+
+
+@pytest.mark.parametrize(
+    ("message", "reduce", "culprit", "hint"),
+    [
+        (COPY, middle, middle, "side by side"),
+        (dropped, SUM, dropped, "Random numbers"),
+        (COPY, branching, branching, "a branch or a loop"),
+    ],
+)
+def test_the_route_names_the_line_that_prevented_fusion(g, message, reduce, culprit, hint):
+    report = explain(g, message, reduce)
+    text, call = " ".join(str(report).split()), report.steps[0].call
+    assert f'test_explanation.py:{culprit.__code__.co_firstlineno + 1}: return {{"' in text
+    assert hint in text and call.edge_bytes >= 7 * 2 * 4 and f"{call.edge_bytes} bytes (7×2" in text
+    assert ("buckets 2," in text) == (reduce is not SUM)

@@ -50,7 +50,9 @@ class Page:
         element.click()
 
     def texts(self, selector):
-        return [" ".join(element.text.split()) for element in self.all(selector)]
+        script = "return arguments[0].map((e) => e.innerText ?? e.textContent)"
+        texts = self.browser.execute_script(script, self.all(selector))
+        return [" ".join(text.split()) for text in texts]
 
     def hot(self):
         return sorted(edge.get_attribute("id") for edge in self.all(".edge.hot"))
@@ -75,7 +77,7 @@ def test_click_a_node_and_step_through_the_stages(page, g):
 
     page.open(minidgl.explain(g, COPY, SUM, update, node=3))
     assert page.texts("tbody tr") == ["#2 2 → 3 4 4"] and page.hot() == ["edge-2"]
-    page.click("#node-2")
+    page.click("#node-2 rect")
     assert page.texts("h2") == ["Message at node 2"] and page.hot() == ["edge-0", "edge-1"]
     assert page.texts("tbody tr") == ["#0 0 → 2 1 1", "#1 1 → 2 2 2"]
     page.click("#next")
@@ -106,6 +108,8 @@ def test_keys_move_through_nodes_stages_and_steps(page, g):
 
 @pytest.mark.parametrize("framed", [False, True], ids=["file", "notebook"])
 def test_labels_and_field_names_stay_text(page, g, framed):
+    from selenium.webdriver.support.wait import WebDriverWait
+
     odd = "</script><b id=made>\"'&amp;<!--"
     g.ndata[odd] = g.ndata["h"]
     report = minidgl.explain(g, fn.copy_u(odd, odd), fn.sum(odd, odd), node=2, names=[odd] * 4)
@@ -114,6 +118,8 @@ def test_labels_and_field_names_stay_text(page, g, framed):
         page.path.write_text(f"<meta charset=utf-8>{report._repr_html_()}", encoding="utf-8")
         page.browser.refresh()
         assert page.all("#made") == []
+        (frame,) = page.all("iframe")
+        WebDriverWait(page.browser, 10).until(lambda _: frame.size["height"] not in (640, 642))
         page.browser.switch_to.frame(0)
     page.click("#Reduce")
     assert page.texts("h2") == [f"Reduce at node {odd}"] and f"mailbox {odd}" in page.texts("th")
@@ -134,7 +140,7 @@ def test_two_sides_are_numbered_apart(page):
     page.open(minidgl.explain(g, COPY, SUM, node=0))
     assert page.texts(".name") == ["0", "1", "2", "0", "1"]
     assert page.hot() == ["edge-0", "edge-1"]
-    page.click("#node-2")
+    page.click("#node-2 rect")
     page.click("#Backward")
     assert page.texts("tbody tr") == ["#2 1 → 2 1 1"]
 

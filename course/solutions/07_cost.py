@@ -1,0 +1,10 @@
+"""Σ (hᵤ − hᵥ) W is (Σ hᵤ − degree · hᵥ) W: one fused sum, and the rest is on the nodes."""
+
+import minidgl.function as fn
+
+
+def cheap_differences(g, h, W):
+    with g.local_scope():
+        g.ndata["h"] = h
+        g.update_all(fn.copy_u("h", "m"), fn.sum("m", "total"))
+        return (g.ndata["total"] - g.in_degrees().unsqueeze(1) * h) @ W
