@@ -3,18 +3,30 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
+# Two test workers share the cores, so idle threads should sleep and not spin.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
 .PHONY: demo test test-all test-gpu lint docs bench bench-gpu
 
 demo: $(VENV)/.core
 	$(BIN)/python -m minidgl demo $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2 -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.test $(VENV)/.peers docs
-	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+	$(PYTEST) $(ARGS)
 
-lint: $(VENV)/.lint
+# The two GPU targets use the Python at hand, which must have a CUDA build of torch: they
+# install nothing, so that they work offline. See docs/gpu.md.
+test-gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
+	$(PYTHON) -m pytest -q tests/gpu tests/ops -k "gpu or triton" $(ARGS)
+
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
+
+lint: $(VENV)/.lint $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -149,10 +149,12 @@ def main(argv=None):
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
     print(
-        f"{torch.cuda.get_device_name() if args.device == 'cuda' else 'CPU'}, torch {torch.__version__}\n"
+        f"{torch.cuda.get_device_name() if args.device == 'cuda' else 'CPU'}, torch "
+        f"{torch.__version__}\n"
     )
     print(
-        "| case | edges | width | ms | peak MB | torch back end vs faster peer | Triton vs faster peer |"
+        "| case | edges | width | ms | peak MB | torch back end vs faster peer | Triton vs "
+        "faster peer |"
     )
     print("| --- | ---: | ---: | --- | --- | ---: | ---: |")
     torch.manual_seed(0)

@@ -128,7 +128,8 @@ def merge(on: Selection, reduce: NodeFn, results: list[Fields]) -> dict[str, Ten
         if scheme != schemes[0]:
             raise DGLError(
                 f"reduce function {name_of(reduce)!r} returned rows of shapes {schemes[0]} for "
-                f"degree {degrees[0]}, but {scheme} for degree {degree}. Fields and shapes must not "
+                f"degree {degrees[0]}, but {scheme} for degree {degree}. Fields and shapes must "
+                "not "
                 "depend on the degree: the mailbox is (nodes, messages, ...), so reduce over dim=1."
             )
     merged = {field: torch.cat([result[field] for result in results]) for field in results[0]}

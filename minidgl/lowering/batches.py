@@ -11,8 +11,8 @@ from torch._C import DisableTorchFunction
 from minidgl import generic
 from minidgl.frame import Frame
 from minidgl.limits import check_fits
-from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Lazy, Node
-from minidgl.lowering.rules import Refused, on_edges, sample_like
+from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Lazy, Node, Refused
+from minidgl.lowering.rules import on_edges, sample_like
 from minidgl.lowering.sizes import Size
 from minidgl.lowering.terms import Fuser
 from minidgl.lowering.trace import Trace
@@ -29,7 +29,7 @@ def can_be_lazy(x: Tensor) -> bool:
 
 
 class _LazyFrame(Frame):
-    """Fields of a batch. It holds their nodes, so a lazy tensor lives only while the user has it."""
+    """Fields of a batch. It holds their nodes, so only the user keeps a lazy tensor alive."""
 
     def __init__(
         self, trace: Trace, name: str, rows: int, fields: Any, make: Callable[[str], Node | Tensor]
@@ -149,7 +149,7 @@ class Reduction:
         batch = _Bucket(trace, data, mailbox, self._first_ids)
         del data, mailbox
         with trace:
-            result = self.reduce(batch)
+            result: Any = self.reduce(batch)
         del batch
         lazy = isinstance(result, Mapping) and all(
             type(x) is Lazy and x.node.kind == NODES for x in result.values()
@@ -181,7 +181,7 @@ class Reduction:
             return None
 
     def _for_all_nodes(self, name: str, node: Node, alone: bool) -> Tensor:
-        """A node's rows, with the initialiser's for nodes without messages, in memory of its own."""
+        """A node's rows, with the initialiser's for nodes without messages, in its own memory."""
         rows, frame = node.term().operands[0], self.on.dst
         reduced = node.inputs and node.inputs[0].kind == MAILBOX  # kernels give such nodes 0
         if rows.ids is not None and (frame.initializers or not reduced):
@@ -209,7 +209,7 @@ class Reduction:
         message = self.sent[name]
         if type(message) is not Node:
             self.trace.stop(f"{name!r} is not a plain, dense tensor")
-        if self.trace.stopped:
+        if self.trace.stopped or type(message) is not Node:
             return self._buckets[0].mailbox[name]
         node = Node(self.trace, self._first_mailbox, (message,), {}, name)
         node.accept(

@@ -54,7 +54,8 @@ def _compare(call: Call, what: str, actual: Tensor, expected: Tensor) -> None:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         _fail(
             call,
-            f"{what} is {actual.dtype} {tuple(actual.shape)}, not {expected.dtype} {tuple(expected.shape)}",
+            f"{what} is {actual.dtype} {tuple(actual.shape)}, not {expected.dtype} "
+            f"{tuple(expected.shape)}",
         )
     actual, expected = actual.detach(), expected.detach()
     tolerance = 0.0

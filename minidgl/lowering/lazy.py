@@ -14,7 +14,7 @@ from torch._C import DisableTorchFunction
 
 from minidgl.errors import DGLError
 from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Concat, Term
+from minidgl.lowering.terms import Concat, Term, share_memory
 
 if TYPE_CHECKING:
     from minidgl.lowering.trace import Trace
@@ -96,7 +96,7 @@ class Node:
     def replay(
         self, node: Callable[[Node], Tensor], tensor: Callable[[Any], Any] = lambda x: x
     ) -> Tensor:
-        """The call itself, on `node(x)` for each lazy argument; in a reducer, on the first bucket."""
+        """The call itself, on `node(x)` for each lazy `x`; in a reducer, on its first bucket."""
         return self.call(
             lambda x: (
                 node(x) if type(x) is Node else x.values[0] if type(x) is PerBucket else tensor(x)
@@ -136,7 +136,7 @@ class Node:
         self.trace.note(f"{self.name}: {why}", self.line)
 
     def pending(self, needed: Callable[[Node], bool]) -> list[Node]:
-        """This node and those that it comes from, oldest first, as far back as they are `needed`."""
+        """This node and those that it comes from, oldest first, as far back as is `needed`."""
         found, waiting = set(), [self]
         while waiting:
             if (node := waiting.pop()) not in found and needed(node):
@@ -183,7 +183,7 @@ class Node:
             if isinstance(node._value, Term)
             for y in node._value.operands
         ]
-        shared = any(torch._C._is_alias_of(x, y) for y in [*others, *self.tensors])
+        shared = any(share_memory(x, y) for y in [*others, *self.tensors])
         if shared or not (
             x.is_contiguous() and self.sample.is_contiguous()
         ):  # `view` minds strides

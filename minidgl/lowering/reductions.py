@@ -77,7 +77,7 @@ REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 
 
 def softmax(node: Node) -> Term:
-    """Weights for a few heads are stored; wider ones are a formula, computed where they are used."""
+    """Weights for a few heads are stored; wider ones are a formula, computed where it is used."""
     fuser, term = node.trace.fuser, node.inputs[0].term()
     on_edges = term.rows is not None and term.rows.place == "e"
     if (

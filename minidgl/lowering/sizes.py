@@ -36,12 +36,15 @@ class _Number:
     def settle(self) -> None:
         """The user has kept this, and no trace will be there when torch is given it."""
         for holder in gc.get_referrers(self):
-            if type(holder) is list or type(holder) is dict:
-                for key, item in list(
-                    enumerate(holder) if type(holder) is list else holder.items()
-                ):
-                    if item is self:
-                        holder[key] = self.numbers.values[0]
+            keys = (
+                range(len(holder))
+                if type(holder) is list
+                else holder
+                if type(holder) is dict
+                else ()
+            )
+            for key in [key for key in keys if holder[key] is self]:
+                holder[key] = self.numbers.values[0]
         object.__dict__["__class__"].__set__(self, _Kept)
 
     def concrete(self, convert: Callable[[Any], Any] = lambda x: x) -> Any:
@@ -105,7 +108,7 @@ class _Number:
 
 
 class Size(_Number, torch.SymInt):
-    """What a reducer is given. It is a `SymInt` so that torch accepts it wherever an int can stand."""
+    """What a reducer is given. It is a `SymInt` so that torch takes it for an int."""
 
 
 class _Kept(_Number):
@@ -131,6 +134,7 @@ for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".spl
     setattr(_Number, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), True))
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
     setattr(_Number, f"__{_name}__", _binary(getattr(operator, _name), False))
+_f: Any
 for _f in operator.neg, operator.pos, abs, math.floor, math.ceil, math.trunc:
     setattr(_Number, f"__{_f.__name__}__", lambda self, f=_f: self.apply(f, self))
 for _f in int, float, complex, str, repr, hash, operator.index:

@@ -37,7 +37,7 @@ class Rows:
     @cached_property
     def full(self) -> Tensor:
         """A row for every node. Kernels never read the unused ones."""
-        if not self.only_used:
+        if not self.only_used or self.ids is None:
             return self.given
         return self.given.new_zeros((self.count, *self.shape)).index_copy_(0, self.ids, self.given)
 
@@ -62,6 +62,10 @@ def _used(topology: Topology, end: str) -> Tensor | None:
 def is_finite(x: Tensor) -> bool:
     """Whether `x` surely holds no infinity or NaN. One sum is the quickest way to tell."""
     return not x.is_floating_point() or isfinite(x.detach().sum(dtype=exact(x.dtype)))
+
+
+def share_memory(x: Tensor, y: Tensor) -> bool:
+    return torch._C._is_alias_of(x, y)  # type: ignore[attr-defined]
 
 
 def exact(dtype: torch.dtype) -> torch.dtype:

@@ -1,4 +1,4 @@
-"""`Trace`: sees every torch call that a user's function makes, and keeps lazy what a rule covers."""
+"""`Trace`: sees every torch call of a user's function, and keeps lazy what a rule covers."""
 
 import linecache
 import os
@@ -23,14 +23,15 @@ from minidgl.lowering.lazy import (
     NODES,
     Lazy,
     Node,
+    Refused,
     flattened,
     made_real,
     mapped,
     swap,
 )
-from minidgl.lowering.rules import IN_PLACE, RULES, UNCHANGED, Refused
+from minidgl.lowering.rules import IN_PLACE, RULES, UNCHANGED
 from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Fuser
+from minidgl.lowering.terms import Fuser, share_memory
 from minidgl.record import Stop
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -99,7 +100,9 @@ class Trace(TorchFunctionMode):
             found = getattr(args[0], name)
             return found() if callable(found) else found
         node = args[0].node
-        lead = [Size(self, x) if type(x) is PerBucket else x for x in self._lead(node.kind)]
+        lead: list[Any] = [
+            Size(self, x) if type(x) is PerBucket else x for x in self._lead(node.kind)
+        ]
         shape = torch.Size((*lead, *node.shape))
         if name == "numel" or name == "__len__":
             return prod(shape) if name == "numel" else int(shape[0])
@@ -121,9 +124,9 @@ class Trace(TorchFunctionMode):
     def _defer(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func not in RULES:
             return _NOTHING
-        (name, rule), plain = RULES[func], mapped(_recorded, (args, kwargs))
+        (name, rule), (args_kept, kwargs_kept) = RULES[func], mapped(_recorded, (args, kwargs))
         try:
-            result = rule(Node(self, func, *plain, name))
+            result = rule(Node(self, func, args_kept, kwargs_kept, name))
         except (Refused, RuntimeError, TypeError, ValueError, LookupError):
             return _NOTHING  # if the call is wrong, making it for real gives torch's own error
         if result is UNCHANGED:
@@ -161,10 +164,9 @@ class Trace(TorchFunctionMode):
         return [x.values[0] if type(x) is PerBucket else x for x in self._lead(kind)]
 
     def _lead(self, kind: str) -> list[Any]:
-        edges, size, degree = self.fuser.topology.num_edges, self.size, self.degree
-        return {EDGES: [edges], NODES: [size], MAILBOX: [size, degree], ACROSS: [size, 1, degree]}[
-            kind
-        ]
+        if kind == EDGES:
+            return [self.fuser.topology.num_edges]
+        return [self.size, *{NODES: (), MAILBOX: (self.degree,), ACROSS: (1, self.degree)}[kind]]
 
     def hand_out(self, thing: object) -> None:
         self.handed_out.append(weakref.ref(thing))
@@ -217,7 +219,7 @@ class Trace(TorchFunctionMode):
 
     def _before_write(self, name: str, tensors: list[Tensor]) -> None:
         with DisableTorchFunction():
-            shared = any(torch._C._is_alias_of(x, y) for x in tensors for y in self.captured)
+            shared = any(share_memory(x, y) for x in tensors for y in self.captured)
         if shared:
             self.force(
                 [*self.fields, *self.held()], f"{name}: it may change a tensor that is in use"
@@ -263,11 +265,9 @@ _DRAWS = re.compile(
 
 @lru_cache(maxsize=4096)
 def _nature(func: Callable) -> tuple[str, bool, bool]:
-    """A function's name, whether it may write to a tensor, and whether it may draw random numbers."""
-    name = getattr(func, "__name__", None)
-    if (
-        name is None or hasattr(func, "_schema") or hasattr(func, "overloads")
-    ):  # TorchScript, torch.ops
+    """A function's name, whether it may write to a tensor, and whether it may be random."""
+    name: str = getattr(func, "__name__", "")
+    if not name or hasattr(func, "_schema") or hasattr(func, "overloads"):  # TorchScript, torch.ops
         return name or type(func).__name__, True, True
     if name == "__get__":  # a property
         name = getattr(func.__self__, "__name__", name)  # type: ignore[attr-defined]

@@ -34,7 +34,8 @@ def check_features(graph: Graph, feat: Any, widths: Any = None) -> None:
             )
         if x.device != topology.device:
             raise DGLError(
-                f"feat is on {x.device}, but the graph is on {topology.device}. Move one with .to()."
+                f"feat is on {x.device}, but the graph is on {topology.device}. Move one with "
+                ".to()."
             )
 
 
@@ -54,7 +55,8 @@ class NeedsInEdges(nn.Module):
         check_features(graph, feat, widths)
         if not self._allow_zero_in_degree and graph.has_zero_in_degree:
             raise DGLError(
-                f"There are 0-in-degree nodes in the graph: they get no message, so {type(self).__name__} "
+                "There are 0-in-degree nodes in the graph: they get no message, so "
+                f"{type(self).__name__} "
                 "would ignore their features. Add self-loops with g = minidgl.add_self_loop(g), "
                 "or make the layer with allow_zero_in_degree=True."
             )

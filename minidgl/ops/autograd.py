@@ -115,11 +115,11 @@ def _softmax_derivative(plan: Plan, topology: Topology, y: Tensor, g: Tensor) ->
     return run(scale, topology, [y, g, total])
 
 
-def _tangent(ctx: Any, tangents: Sequence[Tensor | None]) -> Tensor | None:
+def _tangent(ctx: Any, tangents: Sequence[Any]) -> Tensor | None:
     """Forward-mode: each operand's tangent goes through the same pass."""
     plan, topology, saved, count = ctx.plan, ctx.topology, ctx.saved_tensors, len(tangents)
     if plan.reduce in SOFTMAX:
-        return _softmax_derivative(plan, topology, saved[count], tangents[0])  # type: ignore[arg-type]
+        return _softmax_derivative(plan, topology, saved[count], tangents[0])
     total = torch.zeros_like(saved[count])
     for i, tangent in enumerate(tangents):
         formula = None if tangent is None else derivative(plan.formula, i, count)
@@ -190,7 +190,7 @@ class _Transformable(torch.autograd.Function):
         return (tangent, None) if ctx.plan.reduce in ("max", "min") else (tangent,)
 
     @staticmethod
-    def vmap(info: Any, axes: Any, plan: Plan, topology: Topology, *operands: Tensor) -> Any:  # type: ignore[override]
+    def vmap(info: Any, axes: Any, plan: Plan, topology: Topology, *operands: Tensor) -> Any:
         members = [
             [x] * info.batch_size if a is None else x.unbind(a) for x, a in zip(operands, axes[2:])
         ]

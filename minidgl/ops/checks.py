@@ -58,8 +58,10 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
             )
             if any(a != b and a != 1 and b != 1 for a, b in pairs):
                 raise DGLError(
-                    f"Features of shapes {result} and {tuple(shape)} (per row) do not broadcast. They "
-                    "align from the right, so a weight per head needs a last axis of 1: unsqueeze(-1)."
+                    f"Features of shapes {result} and {tuple(shape)} (per row) do not "
+                    "broadcast. They "
+                    "align from the right, so a weight per head needs a last axis of 1: "
+                    "unsqueeze(-1)."
                 )
             result = tuple(b if a == 1 else a for a, b in pairs)
     return result

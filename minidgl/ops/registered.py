@@ -13,7 +13,10 @@ from minidgl.ops import autograd
 from minidgl.structure.topology import Topology
 
 _EDGES = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
-_PLAN = "str formula, str places, str to, str reduce, SymInt[] shape, SymInt[] out_shape, ScalarType dtype"
+_PLAN = (
+    "str formula, str places, str to, str reduce, "
+    "SymInt[] shape, SymInt[] out_shape, ScalarType dtype"
+)
 torch.library.define("minidgl::run", f"(Tensor[] operands, {_EDGES}, {_PLAN}) -> Tensor[]")
 torch.library.define("minidgl::degrees", f"({_EDGES}, str end) -> Tensor")
 

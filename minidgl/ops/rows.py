@@ -28,7 +28,8 @@ def scale_rows(x: Tensor, factors: Tensor, bias: Tensor | None = None) -> Tensor
     if factors.numel() != x.shape[0] or (bias is not None and bias.shape != x.shape[-1:]):
         raise DGLError(
             f"x has shape {tuple(x.shape)}, so it needs {x.shape[0]} factors and a bias of "
-            f"{x.shape[-1]}, but got {tuple(factors.shape)} and {None if bias is None else tuple(bias.shape)}."
+            f"{x.shape[-1]}, but got {tuple(factors.shape)} and "
+            f"{None if bias is None else tuple(bias.shape)}."
         )
     operands = [x, factors.reshape(-1)] + ([] if bias is None else [bias.unsqueeze(0)])
     if (
@@ -64,11 +65,12 @@ def sparse_matmul(matrix: Tensor, x: Tensor) -> Tensor:
     """
     if matrix.layout is torch.strided or matrix.dim() != 2 or matrix.dense_dim():
         raise DGLError(
-            f"matrix must be sparse in both of two axes, but is {matrix.layout} of shape {tuple(matrix.shape)}."
+            f"matrix must be sparse in both of two axes, but is {matrix.layout} of shape "
+            f"{tuple(matrix.shape)}."
         )
     if matrix.layout is torch.sparse_csr:
-        edges, values = ("csc", (matrix.crow_indices(), matrix.col_indices(), [])), matrix.values()
-        topology, _ = topology_from(edges, tuple(matrix.shape)[::-1], None, None)
+        values, edges = matrix.values(), (matrix.crow_indices(), matrix.col_indices(), ())
+        topology, _ = topology_from(("csc", edges), tuple(matrix.shape)[::-1], None, None)
     else:
         matrix = matrix.to_sparse_coo().coalesce()
         (rows, columns), values = matrix.indices(), matrix.values()

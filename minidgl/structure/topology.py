@@ -39,7 +39,7 @@ class Topology:
     def shared(
         src: Tensor, dst: Tensor, num_src: int, num_dst: int, csc: Sequence[Tensor] | None = None
     ) -> "Topology":
-        """A topology on contiguous int32 tensors that nobody will change, which it does not copy."""
+        """A topology on contiguous int32 tensors that nobody will change. They are not copied."""
         topology = object.__new__(Topology)
         topology._adopt(
             src, dst, num_src, num_dst, {}, {(_compressed,): Compressed(*csc)} if csc else {}

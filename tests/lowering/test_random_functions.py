@@ -14,38 +14,40 @@ from tests.reference import awkward_graph
 WIDTH = 6
 # `{}` is a tensor whose last axis is WIDTH, and so is the result. The last entries have no rule.
 UNARY = [
-    *("-{}", "{}.abs()", "torch.tanh({})", "{}.sigmoid()", "F.relu({})", "F.leaky_relu({}, 0.2)"),
-    *("({} / 4).exp()", "{} ** 2", "({}.abs() + 1).sqrt()", "({}.abs() + 1).log()", "F.silu({})"),
-    *("F.elu({})", "F.softplus({})", "F.gelu({})", "{}.clamp(-1, 1)", "(2 - {})", "({} * 0.5)", "(3 / ({}.square() + 1))"),
-    *("linear({})", "mlp({})", "({} @ weight)", "({} * gain)", "F.layer_norm({}, (6,))"),
-    *("{}.softmax(-1)", "F.normalize({}, dim=-1)", "{}.float().to(gain.dtype)", "{}.detach()"),
-    *("{}.unflatten(-1, (2, 3)).transpose(-1, -2).flatten(-2)", "F.relu({} + 1, inplace=True)"),
-    *("torch.cat({}.chunk(2, -1)[::-1], -1)", "{}.unsqueeze(-1).squeeze(-1)", "({} > 0).to(gain.dtype)"),
-    *("{}.flip(-1)", "{}.roll(1, -1)", "F.dropout({}, 0.5)", "({} * 1).mul_(2)"),
+    "-{}", "{}.abs()", "torch.tanh({})", "{}.sigmoid()", "F.relu({})", "F.leaky_relu({}, 0.2)",
+    "({} / 4).exp()", "{} ** 2", "({}.abs() + 1).sqrt()", "({}.abs() + 1).log()", "F.silu({})",
+    "F.elu({})", "F.softplus({})", "F.gelu({})", "{}.clamp(-1, 1)", "(2 - {})", "({} * 0.5)",
+    "(3 / ({}.square() + 1))", "linear({})", "mlp({})", "({} @ weight)", "({} * gain)",
+    "F.layer_norm({}, (6,))", "{}.softmax(-1)", "F.normalize({}, dim=-1)",
+    "{}.float().to(gain.dtype)", "{}.detach()",
+    "{}.unflatten(-1, (2, 3)).transpose(-1, -2).flatten(-2)", "F.relu({} + 1, inplace=True)",
+    "torch.cat({}.chunk(2, -1)[::-1], -1)", "{}.unsqueeze(-1).squeeze(-1)",
+    "({} > 0).to(gain.dtype)", "{}.flip(-1)", "{}.roll(1, -1)", "F.dropout({}, 0.5)",
+    "({} * 1).mul_(2)",
 ]  # fmt: skip
 BINARY = [
-    *("({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / ({}.abs() + 1))"),
-    *("torch.add({}, {}, alpha=2)", "torch.maximum({}, {})", "join(torch.cat([{}, {}], -1))"),
-    *("({} * {}.sum(-1, keepdim=True))", "({} * {}[..., :1])", "({} + {}.mean(-1)[..., None])"),
-    *("({} * {}.norm(dim=-1, keepdim=True))", "torch.where({0} > 0, {0}, {1})"),
-    *("torch.cat([{}[..., :2], {}[..., 2:]], dim=-1)", "{}.masked_fill({} < 0, 2.0)"),
+    "({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / ({}.abs() + 1))",
+    "torch.add({}, {}, alpha=2)", "torch.maximum({}, {})", "join(torch.cat([{}, {}], -1))",
+    "({} * {}.sum(-1, keepdim=True))", "({} * {}[..., :1])", "({} + {}.mean(-1)[..., None])",
+    "({} * {}.norm(dim=-1, keepdim=True))", "torch.where({0} > 0, {0}, {1})",
+    "torch.cat([{}[..., :2], {}[..., 2:]], dim=-1)", "{}.masked_fill({} < 0, 2.0)",
     "({0} * F.cosine_similarity({0}, {1}, dim=-1).unsqueeze(-1))",
-    *("torch.stack([{}, {}], -1).amax(-1)", "({} * {}[..., :1].expand_as(gain.expand(1, 6)))"),
+    "torch.stack([{}, {}], -1).amax(-1)", "({} * {}[..., :1].expand_as(gain.expand(1, 6)))",
 ]  # fmt: skip
 # From a mailbox `{}`, and perhaps a second, to a row for each node.
 REDUCTIONS = [
-    *("{}.sum(1)", "torch.sum({}, dim=-2)", "{}.mean(1)", "{}.max(1)[0]", "torch.min({}, 1).values"),
-    *("{}.amax(1)", "{}.amin(dim=1)", "{}.var(1, unbiased=False)", "{}.std(1)"),
-    *("{}.sum(1, keepdim=True).squeeze(1)", "({}.sum(1) / m.shape[1])", "({}.softmax(1) * {}).sum(1)"),
-    *("(F.softmax({}[..., :1], dim=1) * {}).sum(1)", "({}.mean(1) * np.log(m.size(1) + 1))"),
-    *("({0} - {0}.mean(1, keepdim=True)).abs().sum(1)", "({} * nodes.data['h'].unsqueeze(1)).sum(1)"),
-    *("torch.bmm({}[..., :1].transpose(1, 2), {}).squeeze(1)", "torch.einsum('nd,ndf->nf', {}[..., 0], {})"),
-    *("({} / (m.size(1) + 1)).sum(1)", "(m.shape[1] * 0.5 - {}).amax(1)"),
-    "{}.reshape(m.shape[0], -1, 2, 3).sum(1).reshape(-1, 6)",
+    "{}.sum(1)", "torch.sum({}, dim=-2)", "{}.mean(1)", "{}.max(1)[0]", "torch.min({}, 1).values",
+    "{}.amax(1)", "{}.amin(dim=1)", "{}.var(1, unbiased=False)", "{}.std(1)",
+    "{}.sum(1, keepdim=True).squeeze(1)", "({}.sum(1) / m.shape[1])", "({}.softmax(1) * {}).sum(1)",
+    "(F.softmax({}[..., :1], dim=1) * {}).sum(1)", "({}.mean(1) * np.log(m.size(1) + 1))",
+    "({0} - {0}.mean(1, keepdim=True)).abs().sum(1)", "({} * nodes.data['h'].unsqueeze(1)).sum(1)",
+    "torch.bmm({}[..., :1].transpose(1, 2), {}).squeeze(1)",
+    "torch.einsum('nd,ndf->nf', {}[..., 0], {})", "({} / (m.size(1) + 1)).sum(1)",
+    "(m.shape[1] * 0.5 - {}).amax(1)", "{}.reshape(m.shape[0], -1, 2, 3).sum(1).reshape(-1, 6)",
 ]  # fmt: skip
 UNFUSABLE = [
-    *("{}.prod(1)", "{}[:, 0]", "{}.cumsum(1).mean(1)", "({}.sum(1) * len(nodes))"),
-    *("({}.sum(1) if m.shape[1] > 2 else {}.mean(1))", "({}.sum(1) - {}.sum((0, 1)))"),
+    "{}.prod(1)", "{}[:, 0]", "{}.cumsum(1).mean(1)", "({}.sum(1) * len(nodes))",
+    "({}.sum(1) if m.shape[1] > 2 else {}.mean(1))", "({}.sum(1) - {}.sum((0, 1)))",
     "({}.sum(1) * nodes.data['h'].mean(0))",
 ]  # fmt: skip
 MISTAKES = ["({} + torch.ones(5))", "{}.sum(7)", "linear({}[..., :3])", "{}.view(7, 7, 7)"]

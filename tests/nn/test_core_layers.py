@@ -52,21 +52,45 @@ def options(**choices):
 
 LENIENT = {"allow_zero_in_degree": [True]}
 CASES = [
-    *(("GraphConv", 4, o) for o in options(out_feats=[2, 6], norm=["both", "left", "right", "none"], **LENIENT)),
-    ("GraphConv", 4, {"out_feats": 4, "weight": False, "bias": False, "activation": torch.tanh, "allow_zero_in_degree": True}),
-    *(("SGConv", 4, o) for o in options(out_feats=[2], k=[0, 2], norm=[None, torch.tanh], **LENIENT)),
+    *(
+        ("GraphConv", 4, o)
+        for o in options(out_feats=[2, 6], norm=["both", "left", "right", "none"], **LENIENT)
+    ),
+    (
+        "GraphConv",
+        4,
+        {
+            "out_feats": 4,
+            "weight": False,
+            "bias": False,
+            "activation": torch.tanh,
+            "allow_zero_in_degree": True,
+        },
+    ),
+    *(
+        ("SGConv", 4, o)
+        for o in options(out_feats=[2], k=[0, 2], norm=[None, torch.tanh], **LENIENT)
+    ),
     *(
         ("SAGEConv", sizes, o)
         for sizes in (4, (4, 4))
-        for o in options(out_feats=[2, 6], aggregator_type=["mean", "gcn", "pool", "lstm"], bias=[True, False])
+        for o in options(
+            out_feats=[2, 6], aggregator_type=["mean", "gcn", "pool", "lstm"], bias=[True, False]
+        )
     ),
-    ("SAGEConv", (4, 5), {"out_feats": 3, "aggregator_type": "mean", "norm": torch.tanh, "activation": torch.relu}),
+    (
+        "SAGEConv",
+        (4, 5),
+        {"out_feats": 3, "aggregator_type": "mean", "norm": torch.tanh, "activation": torch.relu},
+    ),
     *(
         ("GATConv", sizes, o)
         for sizes in (4, (4, 5))
-        for o in options(out_feats=[2, 3], num_heads=[2], residual=[True, False], bias=[True, False], **LENIENT)
+        for o in options(
+            out_feats=[2, 3], num_heads=[2], residual=[True, False], bias=[True, False], **LENIENT
+        )
     ),
-]  # fmt: skip
+]
 
 
 def twin(dgl, g):

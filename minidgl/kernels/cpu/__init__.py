@@ -61,7 +61,7 @@ def _coo_words(topology: Topology, end: str) -> list[int]:
 
 
 def _suits_scatter(plan: Plan, edges: int, rows: int) -> bool:
-    """Whether narrow edge rows are better streamed, into a result that fits the cache, than looked up."""
+    """Whether narrow edge rows are better streamed, into a cached result, than looked up."""
     width = prod(plan.shape)
     return (
         "e" in plan.places

@@ -99,7 +99,7 @@ def scatter(job: Any, first: int, last: int) -> None:
 
 
 def unpick(job: Any, first: int, last: int) -> None:
-    """The gradient of `max` of the sources: each number goes to its winner. Threads share columns."""
+    """The gradient of `copy_u` + `max`: each number goes to its winner. Threads split columns."""
     src, winners, shares = ints(job, INDICES), ints(job, WINNERS), word(job, ROWS)
     rows, width = word(job, EDGES), word(job, OUT_STRIDE)
     grad, out = steps.floats(job, OPERANDS), steps.floats(job, OUT)
@@ -149,7 +149,7 @@ def place(job: Any, first: int, last: int) -> None:
 
 
 def worker(job: Any) -> None:
-    """What each thread runs: a loop, on chunks of equally many edges plus rows, until none is left."""
+    """What each thread runs: a loop, on chunks of equally many edges plus rows, to the last."""
     rows, chunks, indptr = word(job, ROWS), word(job, CHUNKS), ints(job, INDPTR)
     while True:
         chunk, first, last = steps.claim(job), 0, 0

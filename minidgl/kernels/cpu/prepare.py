@@ -1,4 +1,4 @@
-"""From a plan and its operands to a compiled kernel, and the words of its job that describe them."""
+"""From a plan and its operands to a compiled kernel, and the words of its job."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -32,7 +32,8 @@ def prepare(
     plan: Plan, operands: Sequence[Tensor], track: bool, scatter: bool
 ) -> tuple[Prepared, list[int], Any]:
     """The kernel, the job's words from OUT_STRIDE on, and tensors to keep alive while it runs."""
-    rows, words, alive = [], [], []
+    words: list[int] = []
+    rows, alive = [], []
     for x in operands:
         x = readable(x)
         shape = x.shape

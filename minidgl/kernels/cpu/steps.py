@@ -223,7 +223,7 @@ def message(e: _Emitter, tile: ir.Value, near: ir.Value, far: ir.Value, edge: ir
 
 @_step(types.void)
 def prefetch(e: _Emitter, tile: ir.Value, row: ir.Value, at: ir.Value) -> None:
-    """Start loading the rows that an edge soon after `at` needs and the processor cannot foresee."""
+    """Start loading the rows that an edge soon after `at` needs, and that are out of order."""
     sizes = [prod(tile) * dtype.itemsize for _, tile, dtype in e.spec.operands]
     scattered = ("far", "edge") if e.spec.grouped else ("near", "far")
     # Narrow node rows are few enough to be in the cache already; there are far more edges.

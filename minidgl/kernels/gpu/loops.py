@@ -76,10 +76,11 @@ def map_edges(
 @triton.jit(do_not_specialize=["count"])
 def reduce_runs(
     out, winners, operands, strides, offsets, indices, eids, ends, degrees, count,
-    MESSAGE: tl.constexpr, REDUCE: tl.constexpr, DTYPE: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
+    MESSAGE: tl.constexpr, REDUCE: tl.constexpr, DTYPE: tl.constexpr,
+    WIDTH: tl.constexpr, DEPTH: tl.constexpr,
     ROWS: tl.constexpr, KEPT: tl.constexpr, SUMMED: tl.constexpr,
 ):  # fmt: skip
-    """gSpMM over the runs of edges that `offsets` marks. Without `eids`, over rows of an operand."""
+    """gSpMM over the runs of edges that `offsets` marks. Without `eids`, over an operand's rows."""
     row, kept = _axes(ROWS, KEPT)
     start = tl.load(offsets + row, row < count, 0)
     length = tl.load(offsets + row + 1, row < count, 0) - start

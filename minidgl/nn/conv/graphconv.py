@@ -73,7 +73,7 @@ class GraphConv(NeedsInEdges):
         sparse = h.layout is not torch.strided
         # Rows scale the same before W as after it, so the narrower side does the work.
         multiply_first = weight is not None and (sparse or self._in_feats > self._out_feats)
-        if multiply_first:
+        if weight is not None and multiply_first:
             h = ops.sparse_matmul(h, weight) if sparse else ops.linear(h, weight.T)
         elif sparse:
             h = h.to_dense()

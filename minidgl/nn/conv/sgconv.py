@@ -54,19 +54,15 @@ class SGConv(NeedsInEdges):
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_nodes, in_feats)` to `(num_nodes, out_feats)`; `edge_weight` is `(num_edges,)`."""
         self.check(graph, feat, self.fc.in_features)
-        inputs = (graph, feat, edge_weight)
+        inputs, exact = (graph, feat, edge_weight), torch.promote_types(feat.dtype, torch.float32)
         if (known := self._cache.get(*inputs)) is not None:
             feat = known
         elif edge_weight is not None:
             feat = self._cache.put(self._propagate_weighted(graph, feat, edge_weight), *inputs)
         else:
             with graph.local_scope():
-                # 1. D: the in-degrees, at least 1
-                degs = (
-                    graph.in_degrees()
-                    .to(torch.promote_types(feat.dtype, torch.float32))
-                    .clamp(min=1)
-                )
+                # 1. D: the in-degrees as floats, at least 1
+                degs = graph.in_degrees().to(exact).clamp(min=1)
                 # 2. D^-½, as a column
                 norm = degs.pow(-0.5).unsqueeze(1)
                 # 3. X ← S X = D^-½ A D^-½ X, K times

@@ -1,0 +1,157 @@
+"""Rules for joins and matrix products."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minidgl.lowering import rowwise
+from minidgl.lowering.lazy import (
+    ACROSS,
+    EDGES,
+    MAILBOX,
+    NODES,
+    SAMPLE,
+    Node,
+    flattened,
+)
+from minidgl.lowering.rules.table import (
+    accept,
+    aligned,
+    argument,
+    axes_of,
+    given,
+    on_edges,
+    probe,
+    require,
+    rule,
+    subject,
+)
+from minidgl.lowering.rules.views import rearrange_term
+from minidgl.lowering.terms import Concat, Term, combine
+
+
+@rule("cat concat=cat concatenate=cat stack")
+def _join(node: Node) -> Node:
+    kind = aligned(node, broadcasts=False)
+    rank = given(node, Node)[0].sample.dim() + (node.name == "stack")
+    [axis] = axes_of(argument(node, 1, "dim", "axis", default=0), rank)
+    require(axis >= len(SAMPLE[kind]))
+
+    def lower(node: Node) -> Term | Concat:
+        alike = all(x.dtype is node.dtype for x in node.inputs)
+        if kind == NODES or node.name == "stack" or axis != rank - 1 or not alike:
+            return rowwise.rowwise(node)
+        values = [x.value() for x in node.inputs]
+        return Concat(
+            [part for x in values for part in (x.parts if isinstance(x, Concat) else [x])]
+        )
+
+    return accept(node, kind, lower)
+
+
+@rule("linear")
+def _linear(node: Node) -> Node:
+    x = subject(node)
+    bias = argument(node, 2, "bias")
+    require(x.shape and (bias is None or bias.dim() <= 1))
+    return accept(node, x.kind, partial(_split_product, argument(node, 1, "weight"), bias))
+
+
+def _split_product(weight: Tensor, bias: Tensor | None, node: Node) -> Term:
+    """W [a ‖ b] = W₁ a + W₂ b. Never W (a - b) = W a - W b, which cancels badly."""
+    x = node.inputs[0]
+    value = x.value()
+    # In half precision, each part would be rounded before they cancel.
+    if not isinstance(value, Concat) or node.dtype not in (torch.float32, torch.float64):
+        return rowwise.rowwise(node)
+    total = None
+    for part, columns in zip(
+        value.parts, weight.split([part.shape[-1] for part in value.parts], -1)
+    ):
+        term = rowwise.rowwise(
+            node, {x: part}, partial(F.linear, weight=columns, bias=bias if total is None else None)
+        )
+        total = term if total is None else combine(("add", 0, 1), [total, term], node.dtype)
+    return total  # type: ignore[return-value]
+
+
+@rule("matmul __matmul__=matmul mm bmm mv")
+def _matmul(node: Node) -> Node:
+    require(len(node.args) == 2)
+    a, b = node.args
+    if type(a) is Node and isinstance(b, Tensor) and b.dim() <= 2:
+        require(subject(node).shape)
+        return accept(node, a.kind, partial(_split_product, b.t(), None))
+    if type(a) is Node and a.kind == ACROSS:  # weights times a mailbox
+        require(type(b) is Node and b.kind == MAILBOX and len(b.shape) == 1 and a.dtype is b.dtype)
+        require(a.dtype.is_floating_point and probe(node, NODES).dtype is a.dtype)
+        return accept(node, NODES, partial(_contract, ["nd", "ndf", "nf"]))
+    kind = aligned(node)
+    require(
+        all(len(x.shape) >= 2 for x in given(node, Node))
+        and len({x.kind for x in given(node, Node)}) == 1
+    )
+    if len(given(node, Node)) == 2 and kind == EDGES and len(node.args[0].shape) == 2:
+        thin = node.args[0].shape[0] == 1 or node.args[1].shape[1] == 1
+        if thin and probe(node, kind).dtype is a.dtype is b.dtype and a.dtype.is_floating_point:
+            return accept(node, kind, partial(_contract, ["nij", "njk", "nik"]))
+    return accept(node, kind, rowwise.rowwise)
+
+
+@rule("einsum")
+def _einsum(node: Node) -> Node:
+    equation, *operands = flattened(node.args)
+    inputs, out = equation.replace(" ", "").split("->")
+    labels = [*inputs.split(","), out]
+    require(
+        all(x.isalpha() and len(set(x)) == len(x) for x in labels)
+        and len(labels) == len(operands) + 1
+    )
+    first = max((x for x in operands if type(x) is Node), key=lambda x: x.lead)
+    lead = next(label for label, x in zip(labels, operands) if x is first)[: first.lead]
+    for i, (label, x) in enumerate(zip(labels, operands)):
+        if isinstance(x, Tensor) and set(label) & set(lead):
+            require(
+                first.kind == EDGES
+                and label[0] == lead
+                and len(x) == node.trace.fuser.topology.num_edges
+            )
+            x = operands[i] = on_edges(node.trace, x)
+        require(type(x) is not Node or (x.kind == first.kind != ACROSS and label.startswith(lead)))
+    node.args = (equation, *operands)
+    kind = first.kind if out.startswith(lead) else NODES
+    require(out.startswith(lead[0]) and (kind == first.kind or lead[1] not in out))
+    pair = len(operands) == 2 and all(type(x) is Node for x in operands) and first.kind != NODES
+    fusable = pair and (set(labels[0]) <= set(labels[1]) or set(labels[1]) <= set(labels[0]))
+    if (
+        fusable
+        and probe(node, kind).dtype is operands[0].dtype is operands[1].dtype
+        and first.dtype.is_floating_point
+    ):
+        return accept(node, kind, partial(_contract, labels))
+    require(kind == first.kind)
+    return accept(node, kind, rowwise.rowwise)
+
+
+def _contract(labels: list[str], node: Node) -> Term:
+    """The product of two terms, with axes named as in `einsum`, summed in the same pass."""
+    fuser, lead = node.trace.fuser, node.inputs[1].lead
+    terms = {x: x.term() for x in node.inputs}
+    if rowwise.risky(node, terms) and node.kind != NODES:
+        return rowwise.rowwise(node)
+    *inputs, out = [label[lead:] for label in labels[:2]] + [labels[2][len(SAMPLE[node.kind]) :]]
+    axes = list(dict.fromkeys(out + "".join(inputs)))
+
+    def arranged(label: str, x: Tensor) -> Tensor:
+        x = x.permute(0, *[1 + label.index(axis) for axis in axes if axis in label])
+        return x[(slice(None), *[slice(None) if axis in label else None for axis in axes])]
+
+    factors = [
+        rearrange_term(node, terms[x], partial(arranged, label))
+        for x, label in zip(node.inputs, inputs)
+    ]
+    product, place = combine(("mul", 0, 1), factors, node.dtype), "v" if node.kind == NODES else "e"
+    kept = tuple(size if axis in out else 1 for axis, size in zip(axes, product.shape))
+    return fuser.term(place, fuser.run(product, place, shape=kept).view(-1, *node.shape))

@@ -1,0 +1,157 @@
+"""The table of rules, and the checks that they share."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minidgl.formula import Shape
+from minidgl.lowering.lazy import (
+    ACROSS,
+    EDGES,
+    MAILBOX,
+    SAMPLE,
+    Node,
+    Refused,
+    flattened,
+    mapped,
+)
+from minidgl.lowering.sizes import PerBucket
+from minidgl.lowering.terms import Term, is_narrow, share_memory
+from minidgl.ops.checks import DTYPES
+
+Rule = Callable[[Node], Any]
+RULES: dict[Any, tuple[str, Rule]] = {}
+IN_PLACE: dict[Any, Any] = {}  # the pure form of each in-place function
+UNCHANGED = object()  # what a rule returns for a call that returns its own argument
+
+
+def rule(names: str) -> Callable[[Rule], Rule]:
+    """Register a rule for the functions and methods of these names; `a=b` treats `a` as `b`."""
+
+    def register(function: Rule) -> Rule:
+        for entry in names.split():
+            spelling, name = entry.split("=")[0], entry.split("=")[-1]
+            for space in torch, Tensor, F, torch.linalg:
+                if callable(func := getattr(space, spelling, None)):
+                    RULES[func] = (name, function)
+                    if in_place := getattr(space, spelling + "_", None):
+                        IN_PLACE[in_place] = func
+        return function
+
+    return register
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise Refused
+
+
+def sample_like(kind: str, shape: Shape, like: Tensor) -> Tensor:
+    return torch.ones((*SAMPLE[kind], *shape), dtype=like.dtype, device=like.device)
+
+
+def on_edges(trace: Any, x: Tensor) -> Node:
+    """A node for a real tensor that has a row per edge."""
+    node = Node(trace, lambda x: x, (x,), {}, "a tensor computed on the edges")
+
+    def lower(node: Node) -> Term:
+        if not any(share_memory(x, known) for known in trace.counted):
+            trace.counted.append(trace.fuser.call.on_edges(x))
+            if not is_narrow(node.shape) and not trace.fuser.call.stops:
+                node.note("it is as wide as the features")
+        return trace.fuser.term("e", x)
+
+    return node.accept(EDGES, sample_like(EDGES, x.shape[1:], x), lower)
+
+
+def given(node: Node, kind: type) -> list[Any]:
+    return [x for x in flattened((node.args, node.kwargs)) if isinstance(x, kind)]
+
+
+def probe(node: Node, kind: str | None, sizes: bool = False) -> Any:
+    """The call's result on samples, whose leading axes must be those of `kind`."""
+    require(sizes or not given(node, PerBucket))
+
+    def sample(x: Any) -> Any:
+        if type(x) is PerBucket:
+            return 2 if x is node.trace.size else 3 if x is node.trace.degree else x.values[0]
+        # Detached, or autocast would cache a copy of a weight that this call alone has used.
+        return x.sample if type(x) is Node else x.detach() if isinstance(x, Tensor) else x
+
+    out = node.call(sample)
+    for x in out if isinstance(out, tuple) else [out]:
+        require(x.dtype in DTYPES and x.device == node.trace.fuser.topology.device)
+        require(kind is None or (x.shape[: len(SAMPLE[kind])] == SAMPLE[kind] and x.numel()))
+    return out
+
+
+def accept(
+    node: Node, kind: str, lower: Callable[[Node], Any], view: bool = False, sizes: bool = False
+) -> Any:
+    """Accept the call as one lazy tensor, or as one for each of its results."""
+    out = probe(node, kind, sizes)
+    if not isinstance(out, tuple):
+        node.is_view = view
+        return node.accept(kind, out, lower)
+    nodes = [
+        Node(node.trace, partial(_one_result, node.func, i), node.args, node.kwargs, node.name)
+        for i in range(len(out))
+    ]
+    for one, sample in zip(nodes, out):
+        one.accept(kind, sample, lower).is_view = view
+    return type(out)(nodes)
+
+
+def _one_result(func: Any, i: int, *args: Any, **kwargs: Any) -> Tensor:
+    return func(*args, **kwargs)[i]
+
+
+def subject(node: Node) -> Node:
+    """The call's first argument, if that is its only lazy one."""
+    require(given(node, Node) == [node.args[0]] and node.args[0].kind != ACROSS)
+    return node.args[0]
+
+
+def aligned(node: Node, broadcasts: bool = True) -> str:
+    """The kind of a call on several tensors, if all agree on what their leading axes are.
+
+    A real tensor must be the same for all rows or, in a message, have a row per edge.
+    """
+    lazy, real = given(node, Node), given(node, Tensor)
+    require(lazy and all(x.kind != ACROSS for x in lazy))
+    kind = MAILBOX if any(x.kind == MAILBOX for x in lazy) else lazy[0].kind
+    rank, lead = max([x.sample.dim() for x in lazy] + [x.dim() for x in real]), len(SAMPLE[kind])
+    for x in lazy:
+        require(x.sample.dim() == rank and (x.kind == kind or (broadcasts and x.shape[0] == 1)))
+
+    def adopted(x: Any) -> Any:
+        if not isinstance(x, Tensor) or (
+            broadcasts and prod(x.shape[: max(0, lead - rank + x.dim())]) == 1
+        ):
+            return x
+        require(
+            kind == EDGES and x.dim() == rank and x.shape[0] == node.trace.fuser.topology.num_edges
+        )
+        require(x.dtype in DTYPES)
+        return on_edges(node.trace, x)
+
+    node.args, node.kwargs = mapped(adopted, (node.args, node.kwargs))
+    return kind
+
+
+def argument(node: Node, position: int, *names: str, default: Any = None) -> Any:
+    for name in names:
+        if name in node.kwargs:
+            return node.kwargs[name]
+    return node.args[position] if position < len(node.args) else default
+
+
+def axes_of(axes: Any, rank: int) -> list[int]:
+    axes = [axes] if type(axes) is int else axes
+    require(axes and all(type(axis) is int and -rank <= axis < rank for axis in axes))
+    return sorted(axis % rank for axis in axes)

@@ -1,0 +1,201 @@
+"""Rules for views, which move numbers within a row and compute nothing."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from torch import Tensor
+
+from minidgl.formula import Shape
+from minidgl.lowering import rowwise
+from minidgl.lowering.lazy import (
+    ACROSS,
+    EDGES,
+    MAILBOX,
+    NODES,
+    SAMPLE,
+    Node,
+    flattened,
+)
+from minidgl.lowering.rules.table import (
+    UNCHANGED,
+    accept,
+    argument,
+    axes_of,
+    given,
+    probe,
+    require,
+    rule,
+    subject,
+)
+from minidgl.lowering.terms import Concat, Term, is_narrow
+
+
+@rule("view reshape")
+def _reshape(node: Node) -> Node:
+    x, trace = subject(node), node.trace
+    shape = flattened(node.args[1:] or node.kwargs["shape"])
+    if x.kind == EDGES and type(shape[0]) is int and shape[0] == trace.fuser.topology.num_edges:
+        shape[0] = -1 if -1 not in shape else 2
+        rest = probe(Node(trace, node.func, (x, shape), {}), EDGES).shape[1:]
+        node.args, node.kwargs, shape = (x, (-1, *rest)), {}, [-1, *rest]
+    named = [
+        size is wanted or (type(size) is int and size == -1)
+        for size, wanted in zip(shape, (trace.size, trace.degree))
+    ]
+    require(
+        len(shape) >= x.lead
+        and all(named[: x.lead])
+        and all(type(size) is int for size in shape[x.lead :])
+    )
+    return accept(node, x.kind, _reshaped, view=True, sizes=True)
+
+
+@rule("detach")
+def _detach(node: Node) -> Node:
+    x = subject(node)
+    return accept(node, x.kind, lambda node: node.trace.fuser.detached(x.term()), view=True)
+
+
+@rule("contiguous")
+def _contiguous(node: Node) -> Any:
+    x = subject(node)
+    return UNCHANGED if probe(node, x.kind) is x.sample else accept(node, x.kind, _reshaped)
+
+
+@rule("unsqueeze squeeze flatten unflatten")
+def _regroup(node: Node) -> Node:
+    x = subject(node)
+    if node.name == "squeeze" and len(node.args) + len(node.kwargs) == 1:  # every axis of size 1
+        require(x.kind == EDGES and node.trace.fuser.topology.num_edges > 1)
+        return accept(node, EDGES, _reshaped, view=True)
+    axes = axes_of(
+        argument(node, 1, "dim", "start_dim"), x.sample.dim() + (node.name == "unsqueeze")
+    )
+    if node.name == "unsqueeze" and x.kind == MAILBOX and axes == [1] and not x.shape:
+        return accept(node, ACROSS, lambda node: x.term(), view=True)
+    require(axes[0] >= x.lead)
+    return accept(node, x.kind, _reshaped, view=True)
+
+
+def _reshaped(node: Node) -> Term | Concat:
+    """Axes of size 1 can come and go in any formula; other changes need whole operands."""
+    fuser, value = node.trace.fuser, node.inputs[0].value()
+    if node.shape == node.inputs[0].shape:
+        return value
+    term = node.inputs[0].term()
+    if term.rows or [n for n in term.shape if n != 1] != [n for n in node.shape if n != 1]:
+        return rearrange_term(node, term, lambda x: x.reshape(len(x), *node.shape))
+
+    def moved(shape: Shape) -> Shape:
+        padded = (1,) * (len(term.shape) - len(shape)) + shape
+        sizes = iter([own for own, size in zip(padded, term.shape) if size != 1])
+        return tuple(1 if size == 1 else next(sizes) for size in node.shape)
+
+    return term._replace(
+        operands=tuple(fuser.reshaped(x, moved(x.shape)) for x in term.operands), shape=node.shape
+    )
+
+
+def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -> Term:
+    """`change`, which moves numbers within a row, applied to each operand."""
+    fuser = node.trace.fuser
+    if not all(x.shape == term.shape or prod(x.shape) == 1 for x in term.operands) or all(
+        x.shape != term.shape for x in term.operands
+    ):
+        if not is_narrow(term.shape):
+            node.note("it rearranges features that were broadcast")
+        term = fuser.stored(term)
+    operands = [
+        fuser.rearranged(x, change) if x.shape == term.shape else fuser.reshaped(x, ())
+        for x in term.operands
+    ]
+    shape = next(new.shape for new, old in zip(operands, term.operands) if old.shape == term.shape)
+    return term._replace(operands=tuple(operands), shape=shape)
+
+
+def _rearranged(node: Node) -> Term:
+    def change(x: Tensor) -> Tensor:
+        x = x.unsqueeze(1) if node.kind == MAILBOX else x
+        out = node.call(lambda each: x if type(each) is Node else each)
+        return out.squeeze(1) if node.kind == MAILBOX else out
+
+    return rearrange_term(node, node.inputs[0].term(), change)
+
+
+@rule("transpose swapaxes=transpose permute")
+def _permute(node: Node) -> Node:
+    x, axes = subject(node), flattened(node.args[1:])
+    rank = x.sample.dim()
+    axes = [axes_of(axis, rank)[0] for axis in axes]
+    if node.name == "transpose":
+        swapped = {axes[0]: axes[1], axes[1]: axes[0]}
+        axes = [swapped.get(axis, axis) for axis in range(rank)]
+    if x.kind == MAILBOX and axes == [0, 2, 1] and x.shape == (1,):
+        return accept(
+            node,
+            ACROSS,
+            lambda node: rearrange_term(node, x.term(), lambda w: w.squeeze(1)),
+            view=True,
+        )
+    require(axes[: x.lead] == list(range(x.lead)))
+    return accept(node, x.kind, _rearranged, view=True)
+
+
+@rule("chunk split unbind narrow select")
+def _cut(node: Node) -> Any:
+    x, position = subject(node), 2 if node.name in ("chunk", "split") else 1
+    require(not given(node, Tensor))
+    require(axes_of(argument(node, position, "dim", default=0), x.sample.dim())[0] >= x.lead)
+    return accept(node, x.kind, _rearranged, view=True)
+
+
+@rule("__getitem__")
+def _index(node: Node) -> Node:
+    x, index = subject(node), node.args[1]
+    index = list(index) if type(index) is tuple else [index]
+    require(
+        not given(node, Tensor)
+        and all(i is None or i is ... or type(i) in (int, slice) for i in index)
+    )
+    taken = sum(i is not None and i is not ... for i in index)
+    at = index.index(...) if ... in index else len(index)
+    index[at : at + 1] = [slice(None)] * (x.sample.dim() - taken)
+    require(index[: x.lead] == [slice(None)] * x.lead)
+    only_adds_axes = all(i is None or i == slice(None) for i in index)
+    return accept(node, x.kind, _reshaped if only_adds_axes else _rearranged, view=True)
+
+
+@rule("expand expand_as repeat")
+def _expand(node: Node) -> Node:
+    """Along features; or a `(nodes, 1, ...)` tensor along the messages."""
+    x, trace, repeats = node.args[0], node.trace, node.name == "repeat"
+    require(type(x) is Node and x.kind != ACROSS)
+    if node.name == "expand_as":
+        other = node.args[1]
+        require(type(other) is Node and other.kind != ACROSS)
+        lead = [-1, trace.degree] if (x.kind, other.kind) == (NODES, MAILBOX) else [-1] * other.lead
+        node.func, node.args = Tensor.expand, (x, *lead, *other.shape)
+    shape = flattened(node.args[1:])
+    require(len(shape) == x.sample.dim())
+    kind = (
+        MAILBOX if x.kind == NODES and shape[1:2] == [trace.degree] and x.shape[0] == 1 else x.kind
+    )
+    whole = [trace.fuser.topology.num_edges] if kind == EDGES else [trace.size, trace.degree]
+    for axis in range(x.lead):
+        require(shape[axis] == 1 if repeats else shape[axis] in (-1, whole[axis]))
+        shape[axis] = 1 if repeats else -1
+    require(all(type(size) is int for size in shape[len(SAMPLE[kind]) :]))
+    node.args = (x, *shape)
+
+    def lower(node: Node) -> Term:
+        term = rowwise.terms_of(node)[x]
+        if all(old in (1, new) for old, new in zip(term.shape, node.shape)):
+            if term.rows is None or term.rows.place == "e":
+                return term._replace(shape=node.shape)
+            return Term.of(
+                trace.fuser.rearranged(term.rows, lambda rows: rows.expand(-1, *node.shape))
+            )
+        return rowwise.rowwise(node, {x: term}, lambda rows: rows.repeat(1, *shape[node.lead :]))
+
+    return accept(node, kind, lower, view=not repeats, sizes=True)
