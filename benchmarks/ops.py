@@ -20,7 +20,8 @@ def features(*shape):
 
 def untied(n, width):
     """Features with no value twice in a column: the libraries break ties in different ways."""
-    return (torch.rand(width, n).argsort().T.contiguous() * 2 / n - 1).requires_grad_()
+    ranks = torch.rand(width, n).argsort().T.contiguous()
+    return ((ranks + 0.25) * 2 / n - 1).requires_grad_()  # never 0, which ties with PyG's zeros
 
 
 def update_all(lib, g, reduce, x, w=None):

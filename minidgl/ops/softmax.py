@@ -1,9 +1,10 @@
 """Softmax over each node's edges, alone and fused into attention."""
 
-from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
@@ -12,7 +13,8 @@ from minidgl.ops.autograd import run
 from minidgl.ops.checks import as_float, broadcast, check_operand, topology_of
 from minidgl.record import watched
 from minidgl.structure.ids import ALL, Ids, checked_ids, is_all
-from minidgl.structure.topology import Topology
+
+STORED = 2**18  # attention weights that are quicker stored than computed again in each pass
 
 
 @watched
@@ -51,7 +53,7 @@ def attention(
     dropout: float = 0.0,
     edge_weight: Tensor | None = None,
 ) -> Tensor:
-    """GAT's attention in one op, which stores no score or weight on the edges.
+    """GAT's attention in one op, which on a large graph stores no score or weight on the edges.
 
     An edge u → v scores `leaky_relu(src_score[u] + dst_score[v])`. The softmax of the scores
     over v's in-edges, after `dropout` and times `edge_weight`, weighs the sum of `value[u]`.
@@ -81,19 +83,35 @@ def attention(
             (1,), x, dtype=torch.promote_types(dtype, torch.float32), device=topology.device
         )
 
-    raw = ("add", 0, 1)
+    shape, exact = heads, torch.promote_types(dtype, torch.float32)
+    raw, operands = ("add", 0, 1), [src_score, dst_score, number(negative_slope)]
     score = ("where", ("lt", ZERO, raw), raw, ("mul", raw, 2))
-    weight, places, operands = softmax_weight(
-        topology, score, "uvg", [src_score, dst_score, number(negative_slope)], heads, dtype
-    )
+    if torch.compiler.is_compiling() or topology.num_edges * prod(heads) > STORED:
+        # The peak only keeps exp in range. It cancels out, so it needs no gradient.
+        peak = run(
+            Plan(score, "uvg", "v", "max", shape, shape, exact),
+            topology,
+            [x.detach() for x in operands],
+        )
+        weight: Formula = ("exp", ("sub", score, 3))
+        total = run(
+            Plan(weight, "uvgv", "v", "sum", shape, shape, exact), topology, [*operands, peak]
+        )
+        weight, places, operands = ("div", weight, 4), "uvgvv", [*operands, peak, total]
+    else:
+        scores = run(Plan(raw, "uv", "e", "sum", shape, shape, exact), topology, operands[:2])
+        softmax = Plan(0, "e", "e", "softmax_v", shape, shape, exact)
+        weight, places, operands = (
+            0,
+            "e",
+            [run(softmax, topology, [F.leaky_relu(scores, negative_slope)])],
+        )
     if dropout > 0:
         dropped, n = round(dropout * 2**16), len(operands)
         weight = ("mul", weight, ("where", ("lt", n, n + 1), ZERO, n + 2))
         noise = _noise((topology.num_edges, *heads), topology.device)
-        places, operands = (
-            places + "egg",
-            [*operands, noise, number(dropped - 2**15), number(2**16 / max(2**16 - dropped, 1))],
-        )
+        places += "egg"
+        operands += [noise, number(dropped - 2**15), number(2**16 / max(2**16 - dropped, 1))]
     if edge_weight is not None:
         check_operand(topology, edge_weight, "e", "edge_weight")
         dtype = torch.promote_types(dtype, edge_weight.dtype)
@@ -105,29 +123,6 @@ def attention(
     shape = broadcast([x.shape[1:] for x in (*operands, value)])
     plan = Plan(("mul", weight, len(operands)), places + "u", "v", "sum", shape, shape, dtype)
     return run(plan, topology, [*operands, value])
-
-
-def softmax_weight(
-    topology: Topology,
-    score: Formula,
-    places: str,
-    operands: Sequence[Tensor],
-    shape: Shape,
-    dtype: torch.dtype,
-) -> tuple[Formula, str, list[Tensor]]:
-    """Extend a formula for a score to one for its softmax, by two tensors on the destinations."""
-    n, exact = len(operands), torch.promote_types(dtype, torch.float32)
-    # The peak only keeps exp in range. It cancels out, so it needs no gradient.
-    peak = run(
-        Plan(score, places, "v", "max", shape, shape, exact),
-        topology,
-        [x.detach() for x in operands],
-    )
-    weight = ("exp", ("sub", score, n))
-    total = run(
-        Plan(weight, places + "v", "v", "sum", shape, shape, exact), topology, [*operands, peak]
-    )
-    return ("div", weight, n + 1), places + "vv", [*operands, peak, total]
 
 
 def _noise(shape: Shape, device: torch.device) -> Tensor:

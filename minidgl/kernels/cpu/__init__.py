@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import inf, prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from torch import Tensor
 from minidgl.formula import ZERO, Plan, Shape
 from minidgl.kernels.cpu import driver, loops
 from minidgl.kernels.cpu.prepare import prepare
+from minidgl.kernels.cpu.steps import EDGES, EIDS, INDICES, OPERANDS, OUT, OUT_STRIDE, ROWS, WINNERS
 from minidgl.kernels.memory import empty, readable
 
 if TYPE_CHECKING:
@@ -105,14 +106,9 @@ def _suits_unpick(plan: Plan, topology: Topology, operands: Sequence[Tensor]) ->
 
 def _unpick(topology: Topology, shape: Shape, winners: Tensor, grad: Tensor) -> Tensor:
     out, width = empty(shape, grad.dtype).zero_(), prod(shape[1:])
-    winners, grad = winners.contiguous(), readable(grad.contiguous())
-    shares = min(driver.threads(), -(-width // 16))
-    words = [shares, len(grad), 0, topology.src.data_ptr(), 0, out.data_ptr(), winners.data_ptr()]
-    driver.launch(
-        driver.compiled(loops.unpick, None),
-        [*words, width, 0, 0, grad.data_ptr()],
-        16 * grad.numel(),
-    )
+    words = {ROWS: min(driver.threads(), -(-width // 16)), EDGES: len(grad), OUT_STRIDE: width}
+    tensors = {INDICES: topology.src, WINNERS: winners.contiguous(), OUT: out}
+    _run_plain(loops.unpick, words, tensors | {OPERANDS: readable(grad.contiguous())}, grad.numel())
     return out
 
 
@@ -126,8 +122,12 @@ def _counts(keys: Tensor, rows: int) -> Tensor:
     edges = keys.shape[0]
     shares = max(1, min(driver.threads(), edges // max(rows, MANY)))
     counts = empty((shares, rows), torch.int32).zero_()
-    words = [shares, edges, 0, 0, 0, counts.data_ptr(), 0, rows, 0, 0, keys.data_ptr()]
-    driver.launch(driver.compiled(loops.count, None), words, 16 * edges * (shares > 1))
+    _run_plain(
+        loops.count,
+        {ROWS: shares, EDGES: edges, OUT_STRIDE: rows},
+        {OUT: counts, OPERANDS: keys},
+        edges,
+    )
     return counts
 
 
@@ -135,17 +135,15 @@ def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor,
     """See `kernels.sort_edges`."""
     slots, edges = _counts(keys, rows), keys.shape[0]
     indptr, indices, eids = (empty((size,), torch.int32) for size in (rows + 1, edges, edges))
-    words = [
-        len(slots),
-        edges,
-        0,
-        indices.data_ptr(),
-        eids.data_ptr(),
-        slots.data_ptr(),
-        indptr.data_ptr(),
-        rows,
-    ]
-    words += [0, 0, keys.data_ptr(), values.data_ptr()]
-    driver.launch(driver.compiled(loops.starts, None), words, 0)
-    driver.launch(driver.compiled(loops.place, None), words, 16 * edges * (len(slots) > 1))
+    words = {ROWS: slots.shape[0], EDGES: edges, OUT_STRIDE: rows}
+    _run_plain(loops.starts, words, {OUT: slots, WINNERS: indptr}, 0)
+    tensors = {OUT: slots, INDICES: indices, EIDS: eids, OPERANDS: keys, OPERANDS + 1: values}
+    _run_plain(loops.place, words, tensors, edges)
     return indptr, indices, eids
+
+
+def _run_plain(loop: Any, words: dict[int, int], tensors: dict[int, Tensor], steps: int) -> None:
+    """Run a loop that evaluates no formula, on a job of these words and zeros."""
+    words = words | {word: x.data_ptr() for word, x in tensors.items()}
+    job = [words.get(word, 0) for word in range(ROWS, OPERANDS + 2)]
+    driver.launch(driver.compiled(loop, None), job, 16 * steps * (words[ROWS] > 1))

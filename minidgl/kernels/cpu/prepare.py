@@ -17,6 +17,7 @@ from minidgl.kernels.portable import working_dtype
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.
 TILE_BYTES = 512 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
+CACHED = 2**23  # bytes that the cache serves so quickly that prefetching them only costs time
 
 
 class Prepared(NamedTuple):
@@ -24,6 +25,7 @@ class Prepared(NamedTuple):
     spec: Spec
     end: str | None  # the kernel walks the edges grouped by this end, or else in order of id
     cost: int  # of one edge, in numbers handled
+    scattered: list[int]
     table: Tensor
     words: list[int]  # from OUT_STRIDE to TABLE
 
@@ -41,7 +43,8 @@ def prepare(
         words += x.data_ptr(), x.stride(0) if shape[0] > 1 else 0
         alive.append(x)
     prepared = _prepare(plan, track, scatter, *rows)
-    return prepared, prepared.words + words, alive
+    uncached = sum([alive[i].nbytes for i in prepared.scattered]) > CACHED
+    return prepared, [*prepared.words, uncached, *words], alive
 
 
 @lru_cache(maxsize=1024)
@@ -79,4 +82,6 @@ def _prepare(
         grouped=end is not None,
     )
     words = [prod(plan.out_shape), len(table), table.data_ptr()]
-    return Prepared(driver.compiled(loop, spec), spec, end, width + 24, table, words)
+    return Prepared(
+        driver.compiled(loop, spec), spec, end, width + 24, spec.scattered, table, words
+    )

@@ -21,7 +21,7 @@ from minidgl.kernels.cpu.vector import F32, F64, I32, I64, Vector, element, part
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
 CLAIMED, CHUNKS, LOOP = range(3)  # for sharing the work between threads
 ROWS, EDGES, INDPTR, INDICES, EIDS = range(3, 8)  # CSR or CSC; for COO: 0, src, dst
-OUT, WINNERS, OUT_STRIDE, TILES, TABLE, OPERANDS = range(8, 14)
+OUT, WINNERS, OUT_STRIDE, TILES, TABLE, PREFETCH, OPERANDS = range(8, 15)
 
 
 LINES = 128  # cache lines that are kept on their way from memory
@@ -47,6 +47,12 @@ class Spec(NamedTuple):
     sums: bool  # some feature axis is summed
     track: bool  # the winning edges are wanted
     grouped: bool  # edges come grouped by their near end, and not in order of id
+
+    @property
+    def scattered(self) -> list[int]:
+        """The operands whose rows are read out of order."""
+        roles = ("far", "edge") if self.grouped else ("near", "far")
+        return [i for i, operand in enumerate(self.operands) if operand.role in roles]
 
 
 class Job(types.Type):
@@ -224,28 +230,24 @@ def message(e: _Emitter, tile: ir.Value, near: ir.Value, far: ir.Value, edge: ir
 @_step(types.void)
 def prefetch(e: _Emitter, tile: ir.Value, row: ir.Value, at: ir.Value) -> None:
     """Start loading the rows that an edge soon after `at` needs, and that are out of order."""
-    sizes = [prod(tile) * dtype.itemsize for _, tile, dtype in e.spec.operands]
-    scattered = ("far", "edge") if e.spec.grouped else ("near", "far")
-    # Narrow node rows are few enough to be in the cache already; there are far more edges.
-    wanted = [
-        i
-        for i, x in enumerate(e.spec.operands)
-        if x.role in scattered and (sizes[i] >= 32 or x.role == "edge")
-    ]
-    lines = sum(-(-sizes[i] // 64) for i in wanted)
-    if not lines:
+    sizes = {
+        i: prod(e.spec.operands[i].tile) * e.spec.operands[i].dtype.itemsize
+        for i in e.spec.scattered
+    }
+    if not sizes:
         return
-    at = e.builder.add(at, I64(max(4, min(48, LINES // lines))))
-    at = e.builder.select(e.builder.icmp_signed("<", at, e.word(EDGES)), at, I64(0))
-    far, other = (
-        e.builder.sext(read(e.builder, e.pointer(w, I32, at)), I64) for w in (INDICES, EIDS)
-    )
-    near, edge = (row, other) if e.spec.grouped else (other, at)
-    for i in wanted:
-        start = e.operand(i, tile, near, far, edge)
-        straddles = 64 % sizes[i] and sizes[i] % 64  # such rows start anywhere in a line
-        for offset in [*range(0, sizes[i], 64), *([sizes[i] - 1] if straddles else [])]:
-            e.prefetch(start, offset)
+    builder, lines = e.builder, sum(-(-size // 64) for size in sizes.values())
+    with builder.if_then(builder.icmp_signed("!=", e.word(PREFETCH), I64(0))):
+        at = builder.add(at, I64(max(4, min(48, LINES // lines))))
+        at = builder.select(builder.icmp_signed("<", at, e.word(EDGES)), at, I64(0))
+        far, other = (
+            builder.sext(read(builder, e.pointer(w, I32, at)), I64) for w in (INDICES, EIDS)
+        )
+        near, edge = (row, other) if e.spec.grouped else (other, at)
+        for i, size in sizes.items():
+            straddles = 64 % size and size % 64  # such rows start anywhere in a line
+            for offset in [*range(0, size, 64), *([size - 1] if straddles else [])]:
+                e.prefetch(e.operand(i, tile, near, far, edge), offset)
 
 
 @_step(types.void)
