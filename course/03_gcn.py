@@ -69,8 +69,8 @@ torch.testing.assert_close(sum_of_senders(g, x) / degree, mean @ x)
 print((mean @ x).flatten())
 
 # %% [markdown]
-# **Step 4: share the division between both ends, SX with S = D⁻¹ᐟ²ÃD⁻¹ᐟ².** An edge u → v has the
-# weight 1 / √(degree of u × degree of v). Compare column 0 in the last two matrices: the hub
+# **Step 4: share the division between both ends, SX with S = D^-½ Ã D^-½.** An edge u → v has
+# the weight 1 / √(degree of u × degree of v). Compare column 0 in the last two matrices: the hub
 # now speaks more softly.
 
 # %%

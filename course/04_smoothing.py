@@ -128,7 +128,7 @@ ax.legend()
 plt.show()
 
 best, agreeing = max(scores, key=scores.get), (runs[1] == runs[:5].amax(dim=0)).sum()
-print(f"On average, {best} layers are best. Of 1 to 5, none beats 2 in {agreeing} of the 50 draws.")
+print(f"On average, {best} layers are best. In {agreeing} of the draws, 2 is the best of 1 to 5.")
 assert best > 2 and agreeing > 0 and scores[best] > max(scores[1], scores[30]) + 5
 
 # %% [markdown]

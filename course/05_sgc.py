@@ -49,7 +49,7 @@ torch.testing.assert_close(layer.fc(propagate(g, x, 2)), layer(g, x))  # 4. the 
 
 # %% [markdown]
 # Here is the real layer on a path of five nodes, with a spike in the middle. Each of its two
-# steps spreads the spike one hop further.
+# steps spreads the spike one hop further. What is sent is already scaled, so 9 leaves as 9 / √3.
 
 # %%
 path = minidgl.graph(([0, 1, 2, 3], [1, 2, 3, 4])).add_reverse_edges().add_self_loop()
@@ -113,7 +113,7 @@ assert largest[1] < largest[0] - 0.3
 # %% [markdown]
 # ## Accuracy against K
 #
-# With the paper's settings, two steps do as well as a GCN. No step is logistic regression on the
+# With the paper's settings, two steps do as well as a GCN. K = 0 is logistic regression on the
 # words alone, and very many steps over-smooth, as in lesson 4.
 
 

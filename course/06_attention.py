@@ -73,7 +73,9 @@ class Slip(Attention):
         return {"h": (nodes.mailbox["score"].softmax(dim=0) * nodes.mailbox["z"]).sum(dim=1)}
 
 
-print(minidgl.check_layer(Slip(3, 2), in_feats=3).failures["locality"].cause)
+report = minidgl.check_layer(Slip(3, 2), in_feats=3)
+print(report)
+assert "Wrong axis" in report.failures["locality"].cause
 
 # %% [markdown]
 # ## A task that a mean cannot do
@@ -127,9 +129,8 @@ with g.local_scope(), torch.no_grad():
 alpha, expert = alpha.reshape(-1, 5), x[1000:, 1].reshape(-1, 5)
 print(f"The expert gets {(alpha * expert).sum(dim=1).mean():.1%} of the attention.")
 ax = plt.subplots(figsize=(7, 2.6), layout="constrained")[1]
-plt.colorbar(
-    ax.imshow(alpha[:14].T.numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto"), label="weight α"
-)
+image = ax.imshow(alpha[:14].T.numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto")
+plt.colorbar(image, label="weight α")
 ax.plot(expert[:14].argmax(dim=1), "*", color="orange", markersize=11)
 ax.set(xlabel="listener", ylabel="speaker", title="Learned attention (★ marks the expert)")
 plt.show()

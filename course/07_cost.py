@@ -132,8 +132,7 @@ def middle(nodes):
     return {"out": nodes.mailbox["m"].median(dim=1).values}
 
 
-with torch.no_grad():
-    report = minidgl.explain(g, message, middle, node=0)
+report = minidgl.explain(g, message, middle, node=0)
 report.show()
 assert "median" in report.steps[0].call.stops[0].code
 

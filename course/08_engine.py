@@ -107,6 +107,7 @@ print(inspect.getsource(engine.update_all))
 # into buckets, so that the backward pass does not build a whole gradient for every bucket.
 
 # %%
+print(inspect.getsource(generic.update_all))
 print(inspect.getsource(generic.messages))
 print(inspect.getsource(generic.node_batches))
 

@@ -96,6 +96,9 @@ function picture(step, panel) {
   const box = boxes(step.nodes), hot = panel?.edges ?? [], back = state.stage === "Backward";
   const pairs = new Set(step.edges.map(([, u, v]) => `${u} ${v}`));
   const seen = new Map(), near = new Set(), under = [], over = [], labels = [], values = [];
+  const column = panel?.head.findLastIndex((heading) => !heading.startsWith("∂ edge"));
+  const carried = panel?.rows.map((cells) => cells[column]) ?? [];
+  const legible = step.nodes.length <= 14 && carried.every((s) => s.length <= 16 && !s.includes("…"));
   for (const [id, u, v] of step.edges) {
     const repeat = seen.get(`${u} ${v}`) ?? 0;
     seen.set(`${u} ${v}`, repeat + 1);
@@ -110,9 +113,7 @@ function picture(step, panel) {
       const motion = make("animateMotion", { path: d, dur: "1.6s", repeatCount: "indefinite" });
       over.push(make("circle", { class: "packet", r: 4 }, motion));
     }
-    const carried = panel.rows[row]?.at(panel.head.findLastIndex((h) => !h.startsWith("∂ edge")));
-    if (step.nodes.length <= 14 && carried && carried.length <= 14 && !carried.includes("…"))
-      labels.push(tag("carried", x, y, carried));
+    if (legible && carried[row]) labels.push(tag("carried", x, y, carried[row]));
   }
   const nodes = step.nodes.map((node) => {
     const { x, y, w, h } = box.get(node.key), choose = () => go({ key: node.key });

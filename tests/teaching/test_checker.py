@@ -199,6 +199,10 @@ LAYERS = {
         (gnn.GraphConv(3, 5, activation=torch.relu, allow_zero_in_degree=True), {}),
         (weighted(gnn.GraphConv(3, 2)), EDGES),
     ],
+    "LabelPropagation": lambda: [
+        (gnn.LabelPropagation(2, 0.5, clamp=False), {"hops": 2, "skip": ["gradients"]})
+    ],
+    "LightGCN": lambda: [(gnn.LightGCN(2), {"hops": 2})],
     "NNConv": lambda: [(gnn.NNConv(3, 2, nn.Linear(3, 6)), EDGES)],
     "SAGEConv": lambda: [
         *((gnn.SAGEConv(3, 2, kind), {}) for kind in ("mean", "gcn", "pool")),

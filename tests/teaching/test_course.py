@@ -112,7 +112,8 @@ def test_the_stand_in_is_seeded_and_says_so(capsys):
 
 def test_grade(capsys):
     def check(answer):
-        assert answer() == 1, "Try 1."
+        if answer() != 1:
+            raise AssertionError("Try 1.")
 
     def unwritten():
         raise NotImplementedError

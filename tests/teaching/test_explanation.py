@@ -10,6 +10,7 @@ from torch import nn
 
 import minidgl
 import minidgl.function as fn
+from benchmarks.zoo import ZOO
 from minidgl import DGLError, explain, ops, record
 from minidgl import nn as gnn
 from minidgl.teaching import step as step_module
@@ -317,3 +318,17 @@ def test_the_route_names_the_line_that_prevented_fusion(g, message, reduce, culp
     assert f'test_explanation.py:{culprit.__code__.co_firstlineno + 1}: return {{"' in text
     assert hint in text and call.edge_bytes >= 7 * 2 * 4 and f"{call.edge_bytes} bytes (7×2" in text
     assert ("buckets 2," in text) == (reduce is not SUM)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ZOO)
+def test_published_layers_are_explained_and_give_the_same_result(name):
+    g, layer = minidgl.rand_graph(12, 40), ZOO[name](16)
+    h, e = torch.randn(12, 16), torch.randn(40, 16) if layer.edge_features else None
+    torch.manual_seed(1)
+    expected = copy.deepcopy(layer)(g.local_var(), h, e)
+    torch.manual_seed(1)
+    report = explain(layer, g.local_var(), h, e)
+    close(report.result, expected, rtol=0, atol=0)
+    assert report.steps and "cannot be shown" not in str(report) + report.html()
+    assert all(step.backward(int(g.edges()[0][0])).values for step in report.steps[-1:])

@@ -46,12 +46,26 @@ class Page:
         return self.browser.find_elements("css selector", selector)
 
     def click(self, selector):
-        (element,) = self.all(selector)
-        element.click()
+        self.act(selector, lambda element: element.click())
+
+    def press(self, selector, key):
+        self.act(selector, lambda element: element.send_keys(key))
+
+    def act(self, selector, action):
+        """Do it, and wait until the page has drawn itself anew."""
+        (element,), before = self.all(selector), self.all("header")
+        action(element)
+        self.wait(lambda: self.all("header") != before)
+
+    def wait(self, condition):
+        from selenium.webdriver.support.wait import WebDriverWait
+
+        WebDriverWait(self.browser, 10, poll_frequency=0.05).until(lambda _: condition())
 
     def texts(self, selector):
-        script = "return arguments[0].map((e) => e.innerText ?? e.textContent)"
-        texts = self.browser.execute_script(script, self.all(selector))
+        script = "return [...document.querySelectorAll(arguments[0])]"
+        script += ".map((element) => element.innerText ?? element.textContent)"
+        texts = self.browser.execute_script(script, selector)
         return [" ".join(text.split()) for text in texts]
 
     def hot(self):
@@ -95,8 +109,8 @@ def test_keys_move_through_nodes_stages_and_steps(page, g):
     from selenium.webdriver import Keys
 
     page.open(minidgl.explain(SGConv(1, 1, k=2), g.add_self_loop(), g.ndata["h"][:, None]))
-    page.all("#node-1")[0].send_keys(Keys.ENTER)
-    page.browser.switch_to.active_element.send_keys(Keys.ARROW_RIGHT)
+    page.press("#node-1", Keys.ENTER)
+    page.press("#node-1", Keys.ARROW_RIGHT)
     assert page.texts("h2") == ["Reduce at node 1"]
     page.click("#Backward")
     page.click("#next")
@@ -108,8 +122,6 @@ def test_keys_move_through_nodes_stages_and_steps(page, g):
 
 @pytest.mark.parametrize("framed", [False, True], ids=["file", "notebook"])
 def test_labels_and_field_names_stay_text(page, g, framed):
-    from selenium.webdriver.support.wait import WebDriverWait
-
     odd = "</script><b id=made>\"'&amp;<!--"
     g.ndata[odd] = g.ndata["h"]
     report = minidgl.explain(g, fn.copy_u(odd, odd), fn.sum(odd, odd), node=2, names=[odd] * 4)
@@ -119,7 +131,7 @@ def test_labels_and_field_names_stay_text(page, g, framed):
         page.browser.refresh()
         assert page.all("#made") == []
         (frame,) = page.all("iframe")
-        WebDriverWait(page.browser, 10).until(lambda _: frame.size["height"] not in (640, 642))
+        page.wait(lambda: frame.size["height"] not in (640, 642))
         page.browser.switch_to.frame(0)
     page.click("#Reduce")
     assert page.texts("h2") == [f"Reduce at node {odd}"] and f"mailbox {odd}" in page.texts("th")
