@@ -164,7 +164,7 @@ def from_networkx(
             raise DGLError(
                 "edge_id_attr_name needs a directed graph: an undirected edge becomes two."
             )
-        ids = as_ids(_attribute(edges, edge_id_attr_name, "Edge"), edge_id_attr_name)
+        ids = as_ids(_attribute(edges, edge_id_attr_name, "Edge"), edge_id_attr_name, "cpu")
         origin = inverse_permutation(ids, len(edges), f"The attribute {edge_id_attr_name!r}")
         parsed = parsed._replace(src=parsed.src[origin], dst=parsed.dst[origin])
     g = graph(parsed, idtype=idtype, device=device)

@@ -180,6 +180,11 @@ def _broadcast(segments: Topology, x: Tensor) -> Tensor:
                 f"{segments.num_dst} graphs."
             )
         x = x[None]
+    if x.device != segments.device:
+        raise DGLError(
+            f"graph_feat is on {x.device}, but the graph is on {segments.device}. "
+            "Move one with .to()."
+        )
     if x.is_floating_point() and (x.requires_grad or segments.num_edges > 2**16):
         return gsddmm(segments, "copy_lhs", x, None, "v")  # quicker backward, and when large
     return x.index_select(0, segments.dst)

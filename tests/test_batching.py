@@ -1,5 +1,6 @@
 """Batches and their readouts, against the same sums taken graph by graph."""
 
+import io
 import math
 import pickle
 
@@ -160,3 +161,15 @@ def test_topk_pads_with_zeros_and_keeps_infinities():
     top = minidgl.topk_nodes(g, "x", 3)[0]
     assert top[..., 0].tolist() == [[-1, -math.inf, 0], [0, 0, 0], [math.inf, 0, 0]]
     assert minidgl.topk_edges(g, "x", 2, sortby=0)[0].tolist() == [[[0], [0]]] * 3
+
+
+@pytest.mark.parametrize("save", [pickle.dump, torch.save])
+def test_an_unbatched_graph_is_saved_without_the_rest_of_its_batch(save):
+    g = minidgl.rand_graph(10, 20)
+    g.ndata["x"], g.edata["x"] = torch.randn(10, 100), torch.randn(20, 100)
+    part = minidgl.unbatch(minidgl.batch([g] * 50))[7]
+    files = io.BytesIO(), io.BytesIO()
+    save(g, files[0])
+    save(part, files[1])
+    assert files[1].tell() < 1.1 * files[0].tell()
+    assert torch.equal(pickle.loads(pickle.dumps(part)).edata["x"], g.edata["x"])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from minidgl.errors import DGLError
 from minidgl.frame import Frame
@@ -99,9 +100,9 @@ class State:
         frames = [self.src, self.dst, self.edges] if self.is_bipartite else [self.src, self.edges]
         return {
             "version": PICKLE_VERSION,
-            "edges": (self.topology.src, self.topology.dst),
+            "edges": (_alone(self.topology.src), _alone(self.topology.dst)),
             "counts": tuple(frame.rows for frame in frames[:-1]),
-            "fields": [dict(frame) for frame in frames],
+            "fields": [{name: _alone(x) for name, x in frame.items()} for frame in frames],
             "initializers": [frame.initializers for frame in frames],
             "idtype": self.idtype,
             "types": self.types,
@@ -125,3 +126,11 @@ class State:
         state.types, state.is_block = plain["types"], plain["is_block"]
         state.batch = plain["batch"] and Members(*plain["batch"])
         return state
+
+
+def _alone(x: Tensor) -> Tensor:
+    """`x`, or a copy if it is part of a larger tensor, all of which torch would pickle."""
+    trained = x.is_leaf and x.requires_grad  # an optimiser in the same pickle may hold it
+    if trained or not torch._C._has_storage(x) or x.untyped_storage().nbytes() <= x.nbytes:
+        return x
+    return x.clone()

@@ -46,6 +46,8 @@ def as_ids(ids: Ids, name: str, device: torch.device | str | None = None) -> Ten
 
 def _from_python(ids: Ids, name: str) -> Tensor:
     try:
+        if isinstance(ids, list | tuple) and ids and isinstance(ids[0], Tensor):
+            ids = [x.tolist() if isinstance(x, Tensor) else x for x in ids]  # NumPy reads no GPU
         array = np.asarray(list(ids) if isinstance(ids, set | frozenset) else ids)
         if array.dtype == object:
             array = np.array(array.tolist())

@@ -100,7 +100,7 @@ def _compressed(form: str, arrays: Any) -> Parsed:
         raise DGLError(f"indptr must rise from 0 to the {len(indices)} indices, but is {indptr}.")
     rows = torch.repeat_interleave(indptr.diff())
     if len(eids):
-        order = inverse_permutation(eids, len(indices), "edge_ids")
+        order = inverse_permutation(eids, len(indices), "edge_ids").to(rows.device)
         rows, indices = rows[order], indices[order]
     if form == "csr":
         return Parsed(rows, indices, len(indptr) - 1, None, _idtype(arrays[0]))
