@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, islice, pairwise
 
 import torch
 import torch.nn.functional as F
@@ -59,7 +59,7 @@ def forward(layers, blocks, h, call=nn.Module.__call__):
 
 
 def sage_epoch(graph, width):
-    """Sampling, gathering features, forward, backward and Adam. The floor has only dense layers."""
+    """Sampling, gathering features, forward, backward and Adam. Floors have only dense layers."""
     x, y = torch.randn(graph.n, width), torch.randint(CLASSES, (graph.n,))
     seeds = torch.randperm(graph.n)[: STEPS * BATCH]
 
@@ -90,11 +90,16 @@ def sage_epoch(graph, width):
         name: Runner(trainer(lib, partial(batches, lib, seeds, FANOUTS)), partial(check, lib))
         for name, lib in ops.LIBS.items()
     }
-    ready = [
-        ([block.num_dst_nodes() for block in blocks], h, labels)
-        for blocks, h, labels in batches(minidgl, seeds, FANOUTS)
-    ]
-    return runners | {"floor": Runner(trainer(minidgl, lambda: ready, call=dense_part))}
+    # Real batches never repeat a shape, which costs the dense layers fresh memory and code.
+    shapes = cycle(
+        [
+            ([block.num_dst_nodes() for block in blocks], x[: len(h)], labels)
+            for blocks, h, labels in batches(minidgl, seeds.repeat(30), FANOUTS)
+        ]
+    )
+    for name, lib in ("floor", ops.LIBS["dgl"]), ("floor of minidgl", minidgl):
+        runners[name] = Runner(trainer(lib, lambda: islice(shapes, STEPS), call=dense_part))
+    return runners
 
 
 def lightgcn_step(graph, width):
@@ -137,7 +142,7 @@ def cases():
         *ops.rows("three hops", "with replacement", partial(three_hops, replace=True), "sparse:0"),
         *ops.rows("three hops", "weighted", partial(three_hops, prob="p"), "sparse:0"),
         *ops.rows(
-            "GraphSAGE", "epoch", sage_epoch, "sparse:100 gowalla:100", kinked=True, effort=10
+            "GraphSAGE", "epoch", sage_epoch, "sparse:100 gowalla:100", kinked=True, effort=20
         ),
         Case("LightGCN", "step", "gowalla", lightgcn.WIDTH, lightgcn_step, effort=5, fixed=True),
     ]

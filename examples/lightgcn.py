@@ -16,8 +16,8 @@ import torch.nn.functional as F
 from tqdm import tqdm
 
 import minidgl
-from minidgl.data.gowalla import GowallaDataset
-from minidgl.nn.conv.lightgcn import LightGCN
+from minidgl.data import GowallaDataset
+from minidgl.nn import LightGCN
 
 WIDTH, HOPS, BATCH, L2, TOP = 64, 3, 2048, 1e-4, 20
 

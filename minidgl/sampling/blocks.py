@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from minidgl.errors import DGLError
 from minidgl.frame import Frame
 from minidgl.graph import Graph
 from minidgl.graphs.state import State
+from minidgl.kernels import memory
 from minidgl.ops.checks import topology_of
 from minidgl.sampling.picks import Picked, checked_seeds, renumbered, to_tensor
 from minidgl.structure.ids import EID, NID, Ids
@@ -131,9 +131,8 @@ def rows_of(frame: Frame, ids: Tensor, name: str | None = None) -> Frame:
 
 
 def _rows(ids: Tensor, x: Tensor) -> Tensor:
-    """`x[ids]`. Many rows go to NumPy's memory, whose huge pages fill much faster."""
-    size = len(ids) * prod(x.shape[1:]) * x.element_size()
-    if size < 2**22 or x.requires_grad or not x.is_cpu or x.layout is not torch.strided:
+    """`x[ids]`, on huge pages where no gradient forbids `out=`: they fill much faster."""
+    if x.requires_grad or x.dim() < 2 or x.layout is not torch.strided:
         return x.index_select(0, ids)
-    out = torch.from_numpy(np.empty(size, np.uint8)).view(x.dtype).view(len(ids), *x.shape[1:])
+    out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
     return torch.index_select(x, 0, ids, out=out)

@@ -138,9 +138,9 @@ def pick(
     out = np.empty(total, np.int32), np.empty(total, np.int32)
     needed = 0 if fanout == -1 else total  # random numbers
     if weights is None:
-        draws = generator().bit_generator.random_raw((needed + 1) // 2).view(np.uint32)
+        bits = generator().bit_generator.random_raw((needed + 1) // 2).view(np.uint32)
         loop = loops.choose(loops.uniform, total, topology.num_edges)
-        loop(rows, indices, draws, replace, np.zeros(longest, np.int32), out)
+        loop(rows, indices, bits, replace, np.zeros(longest, np.int32), out)
     else:
         draws, tree = generator().random(needed), np.zeros(2 * longest)
         loop = loops.choose(loops.weighted, int(degrees.sum()) + 8 * total, topology.num_edges)
