@@ -69,7 +69,7 @@ def apply_nodes(data: Frame, function: NodeFn, ids: Callable[[], Tensor]) -> Fie
 
 
 def _check_role(name: str, function: Any, wrong: Any) -> None:
-    if type(function).__module__.startswith("dgl.") and not callable(function):
+    if not callable(function) and type(function).__module__.startswith("dgl."):
         raise DGLError(f"{name} is a built-in of real DGL. Use `import minidgl.function as fn`.")
     if not callable(function) or isinstance(function, wrong):
         raise DGLError(

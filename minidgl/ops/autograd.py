@@ -20,7 +20,7 @@ from minidgl.structure.topology import Topology
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """The result of `plan`. Shapes, dtypes and devices must have been checked."""
-    if torch.compiler.is_compiling():
+    if _is_traced(topology):
         edges = topology.src, topology.dst, topology.num_src, topology.num_dst
         return torch.ops.minidgl.run(list(operands), *edges, repr(plan.formula), *plan[1:])[0]
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
@@ -32,11 +32,16 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
 
 def degrees(topology: Topology, end: str) -> Tensor:
     """`topology.degrees(end)`, in a form that torch.compile can trace."""
-    if torch.compiler.is_compiling():
+    if _is_traced(topology):
         return torch.ops.minidgl.degrees(
             topology.src, topology.dst, topology.num_src, topology.num_dst, end
         )
     return topology.degrees(end)
+
+
+def _is_traced(topology: Topology) -> bool:
+    """A backward pass is traced later than its forward pass, on a stand-in for the topology."""
+    return torch.compiler.is_compiling() or type(topology) is not Topology
 
 
 class _Gradient(NamedTuple):
@@ -76,9 +81,8 @@ _planned_gradients = lru_cache(maxsize=4096)(_plan_gradients)
 def remember(ctx: Any, plan: Plan, operands: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
     """Plan the backward pass, and save only what it reads: nothing at all, for a plain sum."""
     wanted = tuple([(x.shape[1:], x.dtype) if x.requires_grad else None for x in operands])
-    planner = (
-        _plan_gradients if torch.compiler.is_compiling() else _planned_gradients
-    )  # symbolic sizes do not hash
+    symbolic = type(outs[0]) is not Tensor  # being traced, with sizes that cannot be hashed
+    planner = _plan_gradients if symbolic else _planned_gradients
     ctx.plan, (ctx.passes, read) = plan, planner(plan, wanted)
     saved = [x if i in read else None for i, x in enumerate(operands)]
     ctx.save_for_backward(*saved, *(outs if plan.reduce in SOFTMAX else outs[1:]))

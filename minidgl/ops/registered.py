@@ -49,7 +49,7 @@ def _setup(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
 
 def _backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
     topology: Any = SimpleNamespace(**dict(zip(("src", "dst", "num_src", "num_dst"), ctx.edges)))
-    if not torch.compiler.is_compiling():
+    if type(topology.src) is Tensor:  # and not a tracer's
         topology = Topology.of(*ctx.edges)
     nothing = [[None] * len(x) if isinstance(x, list) else None for x in ctx.needs_input_grad[1:]]
     return autograd.gradients(ctx, topology, grads[0]), *nothing
