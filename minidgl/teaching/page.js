@@ -97,7 +97,7 @@ function picture(step, panel) {
   const pairs = new Set(step.edges.map(([, u, v]) => `${u} ${v}`));
   const seen = new Map(), near = new Set(), under = [], over = [], labels = [], values = [];
   const column = panel?.head.findLastIndex((heading) => !heading.startsWith("∂ edge"));
-  const carried = panel?.rows.map((cells) => cells[column]) ?? [];
+  const carried = panel?.rows.map((cells) => cells.at(column)) ?? [];
   const legible = step.nodes.length <= 14 && carried.every((s) => s.length <= 16 && !s.includes("…"));
   for (const [id, u, v] of step.edges) {
     const repeat = seen.get(`${u} ${v}`) ?? 0;
