@@ -44,7 +44,9 @@ class SAGE(nn.Module):
         """Exact outputs, a layer at a time, so that no node is computed twice."""
         loader = DataLoader(g, g.nodes(), MultiLayerFullNeighborSampler(1), device, batch_size=4096)
         for layer in self.eval().children():
-            x = torch.cat([layer(block, x[ids].to(device)).cpu() for ids, _, [block] in loader])
+            x = torch.cat(
+                [layer(block, x[ids.cpu()].to(device)).cpu() for ids, _, [block] in loader]
+            )
         return x
 
 

@@ -1,5 +1,7 @@
 """Message passing on graphs with DGL's API: small enough to read, and faster."""
 
+from typing import TYPE_CHECKING
+
 from minidgl import base, config, data, function, init, nn, ops, random, record, transforms, utils
 from minidgl.base import ALL, EID, NID, DGLError
 from minidgl.graph import DGLGraph, Graph
@@ -21,8 +23,11 @@ from minidgl.files import *
 from minidgl.random import seed
 from minidgl.readout import *
 from minidgl.sampling import *
-from minidgl.teaching import *
 from minidgl.transforms import *
 from minidgl.traversal import *
+
+if TYPE_CHECKING:  # loaded on first use, by the `__getattr__` that `compat` installs
+    from minidgl import teaching
+    from minidgl.teaching import check_layer, explain
 
 __version__ = "0.1.0"

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl import generic, lowering, record
+from minidgl import generic, record
 from minidgl.errors import DGLError
 from minidgl.frame import Frame
 from minidgl.function import Message, Reduce
@@ -38,9 +38,7 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn
         # The buckets change with every graph, so they are kept out of compiled code.
         return torch.compiler.disable(update_all)(on, message, reduce, update)
     else:
-        fields = (lowering if lowering.applies(on) else generic).update_all(
-            on, message, reduce, call
-        )
+        fields = _route(on).update_all(on, message, reduce, call)
     _note(call)
     if update is None:
         return fields
@@ -55,7 +53,7 @@ def apply_edges(on: Selection, message: MessageFn) -> Fields:
     _check_role("func", message, wrong=Reduce)
     call = Call(name_of(message), None)
     custom = not isinstance(message, Message)
-    sent = (lowering if custom and lowering.applies(on) else generic).apply_edges(on, message, call)
+    sent = (_route(on) if custom else generic).apply_edges(on, message, call)
     _note(call)
     return sent
 
@@ -66,6 +64,15 @@ def apply_nodes(data: Frame, function: NodeFn, ids: Callable[[], Tensor]) -> Fie
     return generic.checked(
         function(NodeBatch(data.copy("nodes.data"), None, ids)), "update", function, data.rows
     )
+
+
+def _route(on: Selection) -> Any:
+    """The module that runs custom functions."""
+    if torch.compiler.is_compiling():
+        return generic
+    from minidgl import lowering  # loaded on first use
+
+    return lowering if lowering.applies(on) else generic
 
 
 def _check_role(name: str, function: Any, wrong: Any) -> None:

@@ -13,7 +13,7 @@ from minidgl.function import Message, Reduce
 from minidgl.limits import check_fits
 from minidgl.ops.checks import DTYPES, check_operand
 from minidgl.ops.spmm import send
-from minidgl.record import Call, name_of
+from minidgl.record import Call, Stop, name_of
 from minidgl.structure.buckets import bucket_order, bucket_sizes
 from minidgl.structure.topology import Topology
 from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
@@ -68,6 +68,12 @@ def messages(on: Selection, message: MessageFn, call: Call | None = None) -> Fra
     result = on.edges.empty(count, "the messages")
     batch = EdgeBatch(src, on.edges.copy("edges.data"), dst, on.edge_ids)
     result.write(checked(message(batch), "message", message, count))
+    if not torch.compiler.is_compiling():
+        call.stops.append(Stop.at(message, "lowering is off, or does not apply here"))
+        given = [x for frame in (src, dst, batch.data) for x in frame.columns.values()]
+        for x in result.values():
+            if not any(x is y for y in given):
+                call.on_edges(x)
     return result
 
 

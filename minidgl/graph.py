@@ -147,6 +147,12 @@ class Graph(Edits):
         found = host.array(mask.bool()).ravel().nonzero()[0]
         return self._tensor(found if ids is None else host.array(ids).take(found))
 
+    def sample_neighbors(self, *args: Any, **kwargs: Any) -> "Graph":
+        """`minidgl.sampling.sample_neighbors` on this graph."""
+        from minidgl.sampling import sample_neighbors
+
+        return sample_neighbors(self, *args, **kwargs)
+
     def _whole(self) -> Selection:
         state = self.state
         return Selection(state.topology, state.src, state.dst, state.edges, state.idtype)

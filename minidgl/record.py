@@ -8,6 +8,7 @@
 'fused'
 """
 
+import linecache
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,14 @@ class Stop(NamedTuple):
     file: str
     line: int
     code: str
+
+    @staticmethod
+    def at(where: Any, reason: str) -> "Stop":
+        """A stop at a `(file, line)`, or at the start of a function."""
+        if not isinstance(where, tuple):
+            code = getattr(getattr(where, "forward", where), "__code__", None)
+            where = (code.co_filename, code.co_firstlineno) if code else (name_of(where), 0)
+        return Stop(reason, *where, linecache.getline(*where).strip())
 
     def __str__(self) -> str:
         return f"{self.reason}\n  {self.file}:{self.line}: {self.code}"

@@ -189,6 +189,15 @@ class TestCompile:
         compiled = torch.compile(model, fullgraph=True, backend=compiler)
         assert_same(compiled(g, x), model(g, x), [x, *model.parameters()])
 
+    def test_segments(self):
+        def model(lengths, x):
+            return ops.segment_reduce(lengths, ops.segment_softmax(lengths, x) * x, "mean")
+
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+        x = torch.randn(6, 2, requires_grad=True)
+        for lengths in torch.tensor([[2, 0, 4], [1, 3, 2]]):
+            assert_same(compiled(lengths, x), model(lengths, x), [x], retain=False)
+
     def test_inductor(self):
         layers = torch.nn.ModuleList(MODELS[name]() for name in ("GraphConv", "SAGEConv", "max"))
         gat = nn.GATConv(4, 2, 2, attn_drop=1e-9)

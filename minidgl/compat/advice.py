@@ -79,7 +79,7 @@ LEFT_OUT = [
 ]
 _OTHER_METHODS = (
     "get_edge_storage get_node_storage global_uniform_negative_sampling inc "
-    "incidence_matrix reorder_graph sample_labors sample_neighbors "
+    "incidence_matrix reorder_graph sample_labors "
     "sample_neighbors_biased sample_neighbors_fused select_topk"
 )
 DGL_METHODS = {

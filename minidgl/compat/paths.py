@@ -61,6 +61,9 @@ def _find(path: str, name: str) -> Any:
     """A module's `__getattr__`."""
     if module := sys.modules.get(f"{_full(path)}.{name}"):
         return module
+    if not path and name in ("teaching", "explain", "check_layer"):
+        teaching = import_module("minidgl.teaching")
+        return vars(teaching).get(name, teaching)
     if name.startswith("__"):
         raise AttributeError(f"module {_full(path)!r} has no attribute {name!r}")
     if path in HOME and name in (home := vars(sys.modules[_full(HOME[path])])):

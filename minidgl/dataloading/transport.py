@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from minidgl.graph import Graph
+from minidgl.structure.members import Members
 from minidgl.structure.topology import Topology
 
 
@@ -87,4 +88,7 @@ def _moved(x: Any, device: torch.device) -> Any:
     for frame in state.src, state.dst, state.edges:
         if frame.device != device:  # in an ordinary graph, the first two are one
             frame.columns, frame.device = frame.mapped(move, frame.rows).columns, device
+    if batch := state.batch:
+        runs = None if batch.edge_runs is None else move(batch.edge_runs)
+        state.batch = Members(move(batch.src), move(batch.dst), runs)
     return Graph(state)

@@ -28,7 +28,6 @@ def applies(on: Selection) -> bool:
         check_option("minidgl.config.lowering", config.lowering, config.OPTIONS["lowering"])
     return not (
         config.lowering == "off"
-        or torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch.jit.is_tracing()

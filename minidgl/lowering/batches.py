@@ -159,7 +159,7 @@ class Reduction:
             if (fields := self._fused(nodes)) is not None:
                 return fields
             result = {name: node.realise() for name, node in nodes.items()}
-        trace.stop("the result is not computed from the mailbox alone", _first_line(self.reduce))
+        trace.stop("the result is not computed from the mailbox alone", self.reduce)
         first, others = self._buckets
         results = [generic.checked(result, "reduce", self.reduce, size, first.mailbox)]
         results += [generic.reduce_bucket(self.reduce, batch) for batch in others]
@@ -169,9 +169,7 @@ class Reduction:
     def _fused(self, nodes: dict[str, Node]) -> Fields | None:
         trace = self.trace
         if trace.held() or any(thing() is not None for thing in trace.handed_out):
-            trace.stop(
-                "something from this bucket is kept after the call", _first_line(self.reduce)
-            )
+            trace.stop("something from this bucket is kept after the call", self.reduce)
             return None
         try:
             alone = len(set(nodes.values())) == len(nodes)
@@ -245,8 +243,3 @@ class Reduction:
 
     def _first_mailbox(self, messages: Tensor) -> Tensor:
         return messages.index_select(0, self._first_rows(1)).unflatten(0, self.trace.lead(MAILBOX))
-
-
-def _first_line(function: Any) -> tuple[str, int] | None:
-    code = getattr(getattr(function, "forward", function), "__code__", None)
-    return code and (code.co_filename, code.co_firstlineno)

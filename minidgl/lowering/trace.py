@@ -1,6 +1,5 @@
 """`Trace`: sees every torch call of a user's function, and keeps lazy what a rule covers."""
 
-import linecache
 import os
 import re
 import sys
@@ -202,7 +201,7 @@ class Trace(TorchFunctionMode):
         self._realise([*held, *nodes])
         self._realise([x for x in self.held() if x.base().real is not None])
 
-    def stop(self, why: str, line: tuple[str, int] | None = None) -> None:
+    def stop(self, why: str, line: Any = None) -> None:
         """Give up on a reducer: from here on it works on its first bucket, for real."""
         if not self.stopped:
             self.stopped = True
@@ -227,11 +226,11 @@ class Trace(TorchFunctionMode):
 
     # The record
 
-    def note(self, reason: str, line: tuple[str, int] | None = None) -> None:
-        file, number = line or self.user_line()
-        stops = self.fuser.call.stops
-        if not any(stop[1:3] == (file, number) for stop in stops):
-            stops.append(Stop(reason, file, number, linecache.getline(file, number).strip()))
+    def note(self, reason: str, where: Any = None) -> None:
+        """Add a stop, at a line or a function; by default, at the line that is running."""
+        new, stops = Stop.at(where or self.user_line(), reason), self.fuser.call.stops
+        if not any(stop[1:] == new[1:] for stop in stops):
+            stops.append(new)
 
     @staticmethod
     def user_line() -> tuple[str, int]:

@@ -39,9 +39,17 @@ def degrees(topology: Topology, end: str) -> Tensor:
     return topology.degrees(end)
 
 
-def _is_traced(topology: Topology) -> bool:
-    """A backward pass is traced later than its forward pass, on a stand-in for the topology."""
-    return torch.compiler.is_compiling() or type(topology) is not Topology
+class Traced(NamedTuple):
+    """What stands for a topology while torch.compile traces: only its tensors and sizes."""
+
+    src: Tensor
+    dst: Tensor
+    num_src: int
+    num_dst: int
+
+
+def _is_traced(topology: Topology | Traced) -> bool:
+    return torch.compiler.is_compiling() or type(topology) is Traced
 
 
 class _Gradient(NamedTuple):

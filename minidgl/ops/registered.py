@@ -1,7 +1,6 @@
 """The ops that torch.compile sees. Eager calls skip them: the dispatcher is slow."""
 
 from ast import literal_eval
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -48,9 +47,8 @@ def _setup(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
 
 
 def _backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
-    topology: Any = SimpleNamespace(**dict(zip(("src", "dst", "num_src", "num_dst"), ctx.edges)))
-    if type(topology.src) is Tensor:  # and not a tracer's
-        topology = Topology.of(*ctx.edges)
+    real = type(ctx.edges[0]) is Tensor
+    topology: Any = Topology.of(*ctx.edges) if real else autograd.Traced(*ctx.edges)
     nothing = [[None] * len(x) if isinstance(x, list) else None for x in ctx.needs_input_grad[1:]]
     return autograd.gradients(ctx, topology, grads[0]), *nothing
 

@@ -1,12 +1,14 @@
 """Reductions over consecutive rows: message passing in which row `i` is edge `i`."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from minidgl.errors import DGLError, check_option
-from minidgl.formula import REDUCERS
-from minidgl.ops.checks import check_operand
-from minidgl.ops.softmax import edge_softmax
+from minidgl.formula import REDUCERS, Plan
+from minidgl.ops.autograd import Traced, run
+from minidgl.ops.checks import as_float, check_operand
 from minidgl.ops.spmm import send
 from minidgl.structure.ids import as_ids
 from minidgl.structure.topology import Topology
@@ -24,10 +26,16 @@ def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tenso
 
 def segment_softmax(seglen: Tensor, value: Tensor) -> Tensor:
     """Softmax of `value`, `(rows, ...)`, within each run of `seglen[i]` rows."""
-    return edge_softmax(_segments(seglen, value), value)
+    topology, shape = _segments(seglen, value), tuple(value.shape[1:])
+    return run(
+        Plan(0, "e", "e", "softmax_v", shape, shape, as_float(value.dtype)), topology, [value]
+    )
 
 
 def _segments(seglen: Tensor, value: Tensor) -> Topology:
+    if torch.compiler.is_compiling():  # torch checks the lengths, and the op builds the topology
+        segment = torch.repeat_interleave(seglen, output_size=value.shape[0]).int()
+        return cast(Topology, Traced(segment, segment, seglen.shape[0], seglen.shape[0]))
     if not isinstance(value, Tensor) or value.dim() == 0:
         raise DGLError(f"value must be a tensor with rows, but is {value!r}.")
     lengths, rows = as_ids(seglen, "seglen", value.device), len(value)

@@ -16,7 +16,8 @@ DIFFERENT = {
     *(f"DGLGraph.{name}" for name in ("update_all", "pull", "push", "send_and_recv")),
     # DGL makes these from its internals. Programs call `DGLGraph(data)` alone.
     *("DGLGraph", "EdgeBatch", "NodeBatch", "Frame", "CitationGraphDataset"),
-    "sample_neighbors",  # without DistDGL's private flag, the last two arguments move up
+    # Without DistDGL's private flag, the last two arguments move up.
+    *("sample_neighbors", "DGLGraph.sample_neighbors"),
     "DataLoader.enable_cpu_affinity",  # a hint, whose arguments are all ignored
     "is_all",  # its one argument has another name
 }

@@ -400,7 +400,6 @@ class TestOnDevice:
 
         same(work)
 
-    @pytest.mark.xfail(strict=True, reason="the loader leaves them on the host")
     def test_data_loader_moves_the_sizes_of_a_batch(self):
         def work(device):
             loader = dataloading.DataLoader(example("cpu"), [3, 1], Batches(), device, batch_size=2)
@@ -446,7 +445,6 @@ class TestOnDevice:
         g.ndata["train_mask"] = ~g.ndata["test_mask"]
         assert fastgcn.train(g.to(DEVICE), classes) > 75
 
-    @pytest.mark.xfail(strict=True, reason="predict indexes the host's features from the device")
     def test_graphsage_example(self):
         g = demo.load("karate")[0]
         args = SimpleNamespace(checkpoint=None, batch_size=64, workers=0, epochs=10)

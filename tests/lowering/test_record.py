@@ -60,8 +60,10 @@ def test_calls_are_collected_and_lowering_can_be_off(g):
         g.pull([2, 3], weighted, total)
         with minidgl.config.using(lowering="off"):
             g.update_all(weighted, total)
+            g.update_all(weighted, fn.sum("m", "out"))
     g.apply_edges(weighted)
-    assert [call.route for call in calls] == ["fused", "generic"]
+    assert [call.route for call in calls] == ["fused", "generic", "partly fused"]
+    assert calls[2].edge_shapes == [(20, 8), (20, 8)] and "lowering is off" in str(calls[2])
     with pytest.raises(DGLError, match="lowering='no'"), minidgl.config.using(lowering="no"):
         pass
 

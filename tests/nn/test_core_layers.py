@@ -101,7 +101,7 @@ def twin(dgl, g):
     )
 
 
-@pytest.mark.parametrize(("name", "sizes", "arguments"), CASES, ids=str)
+@pytest.mark.parametrize(("name", "sizes", "arguments"), CASES)
 def test_same_as_dgl(dgl, name, sizes, arguments):
     import dgl.nn
 
@@ -237,3 +237,15 @@ def test_bad_input(call, words):
     with pytest.raises(DGLError, match=words):
         call(g)
     assert not g.ndata and not g.edata
+
+
+@pytest.mark.parametrize("kind", ["mean", "gcn", "pool", "lstm"])
+@pytest.mark.parametrize("out", [2, 6])
+def test_a_block_is_a_pair_of_all_and_the_first(kind, out):
+    block, layer = (
+        minidgl.to_block(minidgl.in_subgraph(awkward_graph(0), [3, 1]), [3, 1]),
+        nn.SAGEConv(4, out, kind).double(),
+    )
+    x = torch.randn(block.num_src_nodes(), 4).double().requires_grad_()
+    assert_same(layer(block, x), layer(block, (x, x[:2])), [x, *layer.parameters()])
+    assert torch.autograd.gradgradcheck(lambda x: layer(block, x), [x], fast_mode=True)

@@ -256,3 +256,7 @@ minidgl.dataloading.NeighborSampler([2, 2]).sample_blocks(minidgl.rand_graph(100
 sys.exit("numba" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_sample_neighbors_is_a_method_too():
+    assert minidgl.graph(([0, 1, 2], [3, 3, 3])).sample_neighbors([3], 2).num_edges() == 2

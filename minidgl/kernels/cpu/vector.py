@@ -22,7 +22,10 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 
 
 def element(dtype: torch.dtype) -> ir.Type:
-    """The LLVM type that stores `dtype`. Half floats are handled as their bits."""
+    """The LLVM type that stores `dtype`. Half floats are handled as their bits.
+
+    LLVM's own float16 would call a library that is not there, on processors that lack it.
+    """
     return {torch.float32: F32, torch.float64: F64}.get(dtype) or ir.IntType(8 * dtype.itemsize)
 
 
@@ -166,7 +169,15 @@ class Vector:
     def decode(self, dtype: torch.dtype, kind: ir.Type) -> Vector:
         """The numbers that these stored values of `dtype` stand for, as `kind`."""
         if dtype is torch.float16:
-            return self._cast("bitcast", ir.HalfType())._cast("fpext", kind)
+            bits = self.to(I32, signed=False)
+            size = bits._int("and_", 0x7FFF)._int("shl", 13)
+            scaled = size._cast("bitcast", F32).mul(2.0**112)._cast("bitcast", I32)
+            size = size.lt(0x7C00 << 13).where(scaled, size._int("or_", 0x7F800000))
+            return (
+                size._int("or_", bits._int("lshr", 15)._int("shl", 31))
+                ._cast("bitcast", F32)
+                .to(kind)
+            )
         if dtype is torch.bfloat16:
             return self.to(I32, signed=False)._int("shl", 16)._cast("bitcast", F32).to(kind)
         return self.to(kind, dtype.is_signed)
@@ -174,7 +185,17 @@ class Vector:
     def encode(self, dtype: torch.dtype) -> Vector:
         """These numbers rounded to `dtype`, as stored."""
         if dtype is torch.float16:
-            return self.to(F32)._cast("fptrunc", ir.HalfType())._cast("bitcast", I16)
+            size = self.to(F32).abs()
+            bits = size._cast("bitcast", I32)
+            normal = (
+                bits.add(bits._int("lshr", 13)._int("and_", 1))
+                .add(0xFFF - (112 << 23))
+                ._int("lshr", 13)
+            )
+            tiny = size.add(0.5)._cast("bitcast", I32).sub(0x3F000000)  # the addition rounds it
+            finite = size.lt(2.0**16).where(size.lt(2.0**-14).where(tiny, normal), 0x7C00)
+            sign = self.to(F32)._cast("bitcast", I32)._int("lshr", 31)._int("shl", 15)
+            return size.eq(size).where(finite, 0x7E00)._int("or_", sign).to(I16)
         if dtype is torch.bfloat16:  # the top half of a float32, rounded to even
             bits = self.to(F32)._cast("bitcast", I32)
             rounded = bits.add(bits._int("lshr", 16)._int("and_", 1)).add(0x7FFF)._int("lshr", 16)

@@ -10,6 +10,7 @@ import minidgl.function as fn
 from minidgl import ops
 from minidgl.errors import check_option
 from minidgl.graph import Graph
+from minidgl.nn.blocks import source_and_destination
 from minidgl.nn.checks import check_features
 from minidgl.nn.linear import Linear
 from minidgl.udf import NodeBatch
@@ -65,7 +66,7 @@ class SAGEConv(nn.Module):
         """
         feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
         check_features(graph, feat, self._in_src_feats if not isinstance(feat, tuple) else None)
-        h, h_dst = expand_as_pair(feat, graph)
+        h, h_dst = source_and_destination(feat, graph)
         check_features(graph, (h, h_dst), (self._in_src_feats, self._in_dst_feats))
         kind = self._aggre_type
         # Sums commute with W₂, so where it narrows the features it goes first.
