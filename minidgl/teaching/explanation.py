@@ -3,12 +3,12 @@
 import html
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
@@ -22,6 +22,7 @@ from minidgl.teaching.panels import Panel, hanging, panels, plural, route
 from minidgl.teaching.replay import Dice
 from minidgl.teaching.step import Step
 
+Names = Sequence[Any] | Mapping[str, Sequence[Any]]
 MAX_PRINTED = 6
 _FIT = (  # makes the frame as tall as the page in it says it is
     "window.addEventListener('message', (e) => e.source === this.contentWindow && "
@@ -36,14 +37,15 @@ def explain(
     /,
     *args: Any,
     node: int | None = None,
-    names: Sequence[Any] | None = None,
+    names: Names | None = None,
     **kwargs: Any,
 ) -> "Explanation":
     """Show the messages, mailboxes, results, gradients and route of a call.
 
     `explain(g, message, reduce, update)` tries that `update_all`, and stores nothing in `g`.
     `explain(model, g, x)` calls `model(g, x)`, or any other function, and shows each step.
-    `node` is the node to show first, and `names` has a name for each node.
+    `node` is the node to show first, and `names` has a name for each node; for a bipartite
+    graph it is `{"src": [...], "dst": [...]}`.
 
     >>> import torch, minidgl, minidgl.function as fn
     >>> g = minidgl.graph(([0, 1], [2, 2]))
@@ -57,11 +59,16 @@ def explain(
             f"explain cannot run a {type(what).__name__}. Give it the call in parts, not its "
             "result: explain(g, message, reduce) or explain(model, g, x)."
         )
+    if isinstance(what, Graph) and any(isinstance(x, Tensor) for x in args):
+        raise DGLError(
+            "After a graph, explain takes functions, not a tensor. For a layer or a model, "
+            "put that first: explain(model, g, x)."
+        )
     graphs = [x for x in (what, getattr(what, "__self__", None), *args) if isinstance(x, Graph)]
     size = max([max(g.num_src_nodes(), g.num_dst_nodes()) for g in graphs], default=None)
     node = None if node is None else _checked(node, size)
-    if names is not None and size is not None and len(names) != size:
-        raise DGLError(f"names has {len(names)} entries; give one for each of the {size} nodes.")
+    if names is not None and graphs:
+        _check_names(names, max(graphs, key=lambda g: max(g.num_src_nodes(), g.num_dst_nodes())))
     watcher = _Watcher(what, node)
     with record.watching(watcher), register_module_forward_hook(watcher.returned):
         if isinstance(what, Graph):
@@ -81,7 +88,7 @@ class Explanation:
     steps: list[Step]
     """Each call of message passing, in order."""
     node: int | None = None
-    names: Sequence[Any] | None = None
+    names: Names | None = None
 
     def at(self, node: int) -> "Explanation":
         """The same explanation, of another node."""
@@ -116,11 +123,12 @@ class Explanation:
             f'onload="{_FIT}" srcdoc="{html.escape(self.html())}"></iframe>'
         )
 
-    def _name(self, node: int) -> str:
-        if self.names is None or node >= len(self.names):
+    def _name(self, node: int, side: str) -> str:
+        names: Any = self.names.get(side) if _by_side(self.names) else self.names
+        if names is None or node >= len(names):
             return str(node)
-        name = self.names[node]
-        return str(name.item() if isinstance(name, Tensor) else name)
+        name = names[node]
+        return " ".join(str(name.item() if isinstance(name, Tensor) else name).split())
 
     def __repr__(self) -> str:
         parts = [self._text(i, step) for i, step in enumerate(self.steps[:MAX_PRINTED])]
@@ -148,6 +156,26 @@ def _panel_text(panel: Panel) -> str:
     if panel.rows and panel.total:
         lines.insert(-len(panel.total), "  " + "-" * (sum(widths) + 3 * len(widths) - 3))
     return "\n".join([hanging(f"{panel.title}: ", panel.caption), *lines])
+
+
+def _by_side(names: Any) -> TypeGuard[Mapping[str, Any]]:
+    return isinstance(names, Mapping) and names.keys() <= {"src", "dst"}
+
+
+def _check_names(names: Names, g: Graph) -> None:
+    sizes = {"src": g.num_src_nodes(), "dst": g.num_dst_nodes()}
+    if _by_side(names):
+        lists = [(f"names[{side!r}]", len(x), sizes[side]) for side, x in names.items()]
+    elif g.is_unibipartite and not g.is_block:
+        raise DGLError(
+            "names is one list, but the two sides of a bipartite graph are numbered "
+            "apart. Give names={'src': [...], 'dst': [...]}."
+        )
+    else:
+        lists = [("names", len(names), max(sizes.values()))]
+    for label, count, size in lists:
+        if count != size:
+            raise DGLError(f"{label} has {count} entries; give one for each of the {size} nodes.")
 
 
 def _checked(node: Any, size: int | None) -> int:

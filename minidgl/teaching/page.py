@@ -56,7 +56,7 @@ def _step(step: Step, node: int, name: Namer) -> dict[str, Any]:
         keys, note = torch.cat([torch.arange(step.num_src), run.nodes.cpu() + shift]).unique(), ""
     else:
         keys = around(src, dst, node + shift, MAX_NEAR).cpu()
-        note = f"Shown: {plural(len(keys), 'node')} around node {name(node)}, of {count:,}."
+        note = f"Shown: {plural(len(keys), 'node')} around node {name(node, 'dst')}, of {count:,}."
     table = torch.stack([run.eids, src, dst], 1).cpu()
     table = table[torch.isin(table[:, 1:], keys).all(1)]
     edges = table[(table[:, 2] != node + shift).argsort(stable=True)][:MAX_DRAWN_EDGES].tolist()
@@ -70,7 +70,8 @@ def _step(step: Step, node: int, name: Namer) -> dict[str, Any]:
 
 
 def _node(step: Step, node: int, receives: bool, name: Namer) -> dict[str, Any]:
-    found: dict[str, Any] = {"name": name(node), "panels": [], "note": ""}
+    side = "dst" if receives else "src"
+    found: dict[str, Any] = {"name": name(node, side), "panels": [], "note": ""}
     if receives and step.has(node):
         stages = panels(step, node, name)
         if step.two_sided:

@@ -11,8 +11,9 @@ from torch import Tensor
 from minidgl.record import Call, Stop
 from minidgl.teaching.step import Step, Traffic
 
-MAX_ROWS, MAX_MARKED, MAX_WIDTH = 12, 100, 88
-Namer = Callable[[int], str]
+MAX_ROWS, MAX_MARKED, MAX_WIDTH, MAX_NAME = 12, 100, 88, 16
+Namer = Callable[[int, str], str]
+"""The name of a node, given its id and its side, "src" or "dst"."""
 
 
 class Panel(NamedTuple):
@@ -61,6 +62,11 @@ def _heading(label: str, shape: tuple[int, ...], count: int) -> str:
     return label if whole else f"{label} ({'×'.join(map(str, shape))})"
 
 
+def _short(name: str) -> str:
+    """A name for a table, where a long one would crowd out the numbers."""
+    return name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "…"
+
+
 def _table(
     title: str,
     caption: str,
@@ -72,7 +78,10 @@ def _table(
     """A row per edge and a column for each of `columns`, with as many numbers as fit a line."""
     eids, src, dst = (ids[:MAX_ROWS].tolist() for ids in edges[:3])
     digits = len(str(max(eids, default=0)))
-    labels = [f"#{eid:<{digits}}  {name(u)} → {name(v)}" for eid, u, v in zip(eids, src, dst)]
+    ends = [(_short(name(u, "src")), _short(name(v, "dst"))) for u, v in zip(src, dst)]
+    if title == "Backward":
+        ends = [(v, u) for u, v in ends]
+    labels = [f"#{eid:<{digits}}  {u} → {v}" for eid, (u, v) in zip(eids, ends)]
     for count in 4, 3, 2, 1:
         head = ["edge", *(_heading(label, x.shape[1:], count) for label, x in columns.items())]
         rows = [
@@ -100,10 +109,10 @@ def _lines(fields: Mapping[str, Tensor]) -> list[list[str]]:
 
 def _message(step: Step, node: int, name: Namer) -> Panel:
     mail = step.mailbox(node)
-    count = plural(len(mail.eids), "edge")
-    caption = f"Node {name(node)} has {count} coming in. {step.functions[0]} makes a value on each."
+    count, who = plural(len(mail.eids), "edge"), name(node, "dst")
+    caption = f"Node {who} has {count} coming in. {step.functions[0]} makes a value on each."
     if len(mail.eids) == 0:
-        caption = f"No edge leads into node {name(node)}."
+        caption = f"No edge leads into node {who}."
     elif not step.functions[1]:
         caption += " The results stay on the edges."
     made = _prefixed("message" if step.functions[1] else "new", mail.values)
@@ -137,24 +146,32 @@ def _update(step: Step, node: int, name: Namer) -> Panel:
 def backward(step: Step, node: int, name: Namer) -> Panel:
     """The backward stage, which needs only that `node` is a source."""
     back, degree = step.backward(node), int(step.out_degrees[node : node + 1].sum())
+    who = f"{'source' if step.two_sided else 'node'} {name(node, 'src')}"
+    direct = step.direct(node) if step.has(node) and not step.two_sided else {}
+    shares = " and ".join(f"{numbers(x)} as {label}" for label, x in direct.items())
     if degree == 0 or not back.values:
         caption = "No gradient comes back: the result is not a differentiable function of a field."
-        if degree == 0:
-            caption = f"No edge leaves node {name(node)}, so no gradient comes back to it."
+        if direct:
+            caption = f"No gradient (∂) comes back along an edge, but {who} gets {shares}."
+        elif degree == 0:
+            caption = f"No edge leaves {who}, so no gradient comes back to it."
         return Panel("Backward", caption, [], [], [], [])
-    caption = f"Gradients (∂) return to node {name(node)} along its edges, reversed. " + (
+    caption = f"Gradients (∂) return to {who} along its edges, reversed. " + (
         "These are from your backward pass."
         if step.arrived
         else "No backward pass has come by, so each result's gradient is taken as 1."
     )
     columns = _prefixed("∂ new", step.arriving(node).values) | _prefixed("∂", back.values)
     sums = [x.sum(0) if label.startswith("∂ src") else None for label, x in columns.items()]
-    total = {f"sum at {name(node)}": sums} if any(x is not None for x in sums) else {}
+    total = {f"sum at {_short(name(node, 'src'))}": sums}
+    if all(x is None for x in sums):
+        total = {}
+    if direct:
+        caption += f" Besides these, it gets {shares}."
     if len(back.eids) < degree:
         caption += f" Only {len(back.eids):,} of its {degree:,} edges were kept."
         total = {}
-    reverse = back._replace(src=back.dst, dst=back.src)
-    return _table("Backward", caption, reverse, columns, name, total)
+    return _table("Backward", caption, back, columns, name, total)
 
 
 # The first pattern that matches a stop's reason, or else its line of code, gives the hint.

@@ -138,8 +138,8 @@ class Replay:
         )
 
     def gradients(self, upstream: Fields) -> dict[tuple[str, str], Tensor]:
-        """Each edge's share of the gradient of the source's and the edge's fields that it read."""
-        leaves = {key: x for key, x in self.read.items() if key[0] in "ue" and x.requires_grad}
+        """The gradient of each input in `read`, so for `u`, `v` and `e` each edge's share."""
+        leaves = {key: x for key, x in self.read.items() if x.requires_grad}
         names = [name for name in upstream if name in self.out and self.out[name].requires_grad]
         if not leaves or not names:
             return {}

@@ -154,9 +154,20 @@ class Step:
         Those of a source's field add up to what `node` gets for it from this call's messages.
         """
         run = self._kept(node) if self.replay is None else self.replay
+        found = {key: x for key, x in self._all_gradients(run).items() if key[0] in "ue"}
+        return self._on_edges(run.src == node, _labelled(found))
+
+    def direct(self, node: int) -> dict[str, Tensor]:
+        """The gradients that `node` gets as a destination: `"dst h"` and `"own h"`."""
+        run = self._kept(node)
+        found = self._all_gradients(run).items()
+        ends = {f"dst {name}": x[run.dst == node].sum(0) for (at, name), x in found if at == "v"}
+        return ends | self._row(node, {f"own {name}": x for (at, name), x in found if at == "n"})
+
+    def _all_gradients(self, run: Replay) -> dict[tuple[str, str], Tensor]:
         if self._gradients is None:
             self._gradients = run.gradients(self.upstream())
-        return self._on_edges(run.src == node, _labelled(self._gradients))
+        return self._gradients
 
     def arriving(self, node: int) -> Traffic:
         """`upstream` at the far end of each edge out of `node`."""

@@ -332,3 +332,48 @@ def test_published_layers_are_explained_and_give_the_same_result(name):
     close(report.result, expected, rtol=0, atol=0)
     assert report.steps and "cannot be shown" not in str(report) + report.html()
     assert all(step.backward(int(g.edges()[0][0])).values for step in report.steps[-1:])
+
+
+def test_backward_accounts_for_all_of_a_nodes_gradient(g):
+    def product(edges):
+        return {"m": edges.src["h"] * edges.dst["h"]}
+
+    g.add_edges(0, 5)  # nothing leaves node 5
+    h = g.ndata["h"].requires_grad_()
+    report = explain(g, product, SUM, add_own)
+    report.result["h"].square().sum().backward()
+    step = report.steps[0]
+    for node in range(6):
+        close(
+            step.backward(node).values["src h"].sum(0) + sum(step.direct(node).values()),
+            h.grad[node],
+        )
+    fresh = explain(g, product, SUM, add_own)
+    assert "it gets [8, 11] as dst h and [1, 1] as own h" in " ".join(str(fresh.at(2)).split())
+    assert "but node 5 gets [1, 0] as dst h" in " ".join(str(fresh.at(5)).split())
+
+
+def test_each_side_of_a_bipartite_graph_has_its_own_names():
+    g = minidgl.heterograph({("user", "buys", "item"): ([0, 1, 2], [0, 0, 1])})
+    g.srcdata["h"] = torch.ones(3)
+    report = explain(
+        g, COPY, SUM, node=0, names={"src": ["Ann", "Bo", "Cy"], "dst": ["tea", "jam"]}
+    )
+    for words in "Node tea has", "Bo → tea", "return to source Ann", "tea → Ann":
+        assert words in str(report)
+    assert '"name": "jam"' in report.html() and '"name": "Cy"' in report.html()
+    with pytest.raises(DGLError, match="numbered apart"):
+        explain(g, COPY, SUM, names=["Ann", "Bo", "Cy"])
+    with pytest.raises(DGLError, match="each of the 2 nodes"):
+        explain(g, COPY, SUM, names={"dst": ["tea"]})
+
+
+def test_long_names_leave_room_for_the_numbers(g):
+    text = str(explain(g, COPY, SUM, node=2, names=["a long\ntitle " * 5] * 5))
+    assert "a long title a …" in text and ", …]" not in text
+    assert max(map(len, text.splitlines())) <= 88
+
+
+def test_a_layer_after_the_graph_is_told_to_go_first(g):
+    with pytest.raises(DGLError, match="put that first"):
+        explain(g, gnn.GraphConv(2, 2), g.ndata["h"])

@@ -160,3 +160,9 @@ def test_two_sides_are_numbered_apart(page):
 def test_nothing_to_show(page):
     page.open(minidgl.explain(torch.ones, 3))
     assert "passed no messages" in page.texts("body")[0]
+
+
+def test_a_table_that_fits_has_no_scroll_bar(page, g):
+    page.open(minidgl.explain(g, COPY, SUM, node=2))
+    (section,) = page.all("section")
+    assert section.get_property("offsetWidth") == section.get_property("clientWidth")
