@@ -67,6 +67,11 @@ def _guesses(trial: Trial, layer: Layer, reference: Layer) -> Iterator[tuple[str
     yield "An activation is missing: with a ReLU it agrees.", lambda c: ours(c).relu(), theirs
     yield "There is a ReLU too many at the end.", ours, lambda case: theirs(case).relu()
     yield (
+        "A repeated edge counts only once: it agrees where no edge is repeated. In a matrix, "
+        "A[dst, src] = 1 loses repeats; use index_put with accumulate=True.",
+        *both(lambda case: case.with_edges(sorted(set(map(case.edges.index, case.edges))))),
+    )
+    yield (
         "In-degrees and out-degrees are mixed up: it agrees where every edge has its opposite. "
         "If the layer is meant only for such graphs, pass undirected=True.",
         *both(lambda case: trial.cases.make(len(case.x), case.edges[:32], undirected=True)),

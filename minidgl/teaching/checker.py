@@ -119,6 +119,8 @@ def check_layer(
 
     roots = [root for root in (layer, reference) if isinstance(root, nn.Module)]
     weights = [p for root in roots for p in root.parameters()]
+    if any(map(nn.parameter.is_lazy, weights)):
+        raise DGLError("A lazy module has no weights yet. Call the layer once, and then check it.")
     cases = Cases(in_feats, edge_feats, undirected, weights[0] if weights else torch.zeros(()))
     trial, report = Trial(layer, reference, hops, cases), Report()
     with ExitStack() as stack, torch.no_grad(), warnings.catch_warnings(action="ignore"):

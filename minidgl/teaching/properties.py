@@ -39,6 +39,8 @@ CRASHES = {
     r"There is no field|reads the message": "A field's name is misspelt, or it was never stored.",
     r"must match the size|broadcast": "Shapes do not line up. A number per node or edge needs a "
     "last axis, as in degree.unsqueeze(1), to scale rows of features.",
+    r"cannot be multiplied|graph and layer need": "A width is wrong: check that in_feats is the "
+    "layer's, and that each weight fits what it gets. A cat of two rows is twice as wide.",
     r"returned None": "forward has no return statement.",
     r"": "Read the error above. If only some graphs bring it about, look for a squeeze() without "
     "a dim, or for code that expects every node to have edges.",
@@ -119,7 +121,7 @@ def edge_order(trial: Trial, case: Case) -> Fault | None:
     out = run(trial.layer, case)
     cause = (
         "The reducer depends on the order of the mailbox, as mailbox[:, 0] or an LSTM does. "
-        "Use a sum, mean, max or min over dim=1."
+        "Use a sum, mean, max or min over dim=1. In a loop over edges, write += and not =."
     )
     for order in _orders(len(case.edges)):
         moved = run(trial.layer, case.with_edges(order))

@@ -133,6 +133,11 @@ MISTAKES = [  # with the check that must fail, its cause, and the smallest (node
             / column(g.in_degrees()), "reference", "normalisation", None, gcn),
     mistake("bias before the sum", Layer(lambda s, g, x: passed(g, s.fc(x))), "reference", "bias",
             (2, 3), gnn.GraphConv(3, 2, norm="none")),
+    mistake("repeats lost", lambda g, x: dense(g).clamp(max=1).T @ x,
+            "reference", "repeated edge", (2, 2), summed),
+    mistake("cat too wide", Layer(lambda s, g, x: s.fc(torch.cat([x, passed(g, x)], 1))),
+            "runs", "twice as wide", (1, 0)),
+    mistake("another in_feats", gnn.GraphConv(5, 2), "runs", "in_feats", (1, 0)),
     mistake("no activation", passed, "reference", "ReLU", (1, 1), lambda g, x: summed(g, x).relu()),
 ]
 # fmt: on
@@ -282,6 +287,7 @@ def test_built_ins_are_diagnosed_too():
         ({"layer": gnn.GraphConv}, "give a layer"),
         ({"reference": 3}, "reference is 3"),
         ({"in_feats": 0}, "in_feats"),
+        ({"layer": nn.LazyLinear(2)}, "Call the layer once"),
         ({"hops": -1}, "hops"),
         ({"skip": ["order"]}, "edge_order"),
         ({"reference": gnn.GraphConv(3, 7)}, "cannot be paired"),
