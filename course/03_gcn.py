@@ -177,8 +177,10 @@ class Sage(nn.Module):
 
 # %%
 def check(answer):
-    answer(3, 2)(g.clone(), X)
-    minidgl.check_layer(answer(3, 2), in_feats=3, reference=SAGEConv(3, 2, "mean")).require()
+    layer, sage = answer(3, 2), SAGEConv(3, 2, "mean")
+    layer(g.clone(), X)
+    sage.fc_self, sage.fc_neigh = layer.own, layer.heard  # each matrix has its own job
+    minidgl.check_layer(layer, in_feats=3, reference=sage.forward).require()
 
 
 grade(Sage, check)

@@ -60,6 +60,10 @@ def test_a_lesson_runs_offline_and_marks_its_exercise(path, hook):
     names["check"](answer(solution))
     with pytest.raises(AssertionError):
         names["check"](answer(solution.replace(*SLIPS[path.stem[:2]])))
+    if path.stem == "03_gcn":
+        swapped = solution.replace("own(h) + self.heard(", "heard(h) + self.own(")
+        with pytest.raises(AssertionError, match="fails reference"):
+            names["check"](answer(swapped))
     if path.stem == "08_engine":
         assert (
             len("".join(map(inspect.getsource, [names["rows"], names["update_all"]])).splitlines())
