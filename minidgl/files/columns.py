@@ -84,7 +84,7 @@ def field(table: Table, title: str, advice: str, bare_lists: bool = False) -> Te
         ragged = f"x IS NULL OR len(x) <> {shape[0] or 0}"
         table.refuse(ragged, f"has {{}} as {title!r}, unlike the first row's length", "x", rows)
         rows = f"(SELECT nth, unnest(x) AS x FROM {rows})"
-    elif re.fullmatch(r"[\[(].*,.*[\])]|\[.*\]", sample) or (bare_lists and "," in sample):
+    elif re.fullmatch(r"(?s)[\[(].*,.*[\])]|\[.*\]", sample) or (bare_lists and "," in sample):
         rows, shape = _split_lists(table, column, sample, problem)
         kind = "VARCHAR"
     values = numbers(table, rows, kind)
@@ -142,6 +142,10 @@ def _split_lists(table: Table, column: str, sample: str, problem: str) -> tuple[
     title, cell = table.title(column), f"replace(replace({column}::VARCHAR, '(', '['), ')', ']')"
     if re.fullmatch(r"[+-]?[\d.]+,\d+", sample) and table.separator() != ",":
         table.refuse("true", problem + ". Write a fraction as 0.5, or a list as [0, 5]", column)
+    if "," not in sample:  # NumPy prints [ 1 20], and so pandas writes it
+        cell = rf"regexp_replace({cell}, '(\[)\s+|\s+(\])', '\1\2', 'g')"
+        cell = rf"regexp_replace({cell}, '\s+', ',', 'g')"
+        [sample] = table.first(cell)
     outline = re.sub(r"[^\[\],]", "", sample.replace("(", "[").replace(")", "]"))
     try:
         zeros = re.sub(r"(?<=[\[,])(?=[,\]])", "0", outline if "[" in outline else f"[{outline}]")

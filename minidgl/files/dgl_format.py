@@ -6,6 +6,7 @@ and each record starts with a magic number. No count is trusted beyond the bytes
 
 import math
 import mmap
+import re
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,7 @@ from minidgl.structure.topology import Topology
 
 T = TypeVar("T")
 
+MASK = re.compile(r"mask(s?$|s?_|\d)")  # train_mask, val_masks, mask_0; not masked_ids
 MAGIC = (0xDD2E4FF046B4A13F).to_bytes(8, "little")
 GRAPH, METAGRAPH, RELATION = 0xDD589FBE35224ABF, 0xDD3C5FFE20046ABF, 0xDD2E60F0F6B4A127
 COO, CSR, ARRAY = 0xDD61FFD305DFF127, 0xDD6CD31205DFF127, 0xDD5E40F096B4A13F
@@ -167,7 +169,7 @@ class Reader:
                 x = torch.from_numpy(raw.numpy().view(array.dtype).reshape(array.shape))
             if array.dtype == BFLOAT16:
                 x = x.view(torch.bfloat16)
-            elif x.dtype is torch.uint8 and name.endswith("mask") and array.max(initial=0) <= 1:
+            elif x.dtype is torch.uint8 and MASK.search(name) and array.max(initial=0) <= 1:
                 x = x.view(torch.bool)  # DGL writes bool as uint8, on which ~mask is all true
             found[name] = x
         return found

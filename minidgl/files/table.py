@@ -196,12 +196,13 @@ class Table:
         """What divides the columns of this text file."""
         sniff = "SELECT Delimiter FROM sniff_csv(?, encoding=?, null_padding=true, comment='')"
         values = glob.escape(os.path.abspath(self.label)), self.dialect.encoding
-        return self.dialect.sep or self.db.execute(sniff, values).fetchone()[0]
+        return self.dialect.sep or self.db.execute(sniff, values).fetchall()[0][0]
 
     def first(self, what: str, where: str = "true", rows: str | None = None) -> Any:
         """The first row of a query on this table, or on the query `rows`; None if it has none."""
         query = f"SELECT {what} FROM {rows or self.name} WHERE {where} LIMIT 1"
-        return self.db.execute(query).fetchone()
+        found = self.db.execute(query).fetchall()  # an unfinished result would block `register`
+        return found[0] if found else None
 
     def array(self, what: str, rows: str | None = None) -> np.ndarray:
         """A value for every row, in order."""

@@ -37,6 +37,8 @@ def test_large_fields_and_masks(dgl, tmp_path):
     g = dgl.rand_graph(1100, 3000)
     g.ndata["odd"], g.ndata["mask"] = torch.randn(1100, 1001), torch.rand(1100) < 0.5
     g.ndata["flag"], g.ndata["bit_mask"] = g.ndata["mask"].byte(), 2 * g.ndata["mask"].byte()
+    g.ndata.update({name: g.ndata["mask"] for name in ("val_masks", "mask_train", "mask0")})
+    g.ndata["masked_ids"] = g.ndata["flag"]
     dgl.save_graphs(str(tmp_path / "g.bin"), g)
     [loaded], _ = load_graphs(tmp_path / "g.bin")
     torch.testing.assert_close(dict(loaded.ndata), dict(g.ndata), rtol=0, atol=0)

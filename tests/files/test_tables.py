@@ -171,6 +171,24 @@ def test_frames_parquet_and_text_agree(tmp_path, file):
         torch.testing.assert_close(dict(g.edata), expected, equal_nan=True)
 
 
+def test_a_frame_of_nodes(file):
+    nodes = pd.DataFrame({"id": ["b", "a"], "x": [1, 2]})
+    for edges in pd.DataFrame({"src": ["a"], "dst": ["b"]}), file("src,dst\na,b\n"):
+        g, ids = from_tables(edges, nodes)
+        assert named_edges(g, ids) == [("a", "b")] and g.ndata["x"].tolist() == [1, 2]
+
+
+def test_numpy_arrays_as_pandas_writes_them(file):
+    def load(x):
+        frame = pd.DataFrame({"src": [0, 1], "dst": [1, 0], "x": list(x.numpy())})
+        return from_tables(file(frame.to_csv(index=False)))[0].edata["x"]
+
+    for x in torch.arange(-40, 40).view(2, 40) / 4, torch.arange(12).view(2, 2, 3):
+        torch.testing.assert_close(load(x), x, rtol=0, atol=0)
+    with pytest.raises(DGLError, match=r"Line 2 .* has '\.\.\.'"):  # NumPy cuts long ones short
+        load(torch.ones(2, 2000))
+
+
 def test_bad_frames():
     for columns, message in [
         ({"src": ["a", None], "dst": ["b", "c"]}, r"Row 1 \(from 0\) of the table edges has no"),
