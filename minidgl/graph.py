@@ -153,6 +153,13 @@ class Graph(Edits):
 
         return sample_neighbors(self, *args, **kwargs)
 
+    def __getitem__(self, etype: Any) -> "Graph":
+        """The graph of the relation `etype`. There is only one, so that is this graph."""
+        self.state.check_etype(etype)
+        return self
+
+    __iter__ = None  # or Python would iterate with `__getitem__`
+
     def _whole(self) -> Selection:
         state = self.state
         return Selection(state.topology, state.src, state.dst, state.edges, state.idtype)

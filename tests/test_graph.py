@@ -269,3 +269,12 @@ def test_scopes_fields_degrees_and_readouts_compile_whole():
         torch.testing.assert_close(*outs)
         torch.testing.assert_close(*[torch.autograd.grad(out.sum(), x) for out in outs])
         assert not g.ndata
+
+
+def test_indexing_by_the_one_relation():
+    g = minidgl.heterograph({("user", "rates", "film"): ([0], [1])})
+    assert g["rates"] is g and g["user", "rates", "film"] is g
+    with pytest.raises(minidgl.DGLError, match="likes"):
+        g["likes"]
+    with pytest.raises(TypeError, match="not iterable"):
+        list(g)

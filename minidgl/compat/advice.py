@@ -15,7 +15,12 @@ REPLACED = {
     "NodeFlow": "the blocks of minidgl.dataloading.NeighborSampler",
     "as_heterograph": "the graph as it is",
     "bipartite": "minidgl.heterograph with one relation",
+    "bipartite_from_scipy": "minidgl.heterograph with the row and col of matrix.tocoo()",
     "contrib": "minidgl.dataloading for sampling",
+    "khop_adj": "minidgl.khop_graph(g, k).adj().to_dense()",
+    "prop_nodes_bfs": "minidgl.prop_nodes with minidgl.bfs_nodes_generator",
+    "segmented_knn_graph": "minidgl.batch of a minidgl.knn_graph for each segment",
+    "slice_batch": "minidgl.unbatch(g)[i]",
     "src_mul_dst": "fn.u_mul_v",
     "to_simple_graph": "minidgl.to_simple",
     "KNNGraph": "minidgl.knn_graph",
@@ -57,6 +62,7 @@ LEFT_OUT = [
         "metagraph multi_update_all node_type_subgraph sample_etype_neighbors",
     ),
     ("dgl.sparse is not supported; g.adj() is a torch sparse tensor", "sparse", ""),
+    ("There is no incidence matrix; build one from g.edges()", "", "inc incidence_matrix"),
     ("GraphBolt is not supported; minidgl.dataloading samples blocks", "graphbolt", ""),
     (
         "DistDGL and partitioning are not supported; DataLoader(use_ddp=True) suits torch's DDP",
@@ -78,8 +84,8 @@ LEFT_OUT = [
     ),
 ]
 _OTHER_METHODS = (
-    "get_edge_storage get_node_storage global_uniform_negative_sampling inc "
-    "incidence_matrix reorder_graph sample_labors "
+    "get_edge_storage get_node_storage global_uniform_negative_sampling "
+    "reorder_graph sample_labors "
     "sample_neighbors_biased sample_neighbors_fused select_topk"
 )
 DGL_METHODS = {

@@ -27,6 +27,7 @@ _HOMES = {
     "": "batch convert generators heterograph propagate subgraph transform _ffi",
     "base": "_ffi.base",
     "compat.backend": "backend",
+    "data.utils": "data.graph_serialize",
     "dataloading": "dataloading.base dataloading.dataloader dataloading.neighbor_sampler",
     "function": "function.message function.reducer",
     "nn.functional": "nn.softmax nn.pytorch.softmax",

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
+import torch
 
 from minidgl.errors import DGLError
 from minidgl.files.paths import AnyPath, as_path, replacing
@@ -25,7 +26,9 @@ __all__ = [
     "check_sha1",
     "download",
     "extract_archive",
+    "generate_mask_tensor",
     "get_download_dir",
+    "idx2mask",
     "load_graphs",
     "load_info",
     "load_labels",
@@ -69,6 +72,18 @@ def split_dataset(
     order = np.random.RandomState(random_state).permutation(count) if shuffle else np.arange(count)
     ends = (count * shares[:-1]).astype(int).cumsum()
     return [Subset(dataset, indices) for indices in np.split(order, ends)]
+
+
+def idx2mask(idx: Any, len: int) -> np.ndarray:
+    """`len` floats: 1 at the positions `idx`, and 0 elsewhere."""
+    mask = np.zeros(len)
+    mask[np.asarray(idx) if torch.is_tensor(idx) else idx] = 1
+    return mask
+
+
+def generate_mask_tensor(mask: np.ndarray) -> torch.Tensor:
+    """A bool tensor that is true where the array `mask` is not 0."""
+    return torch.from_numpy(np.asarray(mask) != 0)
 
 
 def default_dir() -> str:

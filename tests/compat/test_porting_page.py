@@ -78,3 +78,10 @@ def test_no_advice_is_kept_for_a_name_that_exists():
 
 def test_the_page_lists_every_replaced_method():
     assert {f"Graph.{name}" for name in REPLACED_METHODS} <= set(REMOVED)
+
+
+def test_advice_beats_a_name_that_only_looks_alike():
+    with pytest.raises(AttributeError, match=r"Use minidgl\.unbatch"):
+        minidgl.slice_batch(minidgl.Graph(), 0)
+    with pytest.raises(AttributeError, match="no incidence matrix"):
+        minidgl.Graph().inc("in")

@@ -24,6 +24,12 @@ def test_bad_shares(shares):
         utils.split_dataset(range(4), shares)
 
 
+@pytest.mark.parametrize("idx", [[], [3, 0], range(2)])
+def test_masks_agree_with_dgl(dgl, idx):
+    ours, theirs = (u.generate_mask_tensor(u.idx2mask(idx, 4)) for u in (utils, dgl.data.utils))
+    assert (ours.dtype, ours.tolist()) == (theirs.dtype, theirs.tolist())
+
+
 def test_download_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("DGL_DOWNLOAD_DIR", str(tmp_path / "new"))
     assert utils.get_download_dir() == str(tmp_path / "new") and (tmp_path / "new").is_dir()

@@ -191,6 +191,7 @@ L.node_subgraph(g, [3, 1, 0]), g.subgraph([]), g.subgraph(g.ndata["x"][:, 0] > 0
 g.subgraph(g.nodes().flip(0), store_ids=False), g.subgraph([3, 1], relabel_nodes=False)
 L.in_subgraph(g, [3, 1]), g.in_subgraph([3, 1, 3], relabel_nodes=True, store_ids=False)
 L.out_subgraph(g, [3, 1]), g.out_subgraph([3, 1], relabel_nodes=True)
+g.sample_neighbors([3, 1], -1, "out").edata[L.EID].sort()[0], g.sample_neighbors(nodes=[2], fanout=-1).in_degrees()
 [L.khop_in_subgraph(g, [3, 1, 3], k) for k in range(4)], g.khop_in_subgraph(1, 1, relabel_nodes=False)
 [L.khop_out_subgraph(g, [3, 1], k) for k in range(4)], g.khop_out_subgraph(1, 2, store_ids=False)
 g.filter_nodes(lambda n: n.data["x"][:, 0] > 0), g.filter_nodes(lambda n: n.data["n"] > 1, [3, 0, 2])
@@ -303,6 +304,8 @@ def test_signatures_accept_what_dgls_do(dgl):
         "update_fn": "apply_node_func",
     }
     for name, ours, theirs, is_method in shared_callables(dgl):
+        if name == "sample_neighbors":  # the method hands all its arguments to the function
+            continue
         if ours is minidgl.Graph:  # DGL's other arguments are its internals
             continue
         ours, theirs = (
