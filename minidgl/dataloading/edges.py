@@ -1,5 +1,6 @@
 """Mini-batches of edges, for edge classification and link prediction."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -40,12 +41,21 @@ class EdgePredictionSampler(Sampler):
     ) -> None:
         if not hasattr(sampler, "sample"):
             raise DGLError(f"sampler must be a sampler, such as NeighborSampler, not {sampler!r}.")
+        if negative_sampler is not None and (
+            isinstance(negative_sampler, type) or not callable(negative_sampler)
+        ):
+            raise DGLError(
+                "negative_sampler must be a function of (g, eids), as negative_sampler.Uniform(5) "
+                f"is, but is {negative_sampler!r}."
+            )
         if reverse_etypes is not None:
             raise DGLError("reverse_etypes needs several relations; use exclude='reverse_id'.")
         if not callable(exclude):
             check_option("exclude", exclude, (None, "self", "reverse_id"))
         if exclude == "reverse_id" and reverse_eids is None:
             raise DGLError("exclude='reverse_id' needs reverse_eids: each edge's reverse, by id.")
+        if exclude is None and reverse_eids is not None:
+            warnings.warn("reverse_eids hides no edge without exclude='reverse_id'.", stacklevel=2)
         self.sampler, self.exclude, self.negative_sampler = sampler, exclude, negative_sampler
         self.reverse_eids = None if reverse_eids is None else as_ids(reverse_eids, "reverse_eids")
         self.prefetch_labels = prefetch_labels
@@ -86,7 +96,15 @@ class EdgePredictionSampler(Sampler):
                 f"reverse_eids has {len(reverse)} ids, but needs one for each of the "
                 f"{g.num_edges()} edges."
             )
-        return torch.cat([eids, reverse[eids.to(reverse.device)].to(eids)])
+        back = to_tensor(checked_seeds(g, reverse[eids.to(reverse.device)], "reverse_eids", "e"), g)
+        src, dst = g.topology.src, g.topology.dst
+        if not (torch.equal(src[back], dst[eids]) and torch.equal(dst[back], src[eids])):
+            warnings.warn(  # and no error, because DGL runs such programs
+                "reverse_eids pairs edges that are not each other's reverse, so the model can see "
+                "the edges it predicts. With u, v = g.edges(), use reverse_eids=g.edge_ids(v, u).",
+                stacklevel=2,
+            )
+        return torch.cat([eids, back])
 
 
 as_edge_prediction_sampler = EdgePredictionSampler

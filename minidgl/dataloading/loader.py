@@ -1,6 +1,7 @@
 """`DataLoader`: torch's loader, running a sampler on batches of nodes or edges."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from minidgl.dataloading import transport
-from minidgl.dataloading.ranks import rank_and_size
+from minidgl.dataloading.ranks import compare_indices, rank_and_size
 from minidgl.dataloading.samplers import Sampler, at_least_one
 from minidgl.errors import DGLError
 from minidgl.graph import Graph
@@ -115,10 +116,16 @@ class DataLoader(torch.utils.data.DataLoader):
         if isinstance(graph_sampler, type) or not hasattr(graph_sampler, "sample"):
             raise DGLError(
                 "graph_sampler must have a method sample(g, indices), as NeighborSampler([10, 10]) "
-                f"does, but is {graph_sampler!r}."
+                f"does, but is {graph_sampler!r:.80}. The order is graph, indices, graph_sampler."
             )
         if place := getattr(graph_sampler, "seed_place", None):
             ids = checked_seeds(graph, indices, "indices", place)
+            if len(ids) == graph.topology.count(place) > 2 and ids.max() == 1:
+                warnings.warn(
+                    "indices looks like a mask, but is read as the ids 0 and 1. To turn a mask "
+                    "into ids, use mask.nonzero().flatten().",
+                    stacklevel=2,
+                )
         else:  # they may number anything, such as clusters
             ids = as_ids(indices, "indices", "cpu").long().numpy().copy()
         if workers := kwargs.get("num_workers", 0) > 0:
@@ -140,6 +147,8 @@ class DataLoader(torch.utils.data.DataLoader):
             *rank_and_size(use_ddp),
             ddp_seed if use_ddp else None,
         )
+        if use_ddp:
+            compare_indices(ids)
         self._job = _Job(graph, graph_sampler, len(ids), packs=workers)
         self._shared: dict[Any, Any] = {}
         super().__init__(self._job, None, sampler=self._tasks, collate_fn=_as_it_is, **kwargs)

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+import warnings
+import zlib
 from contextlib import ExitStack
 from typing import Any
 
@@ -32,6 +34,19 @@ def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
 
+def compare_indices(ids: np.ndarray) -> None:
+    """Check that the ranks divide one list, as each takes its share of its own copy."""
+    if dist.get_backend() != "gloo":  # NCCL would need each rank to have chosen its GPU by now
+        return
+    found: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(found, (len(ids), zlib.crc32(ids.data)))
+    advice = "With use_ddp=True, give every rank the same indices: the loader divides them."
+    if len(set(counts := [count for count, _ in found])) > 1:
+        raise DGLError(f"The ranks have {counts} indices, so some could wait forever. {advice}")
+    if len(set(found)) > 1:
+        warnings.warn(f"The ranks' indices differ, so an epoch misses some. {advice}", stacklevel=3)
+
+
 def share_graph(g: Graph) -> Graph:
     """`g`, with its edges and their CSC mapped from one temporary file for each machine.
 
@@ -42,6 +57,7 @@ def share_graph(g: Graph) -> Graph:
     if own.device.type != "cpu":
         raise DGLError(f"g is on {own.device}, but only a graph on the CPU can be shared.")
     size = own.num_src, own.num_dst, own.num_edges
+    checksum = zlib.crc32(own.src.numpy().data), zlib.crc32(own.dst.numpy().data)
     with ExitStack() as stack:
         name = None
         if local_rank() == 0:
@@ -51,11 +67,16 @@ def share_graph(g: Graph) -> Graph:
             file.flush()
             name = file.name
         found: list[Any] = [None] * ranks
-        dist.all_gather_object(found, (name, size))
-        if len(sizes := {size for _, size in found}) > 1:
+        dist.all_gather_object(found, (name, size, checksum))
+        if len(sizes := {size for _, size, _ in found}) > 1:
             raise DGLError(
                 "All ranks must pass the same graph, but their (sources, destinations, edges) "
                 f"are {sorted(sizes)}."
+            )
+        if any(other != checksum for _, _, other in found):
+            raise DGLError(
+                "All ranks must pass the same graph, but their edges differ. If it is random, "
+                "call torch.manual_seed with one seed on all ranks before making it."
             )
         mapped = np.memmap(found[rank - local_rank()][0], np.int32, "c")
         dist.barrier()  # then the file loses its name, and goes when the last rank does

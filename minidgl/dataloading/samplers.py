@@ -1,6 +1,6 @@
 """Samplers: what turns a batch of seeds into blocks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,12 +55,18 @@ class BlockSampler(Sampler):
     def sample_blocks(self, g: Graph, seed_nodes: Ids, exclude_eids: Ids = None) -> Sample:
         """`(input_nodes, output_nodes, blocks)`, with the first layer's block first."""
         raise NotImplementedError(
-            f"{type(self).__name__} must define sample_blocks(g, seed_nodes)."
+            f"{type(self).__name__} must define sample_blocks(g, seed_nodes, exclude_eids=None)."
         )
 
     def sample(self, g: Graph, seed_nodes: Ids, exclude_eids: Ids = None) -> Sample:
         """`sample_blocks`, and then the prefetching."""
-        inputs, outputs, blocks = self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids)
+        found = self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids)
+        if not (isinstance(found, Sequence) and len(found) == 3 and isinstance(found[2], Sequence)):
+            raise DGLError(
+                f"{type(self).__name__}.sample_blocks must return (input_nodes, output_nodes, "
+                f"blocks), with the blocks in a list, but returned {found!r:.80}."
+            )
+        inputs, outputs, blocks = found
         prefetch(blocks[0].state.src, self.prefetch_node_feats)
         prefetch(blocks[-1].state.dst, self.prefetch_labels)
         for block in blocks:
@@ -70,6 +76,8 @@ class BlockSampler(Sampler):
 
 def prefetch(frame: Frame, fields: Fields) -> None:
     """Gather `fields` now, except those with a gradient, which cannot leave a worker."""
+    if isinstance(fields, Mapping) and len(fields) == 1:  # DGL's form, by node or edge type
+        [fields] = fields.values()
     for field in [fields] if isinstance(fields, str) else fields or ():
         column = frame.columns.get(field)
         if frame[field].requires_grad:

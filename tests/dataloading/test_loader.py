@@ -37,6 +37,11 @@ def contents(batch):
     return [batch.edges(), dict(batch.srcdata), dict(batch.dstdata), dict(batch.edata)]
 
 
+class OnlyBlocks(BlockSampler):
+    def sample_blocks(self, g, seed_nodes, exclude_eids=None):
+        return NeighborSampler([1, 1, 1]).sample_blocks(g, seed_nodes)[2]
+
+
 class Doubling(BlockSampler):
     """Written as DGL's guide does it, and with a field that is no longer the graph's."""
 
@@ -159,6 +164,7 @@ def test_a_batch_allocates_nothing_of_the_graphs_size(name):
     assert max(peak, *(event.cpu_memory_usage for event in profile.events())) < n
 
 
+@pytest.mark.filterwarnings("ignore:reverse_eids")
 @pytest.mark.parametrize("exclude", [None, "self", "reverse_id", lambda eids: eids + 1])
 def test_edge_batches_are_dgls(dgl, g, exclude):
     def describe(lib):
@@ -185,6 +191,7 @@ def test_edge_batches_are_dgls(dgl, g, exclude):
 def test_ranks_take_even_steps_over_all_seeds(g, kind, count, ranks, monkeypatch):
     monkeypatch.setattr(dist, "is_initialized", lambda: True)
     monkeypatch.setattr(dist, "get_world_size", lambda: ranks)
+    monkeypatch.setattr(dist, "get_backend", lambda: "none")
     options, loaders = {"use_ddp": True, "batch_size": 2, "shuffle": True}, []
     for rank in range(ranks):
         monkeypatch.setattr(dist, "get_rank", lambda rank=rank: rank)
@@ -235,6 +242,13 @@ def test_batches_on_a_gpu_equal_those_on_the_cpu(g, name, where):
         (lambda g, s: as_edge_prediction_sampler(s, "reverse"), "exclude='reverse'"),
         (lambda g, s: as_edge_prediction_sampler(s, "reverse_id"), "needs reverse_eids"),
         (lambda g, s: as_edge_prediction_sampler(s, "reverse_id", [0]).sample(g, [0]), "has 1 ids"),
+        (lambda g, s: as_edge_prediction_sampler(s, negative_sampler=5), r"Uniform\(5\)"),
+        (
+            lambda g, s: as_edge_prediction_sampler(s, "reverse_id", [300] * 300).sample(g, [0]),
+            "reverse_eids holds the id 300",
+        ),
+        (lambda g, s: OnlyBlocks().sample(g, [0]), r"must return \(input_nodes"),
+        (lambda g, s: DataLoader(g, s, g.nodes()), "The order is"),
         (lambda g, s: negative_sampler.Uniform(0), "k must"),
         (
             lambda g, s: list(DataLoader(g, [1], NeighborSampler([1], prob="p"), num_workers=1)),
@@ -245,3 +259,27 @@ def test_batches_on_a_gpu_equal_those_on_the_cpu(g, name, where):
 def test_bad_input_is_named(g, call, message):
     with pytest.raises(DGLError, match=message):
         call(g, NeighborSampler([2]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_reverse_ids_that_hide_nothing_get_a_warning():
+    g, sampler = minidgl.graph(([0, 1, 1, 2], [1, 0, 2, 1])), NeighborSampler([-1])
+    u, v = g.edges()
+    [block] = as_edge_prediction_sampler(sampler, "reverse_id", g.edge_ids(v, u)).sample(g, [0])[2]
+    assert block.edata[EID].tolist() == [3]
+    with pytest.warns(UserWarning, match="not each other's reverse"):
+        as_edge_prediction_sampler(sampler, "reverse_id", [2, 3, 0, 1]).sample(g, [0])
+    with pytest.warns(UserWarning, match="without exclude"):
+        as_edge_prediction_sampler(sampler, reverse_eids=[1, 0, 3, 2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_of_integers_gets_a_warning(g):
+    DataLoader(g, [0, 1, 1], NeighborSampler([1]))
+    with pytest.warns(UserWarning, match="looks like a mask"):
+        DataLoader(g, (g.nodes() < 9).to(torch.uint8), NeighborSampler([1]))
+
+
+def test_fields_to_prefetch_may_be_given_by_type(g):
+    [block] = NeighborSampler([1], prefetch_node_feats={"_N": ["x"]}).sample(g, [0])[2]
+    assert isinstance(block.state.src.columns["x"], torch.Tensor)

@@ -86,6 +86,12 @@ def one_rank(folder):
     assert not Path(mapping.split()[5]).exists()
     with pytest.raises(minidgl.DGLError, match="same graph"):
         share_graph(minidgl.rand_graph(5, 5 + rank))
+    with pytest.raises(minidgl.DGLError, match="edges differ"):
+        share_graph(minidgl.graph(([0], [rank]), num_nodes=5))
+    with pytest.raises(minidgl.DGLError, match=r"ranks have \[4, 5"):
+        DataLoader(g, range(4 + rank), MultiLayerFullNeighborSampler(1), use_ddp=True)
+    with pytest.warns(UserWarning, match="indices differ"):
+        DataLoader(g, [rank, 9], MultiLayerFullNeighborSampler(1), use_ddp=True)
 
     alone = Net(minidgl.nn.SAGEConv(7, 5, "mean"), minidgl.nn.SAGEConv(5, 2, "pool")).double()
     net = torch.nn.parallel.DistributedDataParallel(deepcopy(alone))
