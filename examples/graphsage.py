@@ -37,7 +37,7 @@ class SAGE(nn.Module):
         self.second = SAGEConv(hidden, num_classes, "mean", feat_drop=0.5)
 
     def forward(self, blocks, x):
-        return self.second(blocks[1], self.first(blocks[0], x))
+        return self.second(blocks[1], self.first(blocks[0], x.float()))
 
     @torch.no_grad()
     def predict(self, g, x, device):
@@ -45,7 +45,7 @@ class SAGE(nn.Module):
         loader = DataLoader(g, g.nodes(), MultiLayerFullNeighborSampler(1), device, batch_size=4096)
         for layer in self.eval().children():
             x = torch.cat(
-                [layer(block, x[ids.cpu()].to(device)).cpu() for ids, _, [block] in loader]
+                [layer(block, x[ids.cpu()].to(device).float()).cpu() for ids, _, [block] in loader]
             )
         return x
 
@@ -56,6 +56,8 @@ def train(g, args, device, ddp):
     model = SAGE(g.ndata["feat"].shape[1], 64, int(g.ndata["label"].max()) + 1).to(device)
     optimizer, done = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4), 0
 
+    if rank == 0 and args.checkpoint and not args.checkpoint.parent.is_dir():
+        sys.exit(f"error: --checkpoint is in {args.checkpoint.parent}, which is not a folder")
     saved = [None]  # only rank 0's machine needs the file
     if rank == 0 and args.checkpoint and args.checkpoint.exists():
         saved = [torch.load(args.checkpoint, map_location="cpu")]
@@ -69,7 +71,7 @@ def train(g, args, device, ddp):
 
     net = nn.parallel.DistributedDataParallel(model) if ddp else model
     sampler = NeighborSampler([10, 10], prefetch_node_feats=["feat"], prefetch_labels=["label"])
-    seeds = g.ndata["train_mask"].nonzero().flatten()
+    seeds = g.ndata["train_mask"].flatten().nonzero()[:, 0]
     options = {"batch_size": args.batch_size, "num_workers": args.workers, "shuffle": True}
     loader = DataLoader(g, seeds, sampler, device, use_ddp=ddp, **options)
     for epoch in range(done + 1, args.epochs + 1):
@@ -103,6 +105,11 @@ def main(args):
         if args.graph
         else demo.load(args.dataset)[0]
     )
+    # A file may hold masks of 0 and 1, and labels in a column or of any integer type.
+    label = g.ndata["label"] = g.ndata["label"].flatten().long()
+    test = g.ndata["test_mask"].flatten().bool()
+    if not (g.ndata["train_mask"].any() and test.any()):
+        sys.exit("error: train_mask and test_mask must each mark some nodes")
     if ddp:  # a machine that goes silent, without closing its connections, costs this much waiting
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo", timeout=timedelta(minutes=5)
@@ -112,8 +119,8 @@ def main(args):
     if ddp:
         dist.destroy_process_group()
     if os.environ.get("RANK", "0") == "0":
-        correct = model.predict(g, g.ndata["feat"], device).argmax(1) == g.ndata["label"]
-        print(f"Test accuracy: {correct[g.ndata['test_mask']].float().mean():.1%}")
+        correct = model.predict(g, g.ndata["feat"], device).argmax(1) == label
+        print(f"Test accuracy: {correct[test].float().mean():.1%}")
 
 
 if __name__ == "__main__":

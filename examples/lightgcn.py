@@ -81,7 +81,7 @@ def train(g, num_users, test_pairs, epochs, checkpoint=None, test_every=5):
             optimizer.step()
             total += loss.detach()
         report = f"epoch {epoch}: loss {total / len(batches):.4f}"
-        if epoch % test_every == 0:
+        if epoch % test_every == 0 or epoch == epochs:
             recall, ndcg = evaluate(g, model(g, embeddings), num_users, test_pairs)
             report += f", Recall@{TOP} {recall:.4f}, NDCG@{TOP} {ndcg:.4f}"
         print(report, flush=True)

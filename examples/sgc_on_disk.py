@@ -39,11 +39,18 @@ def train(x, label, nodes, epochs):
 
 
 def main(args):
+    if args.output.resolve() in [path.resolve() for path in (args.graph, args.features) if path]:
+        sys.exit(f"error: the output would overwrite the input {args.output}; name another file")
     g = (
         minidgl.load_graphs(args.graph, mmap=True)[0][0]
         if args.graph
         else demo.load(args.dataset)[0]
     )
+    # A file may hold masks of 0 and 1, and labels in a column or of any integer type.
+    label = g.ndata["label"].flatten().long()
+    seeds, test = (g.ndata[mask].flatten().nonzero()[:, 0] for mask in ("train_mask", "test_mask"))
+    if not (len(seeds) and len(test)):
+        sys.exit("error: train_mask and test_mask must each mark some nodes")
     if ddp := "RANK" in os.environ:  # torchrun sets it
         dist.init_process_group("gloo")
         g = share_graph(g)
@@ -53,8 +60,7 @@ def main(args):
         dist.destroy_process_group()
     if os.environ.get("RANK", "0") == "0":
         torch.manual_seed(0)
-        label, test = g.ndata["label"], g.ndata["test_mask"].nonzero().flatten()
-        model = train(x, label, g.ndata["train_mask"].nonzero().flatten(), args.epochs)
+        model = train(x, label, seeds, args.epochs)
         correct = sum((model(x[ids]).argmax(1) == label[ids]).sum() for ids in test.split(BATCH))
         print(f"Test accuracy: {correct / len(test):.1%}")
 

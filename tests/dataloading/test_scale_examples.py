@@ -59,6 +59,33 @@ def test_sgc_on_disk_learns_from_files(run, tmp_path):
     assert accuracy(run("sgc_on_disk", tmp_path / "y.npy", *files)) > 90
 
 
+@pytest.mark.parametrize("name", ["graphsage", "sgc_on_disk"])
+def test_a_files_dtypes_do_not_change_the_result(run, tmp_path, name):
+    def output():
+        minidgl.save_graphs(tmp_path / "g.bin", g)
+        target = [tmp_path / "y.npy"] if name == "sgc_on_disk" else []
+        return run(name, *target, "--graph", tmp_path / "g.bin", "--epochs=1")
+
+    g = demo.load("karate")[0]
+    g.ndata["label"] = torch.arange(34) % 2  # so that some predictions are wrong
+    expected = output()
+    g.ndata["feat"], g.ndata["label"] = g.ndata["feat"].half(), g.ndata["label"].int()[:, None]
+    g.ndata["test_mask"] = g.ndata["test_mask"].long()
+    assert output() == expected
+    g.ndata["train_mask"] = torch.zeros(34)
+    with pytest.raises(SystemExit, match="must each mark some nodes"):
+        output()
+
+
+def test_bad_paths_end_a_run_before_it_starts(run, tmp_path):
+    with pytest.raises(SystemExit, match="not a folder"):
+        run("graphsage", "--dataset=karate", "--checkpoint", tmp_path / "no" / "run.pt")
+    np.save(path := tmp_path / "x.npy", np.eye(34))
+    with pytest.raises(SystemExit, match="would overwrite"):
+        run("sgc_on_disk", path, "--dataset=karate", "--features", path)
+    assert np.array_equal(np.load(path), np.eye(34))
+
+
 def test_fastgcn_with_many_draws_is_its_exact_model():
     g, model = demo.load("karate")[0], fastgcn.FastGCN(34, 16, 2)
     x = g.ndata["feat"]
@@ -92,6 +119,14 @@ def test_lightgcn_is_the_papers_formula(k):
     torch.testing.assert_close(*[(y, torch.autograd.grad(y.sin().sum(), x)) for y in outs])
 
 
+@pytest.mark.filterwarnings("error")
+def test_lightgcn_warns_of_edges_that_go_one_way():
+    g, x = minidgl.graph(([0, 0, 1], [2, 3, 3])), torch.ones(4, 2)
+    lightgcn.LightGCN()(minidgl.add_reverse_edges(g), x)
+    with pytest.warns(UserWarning, match="add_reverse_edges"):
+        lightgcn.LightGCN()(g, x)
+
+
 def test_lightgcns_triples_and_metrics():
     (g, items, test), x = check_ins(), torch.randn(80, 4)
     for user, liked, other in lightgcn.triples(g, 30).tolist():
@@ -109,6 +144,7 @@ def test_lightgcns_triples_and_metrics():
 def test_lightgcn_resumes_exactly(tmp_path, capsys):
     g, _, test = check_ins()
     early = lightgcn.train(g, 30, test, 2, tmp_path / "run.pt")
+    assert "Recall@20" in capsys.readouterr().out  # the last epoch is always ranked
     resumed = lightgcn.train(g, 30, test, 5, tmp_path / "run.pt")
     assert "Resuming after epoch 2." in capsys.readouterr().out
     assert torch.equal(resumed, lightgcn.train(g, 30, test, 5)) and not torch.equal(resumed, early)

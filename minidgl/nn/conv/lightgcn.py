@@ -1,5 +1,7 @@
 """LightGCN, by He et al. (2020)."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features
 from minidgl.structure.ids import checked_count
+from minidgl.structure.topology import Topology
 
 
 class LightGCN(nn.Module):
@@ -29,6 +32,12 @@ class LightGCN(nn.Module):
         """`(num_nodes, ...)` to the same shape."""
         check_features(graph, feat)
         graph._require_ordinary("LightGCN")
+        if not torch.compiler.is_compiling() and graph.topology.cached("v", _one_way):
+            warnings.warn(
+                "No node has edges both in and out, so either users or items hear nothing. "
+                "LightGCN needs edges both ways: g = minidgl.add_reverse_edges(g).",
+                stacklevel=1,
+            )
         root = graph.in_degrees().clamp(min=1).to(torch.promote_types(feat.dtype, torch.float32))
         root = root.sqrt()
         # Sᵏ = D^½ (D⁻¹ A)ᵏ D^-½, so between two scalings each hop is a plain mean.
@@ -39,3 +48,8 @@ class LightGCN(nn.Module):
 
     def extra_repr(self) -> str:
         return f"k={self._k}"
+
+
+def _one_way(topology: Topology, end: str) -> bool:
+    relays = (topology.degrees("u") > 0) & (topology.degrees("v") > 0)
+    return topology.num_edges > 0 and not relays.any()
