@@ -8,6 +8,7 @@ The engine reads frames and returns new fields. Storing them is up to the graph.
 """
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -61,8 +62,9 @@ def apply_edges(on: Selection, message: MessageFn) -> Fields:
 def apply_nodes(data: Frame, function: NodeFn, ids: Callable[[], Tensor]) -> Fields:
     """The value of `function` on the nodes whose fields are `data`."""
     _check_role("An update function", function, wrong=(Message, Reduce))
+    mailbox = data.empty(data.rows, "nodes.mailbox outside a reduce function")
     return generic.checked(
-        function(NodeBatch(data.copy("nodes.data"), None, ids)), "update", function, data.rows
+        function(NodeBatch(data.copy("nodes.data"), mailbox, ids)), "update", function, data.rows
     )
 
 
@@ -78,10 +80,11 @@ def _route(on: Selection) -> Any:
 def _check_role(name: str, function: Any, wrong: Any) -> None:
     if not callable(function) and type(function).__module__.startswith("dgl."):
         raise DGLError(f"{name} is a built-in of real DGL. Use `import minidgl.function as fn`.")
-    if not callable(function) or isinstance(function, wrong):
+    uncalled = isinstance(function, FunctionType) and function.__module__ == "minidgl.function"
+    if not callable(function) or isinstance(function, wrong) or uncalled:
         raise DGLError(
             f"{name} cannot be {function!r}. The order is message, reduce, update, as in "
-            "g.update_all(fn.copy_u('h', 'm'), fn.sum('m', 'h')), and each is a function."
+            "g.update_all(fn.copy_u('h', 'm'), fn.sum('m', 'h')); apply_edges takes a message."
         )
 
 

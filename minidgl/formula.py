@@ -57,6 +57,9 @@ OPERATORS = {
     "sqrt": Operator(torch.sqrt, lambda g, a: [("div", g, ("add", ("sqrt", a), ("sqrt", a)))]),
     "tanh": Operator(torch.tanh, _tanh_derivative),
     "sigmoid": Operator(torch.sigmoid, _sigmoid_derivative),
+    # Kernels compute in float32. These round a step of a formula as half precision would.
+    "float16": Operator(lambda x: x.half().to(x.dtype), lambda g, a: [g]),
+    "bfloat16": Operator(lambda x: x.bfloat16().to(x.dtype), lambda g, a: [g]),
     "lt": Operator(torch.lt, lambda g, a, b: [None, None]),
     "le": Operator(torch.le, lambda g, a, b: [None, None]),
     "eq": Operator(torch.eq, lambda g, a, b: [None, None]),

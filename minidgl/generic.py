@@ -107,6 +107,7 @@ class _Pieces:
 
     def __init__(self, source: Frame, order: Tensor, lengths: list[int]) -> None:
         self.ordered, self.lengths = source.select(order), lengths
+        self.tracked = torch.is_grad_enabled()  # whatever the mode in which a field is first read
         self.pieces: dict[str, list[Tensor]] = {}
 
     def frame(self, name: str, i: int, shape: tuple[int, ...]) -> Frame:
@@ -115,9 +116,12 @@ class _Pieces:
         return frame
 
     def _piece(self, field: str, i: int, shape: tuple[int, ...]) -> Tensor:
-        with torch.set_grad_enabled(self.ordered[field].requires_grad):
-            if field not in self.pieces:  # "unsafe" lets a reducer change its own piece in place
-                self.pieces[field] = list(self.ordered[field].unsafe_split_with_sizes(self.lengths))
+        with torch.set_grad_enabled(self.tracked):
+            if field not in self.pieces:
+                # "unsafe" lets a reducer change its own piece in place; torch.func lacks it.
+                x, plain = self.ordered[field], not torch._C._are_functorch_transforms_active()
+                split = x.unsafe_split_with_sizes if plain else x.split_with_sizes
+                self.pieces[field] = list(split(self.lengths))
             return self.pieces[field][i].unflatten(0, shape)
 
 
@@ -155,7 +159,8 @@ def reduce_nothing(on: Selection, sent: Frame, reduce: NodeFn) -> dict[str, Tens
         )
     except FieldError:
         raise
-    except Exception:  # correct reducers can fail on an empty batch: view(0, -1) does
+    except (RuntimeError, ValueError, LookupError, ArithmeticError, AssertionError, DGLError):
+        # Correct reducers can fail on an empty batch: view(0, -1) does.
         return {}
     return {
         field: on.dst.initial(field, x, 0, on.dst.rows).index_copy(0, nobody, x)
@@ -168,9 +173,10 @@ def checked(
 ) -> Fields:
     """`result`, if it is a dict of tensors with `rows` rows."""
     if not isinstance(result, Mapping):
+        found = "tensor" if isinstance(result, Tensor) else type(result).__name__
         raise DGLError(
             f"{kind} function {name_of(function)!r} must return a dict of tensors, such as "
-            f"{{'h': value}}, but returned a {type(result).__name__}."
+            f"{{'h': value}}, but returned a {found}."
         )
     for field, x in result.items():
         if isinstance(x, Tensor) and x.dim() > 0 and x.shape[0] == rows:

@@ -215,6 +215,7 @@ class Graph(Edits):
 
 
 DGLGraph = Graph
+torch.serialization.add_safe_globals([Graph])  # its state is plain, and is checked on loading
 
 
 def checked_graph(g: Any) -> Graph:

@@ -35,7 +35,8 @@ class Stop(NamedTuple):
         if not isinstance(where, tuple):
             code = getattr(getattr(where, "forward", where), "__code__", None)
             where = (code.co_filename, code.co_firstlineno) if code else (name_of(where), 0)
-        return Stop(reason, *where, linecache.getline(*where).strip())
+        file, line = where
+        return Stop(reason, file, line, linecache.getline(file, line).strip())
 
     def __str__(self) -> str:
         return f"{self.reason}\n  {self.file}:{self.line}: {self.code}"
@@ -70,9 +71,9 @@ class Call:
     @property
     def route(self) -> str:
         """`"fused"`, `"partly fused"` or `"generic"`."""
-        if not self.kernels:
-            return "generic"
-        return "partly fused" if self.buckets or self.stops else "fused"
+        if not self.buckets and not self.stops:
+            return "fused"
+        return "partly fused" if self.kernels else "generic"
 
     def __str__(self) -> str:
         lines = [f"{self.message}{' -> ' + self.reduce if self.reduce else ''}: {self.route}"]

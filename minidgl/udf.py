@@ -1,7 +1,7 @@
 """What custom functions are given: a batch of edges, or a batch of nodes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -78,10 +78,10 @@ class EdgeBatch:
 class NodeBatch:
     """The argument of a reduce or update function. Every tensor has a row per node."""
 
-    def __init__(self, data: Frame, mailbox: Frame | None, ids: Callable[[], Tensor]) -> None:
+    def __init__(self, data: Frame, mailbox: Frame, ids: Callable[[], Tensor]) -> None:
         self.data = data
         """The nodes' fields."""
-        self.mailbox: Any = mailbox
+        self.mailbox = mailbox
         """For a reducer, each message as `(nodes, degree, ...)`, in order of edge id."""
         self._ids = ids
 

@@ -33,6 +33,16 @@ def with_update(g, x):
         return g.ndata["z"]
 
 
+def with_custom_functions(g, x):
+    with g.local_scope():
+        g.ndata["x"] = x
+        g.update_all(
+            lambda edges: {"m": torch.sigmoid(edges.src["x"] + edges.dst["x"]) * edges.src["x"]},
+            lambda nodes: {"y": nodes.mailbox["m"].max(1)[0] + nodes.mailbox["m"].sum(1)},
+        )
+        return g.ndata["y"]
+
+
 def weighted(layer):
     class Weighted(torch.nn.Module):
         def __init__(self):
@@ -50,6 +60,7 @@ MODELS = {
     "max": lambda: Op(lambda g, x: ops.u_mul_e_max(g, x, ops.u_add_v(g, x, x))),
     "softmax": lambda: Op(lambda g, x: ops.edge_softmax(g, ops.u_mul_v(g, x, x))),
     "update_all": lambda: Op(with_update),
+    "custom": lambda: Op(with_custom_functions),
     "GraphConv": lambda: nn.GraphConv(4, 4, activation=torch.tanh),
     "SGConv": lambda: nn.SGConv(4, 4, k=2, cached=True),
     "SGConv, weighted": lambda: weighted(nn.SGConv(4, 4)),
@@ -134,6 +145,15 @@ class TestOnEveryBackEnd:
         assert x.grad.dtype is x.dtype and x.grad.isfinite().all()
 
 
+def test_forward_mode_inside_other_transforms(case):
+    model, g, x = case
+    loss, x, tangent = lambda x: model(g, x).square().sum(), x.detach(), torch.randn_like(x)
+    slope = lambda x: func.jvp(loss, (x,), (tangent,))[1]  # noqa: E731
+    expected = torch.autograd.functional.hvp(loss, x, tangent)[1]
+    torch.testing.assert_close(func.grad(slope)(x), expected)
+    torch.testing.assert_close(func.jvp(slope, (x,), (tangent,))[1], (expected * tangent).sum())
+
+
 def test_int32_ids(case):
     model, g, x = case
     assert_same(model(g.int(), x), model(g, x), [x])
@@ -186,7 +206,8 @@ class TestCompile:
     @pytest.mark.parametrize("compiler", ["eager", "aot_eager"])
     def test_one_graph(self, case, compiler):
         model, g, x = case
-        compiled = torch.compile(model, fullgraph=True, backend=compiler)
+        whole = getattr(model, "op", None) is not with_custom_functions
+        compiled = torch.compile(model, fullgraph=whole, backend=compiler)
         assert_same(compiled(g, x), model(g, x), [x, *model.parameters()])
 
     def test_segments(self):

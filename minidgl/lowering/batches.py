@@ -58,7 +58,7 @@ def run_message(on: Selection, message: MessageFn, fuser: Fuser) -> Messages:
             return gather(x)
         node = Node(trace, gather, (x,), {}, name)
         return node.accept(
-            EDGES, sample_like(EDGES, x.shape[1:], x), lambda _: fuser.term(place, x)
+            EDGES, sample_like(EDGES, x.shape[1:], x), lambda _: fuser.field(place, x)
         )
 
     def supplied(name: str) -> Tensor:
@@ -200,7 +200,7 @@ class Reduction:
             return self._buckets[0].data[name]
         node = Node(self.trace, lambda x: x.index_select(0, self._first_rows(0)), (x,), {}, name)
         return node.accept(
-            NODES, sample_like(NODES, x.shape[1:], x), lambda _: self.fuser.term("v", x)
+            NODES, sample_like(NODES, x.shape[1:], x), lambda _: self.fuser.field("v", x)
         )
 
     def _mailbox(self, name: str) -> Node | Tensor:

@@ -113,9 +113,10 @@ class Node:
     def _lowered(self) -> Term | Concat:
         try:
             return self.lower(self)
-        except (Refused, DGLError, torch.OutOfMemoryError):
+        except (DGLError, torch.OutOfMemoryError):
             raise
-        except Exception as error:  # a call that works unfused must not fail for being fused
+        except (RuntimeError, TypeError, ValueError, LookupError, ArithmeticError) as error:
+            # A call that works unfused must not fail for being fused.
             why = f"its rule failed ({error!r})"
         if self.kind != EDGES:
             raise Refused(f"{self.name}: {why}", self.line)
@@ -239,11 +240,12 @@ class Lazy(Tensor):
         return func(*args, **kwargs)
 
 
-def made_real(arguments: Any, why: str) -> Any:
+def made_real(arguments: Any, name: str, has_rule: bool = False) -> Any:
     """The arguments of a call, with real tensors and numbers in place of the lazy ones."""
+    why = "it does not fuse with these arguments or axes" if has_rule else "no rule fuses it"
     for x in flattened(arguments):
         if type(x) is Lazy:
-            x.node.trace.force([x.node], f"{why}: no rule fuses it")
+            x.node.trace.force([x.node], f"{name}: {why}")
     return mapped(
         lambda x: x.node.real if type(x) is Lazy else x.concrete() if type(x) is Size else x,
         arguments,
@@ -266,6 +268,7 @@ def swap(wrapper: Tensor, other: Tensor) -> Tensor:
     """
     wrapper.__class__, other.__class__ = other.__class__, wrapper.__class__
     wrapper.__dict__, other.__dict__ = other.__dict__, wrapper.__dict__
+    wrapper.__dict__.update({k: v for k, v in vars(other).items() if k != "node"})  # the user's
     torch._C._swap_tensor_impl(wrapper, other)
     return wrapper
 

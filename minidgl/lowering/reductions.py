@@ -1,6 +1,7 @@
 """Reductions over a mailbox's messages, as passes over the edges."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import torch
@@ -8,10 +9,11 @@ from torch import Tensor
 
 from minidgl.formula import ONE, ZERO, Plan, evaluate
 from minidgl.lowering.lazy import Node
-from minidgl.lowering.terms import Concat, Fuser, Term, combine, exact, is_narrow
+from minidgl.lowering.terms import Concat, Fuser, Term, combine, exact
 from minidgl.ops.autograd import Known
 
-_IEEE = ("add", "sub", "mul", "div", "neg", "abs", "lt", "le", "eq", "where")  # alike everywhere
+HEADS = 16  # the most weights on an edge that count as attention heads
+_ROUNDED = ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid")  # differently by back ends
 
 
 def reduce(
@@ -38,7 +40,7 @@ def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Ten
     if not (term.requires_grad and torch.is_grad_enabled()):
         return _plain(fuser, term, name[1:], dtype)
     # Ties are found by computing the messages again, which must give the very same bits.
-    inexact = evaluate(term.formula, lambda _: False, lambda op, *x: any(x) or op not in _IEEE)
+    inexact = evaluate(term.formula, lambda _: False, lambda op, *x: any(x) or op in _ROUNDED)
     if inexact or (
         term.rows is None and any(exact(x.dtype) is not term.dtype for x in term.operands)
     ):
@@ -49,7 +51,7 @@ def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Ten
     mean = combine(("mul", 0, ("div", 1, 2)), [term, ties, count], dtype)  # of the ties: the peak
     plan = Plan(mean.formula, mean.places, "v", "sum", mean.shape, mean.shape, dtype)
     known = peak.operands[0].full.to(dtype, copy=True)
-    return Known.apply(plan, fuser.topology, *[x.full for x in mean.operands], [known])
+    return Known.apply(plan, fuser.topology, *[x.own.full for x in mean.operands], [known])
 
 
 def _variance(fuser: Fuser, term: Term, name: str, dtype: torch.dtype, correction: float) -> Tensor:
@@ -63,6 +65,12 @@ def _variance(fuser: Fuser, term: Term, name: str, dtype: torch.dtype, correctio
     return (root(variance) if name == "std" else variance).to(dtype)
 
 
+def _logsumexp(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Tensor:
+    peak = _peak(fuser, term)
+    total = fuser.run(combine(("exp", ("sub", 0, 1)), [term, peak], peak.dtype), "v")
+    return (total.masked_fill(total == 0, 1).log() + peak.operands[0].full).to(dtype)
+
+
 def root(x: Tensor) -> Tensor:
     """The square root, with a gradient of 0 at 0, as in torch's `std` and `norm`."""
     zero = x == 0
@@ -70,22 +78,15 @@ def root(x: Tensor) -> Tensor:
 
 
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    **dict.fromkeys(("sum", "mean", "max", "min"), _plain),
-    **dict.fromkeys(("amax", "amin"), _shared_peak),
-    **dict.fromkeys(("var", "std"), _variance),
-}
+    "sum": _plain, "mean": _plain, "max": _plain, "min": _plain,
+    "amax": _shared_peak, "amin": _shared_peak,
+    "var": _variance, "std": _variance, "logsumexp": _logsumexp,
+}  # fmt: skip
 
 
 def softmax(node: Node) -> Term:
-    """Weights for a few heads are stored; wider ones are a formula, computed where it is used."""
+    """The weights are stored. As a formula, their gradient would be a difference of large sums."""
     fuser, term = node.trace.fuser, node.inputs[0].term()
-    on_edges = term.rows is not None and term.rows.place == "e"
-    if (
-        on_edges
-        or is_narrow(term.shape)
-        or term.dtype is not node.dtype
-        or not all(x.is_finite for x in term.operands)
-    ):
-        return fuser.term("e", fuser.run(fuser.stored(term), "e", "softmax_v", dtype=node.dtype))
-    weight = combine(("exp", ("sub", 0, 1)), [term, _peak(fuser, term)], exact(term.dtype))
-    return combine(("div", 0, 1), [weight, fuser.term("v", fuser.run(weight, "v"))], node.dtype)
+    if prod(term.shape) > HEADS:
+        node.note("it has a weight for each feature")
+    return fuser.term("e", fuser.run(fuser.stored(term), "e", "softmax_v", dtype=node.dtype))

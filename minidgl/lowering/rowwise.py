@@ -1,6 +1,8 @@
 """How a call that treats each row alone is lowered: as a formula, on the nodes, or on the edges."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from minidgl.formula import ONE, ZERO, Formula
 from minidgl.limits import check_fits
-from minidgl.lowering.lazy import MAILBOX, NODES, Node
+from minidgl.lowering.lazy import MAILBOX, NODES, Node, mapped
 from minidgl.lowering.sizes import PerBucket
 from minidgl.lowering.terms import LONGEST, Concat, Term, combine, exact, is_narrow, length
 
@@ -107,13 +109,20 @@ def terms_of(node: Node, pieces: Mapping[Node, Term] | None = None) -> dict[Node
 
 
 def elementwise(node: Node) -> Term | Concat:
-    """Lower an element-wise call. One that treats all columns alike keeps a join in its parts."""
+    """Lower an element-wise call. A join stays in its parts, unless it meets wide features."""
     joins = [x for x in node.inputs if isinstance(x.value(), Concat)]
-    others = [x.sample for x in node.inputs if x not in joins] + node.tensors
-    if len(joins) == 1 and all(x.shape[-1:] in ((), (1,)) for x in others):
-        parts = joins[0].value().parts  # type: ignore[union-attr]
-        return Concat([_elementwise(node, terms_of(node, {joins[0]: part})) for part in parts])
-    return _elementwise(node, terms_of(node))
+    if len(joins) != 1 or any(x.shape[-1:] != (1,) for x in node.inputs if x not in joins):
+        return _elementwise(node, terms_of(node))
+    parts, start = [], 0
+    for part in joins[0].value().parts:  # type: ignore[union-attr]
+        piece, columns = copy(node), slice(start, start := start + part.shape[-1])
+        piece.args, piece.kwargs = mapped(partial(_columns, columns), (node.args, node.kwargs))
+        parts.append(_elementwise(piece, terms_of(node, {joins[0]: part})))
+    return Concat(parts)
+
+
+def _columns(columns: slice, x: Any) -> Any:
+    return x[..., columns] if isinstance(x, Tensor) and x.shape[-1:] not in ((), (1,)) else x
 
 
 def _elementwise(node: Node, terms: dict[Node, Term]) -> Term:
@@ -146,9 +155,6 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
             mixed = term.dtype is not dtype and not (
                 term.dtype is torch.bool and dtype.is_floating_point
             )
-            mixed = mixed or (
-                node.name in _TESTS and dtype is not exact(dtype)
-            )  # compare what is rounded
             # Each operand's gradient is a pass as wide as the result, so a narrow part is stored.
             if term.rows is None and (
                 mixed or crowded or (wide and is_narrow(term.shape) and term.requires_grad)
@@ -172,7 +178,10 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
         return len(operands) - 1
 
     args = node.args[1::-1] + node.args[2:] if node.func is Tensor.where else node.args
-    return combine(FORMULAS[node.name](operand, *args, **node.kwargs), operands, node.dtype)
+    formula = FORMULAS[node.name](operand, *args, **node.kwargs)
+    if node.dtype in (torch.float16, torch.bfloat16):  # or ties and overflows would differ
+        formula = (str(node.dtype).removeprefix("torch."), formula)
+    return combine(formula, operands, node.dtype)
 
 
 def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:
@@ -204,9 +213,7 @@ def rowwise(
     def computed(tensors: dict[Node, Tensor]) -> Tensor:
         if call is not None:
             return call(*tensors.values())
-        if (
-            node.kind == MAILBOX
-        ):  # as mailboxes of one message each, so that axes keep their numbers
+        if node.kind == MAILBOX:  # of one message each, so that axes keep their numbers
             tensors = {x: tensor.unsqueeze(1) for x, tensor in tensors.items()}
 
         def argument(x: Any) -> Any:
@@ -223,7 +230,9 @@ def rowwise(
         return out.squeeze(1) if node.kind == MAILBOX else out
 
     if place and (node.kind == NODES or not risky(node, terms)):
-        term = fuser.term(place, computed({x: t.operands[0].used for x, t in terms.items()}), True)
+        saves = bool(node.leaves) and torch.is_grad_enabled() and node.name not in (*_EXACT, "cat")
+        rows = {x: t.operands[0].own if saves else t.operands[0] for x, t in terms.items()}
+        term = fuser.term(place, computed({x: each.used for x, each in rows.items()}), True)
         steep = node.name in ("sqrt", "pow") and not term.operands[0].given.all()  # at 0
         if node.kind == NODES or not (term.requires_grad and (steep or risky(node, {node: term}))):
             return term

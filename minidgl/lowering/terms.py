@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from minidgl.formula import Formula, Plan, Shape, evaluate, renumber
+from minidgl.kernels import empty
 from minidgl.limits import check_fits
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import broadcast
@@ -33,6 +34,7 @@ class Rows:
         self.shape, self.dtype, self.requires_grad = tuple(x.shape[1:]), x.dtype, x.requires_grad
         self.only_used = only_used and self.ids is not None
         self.given = x
+        self.borrowed = False  # it is the memory of a node field
 
     @cached_property
     def full(self) -> Tensor:
@@ -48,6 +50,20 @@ class Rows:
             if self.only_used or self.ids is None
             else self.given.index_select(0, self.ids)
         )
+
+    @property
+    def own(self) -> Rows:
+        """These rows for a backward pass to keep. The user may change a field before that runs,
+        as in `h += g.ndata["sum"]`, which the generic path's gathered copies never notice."""
+        return self._copy if self.borrowed else self
+
+    @cached_property
+    def _copy(self) -> Rows:
+        other = object.__new__(Rows)
+        other.__dict__ = {k: v for k, v in vars(self).items() if k not in ("full", "used")}
+        x = self.given
+        other.given, other.borrowed = empty(x.shape, x.dtype, x.device).copy_(x), False
+        return other
 
     @cached_property
     def is_finite(self) -> bool:
@@ -114,6 +130,12 @@ def combine(formula: Formula, terms: Sequence[Term], dtype: torch.dtype) -> Term
     return Term(merged, tuple(operands), broadcast([term.shape for term in terms]), dtype)
 
 
+def _is_sum(formula: Formula) -> bool:
+    """Whether the derivatives of `formula` read no operand."""
+    linear = ("add", "sub", "neg", "float16", "bfloat16")
+    return evaluate(formula, lambda _: True, lambda name, *sums: name in linear and all(sums))
+
+
 def length(formula: Formula) -> int:
     """How many operators `formula` has, written out."""
     return evaluate(formula, lambda _: 0, lambda _, *lengths: 1 + sum(lengths))
@@ -128,6 +150,11 @@ class Fuser:
 
     def term(self, place: str, x: Tensor, only_used: bool = False) -> Term:
         return Term.of(Rows(self.topology, place, x, only_used))
+
+    def field(self, place: str, x: Tensor) -> Term:
+        term = self.term(place, x)
+        term.operands[0].borrowed = True
+        return term
 
     def number(self, value: float, dtype: torch.dtype) -> Term:
         """An operand and not a constant, or each new value would compile a new kernel."""
@@ -151,7 +178,9 @@ class Fuser:
             check_fits(self.call, (self.topology.num_edges, *shape), dtype, self.topology.device)
         if term.rows is None or to != "e" or reduce != "sum":  # a plain gather fuses nothing
             self.call.kernels.append(_describe(plan))
-        operands = [x.full if dtype.is_floating_point else x.full.detach() for x in term.operands]
+        saves = term.requires_grad and torch.is_grad_enabled() and not _is_sum(term.formula)
+        operands = [(x.own if saves else x).full for x in term.operands]
+        operands = operands if dtype.is_floating_point else [x.detach() for x in operands]
         out = run(plan, self.topology, operands)
         return self.call.on_edges(out) if to == "e" else out
 
@@ -165,7 +194,9 @@ class Fuser:
 
     def rearranged(self, rows: Rows, change: Callable[[Tensor], Tensor]) -> Rows:
         """`change`, which computes nothing, applied to each row."""
-        return Rows(self.topology, rows.place, change(rows.given), rows.only_used)
+        other = Rows(self.topology, rows.place, change(rows.given), rows.only_used)
+        other.borrowed = rows.borrowed
+        return other
 
     def detached(self, term: Term) -> Term:
         operands = (

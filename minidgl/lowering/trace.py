@@ -80,7 +80,7 @@ class Trace(TorchFunctionMode):
         if self.in_reducer and (writes or (draws and kwargs.get("training", True))):
             self.stop(f"{name}: it has an effect, which must happen once for each bucket")
         if lazy:
-            args, kwargs = made_real((args, kwargs), name)
+            args, kwargs = made_real((args, kwargs), name, func in RULES)
         if writes and not self.stopped:
             self._before_write(name, [x for x in flattened((args, kwargs)) if type(x) in _PLAIN])
         return func(*args, **kwargs)
@@ -123,10 +123,12 @@ class Trace(TorchFunctionMode):
     def _defer(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func not in RULES:
             return _NOTHING
+        if not args and "input" in kwargs:
+            args, kwargs = (kwargs["input"],), {k: v for k, v in kwargs.items() if k != "input"}
         (name, rule), (args_kept, kwargs_kept) = RULES[func], mapped(_recorded, (args, kwargs))
         try:
             result = rule(Node(self, func, args_kept, kwargs_kept, name))
-        except (Refused, RuntimeError, TypeError, ValueError, LookupError):
+        except (Refused, RuntimeError, TypeError, ValueError, LookupError, AttributeError):
             return _NOTHING  # if the call is wrong, making it for real gives torch's own error
         if result is UNCHANGED:
             return args[0]
@@ -258,7 +260,7 @@ _WRITES = re.compile(
     r"|numpy|storage|data_ptr|batch_norm|instance_norm|backward"
 )
 _DRAWS = re.compile(
-    "rand|drop|normal$|bernoulli|multinomial|poisson|binomial|rrelu|gumbel|gamma$|dirichlet|lstm|gru|rnn|attention"
+    "rand|drop|normal$|bernoulli|multinomial|poisson|binomial|rrelu|gumbel|gamma$|dirichlet|(lstm|gru|rnn_\\w{4})$|attention"
 )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from minidgl.errors import DGLError
@@ -30,13 +31,19 @@ def check_features(graph: Graph, feat: Any, widths: Any = None) -> None:
         ):
             raise DGLError(
                 f"feat has shape {tuple(x.shape)}, but this graph and layer need ({rows}, "
-                f"{'...' if width is None else width}): a row per node."
+                f"{'...' if width is None else width}): a row per node. "
+                "For two sets of nodes, give a pair: (sources, destinations)."
             )
         if x.device != topology.device:
             raise DGLError(
                 f"feat is on {x.device}, but the graph is on {topology.device}. Move one with "
                 ".to()."
             )
+
+
+def summable(x: Tensor) -> Tensor:
+    """`x` in a dtype that can hold its sum over a hub, before that is divided by the degree."""
+    return x.float() if x.dtype is torch.float16 else x
 
 
 class NeedsInEdges(nn.Module):

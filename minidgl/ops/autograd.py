@@ -127,9 +127,11 @@ def _softmax_derivative(plan: Plan, topology: Topology, y: Tensor, g: Tensor) ->
     return run(scale, topology, [y, g, total])
 
 
-def _tangent(ctx: Any, tangents: Sequence[Any]) -> Tensor | None:
+def _tangent(
+    plan: Plan, topology: Topology, saved: Sequence[Tensor], tangents: Sequence[Any]
+) -> Tensor | None:
     """Forward-mode: each operand's tangent goes through the same pass."""
-    plan, topology, saved, count = ctx.plan, ctx.topology, ctx.saved_tensors, len(tangents)
+    count = len(tangents)
     if plan.reduce in SOFTMAX:
         return _softmax_derivative(plan, topology, saved[count], tangents[0])
     total = torch.zeros_like(saved[count])
@@ -198,7 +200,10 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        tangent = _tangent(ctx, tangents[2:])
+        # Torch turns forward mode off here, which would hide this step from an outer `jvp`.
+        saved = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+        with forward_ad._set_fwd_grad_enabled(True):
+            tangent = _tangent(ctx.plan, ctx.topology, saved, tangents[2:])
         return (tangent, None) if ctx.plan.reduce in ("max", "min") else (tangent,)
 
     @staticmethod

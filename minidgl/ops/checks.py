@@ -22,7 +22,8 @@ def topology_of(graph: Any) -> Topology:
         kind = type(graph)
         raise DGLError(
             f"Expected a minidgl graph, but got a {kind.__module__}.{kind.__name__}. "
-            "Make one with minidgl.graph((src, dst))."
+            "The graph comes first, as in layer(g, x). "
+            "Make one with minidgl.graph((src, dst)), or take dataset[0]."
         )
     return topology
 

@@ -84,7 +84,9 @@ def attention(
         )
 
     shape, exact = heads, torch.promote_types(dtype, torch.float32)
-    raw, operands = ("add", 0, 1), [src_score, dst_score, number(negative_slope)]
+    # A score's gradient is the difference of two passes, so those must not be rounded to half.
+    raw, operands = ("add", 0, 1), [src_score.to(exact), dst_score.to(exact)]
+    operands.append(number(negative_slope))
     score = ("where", ("lt", ZERO, raw), raw, ("mul", raw, 2))
     if torch.compiler.is_compiling() or topology.num_edges * prod(heads) > STORED:
         # The peak only keeps exp in range. It cancels out, so it needs no gradient.

@@ -76,7 +76,8 @@ def _parse(data: Any) -> Parsed:
         matrix = data.tocoo()
         return Parsed(as_ids(matrix.row, "src"), as_ids(matrix.col, "dst"), *matrix.shape)
     raise DGLError(
-        f"Cannot make a graph from a {type(data).__name__}. Give a tuple (src, dst), a list of "
+        f"Cannot make a graph from a {type(data).__name__}. Give a tuple of two, (src, dst), a "
+        "list of "
         "pairs, a networkx graph or a SciPy sparse matrix; for a (2, E) tensor, tuple(edge_index)."
     )
 

@@ -172,3 +172,13 @@ def test_a_long_chain_of_edits_can_be_read():
     for _ in range(600):
         g.remove_edges(0)
     assert g.edata["w"].tolist() == [600]
+
+
+def test_torch_load_opens_a_graph_by_default(tmp_path):
+    g = minidgl.batch([minidgl.graph(([0], [1])), minidgl.graph(([1], [2]))])
+    g.ndata["h"] = torch.arange(5.0)
+    torch.save(g, tmp_path / "g.pt")
+    loaded = torch.load(tmp_path / "g.pt", weights_only=True)
+    assert loaded.batch_num_nodes().tolist() == [2, 3] and torch.equal(
+        loaded.ndata["h"], g.ndata["h"]
+    )

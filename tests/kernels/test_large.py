@@ -144,3 +144,22 @@ def test_common_ops_put_nothing_wide_on_edges(dense, backend):
 def test_attention_puts_nothing_on_edges(dense):
     inputs = [features(dense, "u", (4, width), torch.float32) for width in (1, 1, 8)]
     assert edge_sized(dense, 4, with_gradients(lambda *xs: ops.attention(dense, *xs), *inputs)) == 0
+
+
+@pytest.mark.parametrize("width", [1, 3, 17, 33, 47])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.int8])
+def test_kernels_write_nothing_past_their_result(dtype, width, monkeypatch):
+    from minidgl.kernels import cpu
+
+    g, margins = skewed_graph(5, 12), []
+
+    def with_margin(shape, dtype):
+        buffer = torch.full((shape[0] + 64, *shape[1:]), 7, dtype=dtype)
+        margins.append(buffer[shape[0] :])
+        return buffer[: shape[0]]
+
+    monkeypatch.setattr(cpu, "empty", with_margin)
+    with minidgl.config.using(backend="numba"):
+        for op in ops.copy_u_sum, ops.copy_u_max, ops.copy_u:
+            op(g, torch.ones(5, width, dtype=dtype))
+    assert len(margins) >= 3 and all((margin == 7).all() for margin in margins)

@@ -26,6 +26,7 @@ UNARY = [
     "({} * 1).mul_(2)",
 ]  # fmt: skip
 BINARY = [
+    "({0} * (torch.cat([{0}, {1}], -1) * gain.repeat(2)).sum(-1, keepdim=True))",
     "({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / ({}.abs() + 1))",
     "torch.add({}, {}, alpha=2)", "torch.maximum({}, {})", "join(torch.cat([{}, {}], -1))",
     "({} * {}.sum(-1, keepdim=True))", "({} * {}[..., :1])", "({} + {}.mean(-1)[..., None])",
@@ -37,7 +38,9 @@ BINARY = [
 # From a mailbox `{}`, and perhaps a second, to a row for each node.
 REDUCTIONS = [
     "{}.sum(1)", "torch.sum({}, dim=-2)", "{}.mean(1)", "{}.max(1)[0]", "torch.min({}, 1).values",
-    "{}.amax(1)", "{}.amin(dim=1)", "{}.var(1, unbiased=False)", "{}.std(1)",
+    "{}.amax(1)", "{}.amin(dim=1)",
+    "{}.logsumexp(1)", "(torch.bmm({0}, nodes.data['h'].unsqueeze(2)) * {1}).sum(1)",
+ "{}.var(1, unbiased=False)", "{}.std(1)",
     "{}.sum(1, keepdim=True).squeeze(1)", "({}.sum(1) / m.shape[1])", "({}.softmax(1) * {}).sum(1)",
     "(F.softmax({}[..., :1], dim=1) * {}).sum(1)", "({}.mean(1) * np.log(m.size(1) + 1))",
     "({0} - {0}.mean(1, keepdim=True)).abs().sum(1)", "({} * nodes.data['h'].unsqueeze(1)).sum(1)",

@@ -83,8 +83,85 @@ def test_hubs_round_no_worse_than_buckets(reduce, dtype, backend):
             g.ndata["h"] = x.to(kind)
             g.update_all(send, reducer_of(reduce))
             outs.append(g.ndata["out"])
-    assert record.last().route == "fused"
+    assert record.last().buckets == 0
     assert (outs[2] - outs[0]).abs().max() <= 4 * (outs[1] - outs[0]).abs().max()
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(torch.float32, 1000), (torch.float16, 15)])
+def test_a_softmax_of_the_values_themselves(dtype, scale):
+    g = graph(dtype)
+    g.ndata["h"] = (g.ndata["h"].detach() * scale).requires_grad_()
+    close = (
+        {"rtol": 2e-2, "atol": 1e-3 * scale}
+        if dtype is torch.float16
+        else {"rtol": 1e-5, "atol": 1e-2}
+    )
+    same(
+        message_of(lambda u, v, w: u * v),
+        reducer_of(lambda m, _: (m.softmax(1) * m).sum(1)),
+        g,
+        **close,
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_ties_and_overflows_are_the_generic_paths(dtype, backend):
+    g = minidgl.graph(([0, 1], [0, 0]))
+    g.ndata["h"] = torch.full((2, 8), 300.0, dtype=dtype, requires_grad=True)
+    g.edata["w"] = torch.tensor([[0.01], [0.02]], dtype=dtype, requires_grad=True)
+    assert (
+        same(message_of(lambda u, v, w: u + w), reducer_of(lambda m, _: m.max(1)[0]), g).route
+        == "fused"
+    )
+    g.edata["w"] = torch.tensor([[300.0], [1.0]], dtype=dtype, requires_grad=True)
+    assert (
+        same(message_of(lambda u, v, w: u * w), reducer_of(lambda m, _: m.mean(1)), g).route
+        == "fused"
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u, v, w: u * w,
+        lambda u, v, w: (u * v).sum(1),
+        lambda u, v, w: F.linear(u, w[:6]),
+        lambda u, v, w: u.sin(),
+    ],
+)
+@pytest.mark.parametrize("reduce", [total, reducer_of(lambda m, _: m.amax(1))])
+def test_a_node_field_can_be_changed_before_the_backward_pass(function, reduce):
+    g, grads = minidgl.add_self_loop(graph()), []
+    inputs = [g.ndata["h"], g.edata["w"]]
+    for lowering in "off", "on":
+        g.ndata["h"] = h = inputs[0] * 1
+        with minidgl.config.using(lowering=lowering):
+            g.update_all(message_of(function), reduce)
+        h += 1
+        grads.append(torch.autograd.grad(g.ndata["out"].sum(), inputs, materialize_grads=True))
+    torch.testing.assert_close(*grads)
+
+
+CELL, SLOPE = torch.nn.GRUCell(6, 6).double(), torch.nn.PReLU().double()
+GAIN = torch.randn(12, dtype=torch.float64, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("message", "reduce"),
+    [
+        (lambda u, v, w: (torch.cat([u, v], -1) * GAIN).sum(-1), lambda m, _: m.sum(1)),
+        (lambda u, v, w: w[:, :1].expand_as(u) * SLOPE(u), lambda m, _: torch.sum(input=m, axis=1)),
+        (lambda u, v, w: u.float(), lambda m, _: m.sum(1, dtype=torch.float64)),
+        (lambda u, v, w: u * w, lambda m, _: m.logsumexp(1)),
+        (lambda u, v, w: u, lambda m, n: CELL(m.sum(1), n.data["h"])),
+        (lambda u, v, w: u, lambda m, n: (torch.bmm(m, n.data["h"].unsqueeze(2)) * m).sum(1)),
+        (lambda u, v, w: u, lambda m, n: torch.einsum("ndf,nf->nd", m, n.data["h"]).mean(1)),
+    ],
+)
+def test_more_spellings_that_fuse(message, reduce):
+    also = [GAIN, *CELL.parameters(), *SLOPE.parameters()]
+    call = same(message_of(message), reducer_of(reduce), also=also, rtol=1e-6, atol=1e-6)
+    assert call.route == "fused"
 
 
 def test_equal_messages_have_no_deviation():

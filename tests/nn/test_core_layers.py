@@ -208,6 +208,15 @@ def test_nodes_without_in_edges(layer):
         assert layer(awkward_graph(0, num_edges=edges), torch.ones(7, 4)).isfinite().all()
 
 
+@pytest.mark.parametrize(
+    "layer", [nn.GraphConv(1, 1, "right"), nn.SGConv(1, 1), nn.SAGEConv(1, 1, "gcn")]
+)
+def test_a_sum_past_the_largest_float16(layer):
+    g = minidgl.add_self_loop(minidgl.graph((torch.arange(7000), torch.zeros(7000).long())))
+    x = torch.full((7000, 1), 10.0)
+    torch.testing.assert_close(layer(g, x).half(), layer.half()(g, x.half()), rtol=3e-3, atol=0)
+
+
 def test_half_precision_hubs():
     count = 70_000  # past the largest float16
     g = minidgl.graph((torch.arange(count), torch.zeros(count).long()))

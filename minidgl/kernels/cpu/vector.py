@@ -8,7 +8,7 @@ each operator in `formula.OPERATORS`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -70,36 +70,41 @@ class Vector:
     @staticmethod
     def load(builder: ir.IRBuilder, pointer: ir.Value, tile: Tile, constant: bool = True) -> Vector:
         zeros, parts = Vector.constant(builder, pointer.type.pointee, 0, tile), []
-        for zero, address, mask in zeros._places(pointer):
-            if mask is not None:
-                parts.append(zeros._masked("load", zero.type, address, I32(1), mask, zero))
+        for start in range(0, zeros.lanes, zeros.step):
+            count = min(zeros.step, zeros.lanes - start)
+            if count & (count - 1):  # not a power of two
+                parts.append(zeros._masked_load(zeros._address(pointer, start, zeros.step), count))
             else:
-                parts.append(read(builder, address) if constant else builder.load(address, align=1))
+                address = zeros._address(pointer, start, count)
+                part = read(builder, address) if constant else builder.load(address, align=1)
+                parts.append(zeros._lanes_of(part, [lane % count for lane in range(zeros.step)]))
         return Vector(builder, parts, tile)
 
     def store(self, pointer: ir.Value) -> None:
-        for part, address, mask in self._places(pointer):
-            if mask is not None:
-                self._masked("store", ir.VoidType(), part, address, I32(1), mask)
-            else:
-                self.builder.store(part, address, align=1)
-
-    def _places(self, pointer: ir.Value) -> Iterator[tuple[ir.Value, ir.Value, ir.Value | None]]:
-        """Each part, its address, and a mask that keeps padding out of memory if it has some."""
-        for start, part in zip(range(0, self.lanes, self.step), self.parts):
-            address = self.builder.bitcast(
-                self.builder.gep(pointer, [I64(start)]), part.type.as_pointer()
+        """In pieces of a power of two. LLVM can compile a masked store to one that is too wide."""
+        start = 0
+        while start < self.lanes:
+            count, first = (
+                min(self.step, 1 << (self.lanes - start).bit_length() - 1),
+                start % self.step,
             )
-            real = [int(start + lane < self.lanes) for lane in range(self.step)]
-            yield (
-                part,
-                address,
-                None if all(real) else ir.Constant(ir.VectorType(I1, self.step), real),
-            )
+            piece = self._lanes_of(self.parts[start // self.step], range(first, first + count))
+            self.builder.store(piece, self._address(pointer, start, count), align=1)
+            start += count
 
-    def _masked(self, name: str, returns: ir.Type, *args: ir.Value) -> ir.Value:
-        name = f"llvm.masked.{name}.v{self.step}{self.kind.intrinsic_name}.p0"
-        kind = ir.FunctionType(returns, [arg.type for arg in args])
+    def _address(self, pointer: ir.Value, start: int, count: int) -> ir.Value:
+        kind = ir.VectorType(self.kind, count).as_pointer()
+        return self.builder.bitcast(self.builder.gep(pointer, [I64(start)]), kind)
+
+    def _lanes_of(self, part: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        return self.builder.shuffle_vector(part, part, order)
+
+    def _masked_load(self, address: ir.Value, count: int) -> ir.Value:
+        mask = ir.Constant(ir.VectorType(I1, self.step), [int(i < count) for i in range(self.step)])
+        args = [address, I32(1), mask, self.parts[0]]
+        kind = ir.FunctionType(self.parts[0].type, [arg.type for arg in args])
+        name = f"llvm.masked.load.v{self.step}{self.kind.intrinsic_name}.p0"
         return self.builder.call(
             cgutils.get_or_insert_function(self.builder.module, kind, name), args
         )
@@ -243,6 +248,12 @@ class Vector:
 
     def where(self, yes: Vector, no: Vector | float) -> Vector:
         return self._emit(self.builder.select, yes, yes._full(no))
+
+    def float16(self) -> Vector:
+        return self.encode(torch.float16).decode(torch.float16, self.kind)
+
+    def bfloat16(self) -> Vector:
+        return self.encode(torch.bfloat16).decode(torch.bfloat16, self.kind)
 
     def abs(self) -> Vector:
         return self._call("fabs")

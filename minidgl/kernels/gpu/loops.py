@@ -49,13 +49,19 @@ def widen(x, DTYPE: tl.constexpr):
 
 
 @triton.jit
+def _to_bfloat16(x):
+    """The top half of a float32, rounded to even."""
+    bits = x.to(tl.float32).to(tl.int32, bitcast=True)
+    bits = tl.where(x == x, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+    return bits.to(tl.int16).to(tl.bfloat16, bitcast=True)
+
+
+@triton.jit
 def _store(out, value, mask):
     if out.dtype.element_ty == tl.int1:
         value = value != 0
-    if out.dtype.element_ty == tl.bfloat16:  # the top half of a float32, rounded to even
-        bits = value.to(tl.float32).to(tl.int32, bitcast=True)
-        bits = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
-        value = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)
+    if out.dtype.element_ty == tl.bfloat16:
+        value = _to_bfloat16(value)
     tl.store(out, value.to(out.dtype.element_ty), mask)
 
 
@@ -160,3 +166,13 @@ def log1p(x):
 def tanh(x):
     t = expm1(2 * tl.where(x > 20, 20, x))
     return t / (t + 2)
+
+
+@triton.jit
+def float16(x):
+    return x.to(tl.float16).to(x.dtype)
+
+
+@triton.jit
+def bfloat16(x):
+    return widen(_to_bfloat16(x), x.dtype)

@@ -13,20 +13,12 @@ import triton.language as tl
 from minidgl.formula import Formula, Shape, evaluate
 from minidgl.kernels.gpu import loops
 
+# Any other operator is the function of its name in `loops`.
 _SPELLINGS = {
-    **{"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "{} * -1"},
-    **{"lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}"},
-    **{
-        "abs": "tl.abs({})",
-        "exp": "tl.exp({})",
-        "log": "tl.log({})",
-        "where": "tl.where({}, {}, {})",
-    },
-    **{
-        "div": "div({}, {})",
-        **{name: name + "({})" for name in ("sqrt", "sigmoid", "expm1", "log1p", "tanh")},
-    },
-}
+    "add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "div({}, {})", "neg": "{} * -1",
+    "lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}", "where": "tl.where({}, {}, {})",
+    "abs": "tl.abs({})", "exp": "tl.exp({})", "log": "tl.log({})",
+}  # fmt: skip
 
 
 def triton_type(dtype: torch.dtype) -> Any:
@@ -66,7 +58,9 @@ def message(
             else f"{load(part[1])} == edge"
         )
 
-    result = evaluate(formula, leaf, lambda name, *args: assign(_SPELLINGS[name].format(*args)))
+    result = evaluate(
+        formula, leaf, lambda name, *args: assign(_SPELLINGS.get(name, name + "({})").format(*args))
+    )
     body = [
         "zeros = tl.zeros(mask.shape, tl.int32)",
         *lines,

@@ -14,6 +14,7 @@ from minidgl.lowering.lazy import (
     SAMPLE,
     Node,
     Refused,
+    flattened,
 )
 from minidgl.lowering.rules.pointwise import elementwise
 from minidgl.lowering.rules.table import (
@@ -26,7 +27,7 @@ from minidgl.lowering.rules.table import (
     rule,
     subject,
 )
-from minidgl.lowering.terms import Term, combine
+from minidgl.lowering.terms import Concat, Term, combine, exact
 
 _AXIS = {"norm": (2, None), "vector_norm": (2, None), "normalize": (2, 1), "glu": (1, -1)}
 
@@ -42,7 +43,9 @@ def _along(node: Node) -> Any:
     axes = axes_of(argument(node, position, "dim", "axis", default=default), x.sample.dim())
     if axes[0] >= x.lead:
         return accept(node, x.kind, partial(_along_features, axes))
-    require(x.kind == MAILBOX and axes[0] == 1 and node.kwargs.get("dtype") is None)
+    dtype = node.kwargs.get("dtype") or x.dtype
+    require(x.kind == MAILBOX and axes[0] == 1)
+    require(dtype is x.dtype or (dtype.is_floating_point and dtype.itemsize > x.dtype.itemsize))
     require(axes == [1] or node.name in ("sum", "mean"))
     if node.name == "softmax":
         require(len(node.args) <= 2)
@@ -52,6 +55,8 @@ def _along(node: Node) -> Any:
     if node.name in ("var", "std"):
         correction = argument(node, 2, "unbiased", "correction")
         options["correction"] = 1 if correction is None else float(correction)
+        require(options["correction"] in (0, 1))
+    require(node.name != "logsumexp" or x.dtype.is_floating_point)
     out = accept(node, NODES, partial(_over_messages, axes[1:], options))
     if isinstance(out, tuple):  # values and indices
         out[1].lower = _no_indices
@@ -60,7 +65,8 @@ def _along(node: Node) -> Any:
 
 def _over_messages(also: list[int], options: dict[str, Any], node: Node) -> Term:
     fuser = node.trace.fuser
-    if options and not all(x.is_finite for x in node.inputs[0].term().operands):
+    delicate = node.name in ("var", "std", "logsumexp")
+    if delicate and not all(x.is_finite for x in node.inputs[0].term().operands):
         raise Refused(f"{node.name}: its messages are not all finite", node.line)
     out = reductions.reduce(fuser, node.inputs[0].value(), node.name, node.dtype, **options)
     if also:
@@ -74,8 +80,25 @@ def _no_indices(node: Node) -> Term:
 
 def _along_features(axes: list[int], node: Node) -> Term:
     """A sum of products, or a length, is one pass that stores only its result."""
+    x = node.inputs[0]
+    value, last = x.value(), axes == [x.sample.dim() - 1]
+    if (
+        isinstance(value, Concat)
+        and node.name == "sum"
+        and last
+        and node.dtype is exact(x.dtype) is x.dtype
+    ):
+        total = None  # a·[u ‖ v] is a₁·u + a₂·v
+        for part in value.parts:
+            part = rowwise.rowwise(node, {x: part}) if part.rows else _summed(axes, node, part)
+            total = part if total is None else combine(("add", 0, 1), [total, part], node.dtype)
+        return total  # type: ignore[return-value]
+    return _summed(axes, node, x.term())
+
+
+def _summed(axes: list[int], node: Node, term: Term) -> Term:
     x, fuser = node.inputs[0], node.trace.fuser
-    term, order = x.term(), argument(node, 1, "p", "ord")
+    order = argument(node, 1, "p", "ord")
     euclidean = (
         node.name in ("norm", "vector_norm") and order in (None, 2, "fro") and len(axes) == 1
     )
@@ -83,7 +106,7 @@ def _along_features(axes: list[int], node: Node) -> Term:
     if not fusable or not (
         node.name in ("sum", "mean") or (euclidean and not rowwise.risky(node, {x: term}))
     ):
-        return rowwise.rowwise(node)
+        return rowwise.rowwise(node, {x: term})
     kept = tuple(1 if axis + x.lead in axes else size for axis, size in enumerate(term.shape))
     if node.name == "sum":
         out = fuser.run(term, "e", shape=kept)
@@ -134,3 +157,20 @@ def _normalise(node: Node) -> Node:
     x = subject(node)
     require(len(argument(node, 1, "normalized_shape")) <= len(x.shape))
     return accept(node, x.kind, rowwise.rowwise)
+
+
+@rule("prelu")
+def _prelu(node: Node) -> Node:
+    x = subject(node)
+    require(
+        node.args[1].numel() == 1 or (x.lead == 1 and x.shape)
+    )  # it has a slope for each of dim 1
+    return accept(node, x.kind, rowwise.rowwise)
+
+
+@rule("gru_cell lstm_cell")
+def _cell(node: Node) -> Any:
+    rows = flattened(node.args[:2])  # the input and the state; the rest are weights
+    require(all(type(x) is Node for x in rows) and rows == given(node, Node))
+    require(all(x.kind == rows[0].kind and x.lead == len(x.shape) == 1 for x in rows))
+    return accept(node, rows[0].kind, rowwise.rowwise)

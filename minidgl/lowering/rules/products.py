@@ -88,6 +88,10 @@ def _matmul(node: Node) -> Node:
         require(type(b) is Node and b.kind == MAILBOX and len(b.shape) == 1 and a.dtype is b.dtype)
         require(a.dtype.is_floating_point and probe(node, NODES).dtype is a.dtype)
         return accept(node, NODES, partial(_contract, ["nd", "ndf", "nf"]))
+    if type(a) is Node and type(b) is Node and (a.kind, b.kind) == (MAILBOX, NODES):  # scores
+        require(len(a.shape) == 1 and b.shape[1:] == (1,) and a.dtype.is_floating_point)
+        require(probe(node, MAILBOX).dtype is a.dtype is b.dtype)
+        return accept(node, MAILBOX, partial(_contract, ["ndf", "nfk", "ndk"]))
     kind = aligned(node)
     require(
         all(len(x.shape) >= 2 for x in given(node, Node))
@@ -119,7 +123,9 @@ def _einsum(node: Node) -> Node:
                 and len(x) == node.trace.fuser.topology.num_edges
             )
             x = operands[i] = on_edges(node.trace, x)
-        require(type(x) is not Node or (x.kind == first.kind != ACROSS and label.startswith(lead)))
+        if type(x) is Node:  # beside a mailbox there may be rows of nodes
+            require(x.kind != ACROSS and label.startswith(lead[: x.lead]))
+            require(x.kind == first.kind or lead[1] not in label)
     node.args = (equation, *operands)
     kind = first.kind if out.startswith(lead) else NODES
     require(out.startswith(lead[0]) and (kind == first.kind or lead[1] not in out))
@@ -131,17 +137,17 @@ def _einsum(node: Node) -> Node:
         and first.dtype.is_floating_point
     ):
         return accept(node, kind, partial(_contract, labels))
-    require(kind == first.kind)
+    require(all(x.kind == kind for x in given(node, Node)))
     return accept(node, kind, rowwise.rowwise)
 
 
 def _contract(labels: list[str], node: Node) -> Term:
     """The product of two terms, with axes named as in `einsum`, summed in the same pass."""
-    fuser, lead = node.trace.fuser, node.inputs[1].lead
-    terms = {x: x.term() for x in node.inputs}
-    if rowwise.risky(node, terms) and node.kind != NODES:
+    fuser, terms = node.trace.fuser, {x: x.term() for x in node.inputs}
+    if rowwise.risky(node, terms) and node.kind == EDGES:
         return rowwise.rowwise(node)
-    *inputs, out = [label[lead:] for label in labels[:2]] + [labels[2][len(SAMPLE[node.kind]) :]]
+    leads = [{ACROSS: 2}.get(x.kind, x.lead) for x in (*node.inputs, node)]
+    *inputs, out = [label[lead:] for label, lead in zip(labels, leads)]
     axes = list(dict.fromkeys(out + "".join(inputs)))
 
     def arranged(label: str, x: Tensor) -> Tensor:

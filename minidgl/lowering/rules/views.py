@@ -167,9 +167,11 @@ def _index(node: Node) -> Node:
 
 
 @rule("expand expand_as repeat")
-def _expand(node: Node) -> Node:
+def _expand(node: Node) -> Node | Tensor:
     """Along features; or a `(nodes, 1, ...)` tensor along the messages."""
     x, trace, repeats = node.args[0], node.trace, node.name == "repeat"
+    if node.name == "expand_as" and isinstance(x, Tensor) and node.args[1].kind == EDGES:
+        return x.expand(*trace.lead(EDGES), *node.args[1].shape)
     require(type(x) is Node and x.kind != ACROSS)
     if node.name == "expand_as":
         other = node.args[1]

@@ -10,7 +10,7 @@ import minidgl.function as fn
 from minidgl import ops
 from minidgl.errors import DGLError, check_option
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
+from minidgl.nn.checks import NeedsInEdges, summable
 from minidgl.utils import expand_as_pair
 
 
@@ -77,6 +77,7 @@ class GraphConv(NeedsInEdges):
             h = ops.sparse_matmul(h, weight) if sparse else ops.linear(h, weight.T)
         elif sparse:
             h = h.to_dense()
+        dtype, h = h.dtype, summable(h)
         if self._norm in ("both", "left"):
             h = ops.scale_rows(h, self._scale(graph.out_degrees(), h))
         with graph.local_scope():
@@ -92,6 +93,7 @@ class GraphConv(NeedsInEdges):
             last = weight is None or multiply_first  # then one pass adds the bias too
             h = ops.scale_rows(h, self._scale(graph.in_degrees(), h), bias if last else None)
             bias = None if last else bias
+        h = h.to(dtype) if dtype.is_floating_point else h
         if weight is not None and not multiply_first:
             h = ops.linear(h, weight.T, bias)
         elif bias is not None:

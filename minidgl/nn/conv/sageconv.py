@@ -11,7 +11,7 @@ from minidgl import ops
 from minidgl.errors import check_option
 from minidgl.graph import Graph
 from minidgl.nn.blocks import source_and_destination
-from minidgl.nn.checks import check_features
+from minidgl.nn.checks import check_features, summable
 from minidgl.nn.linear import Linear
 from minidgl.udf import NodeBatch
 from minidgl.utils import check_eq_shape, expand_as_pair
@@ -75,7 +75,7 @@ class SAGEConv(nn.Module):
             h = self.fc_pool(h).relu()
         elif multiply_first:
             h = self.fc_neigh(h)
-        neighbours = self._aggregate(graph, h, edge_weight)
+        neighbours = self._aggregate(graph, summable(h) if kind == "gcn" else h, edge_weight)
         if kind == "gcn":
             check_eq_shape(feat)
             if multiply_first:
@@ -84,6 +84,7 @@ class SAGEConv(nn.Module):
                 )
             sizes = (graph.in_degrees() + 1).to(torch.promote_types(h.dtype, torch.float32))
             neighbours = ops.scale_rows(neighbours + h_dst, sizes.reciprocal())
+        neighbours = neighbours.to(h.dtype)
         out = neighbours if multiply_first else self.fc_neigh(neighbours)
         if kind != "gcn":
             out = self.fc_self(h_dst) + out

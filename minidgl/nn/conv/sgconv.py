@@ -10,7 +10,7 @@ from minidgl import ops
 from minidgl.errors import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.cache import LastResult
-from minidgl.nn.checks import NeedsInEdges
+from minidgl.nn.checks import NeedsInEdges, summable
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.linear import Linear
 
@@ -60,6 +60,7 @@ class SGConv(NeedsInEdges):
         elif edge_weight is not None:
             feat = self._cache.put(self._propagate_weighted(graph, feat, edge_weight), *inputs)
         else:
+            dtype, feat = feat.dtype, summable(feat)
             with graph.local_scope():
                 # 1. D: the in-degrees as floats, at least 1
                 degs = graph.in_degrees().to(exact).clamp(min=1)
@@ -72,7 +73,7 @@ class SGConv(NeedsInEdges):
                     graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))  # A D^-½ X
                     feat = graph.ndata.pop("h")
                     feat = ops.scale_rows(feat, norm)  # D^-½ A D^-½ X
-            self._cache.put(feat, *inputs)
+            feat = self._cache.put(feat.to(dtype), *inputs)
         # 4. Y = Sᴷ X Θ
         return self.fc(feat if self.norm is None else self.norm(feat))
 
@@ -83,4 +84,4 @@ class SGConv(NeedsInEdges):
             graph.ndata["h"] = feat
             for _ in range(self._k):
                 graph.update_all(fn.u_mul_e("h", "s", "m"), fn.sum("m", "h"))
-            return graph.ndata["h"]
+            return graph.ndata["h"].to(feat.dtype)
