@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.serialization import add_safe_globals
 
 from minidgl import engine, generic
 from minidgl.errors import DGLError
@@ -215,7 +216,7 @@ class Graph(Edits):
 
 
 DGLGraph = Graph
-torch.serialization.add_safe_globals([Graph])  # its state is plain, and is checked on loading
+add_safe_globals([Graph])  # its state is plain, and is checked on loading
 
 
 def checked_graph(g: Any) -> Graph:

@@ -23,7 +23,7 @@ def topology_of(graph: Any) -> Topology:
         raise DGLError(
             f"Expected a minidgl graph, but got a {kind.__module__}.{kind.__name__}. "
             "The graph comes first, as in layer(g, x). "
-            "Make one with minidgl.graph((src, dst)), or take dataset[0]."
+            "Make one with minidgl.graph((src, dst)), or take dataset[0] or blocks[i]."
         )
     return topology
 

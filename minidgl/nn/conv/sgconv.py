@@ -12,6 +12,7 @@ from minidgl.graph import Graph
 from minidgl.nn.cache import LastResult
 from minidgl.nn.checks import NeedsInEdges, summable
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
+from minidgl.nn.inputs import check_nodes
 from minidgl.nn.linear import Linear
 
 
@@ -54,6 +55,7 @@ class SGConv(NeedsInEdges):
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_nodes, in_feats)` to `(num_nodes, out_feats)`; `edge_weight` is `(num_edges,)`."""
         self.check(graph, feat, self.fc.in_features)
+        check_nodes(self, graph, feat)
         inputs, exact = (graph, feat, edge_weight), torch.promote_types(feat.dtype, torch.float32)
         if (known := self._cache.get(*inputs)) is not None:
             feat = known
