@@ -23,6 +23,11 @@ REPLACED = {
     "slice_batch": "minidgl.unbatch(g)[i]",
     "src_mul_dst": "fn.u_mul_v",
     "to_simple_graph": "minidgl.to_simple",
+    **dict.fromkeys(
+        ["ClusterGCNSampler", "SAINTSampler", "ShaDowKHopSampler"],
+        "a subclass of minidgl.dataloading.Sampler that returns a subgraph",
+    ),
+    "set_src_lazy_features": "prefetch_node_feats= of the sampler",
     "KNNGraph": "minidgl.knn_graph",
     "KarateClub": "minidgl.data.KarateClubDataset",
     "LegacyTUDataset": "minidgl.data.TUDataset",

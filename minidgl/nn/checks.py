@@ -61,9 +61,9 @@ class NeedsInEdges(nn.Module):
         """`check_features`, and that every node has an in-edge."""
         check_features(graph, feat, widths)
         if not self._allow_zero_in_degree and graph.has_zero_in_degree:
+            loops = "" if graph.state.is_bipartite else "Add loops with minidgl.add_self_loop(g). "
             raise DGLError(
                 "There are 0-in-degree nodes in the graph: they get no message, so "
-                f"{type(self).__name__} "
-                "would ignore their features. Add self-loops with g = minidgl.add_self_loop(g), "
-                "or make the layer with allow_zero_in_degree=True."
+                f"{type(self).__name__} would ignore their features. {loops}"
+                "To accept that, make the layer with allow_zero_in_degree=True."
             )

@@ -57,10 +57,16 @@ def extreme(job: Any, first: int, last: int) -> None:
             best, winners = steps.zeros(job), steps.every_lane(job, -1)
             if start < stop:
                 best, winners = steps.worst(job), steps.every_lane(job, eids[start])
+            total = steps.zeros(job)
             for at in range(start, stop):
                 steps.prefetch(job, tile, row, at)
                 value = steps.message(job, tile, row, indices[at], eids[at])
                 best, winners = steps.contest(job, best, winners, value, eids[at])
+                total = steps.add(job, total, value)
+            if steps.has_nan(job, total):  # rare, and minding it above would slow every edge
+                for at in range(stop - 1, start - 1, -1):
+                    value = steps.message(job, tile, row, indices[at], eids[at])
+                    best, winners = steps.nan_wins(job, best, winners, value, eids[at])
             steps.put(job, tile, row, best, best)
             steps.put_winners(job, tile, row, winners)
 

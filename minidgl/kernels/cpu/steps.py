@@ -304,16 +304,30 @@ def every_lane(e: _Emitter, edge: ir.Value) -> Vector:
 
 
 def _beats(e: _Emitter, value: Vector, best: Vector) -> Vector:
-    """A NaN wins and stays; a tie changes nothing."""
-    loses = value.le(best) if e.spec.reduce == "max" else best.le(value)
-    return loses.not_().and_(best.eq(best))
+    return best.lt(value) if e.spec.reduce == "max" else value.lt(best)
 
 
-@_step(lambda spec: types.Tuple([_values(spec), _ids(spec)]))
+def _values_and_ids(spec: Spec) -> Any:
+    return types.Tuple([_values(spec), _ids(spec)])
+
+
+@_step(_values_and_ids)
 def contest(e: _Emitter, best: Vector, winners: Vector, value: Vector, edge: ir.Value) -> Any:
-    """The new best values and their edges."""
+    """The new best values and their edges. A tie or a NaN changes nothing."""
     wins = _beats(e, value, best)
     return wins.where(value, best), wins.where(e.splat(edge, I32), winners)
+
+
+@_step(_values_and_ids)
+def nan_wins(e: _Emitter, best: Vector, winners: Vector, value: Vector, edge: ir.Value) -> Any:
+    number = value.eq(value)
+    return number.where(best, value), number.where(winners, e.splat(edge, I32))
+
+
+@_step(types.boolean)
+def has_nan(e: _Emitter, value: Vector) -> ir.Value:
+    total = value.sum_to((1, 1))
+    return e.builder.extract_element(total.eq(total).not_().parts[0], I32(0))
 
 
 @_step(types.void)
@@ -348,9 +362,7 @@ def accumulate(e: _Emitter, row: ir.Value, value: Vector) -> None:
     pointer = e.result(OUT, element(e.spec.out_dtype), I64(0), row)
     old = Vector.load(e.builder, pointer, e.spec.out_tile, constant=False)
     value = value.sum_to(e.spec.out_tile).to(old.kind)
-    new = (
-        _beats(e, value, old).where(value, old)
-        if e.spec.reduce in ("max", "min")
-        else old.add(value)
-    )
+    new = old.add(value)
+    if e.spec.reduce in ("max", "min"):
+        new = value.eq(value).where(_beats(e, value, old).where(value, old), value)
     new.store(pointer)

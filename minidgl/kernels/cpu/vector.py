@@ -243,9 +243,6 @@ class Vector:
     def not_(self) -> Vector:
         return self._int("xor", 1)
 
-    def and_(self, other: Vector) -> Vector:
-        return self._int("and_", other)
-
     def where(self, yes: Vector, no: Vector | float) -> Vector:
         return self._emit(self.builder.select, yes, yes._full(no))
 
