@@ -25,6 +25,7 @@ markdown_extensions:
   - attr_list
   - tables
   - toc: {permalink: true}
+  - pymdownx.details
   - pymdownx.highlight
   - pymdownx.superfences
   - pymdownx.snippets: {check_paths: true, dedent_subsections: true}
