@@ -20,6 +20,7 @@ plugins:
             show_symbol_type_toc: false
             merge_init_into_class: true
             show_bases: false
+            extensions: [docs/hooks/doctests.py]
 markdown_extensions:
   - admonition
   - attr_list

@@ -44,9 +44,26 @@ def sage(lib, width):
     return nn.ModuleList(lib.nn.SAGEConv(a, b, "mean") for a, b in sizes)
 
 
+class FirstRows(torch.autograd.Function):
+    """`h[:rows]`, without the gradient of fresh zeros, which is no part of a matrix product."""
+
+    zeros = torch.zeros(0)
+
+    @staticmethod
+    def forward(ctx, h, rows):
+        ctx.shape = h.shape
+        return h[:rows]
+
+    @staticmethod
+    def backward(ctx, grad):
+        if FirstRows.zeros.numel() < ctx.shape.numel():
+            FirstRows.zeros = torch.zeros(2 * ctx.shape.numel())
+        return FirstRows.zeros[: ctx.shape.numel()].view(ctx.shape), None
+
+
 def dense_part(layer, rows, h):
     """The matrix products of a SAGEConv with this many destinations, and no messages."""
-    own = h[:rows]
+    own = FirstRows.apply(h, rows)
     narrows = layer.fc_neigh.in_features > layer.fc_neigh.out_features
     return layer.fc_self(own) + (layer.fc_neigh(h)[:rows] if narrows else layer.fc_neigh(own))
 

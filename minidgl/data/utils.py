@@ -167,6 +167,8 @@ def extract_archive(file: AnyPath, target_dir: AnyPath, overwrite: bool = False)
 def _unpack(archive: Path, folder: Path) -> None:
     name = archive.name.lower()
     if name.endswith((".tar", ".tar.gz", ".tgz")):
+        if not hasattr(tarfile, "data_filter"):
+            raise ValueError("only Python 3.11.4 and later unpack tar files safely")
         with tarfile.open(archive) as tar:
             tar.extractall(folder, filter="data")
     elif name.endswith(".zip"):

@@ -42,8 +42,11 @@ def from_tables(
     `nodes`, or else sorted by id. Every other column becomes a field, named in lower case.
 
     Args:
-        src, dst, node_id: The columns of ids, unless they have usual names such as `source`.
-        edge_attrs, node_attrs: The only columns to keep, as fields of these very names.
+        src: The column of sources, unless it has a usual name such as `source`.
+        dst: The column of destinations, likewise.
+        node_id: The column of ids in `nodes`, likewise.
+        edge_attrs: The only edge columns to keep, as fields of these very names.
+        node_attrs: The same for nodes.
         relation: With two node types, such as `("user", "buys", "item")`, the graph is bipartite.
             Then `nodes` and `ids` are dicts by type, and `node_id` and `node_attrs` may be.
         names: The columns of an edge file that has no header.
