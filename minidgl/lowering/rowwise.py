@@ -11,7 +11,7 @@ from torch import Tensor
 
 from minidgl.formula import ONE, ZERO, Formula
 from minidgl.limits import check_fits
-from minidgl.lowering.lazy import MAILBOX, NODES, Node, mapped
+from minidgl.lowering.lazy import MAILBOX, NODES, Node, Refused, mapped
 from minidgl.lowering.sizes import PerBucket
 from minidgl.lowering.terms import LONGEST, Concat, Term, combine, exact, is_narrow, length
 
@@ -97,6 +97,8 @@ FORMULAS: dict[str, Callable[..., Formula]] = {
 }
 _TESTS = ("lt", "le", "eq", "gt", "ge")
 _EXACT = ("add", "sub", "rsub", "neg")  # whatever the values, gradients pass these unchanged
+# What torch makes of a NaN or an infinity in these depends on where in its tensor it stands.
+_UNEVEN = ("elu", "selu", "celu", "gelu", "relu6", "hardtanh", "hardswish")
 
 
 def terms_of(node: Node, pieces: Mapping[Node, Term] | None = None) -> dict[Node, Term]:
@@ -126,6 +128,8 @@ def _columns(columns: slice, x: Any) -> Any:
 
 
 def _elementwise(node: Node, terms: dict[Node, Term]) -> Term:
+    if node.name in _UNEVEN and node.trace.in_reducer and risky(node, terms):
+        raise Refused(f"{node.name}: its values are not all finite", node.line)
     if (
         node.name in FORMULAS
         and _one_end(node, terms) is None
@@ -193,11 +197,8 @@ def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:
 
 def risky(node: Node, terms: Mapping[Node, Term]) -> bool:
     """Whether gradients may depend on the order of sums and products: ∞ · (1 - 2) is not ∞ - 2∞."""
-    return (
-        bool(node.leaves)
-        and torch.is_grad_enabled()
-        and not all(x.is_finite for term in terms.values() for x in term.operands)
-    )
+    matters = node.name in _UNEVEN or (bool(node.leaves) and torch.is_grad_enabled())
+    return matters and not all(x.is_finite for term in terms.values() for x in term.operands)
 
 
 def rowwise(

@@ -13,12 +13,13 @@ from tests.reference import awkward_graph
 
 WIDTH = 6
 # `{}` is a tensor whose last axis is WIDTH, and so is the result. The last entries have no rule.
+# With the default `eps`, a zero vector would multiply rounding errors by 1e8 or more.
 UNARY = [
     "-{}", "{}.abs()", "torch.tanh({})", "{}.sigmoid()", "F.relu({})", "F.leaky_relu({}, 0.2)",
     "({} / 4).exp()", "{} ** 2", "({}.abs() + 1).sqrt()", "({}.abs() + 1).log()", "F.silu({})",
     "F.elu({})", "F.softplus({})", "F.gelu({})", "{}.clamp(-1, 1)", "(2 - {})", "({} * 0.5)",
     "(3 / ({}.square() + 1))", "linear({})", "mlp({})", "({} @ weight)", "({} * gain)",
-    "F.layer_norm({}, (6,))", "{}.softmax(-1)", "F.normalize({}, dim=-1)",
+    "F.layer_norm({}, (6,))", "{}.softmax(-1)", "F.normalize({}, dim=-1, eps=0.01)",
     "{}.float().to(gain.dtype)", "{}.detach()",
     "{}.unflatten(-1, (2, 3)).transpose(-1, -2).flatten(-2)", "F.relu({} + 1, inplace=True)",
     "torch.cat({}.chunk(2, -1)[::-1], -1)", "{}.unsqueeze(-1).squeeze(-1)",
@@ -32,7 +33,7 @@ BINARY = [
     "({} * {}.sum(-1, keepdim=True))", "({} * {}[..., :1])", "({} + {}.mean(-1)[..., None])",
     "({} * {}.norm(dim=-1, keepdim=True))", "torch.where({0} > 0, {0}, {1})",
     "torch.cat([{}[..., :2], {}[..., 2:]], dim=-1)", "{}.masked_fill({} < 0, 2.0)",
-    "({0} * F.cosine_similarity({0}, {1}, dim=-1).unsqueeze(-1))",
+    "({0} * F.cosine_similarity({0}, {1}, dim=-1, eps=0.01).unsqueeze(-1))",
     "torch.stack([{}, {}], -1).amax(-1)", "({} * {}[..., :1].expand_as(gain.expand(1, 6)))",
 ]  # fmt: skip
 # From a mailbox `{}`, and perhaps a second, to a row for each node.
