@@ -5,3 +5,5 @@ import warnings
 
 os.environ.setdefault("DGLBACKEND", "pytorch")
 warnings.filterwarnings("ignore", "Sparse (CS[RC] tensor support|invariant checks)")
+
+HEADS = 4  # wherever a case has attention heads

@@ -13,11 +13,11 @@ import torch_geometric.nn
 from torch_geometric.utils import scatter, softmax
 
 import minidgl
+from benchmarks import HEADS
 from benchmarks.harness import Runner, compare, forward_backward, interleave
 from minidgl import ops
 
 SIZES = {10_000: 64, 1_000_000: 128, 10_000_000: 64, 100_000_000: 16}  # edges: width
-HEADS = 4
 
 
 def skewed(edges, device):

@@ -14,9 +14,8 @@ from pathlib import Path
 import torch
 
 import minidgl
-from benchmarks import graphs
+from benchmarks import HEADS, graphs
 
-HEADS = 4
 SLOW = 1.0  # seconds; a peer's checked call that takes longer is its timing too
 MAX_BYTES = 10e9
 TOLERANCE = 1e-4  # on the norm of the difference, relative to the norm of the result

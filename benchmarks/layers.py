@@ -11,8 +11,8 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 
 import minidgl.nn
-from benchmarks import graphs
-from benchmarks.harness import HEADS, Runner, forward_backward
+from benchmarks import HEADS, graphs
+from benchmarks.harness import Runner, forward_backward
 from benchmarks.ops import LIBS, features, rows
 
 

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch.nn import Linear
 
-from benchmarks.harness import HEADS, Runner, forward_backward
+from benchmarks import HEADS
+from benchmarks.harness import Runner, forward_backward
 from benchmarks.ops import LIBS, features, rows
 from benchmarks.report import LARGE, vs_dgl
 

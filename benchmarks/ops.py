@@ -9,7 +9,8 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import is_sparse, softmax, spmm
 
 import minidgl
-from benchmarks.harness import HEADS, Case, Runner, forward_backward, upstream
+from benchmarks import HEADS
+from benchmarks.harness import Case, Runner, forward_backward, upstream
 
 LIBS = {"minidgl": minidgl, "dgl": dgl}
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import minidgl.function as fn
-from benchmarks.harness import HEADS
+from benchmarks import HEADS
 from minidgl.ops import copy_u, edge_softmax
 
 ZOO = {}
