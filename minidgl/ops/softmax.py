@@ -77,13 +77,11 @@ def attention(
         torch.promote_types(torch.promote_types(src_score.dtype, dst_score.dtype), value.dtype)
     )
     heads = broadcast([src_score.shape[1:], dst_score.shape[1:]])
+    exact = torch.promote_types(dtype, torch.float32)
 
     def number(x: float) -> Tensor:
-        return torch.full(
-            (1,), x, dtype=torch.promote_types(dtype, torch.float32), device=topology.device
-        )
+        return torch.full((1,), x, dtype=exact, device=topology.device)
 
-    shape, exact = heads, torch.promote_types(dtype, torch.float32)
     # A score's gradient is the difference of two passes, so those must not be rounded to half.
     raw, operands = ("add", 0, 1), [src_score.to(exact), dst_score.to(exact)]
     operands.append(number(negative_slope))
@@ -91,18 +89,18 @@ def attention(
     if torch.compiler.is_compiling() or topology.num_edges * prod(heads) > STORED:
         # The peak only keeps exp in range. It cancels out, so it needs no gradient.
         peak = run(
-            Plan(score, "uvg", "v", "max", shape, shape, exact),
+            Plan(score, "uvg", "v", "max", heads, heads, exact),
             topology,
             [x.detach() for x in operands],
         )
         weight: Formula = ("exp", ("sub", score, 3))
         total = run(
-            Plan(weight, "uvgv", "v", "sum", shape, shape, exact), topology, [*operands, peak]
+            Plan(weight, "uvgv", "v", "sum", heads, heads, exact), topology, [*operands, peak]
         )
         weight, places, operands = ("div", weight, 4), "uvgvv", [*operands, peak, total]
     else:
-        scores = run(Plan(raw, "uv", "e", "sum", shape, shape, exact), topology, operands[:2])
-        softmax = Plan(0, "e", "e", "softmax_v", shape, shape, exact)
+        scores = run(Plan(raw, "uv", "e", "sum", heads, heads, exact), topology, operands[:2])
+        softmax = Plan(0, "e", "e", "softmax_v", heads, heads, exact)
         weight, places, operands = (
             0,
             "e",

@@ -92,21 +92,21 @@ def checked_count(count: Any, name: str) -> int:
     return int(count)
 
 
-def node_count(given: Any, needed: int, num_edges: int, name: str = "num_nodes") -> int:
+def node_count(given: Any, needed: int, num_edges: int) -> int:
     """The number of nodes: `given` if there is one, else as many as the ids need."""
     if given is None:
         # Raw user or product ids would make millions of empty nodes, and fail much later.
         if needed > min(MAX_COUNT, max(10**8, 100 * num_edges)):
             raise DGLError(
                 f"The node id {needed - 1} would make a graph of {needed:,} nodes for "
-                f"{num_edges:,} edges; relabel them. {_RELABEL}, or pass {name} if you mean it."
+                f"{num_edges:,} edges; relabel them. {_RELABEL}, or pass num_nodes if you mean it."
             )
         return needed
-    count = checked_count(given, name)
+    count = checked_count(given, "num_nodes")
     if needed > count:
         raise DGLError(
-            f"The edges use the node id {needed - 1}, but {name} is {count}. "
-            f"Ids start at 0, so {name} must be at least {needed}."
+            f"The edges use the node id {needed - 1}, but num_nodes is {count}. "
+            f"Ids start at 0, so num_nodes must be at least {needed}."
         )
     return count
 

@@ -127,9 +127,8 @@ def networkx_edges(graph: Any) -> tuple[Parsed, list[Any], Tensor]:
         -1, 2
     )
     origin = np.arange(len(pairs))
-    if (
-        not graph.is_directed()
-    ):  # both directions, a loop once, grouped by source as networkx lists them
+    if not graph.is_directed():
+        # Both directions, a loop once, grouped by source as networkx lists them.
         keep = np.stack([np.ones(len(pairs), bool), pairs[:, 0] != pairs[:, 1]], 1).ravel()
         pairs, origin = (
             np.stack([pairs, pairs[:, ::-1]], 1).reshape(-1, 2)[keep],

@@ -1,4 +1,4 @@
-"""Find edges by their ends, in time that depends on the answer and not on the graph."""
+"""Find edges by their ends."""
 
 import torch
 from torch import Tensor
@@ -18,8 +18,6 @@ def incident_edges(topology: Topology, end: str, nodes: Tensor) -> Tensor:
     return eids[ranges(indptr[nodes], topology.degrees(end)[nodes])].long()
 
 
-def distinct_pairs(topology: Topology, both_ways: bool = False) -> Tensor:
-    """`u * num_dst + v` for each pair with an edge u → v (or v → u), sorted."""
-    src, dst = topology.src.long(), topology.dst.long()
-    keys = src * topology.num_dst + dst
-    return (torch.cat([keys, dst * topology.num_dst + src]) if both_ways else keys).unique()
+def distinct_pairs(topology: Topology) -> Tensor:
+    """`u * num_dst + v` for each pair with an edge u → v, sorted."""
+    return (topology.src.long() * topology.num_dst + topology.dst.long()).unique()

@@ -47,23 +47,13 @@ class Topology:
         return topology
 
     @staticmethod
-    def from_csc(
-        indptr: Tensor, indices: Tensor, num_src: int, eids: Tensor | None = None
-    ) -> "Topology":
+    def from_csc(indptr: Tensor, indices: Tensor, num_src: int) -> "Topology":
         """`shared`, from edges that are grouped by destination already, so need no sort."""
 
         def make() -> Topology:
-            order = (
-                torch.arange(len(indices), dtype=torch.int32, device=indices.device)
-                if eids is None
-                else eids
-            )
-            ends = [indices, torch.repeat_interleave(indptr.diff(), output_size=len(indices))]
-            if eids is not None:
-                ends = [torch.empty_like(ids).index_put_((eids,), ids) for ids in ends]
-            return Topology.shared(
-                ends[0], ends[1], num_src, len(indptr) - 1, (indptr, indices, order)
-            )
+            eids = torch.arange(len(indices), dtype=torch.int32, device=indices.device)
+            dst = torch.repeat_interleave(indptr.diff(), output_size=len(indices))
+            return Topology.shared(indices, dst, num_src, len(indptr) - 1, (indptr, indices, eids))
 
         return _build(make)
 

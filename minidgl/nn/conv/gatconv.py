@@ -10,6 +10,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, check_features
 from minidgl.nn.linear import Linear
+from minidgl.nn.parts import RELU_GAIN
 from minidgl.utils import expand_as_pair
 
 
@@ -67,7 +68,7 @@ class GATConv(NeedsInEdges):
         for weight in (
             [m.weight for m in linears] + [self.attn_l, self.attn_r] + [m.weight for m in residual]
         ):
-            nn.init.xavier_normal_(weight, nn.init.calculate_gain("relu"))
+            nn.init.xavier_normal_(weight, RELU_GAIN)
         for bias in [self.bias] + [m.bias for m in residual]:
             if bias is not None:
                 nn.init.zeros_(bias)

@@ -13,6 +13,7 @@ from minidgl.graph import Graph
 from minidgl.nn.blocks import source_and_destination
 from minidgl.nn.checks import check_features, summable
 from minidgl.nn.linear import Linear
+from minidgl.nn.parts import RELU_GAIN
 from minidgl.udf import NodeBatch
 from minidgl.utils import check_eq_shape, expand_as_pair
 
@@ -57,7 +58,7 @@ class SAGEConv(nn.Module):
             self.lstm.reset_parameters()
         for name in "fc_pool", "fc_self", "fc_neigh":
             if hasattr(self, name):
-                nn.init.xavier_uniform_(getattr(self, name).weight, nn.init.calculate_gain("relu"))
+                nn.init.xavier_uniform_(getattr(self, name).weight, RELU_GAIN)
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_src, in_feats)`, or a (source, destination) pair, to `(num_dst, out_feats)`.
