@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 from examples import fastgcn, gcn, sgc
-from minidgl import demo
+from minidgl.teaching import demo
 
 GOAL = 84.0  # percent
 

@@ -17,7 +17,7 @@ import matplotlib.pyplot as plt
 import torch
 
 import minidgl
-from minidgl import engine, generic
+from minidgl import engine, passing
 from minidgl.teaching import draw, grade
 
 src, dst = torch.tensor([[0, 1, 3, 2, 4, 0, 5, 1, 2], [2, 2, 2, 3, 3, 1, 4, 5, 5]])
@@ -107,9 +107,9 @@ print(inspect.getsource(engine.update_all))
 # into buckets, so that the backward pass does not build a whole gradient for every bucket.
 
 # %%
-print(inspect.getsource(generic.update_all))
-print(inspect.getsource(generic.messages))
-print(inspect.getsource(generic.node_batches))
+print(inspect.getsource(passing.buckets.reduce_messages))
+print(inspect.getsource(passing.messages.messages))
+print(inspect.getsource(passing.buckets.node_batches))
 
 # %% [markdown]
 # From there, read on in this order:

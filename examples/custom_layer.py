@@ -9,7 +9,7 @@ Change any of the three functions to make a layer of your own.
 import torch
 from torch import nn
 
-from minidgl.demo import dropout, fit, run_example
+from minidgl.teaching.demo import dropout, fit, run_example
 
 
 class CustomConv(nn.Module):

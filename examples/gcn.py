@@ -8,8 +8,8 @@ Two layers of H' = σ(S H W), where S is the normalised adjacency matrix with se
 import torch
 from torch import nn
 
-from minidgl.demo import dropout, fit, run_example
 from minidgl.nn import GraphConv
+from minidgl.teaching.demo import dropout, fit, run_example
 
 
 class GCN(nn.Module):

@@ -20,7 +20,6 @@ from torch import nn
 from tqdm import tqdm
 
 import minidgl
-from minidgl import demo
 from minidgl.dataloading import (
     DataLoader,
     MultiLayerFullNeighborSampler,
@@ -28,6 +27,7 @@ from minidgl.dataloading import (
     share_graph,
 )
 from minidgl.nn import SAGEConv
+from minidgl.teaching import demo
 
 
 class SAGE(nn.Module):

@@ -17,9 +17,9 @@ from tqdm import trange
 
 import minidgl
 import minidgl.function as fn
-from minidgl.demo import DATASETS, load
 from minidgl.nn import GraphConv
 from minidgl.sampling import global_uniform_negative_sampling
+from minidgl.teaching.demo import DATASETS, load
 
 
 class Encoder(nn.Module):

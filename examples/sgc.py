@@ -7,8 +7,8 @@ Y = softmax(S^K X Θ): a GCN without its non-linearities is logistic regression 
 
 import torch
 
-from minidgl.demo import SGC_SETTINGS, fit, run_example
 from minidgl.nn import SGConv
+from minidgl.teaching.demo import SGC_SETTINGS, fit, run_example
 
 
 def train(g, num_classes, dataset):

@@ -19,8 +19,8 @@ import torch.nn.functional as F
 from tqdm import trange
 
 import minidgl
-from minidgl import demo
 from minidgl.dataloading import propagate_to_file, share_graph
+from minidgl.teaching import demo
 
 BATCH = 4096
 

@@ -9,7 +9,6 @@ from minidgl.graph import DGLGraph, Graph
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
 from minidgl import dataloading
-from minidgl.batching import batch, unbatch
 from minidgl.compat import *
 from minidgl.convert import (
     from_networkx,
@@ -21,10 +20,12 @@ from minidgl.convert import (
 )
 from minidgl.files import *
 from minidgl.random import seed
-from minidgl.readout import *
 from minidgl.sampling import *
 from minidgl.transforms import *
-from minidgl.traversal import *
+from minidgl.transforms import batching, readout, traversal
+from minidgl.transforms.batching import batch, unbatch
+from minidgl.transforms.readout import *
+from minidgl.transforms.traversal import *
 
 if TYPE_CHECKING:  # loaded on first use, by the `__getattr__` that `compat` installs
     from minidgl import teaching

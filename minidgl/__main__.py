@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from minidgl import demo
+from minidgl.base import DGLError
 from minidgl.compat.alias import run
 from minidgl.compat.check import check
-from minidgl.errors import DGLError
+from minidgl.teaching import demo
 
 
 def main(argv: Sequence[str] | None = None) -> None:

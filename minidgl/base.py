@@ -1,7 +1,28 @@
-"""DGL's path to its error type and reserved field names."""
+"""The exceptions for bad input, and the reserved names."""
 
-from minidgl.errors import DGLError as DGLError
-from minidgl.structure.ids import ALL as ALL
-from minidgl.structure.ids import EID as EID
-from minidgl.structure.ids import NID as NID
-from minidgl.structure.ids import is_all as is_all
+from collections.abc import Collection
+
+ALL = "__ALL__"  # DGL's default for "every node" and "every edge"
+NID = EID = "_ID"  # the field in which a derived graph keeps its parent's ids
+
+
+class DGLError(Exception):
+    """Bad input to a graph, an operator or a layer. The call has changed nothing."""
+
+
+class FieldError(DGLError, KeyError):
+    """A field that does not exist. Being a `KeyError` too, it suits code written for dicts."""
+
+    __str__ = DGLError.__str__
+
+
+def check_option(name: str, value: object, allowed: Collection[object]) -> None:
+    """Raise unless the argument `name` has one of the `allowed` values."""
+    if value not in tuple(allowed):
+        options = ", ".join(map(repr, allowed))
+        raise DGLError(f"{name}={value!r} is not an option; use one of {options}.")
+
+
+def is_all(ids: object) -> bool:
+    """Whether `ids` is the default that selects everything."""
+    return isinstance(ids, str) and ids == ALL

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from minidgl.errors import check_option
+from minidgl.base import check_option
 
 OPTIONS = {"backend": ("auto", "torch", "numba", "triton"), "lowering": ("on", "off", "check")}
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.graphs.state import State
 from minidgl.random import next_seed
 from minidgl.structure.ids import as_ids, checked_count
 from minidgl.structure.parse import inverse_permutation, networkx_edges, topology_from
+from minidgl.structure.state import State
 
 
 def graph(

@@ -12,8 +12,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.formula import OPERATORS, REDUCERS
+from minidgl.base import DGLError
+from minidgl.kernels.formula import OPERATORS, REDUCERS
 from minidgl.udf import EdgeBatch, NodeBatch
 
 

@@ -1,24 +1,25 @@
-"""`Graph`, and its message passing. The engine computes; these methods select and store."""
+"""`Graph`: edges, with tensors on them and on their nodes. Start reading here."""
 
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-from torch import Tensor
 from torch.serialization import add_safe_globals
 
-from minidgl import engine, generic
-from minidgl.errors import DGLError
-from minidgl.graphs.edits import Edits
+from minidgl import engine
+from minidgl.base import DGLError
+from minidgl.init import zero_initializer
+from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs
+from minidgl.methods.views import Data, DataByType
 from minidgl.ops.checks import topology_of
-from minidgl.structure import host
-from minidgl.structure.host import Array
-from minidgl.structure.ids import ALL, Ids, is_all
-from minidgl.structure.subgraphs import distinct, incident, numbered
-from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
+from minidgl.structure.parse import topology_from
+from minidgl.structure.state import State
+from minidgl.structure.topology import Topology
+from minidgl.udf import MessageFn, NodeFn, Selection
 
 
-class Graph(Edits):
+class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies):
     """A directed graph with tensors on its nodes (`ndata`) and edges (`edata`).
 
     >>> import torch
@@ -29,6 +30,77 @@ class Graph(Edits):
     >>> g.ndata["total"]
     tensor([0., 0., 3.])
     """
+
+    def __init__(
+        self,
+        data: Any = None,
+        *,
+        multigraph: Any = None,
+        readonly: Any = None,
+        sort_csr: Any = None,
+    ) -> None:
+        """An empty graph to add to, or one from anything that `minidgl.graph` takes.
+
+        The keywords are hints to old versions of DGL, and have no effect.
+        """
+        if not isinstance(data, State):
+            data = State.bare(*topology_from([] if data is None else data, (None,), None, None))
+        self._hold(data)
+
+    def _hold(self, state: State) -> None:
+        self._shared, self._scope = state, threading.local()
+        self._scope.state = None  # other threads lack the attribute, which is slower to find out
+
+    @property
+    def state(self) -> State:
+        """The topology and frames that this thread sees."""
+        scoped = getattr(self._scope, "state", None)
+        return self._shared if scoped is None else scoped
+
+    @state.setter
+    def state(self, state: State) -> None:
+        if getattr(self._scope, "state", None) is None:
+            self._shared = state
+        else:
+            self._scope.state = state
+
+    @contextmanager
+    def local_scope(self) -> Iterator[None]:
+        """Undo, on leaving the block, all that it did to this graph's fields and structure.
+
+        Other threads never see those changes. Editing a tensor in place is not undone.
+        """
+        outer = getattr(self._scope, "state", None)
+        self._scope.state = self.state.copy()
+        try:
+            yield
+        finally:
+            self._scope.state = outer
+
+    @property
+    def topology(self) -> Topology:
+        """The edges alone."""
+        return self.state.topology
+
+    @property
+    def ndata(self) -> Data:
+        """The nodes' fields: a dict of `(num_nodes, ...)` tensors."""
+        return DataByType(self) if self.state.is_bipartite else Data(self, "u")  # type: ignore[return-value]
+
+    @property
+    def edata(self) -> Data:
+        """The edges' fields: a dict of `(num_edges, ...)` tensors."""
+        return Data(self, "e")
+
+    @property
+    def srcdata(self) -> Data:
+        """The fields of the source nodes. In an ordinary graph this is `ndata`."""
+        return Data(self, "u")
+
+    @property
+    def dstdata(self) -> Data:
+        """The fields of the destination nodes. In an ordinary graph this is `ndata`."""
+        return Data(self, "v")
 
     def update_all(
         self,
@@ -49,154 +121,11 @@ class Graph(Edits):
         fields = engine.update_all(self._whole(), *functions)
         self.state.dst.write(fields)
 
-    def pull(
-        self,
-        v: Ids,
-        message_fn: MessageFn | None = None,
-        reduce_fn: NodeFn | None = None,
-        update_fn: NodeFn | None = None,
-        etype: Any = None,
-        **dgl_names: Any,
-    ) -> None:
-        """`update_all` for the nodes `v` alone, along their in-edges."""
-        functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
-        nodes = distinct(self._ids(v, "v", "v"))
-        self._update_some(incident(self.topology, "v", nodes)[2], nodes, functions)
-
-    def push(
-        self,
-        u: Ids,
-        message_fn: MessageFn | None = None,
-        reduce_fn: NodeFn | None = None,
-        update_fn: NodeFn | None = None,
-        etype: Any = None,
-        **dgl_names: Any,
-    ) -> None:
-        """`update_all` along the out-edges of the nodes `u`, for the nodes that they reach."""
-        eids = incident(self.topology, "u", distinct(self._ids(u, "u", "u")))[2]
-        self.send_and_recv(eids, message_fn, reduce_fn, update_fn, etype, **dgl_names)
-
-    def send_and_recv(
-        self,
-        edges: Ids,
-        message_fn: MessageFn | None = None,
-        reduce_fn: NodeFn | None = None,
-        update_fn: NodeFn | None = None,
-        etype: Any = None,
-        **dgl_names: Any,
-    ) -> None:
-        """`update_all` along `edges`, ids or a tuple `(u, v)`, for the nodes that they reach."""
-        functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
-        eids = self._edge_selection(edges)
-        self._update_some(eids, distinct(self._ends(eids)[1]), functions)
-
-    def apply_edges(self, func: MessageFn, edges: Ids = ALL, etype: Any = None) -> None:
-        """Store the messages of `func` in `edata`, for all edges or for `edges`."""
-        on = self._some_edges(edges, etype)
-        fields = engine.apply_edges(on, func)
-        self.state.edges.write(fields, on.eids)
-
-    def apply_nodes(self, func: NodeFn, v: Ids = ALL, ntype: str | None = None) -> None:
-        """Store the result of `func(nodes)` in `ndata`, for all nodes or for `v`."""
-        fields, ids = self._on_nodes(func, v, ntype)
-        self.state.frame(self.state.node_place(ntype)).write(fields, ids)
-
-    def prop_nodes(
-        self,
-        nodes_generator: Iterable[Ids],
-        message_func: MessageFn,
-        reduce_func: NodeFn,
-        apply_node_func: NodeFn | None = None,
-        etype: Any = None,
-    ) -> None:
-        """`pull` for each set of nodes in turn, so that each sees what those before it stored."""
-        with self._all_or_nothing():
-            for nodes in nodes_generator:
-                self.pull(nodes, message_func, reduce_func, apply_node_func, etype)
-
-    def prop_edges(
-        self,
-        edges_generator: Iterable[Ids],
-        message_func: MessageFn,
-        reduce_func: NodeFn,
-        apply_node_func: NodeFn | None = None,
-        etype: Any = None,
-    ) -> None:
-        """`send_and_recv` for each set of edges in turn."""
-        with self._all_or_nothing():
-            for edges in edges_generator:
-                self.send_and_recv(edges, message_func, reduce_func, apply_node_func, etype)
-
-    def filter_nodes(
-        self, predicate: Callable[[NodeBatch], Tensor], nodes: Ids = ALL, ntype: str | None = None
-    ) -> Tensor:
-        """Those of `nodes` for which `predicate`, a function of a batch of nodes, is true."""
-        result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
-        return self._where(result["mask"], ids)
-
-    def filter_edges(
-        self, predicate: Callable[[EdgeBatch], Tensor], edges: Ids = ALL, etype: Any = None
-    ) -> Tensor:
-        """Those of `edges` for which `predicate`, a function of a batch of edges, is true."""
-        on = self._some_edges(edges, etype)
-        result = generic.messages(on, lambda batch: {"mask": predicate(batch)})
-        return self._where(result["mask"], on.eids)
-
-    def _where(self, mask: Tensor, ids: Tensor | None) -> Tensor:
-        if mask.numel() != len(mask):
-            raise DGLError(f"predicate must return one bool a row, not shape {tuple(mask.shape)}.")
-        found = host.array(mask.bool()).ravel().nonzero()[0]
-        return self._tensor(found if ids is None else host.array(ids).take(found))
-
-    def sample_neighbors(self, *args: Any, **kwargs: Any) -> "Graph":
-        """`minidgl.sampling.sample_neighbors` on this graph."""
-        from minidgl.sampling import sample_neighbors
-
-        return sample_neighbors(self, *args, **kwargs)
-
-    def __getitem__(self, etype: Any) -> "Graph":
-        """The graph of the relation `etype`. There is only one, so that is this graph."""
-        self.state.check_etype(etype)
-        return self
-
-    __iter__ = None  # or Python would iterate with `__getitem__`
-
     def _whole(self) -> Selection:
         state = self.state
-        return Selection(state.topology, state.src, state.dst, state.edges, state.idtype)
-
-    def _some_edges(self, edges: Ids, etype: Any) -> Selection:
-        self.state.check_etype(etype)
-        on = self._whole()
-        if is_all(edges):
-            return on
-        found, old = self._edge_selection(edges), on.topology
-        topology = host.topology_of(*self._ends(found), old.num_src, old.num_dst, old)
-        eids = host.tensor(found, old.device)
-        return on._replace(topology=topology, edges=on.edges.select(eids), eids=eids)
-
-    def _on_nodes(self, func: NodeFn, v: Ids, ntype: str | None) -> tuple[Fields, Tensor | None]:
-        place = self.state.node_place(ntype)
-        data = self.state.frame(place)
-        if is_all(v):
-            return engine.apply_nodes(data, func, lambda: self.nodes(ntype)), None
-        found = self._ids(v, place, "v")
-        ids = host.tensor(found, self.device)
-        return engine.apply_nodes(data.select(ids), func, lambda: self._tensor(found.copy())), ids
-
-    def _update_some(self, eids: Array, nodes: Array, functions: tuple[Any, Any, Any]) -> None:
-        """`update_all` on a smaller graph: the edges `eids`, into the sorted `nodes`."""
-        if len(nodes) == 0:
-            return
-        state, eids = self.state, np.sort(eids)
-        src, dst = self._ends(eids)
-        dst = numbered(nodes, state.dst.rows).take(dst)
-        topology = host.topology_of(src, dst, state.src.rows, len(nodes), state.topology)
-        rows, edges = host.tensor(nodes, self.device), host.tensor(eids, self.device)
-        frames = state.src, state.dst.select(rows), state.edges.select(edges)
-        on = Selection(topology, *frames, state.idtype, edges, rows)
-        fields = engine.update_all(on, *functions)
-        self.state.dst.write(fields, rows)
+        return Selection(
+            state.topology, state.src, state.dst, state.edges, state.idtype, graph=self
+        )
 
     def _functions(
         self, message: Any, reduce: Any, update: Any, etype: Any, dgl_names: dict
@@ -216,7 +145,7 @@ class Graph(Edits):
 
 
 DGLGraph = Graph
-add_safe_globals([Graph])  # its state is plain, and is checked on loading
+add_safe_globals([Graph, zero_initializer])  # its state is plain, and is checked on loading
 
 
 def checked_graph(g: Any) -> Graph:

@@ -2,7 +2,7 @@
 
 import torch
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 
 _own: tuple[torch.Generator, int] | None = None  # with torch's seed at the time
 

@@ -126,24 +126,34 @@ def watching(watcher: Callable[..., Any] | None) -> Iterator[None]:
         _log.watcher = outer
 
 
+def is_watched() -> bool:
+    """Whether a call must go through `watch`."""
+    return not torch.compiler.is_compiling() and _log.watcher is not None
+
+
+def watch(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Have the watcher make this call."""
+    watcher: Any = _log.watcher
+    with watching(None):
+        return watcher(function, *args, **kwargs)
+
+
 def watched(function: F) -> F:
     """Let `watching` see the calls of `function`."""
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or (watcher := _log.watcher) is None:
-            return function(*args, **kwargs)
-        with watching(None):
-            return watcher(function, *args, **kwargs)
+        return watch(function, *args, **kwargs) if is_watched() else function(*args, **kwargs)
 
     return cast(F, call)
 
 
 def add(call: Call) -> None:
     """Note a call that has finished."""
-    _log.last = call
-    for found in _log.open:
-        found.append(call)
+    if not torch.compiler.is_compiling():
+        _log.last = call
+        for found in _log.open:
+            found.append(call)
 
 
 def name_of(function: object) -> str:

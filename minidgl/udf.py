@@ -1,12 +1,12 @@
 """What custom functions are given: a batch of edges, or a batch of nodes."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from minidgl.frame import Frame
+from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
 
 
@@ -24,6 +24,7 @@ class Selection(NamedTuple):
     idtype: torch.dtype
     eids: Tensor | None = None
     dst_ids: Tensor | None = None
+    graph: Any = None  # only handed on, as a batch's `_graph`
 
     def frame(self, place: str) -> Frame:
         return self.src if place == "u" else self.dst if place == "v" else self.edges
@@ -53,15 +54,15 @@ class EdgeBatch:
     """The argument of a message function. Every tensor has a row per edge."""
 
     def __init__(
-        self, src: Frame, data: Frame, dst: Frame, ids: Callable[[], tuple[Tensor, Tensor, Tensor]]
+        self, src: Frame, data: Frame, dst: Frame, ids: Callable[[], Any], graph: Any = None
     ) -> None:
         self.src = src
         """The fields of each edge's source node."""
         self.data = data
-        """The edges' own fields."""
+        """The edges' own fields. When the call is on all edges, a write to these is kept."""
         self.dst = dst
         """The fields of each edge's destination node."""
-        self._ids = ids
+        self._ids, self._graph = ids, graph
 
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """The ids of the sources, the destinations and the edges."""
@@ -78,12 +79,14 @@ class EdgeBatch:
 class NodeBatch:
     """The argument of a reduce or update function. Every tensor has a row per node."""
 
-    def __init__(self, data: Frame, mailbox: Frame, ids: Callable[[], Tensor]) -> None:
+    def __init__(
+        self, data: Frame, mailbox: Frame, ids: Callable[[], Tensor], graph: Any = None
+    ) -> None:
         self.data = data
         """The nodes' fields."""
         self.mailbox = mailbox
         """For a reducer, each message as `(nodes, degree, ...)`, in order of edge id."""
-        self._ids = ids
+        self._ids, self._graph = ids, graph
 
     def nodes(self) -> Tensor:
         """The ids of the nodes."""

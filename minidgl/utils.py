@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 
 
 def expand_as_pair(input_: Any, g: Any = None) -> tuple[Any, Any]:

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from minidgl import demo
 from minidgl.nn import GraphConv
+from minidgl.teaching import demo
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NAMES = ["gcn", "sgc", "custom_layer"]

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import minidgl
-from minidgl import demo
+from minidgl.teaching import demo
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

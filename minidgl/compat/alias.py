@@ -9,7 +9,7 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 
 DGL_VERSION = "1.1.3"  # the release whose behaviour we follow; programs branch on it
 _SHIM = str(Path(__file__).with_name("shim"))

@@ -13,9 +13,9 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+from minidgl.base import DGLError
 from minidgl.compat.advice import DGL_METHODS, no_method
 from minidgl.compat.paths import no_name
-from minidgl.errors import DGLError
 from minidgl.graph import Graph
 
 # Source does not say which variable holds a graph, but its name usually does.

@@ -17,7 +17,8 @@ from minidgl.graph import Graph
 PUBLIC = [
     "",
     *("function", "nn", "ops", "data", "dataloading", "sampling", "transforms", "utils"),
-    *("base", "convert", "frame", "init", "random", "readout", "traversal", "udf"),
+    *("base", "convert", "init", "random", "udf", "structure.frame"),
+    *("transforms.readout", "transforms.traversal"),
     *("compat.backend", "data.citation_graph", "data.utils", "dataloading.negative_sampler"),
     *(f"nn.{name}" for name in ("functional", "conv", "glob", "utils", "pytorch")),
     *(f"nn.pytorch.{name}" for name in ("conv", "glob", "utils")),
@@ -26,6 +27,9 @@ PUBLIC = [
 _HOMES = {
     "": "batch convert generators heterograph propagate subgraph transform _ffi",
     "base": "_ffi.base",
+    "structure.frame": "frame",
+    "transforms.readout": "readout",
+    "transforms.traversal": "traversal",
     "compat.backend": "backend",
     "data.utils": "data.graph_serialize",
     "dataloading": "dataloading.base dataloading.dataloader dataloading.neighbor_sampler",

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLDataset
-from minidgl.errors import DGLError
 from minidgl.files.saved import load_labels, save_graphs
 from minidgl.graph import Graph
 

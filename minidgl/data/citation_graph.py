@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from minidgl.base import check_option
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.planetoid import (
     CitationGraphDataset,
@@ -9,7 +10,6 @@ from minidgl.data.planetoid import (
     CoraGraphDataset,
     PubmedGraphDataset,
 )
-from minidgl.errors import check_option
 from minidgl.files.paths import AnyPath
 
 

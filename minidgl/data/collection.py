@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLBuiltinDataset
 from minidgl.data.utils import default_dir
-from minidgl.errors import DGLError
 from minidgl.files.packed import collector_paused
 from minidgl.files.paths import as_path
 from minidgl.graph import Graph

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLDataset, Transform
 from minidgl.data.utils import Subset, load_graphs, save_graphs
-from minidgl.errors import DGLError
 from minidgl.files.columns import encode, field, numbers
+from minidgl.files.duck import Dialect, Table, database
 from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath, as_path
-from minidgl.files.table import Dialect, Table, database
 from minidgl.files.tables import node_rows
 from minidgl.graph import Graph
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLDataset, Transform
-from minidgl.errors import DGLError
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from minidgl.base import DGLError
 from minidgl.data import utils
-from minidgl.errors import DGLError
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
 

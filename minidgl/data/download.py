@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.files.paths import AnyPath
 
 

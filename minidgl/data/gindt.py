@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from minidgl.base import DGLError
 from minidgl.data.collection import Collection
 from minidgl.data.dgl_dataset import Transform
-from minidgl.errors import DGLError
 from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph

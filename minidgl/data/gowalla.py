@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.convert import graph
 from minidgl.data.dataset import GraphDataset, Transform
 from minidgl.data.download import fetch
-from minidgl.errors import DGLError
 
 URL = "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/master/data/gowalla"
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from minidgl.base import DGLError
 from minidgl.convert import graph
 from minidgl.data.checksums import PLANETOID
 from minidgl.data.dataset import GraphDataset, Transform
 from minidgl.data.download import fetch
-from minidgl.errors import DGLError
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
 

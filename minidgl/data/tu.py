@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.base import EID, NID, DGLError
 from minidgl.data.collection import Collection
 from minidgl.data.dgl_dataset import Transform
-from minidgl.errors import DGLError
 from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
-from minidgl.structure.ids import EID, NID
 
 # File and field. DGL keeps the edges' attributes under that odd name, and programs read it.
 NODE_FILES = {"node_labels": "node_labels", "node_attributes": "node_attr"}

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import torch
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.files.paths import AnyPath, as_path, replacing
 from minidgl.files.saved import load_graphs, load_labels, save_graphs
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError, check_option
 from minidgl.dataloading.samplers import BlockSampler, Fields, Sampler, prefetch
-from minidgl.errors import DGLError, check_option
 from minidgl.graph import Graph
-from minidgl.graphs.state import State
 from minidgl.sampling.blocks import rows_of
 from minidgl.sampling.picks import checked_seeds, renumbered, to_tensor
 from minidgl.structure.ids import Ids, as_ids, paired
+from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
 

@@ -14,9 +14,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from minidgl import ops
+from minidgl.base import DGLError
 from minidgl.dataloading.ranks import local_rank, rank_and_size
 from minidgl.dataloading.samplers import at_least_one
-from minidgl.errors import DGLError
 from minidgl.files.paths import AnyPath, as_path
 from minidgl.graph import Graph
 from minidgl.ops.checks import topology_of

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from minidgl.batching import batch
+from minidgl.base import DGLError
 from minidgl.dataloading.ranks import rank_and_size
-from minidgl.errors import DGLError
 from minidgl.graph import Graph
+from minidgl.transforms.batching import batch
 
 
 class GraphCollator:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from minidgl.base import DGLError
 from minidgl.dataloading import transport
 from minidgl.dataloading.ranks import compare_indices, rank_and_size
 from minidgl.dataloading.samplers import Sampler, at_least_one
-from minidgl.errors import DGLError
 from minidgl.graph import Graph
 from minidgl.ops.checks import topology_of
 from minidgl.random import next_seed

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.frame import Frame
+from minidgl.base import NID, DGLError
 from minidgl.graph import Graph
 from minidgl.sampling.blocks import block_of
 from minidgl.sampling.neighbors import seed_end
 from minidgl.sampling.picks import checked_fanout, checked_seeds, edge_weights, pick
-from minidgl.structure.ids import NID, Ids, checked_count
+from minidgl.structure.frame import Frame
+from minidgl.structure.ids import Ids, checked_count
 
 Sample = tuple[Tensor, Tensor, list[Graph]]
 Fields = Sequence[str] | None

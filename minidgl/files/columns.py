@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.files.table import Table, literal
+from minidgl.files.duck import Table, literal
 
 MISSING = "('', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>')"
 NOT_BOOL = "lower(x) NOT IN ('true', 'false')"

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from minidgl.files.packed import copied
-from minidgl.graphs.state import State
 from minidgl.structure.ids import MAX_COUNT
+from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
 T = TypeVar("T")

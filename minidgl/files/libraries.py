@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
-from minidgl.errors import DGLError, check_option
 from minidgl.graph import Graph, checked_graph
 
 LAYOUTS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}

@@ -23,11 +23,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.files.packed import copied, unpack
-from minidgl.frame import Frame
-from minidgl.graphs.state import State
+from minidgl.structure.frame import Frame
 from minidgl.structure.members import Members
+from minidgl.structure.state import State
 
 VERSION = 1
 IDTYPES = {"torch.int32": torch.int32, "torch.int64": torch.int64}

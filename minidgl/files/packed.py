@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.graphs.state import State
 from minidgl.structure.ids import MAX_COUNT
+from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 
 AnyPath = str | os.PathLike[str]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.files import dgl_format, own_format
 from minidgl.files.packed import collector_paused
 from minidgl.files.paths import AnyPath, as_path, replacing

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
-from minidgl.errors import DGLError, check_option
 from minidgl.files.columns import encode, field
-from minidgl.files.table import Dialect, Table, database
+from minidgl.files.duck import Dialect, Table, database
 from minidgl.graph import Graph
 
 SOURCES = "src", "source", "src_id", "source_id", "from", "from_node_id"

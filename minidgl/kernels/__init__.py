@@ -17,10 +17,10 @@ import torch
 from torch import Tensor
 
 from minidgl import config
-from minidgl.errors import DGLError, check_option
-from minidgl.formula import SOFTMAX, Plan
+from minidgl.base import DGLError, check_option
 from minidgl.kernels import portable
-from minidgl.kernels.memory import empty as empty
+from minidgl.kernels.formula import SOFTMAX, Plan
+from minidgl.runtime.memory import has_memory
 
 if TYPE_CHECKING:
     from minidgl.structure.topology import Topology
@@ -51,12 +51,9 @@ def _choose(num_edges: int, width: int, tensors: Sequence[Tensor]) -> ModuleType
 def _have_memory(tensors: Sequence[Tensor]) -> bool:
     """Compiled kernels read raw memory, which wrappers and subclasses may lack."""
     for x in tensors:  # noqa: SIM110 - a generator would double the time
-        if type(x) not in _PLAIN or not torch._C._has_storage(x):
+        if not has_memory(x):
             return False
     return True
-
-
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 @cache

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from minidgl.formula import OPERATORS, Formula, Plan, Shape, evaluate
+from minidgl.kernels.formula import OPERATORS, Formula, Plan, Shape, evaluate
+from minidgl.runtime import private
 
 if TYPE_CHECKING:
     from minidgl.structure.topology import Topology
@@ -195,7 +196,7 @@ def _sum_to(x: Tensor, plan: Plan) -> Tensor:
 
 def _result(x: Tensor, plan: Plan, operands: Sequence[Tensor]) -> Tensor:
     """`x` in the plan's dtype, and no view: autograd forbids changing one in place."""
-    shared = x._is_view() or any(x is operand for operand in operands)
+    shared = private.is_view(x) or any(x is operand for operand in operands)
     if x.dtype is plan.dtype and not shared:
         return x
     return x.to(plan.dtype, copy=True, memory_format=torch.contiguous_format)

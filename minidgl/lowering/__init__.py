@@ -11,13 +11,14 @@ source". A torch call on one either matches a rule and stays lazy, or makes it r
 import torch
 from torch.autograd import forward_ad
 
-from minidgl import config, generic
-from minidgl.errors import check_option
+from minidgl import config
+from minidgl.base import check_option
 from minidgl.function import Message, Reduce
 from minidgl.lowering import batches, check, reductions
 from minidgl.lowering.lazy import Node
 from minidgl.lowering.terms import Fuser
 from minidgl.ops.spmm import message_shape, reduced_dtype
+from minidgl.passing import messages, reduce_messages
 from minidgl.record import Call
 from minidgl.udf import Fields, MessageFn, NodeFn, Selection
 
@@ -36,17 +37,21 @@ def applies(on: Selection) -> bool:
 
 
 def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
-    """`generic.update_all`, fused as far as the rules go."""
+    """The generic `update_all`, fused as far as the rules go."""
     if config.lowering == "check":
-        return check.both_ways(_update_all, generic.update_all, on, (message, reduce), call)
+        return check.both_ways(_update_all, _generic, on, (message, reduce), call)
     return _update_all(on, message, reduce, call)
 
 
 def apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
-    """`generic.apply_edges`, fused as far as the rules go."""
+    """`messages.apply_edges`, fused as far as the rules go."""
     if config.lowering == "check":
-        return check.both_ways(_apply_edges, generic.apply_edges, on, (message,), call)
+        return check.both_ways(_apply_edges, messages.apply_edges, on, (message,), call)
     return _apply_edges(on, message, call)
+
+
+def _generic(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
+    return reduce_messages(on, messages.apply_edges(on, message, call), reduce, call)
 
 
 def _apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
@@ -60,12 +65,12 @@ def _update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -
     if isinstance(
         message, Message
     ):  # it runs as its plain-torch definition, but fails as a built-in
-        message_shape(message.op, generic.operands(on, message))
+        message_shape(message.op, messages.operands(on, message))
     sent = batches.run_message(on, message, fuser)
     if not isinstance(reduce, Reduce):
         return batches.Reduction(on, sent, reduce, fuser).run()
     node = sent.get(reduce.msg_field)
     if type(node) is not Node:
-        return generic.reduce_builtin(on, batches.real_messages(on, sent), reduce, call)
+        return messages.reduce_builtin(on, batches.real_messages(on, sent), reduce, call)
     dtype = reduced_dtype(reduce.name, node.dtype)
     return {reduce.out_field: reductions.reduce(fuser, node.value(), reduce.name, dtype)}

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch._C import DisableTorchFunction
 
-from minidgl import generic
-from minidgl.frame import Frame
-from minidgl.limits import check_fits
 from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Lazy, Node, Refused
 from minidgl.lowering.rules import on_edges, sample_like
 from minidgl.lowering.sizes import Size
 from minidgl.lowering.terms import Fuser
 from minidgl.lowering.trace import Trace
 from minidgl.ops.checks import DTYPES
-from minidgl.structure.buckets import bucket_order, bucket_sizes
+from minidgl.passing import buckets, checks, messages
+from minidgl.passing.buckets import bucket_order, bucket_sizes
+from minidgl.passing.limits import check_fits
+from minidgl.structure.frame import Frame
 from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
 
 Messages = dict[str, Node | Tensor]  # a real tensor only if it is one that cannot be lazy
@@ -53,7 +53,7 @@ def run_message(on: Selection, message: MessageFn, fuser: Fuser) -> Messages:
     trace, topology, count = Trace(fuser), on.topology, on.topology.num_edges
 
     def field(place: str, name: str) -> Node | Tensor:
-        x, gather = on.frame(place)[name], partial(generic.gather, topology, place, fuser.call)
+        x, gather = on.frame(place)[name], partial(messages.gather, topology, place, fuser.call)
         if not can_be_lazy(x):
             return gather(x)
         node = Node(trace, gather, (x,), {}, name)
@@ -74,7 +74,7 @@ def run_message(on: Selection, message: MessageFn, fuser: Fuser) -> Messages:
     with trace:
         result = message(batch)
     with DisableTorchFunction():
-        result = dict(generic.checked(result, "message", message, count))
+        result = dict(checks.checked(result, "message", message, count))
         for name, x in result.items():
             on.edges.check(name, x, count)
         sent = {
@@ -161,10 +161,10 @@ class Reduction:
             result = {name: node.realise() for name, node in nodes.items()}
         trace.stop("the result is not computed from the mailbox alone", self.reduce)
         first, others = self._buckets
-        results = [generic.checked(result, "reduce", self.reduce, size, first.mailbox)]
-        results += [generic.reduce_bucket(self.reduce, batch) for batch in others]
+        results = [checks.checked(result, "reduce", self.reduce, size, first.mailbox)]
+        results += [buckets.reduce_bucket(self.reduce, batch) for batch in others]
         self.fuser.call.buckets = len(results)
-        return generic.merge(self.on, self.reduce, results)
+        return buckets.merge(self.on, self.reduce, results)
 
     def _fused(self, nodes: dict[str, Node]) -> Fields | None:
         trace = self.trace
@@ -231,7 +231,7 @@ class Reduction:
         self.messages.columns = dict(
             self.messages
         )  # now, before the reducer can change their inputs
-        batches = generic.node_batches(self.on, self.messages)
+        batches = buckets.node_batches(self.on, self.messages)
         return next(batches), batches
 
     def _first_rows(self, of_edges: int) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.record import Call
 from minidgl.udf import Fields, Selection
 

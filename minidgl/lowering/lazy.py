@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._C import DisableTorchFunction
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.lowering.sizes import PerBucket, Size
 from minidgl.lowering.terms import Concat, Term, share_memory
 

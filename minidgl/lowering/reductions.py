@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.formula import ONE, ZERO, Plan, evaluate
+from minidgl.kernels.formula import ONE, ZERO, Plan, evaluate
 from minidgl.lowering.lazy import Node
 from minidgl.lowering.terms import Concat, Fuser, Term, combine, exact
 from minidgl.ops.autograd import Known

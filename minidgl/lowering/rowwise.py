@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.formula import ONE, ZERO, Formula
-from minidgl.limits import check_fits
+from minidgl.kernels.formula import ONE, ZERO, Formula
 from minidgl.lowering.lazy import MAILBOX, NODES, Node, Refused, mapped
 from minidgl.lowering.sizes import PerBucket
 from minidgl.lowering.terms import LONGEST, Concat, Term, combine, exact, is_narrow, length
+from minidgl.passing.limits import check_fits
 
 
 def _power(f: Callable, x: Any, exponent: float) -> Formula:

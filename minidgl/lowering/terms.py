@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.formula import Formula, Plan, Shape, evaluate, renumber
-from minidgl.kernels import empty
-from minidgl.limits import check_fits
+from minidgl.kernels.formula import Formula, Plan, Shape, evaluate, renumber
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import broadcast
+from minidgl.passing.limits import check_fits
 from minidgl.record import Call
+from minidgl.runtime.memory import empty
 from minidgl.structure.topology import Topology
 
 NARROW = 4  # numbers on an edge that are cheaper to store than to compute again in each pass

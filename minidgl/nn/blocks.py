@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from minidgl.graph import Graph
+from minidgl.runtime import private
 from minidgl.utils import expand_as_pair
 
 
@@ -16,8 +16,8 @@ def source_and_destination(feat: Any, graph: Graph) -> tuple[Tensor, Tensor]:
     Their gradient is then new, so the destinations' can be added to it in place, where a slice
     would fill a second one with zeros.
     """
-    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    if traced or forward_ad._current_level >= 0 or isinstance(feat, tuple):
+    traced = private.tracing() or private.transforming()
+    if traced or isinstance(feat, tuple):
         return expand_as_pair(feat, graph)
     if not (graph.is_block and feat.requires_grad):
         return expand_as_pair(feat, graph)

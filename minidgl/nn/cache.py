@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from minidgl.graph import Graph
+from minidgl.runtime import private
 
 
 class LastResult:
@@ -23,14 +23,14 @@ class LastResult:
             return None
         objects, versions, result, version = self._entry
         same = versions == key[1] and all(old() is new for old, new in zip(objects, key[0]))
-        return result if same and result._version == version else None
+        return result if same and private.version(result) == version else None
 
     def put(self, result: Tensor, graph: Graph, *tensors: Tensor | None) -> Tensor:
         """Keep `result` if it is safe to reuse, and return it."""
         if self.enabled and (key := _key(graph, tensors)) is not None:
             with torch.inference_mode(False):  # so that training can follow
                 kept = result.clone() if result.is_inference() else result
-            self._entry = [weakref.ref(x) for x in key[0]], key[1], kept, kept._version
+            self._entry = [weakref.ref(x) for x in key[0]], key[1], kept, private.version(kept)
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -39,9 +39,9 @@ class LastResult:
 
 def _key(graph: Graph, tensors: tuple[Tensor | None, ...]) -> tuple[list[Any], list[Any]] | None:
     """The inputs and their versions, or None if a change to them could go unnoticed."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    if private.tracing() or private.transforming():
         return None
     given = [x for x in tensors if x is not None]
-    if forward_ad._current_level >= 0 or any(x.requires_grad or x.is_inference() for x in given):
+    if any(x.requires_grad or x.is_inference() for x in given):
         return None
-    return [graph.topology, *given], [(x._version, x.data_ptr(), x.dtype) for x in given]
+    return [graph.topology, *given], [(private.version(x), x.data_ptr(), x.dtype) for x in given]

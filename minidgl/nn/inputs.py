@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features
 from minidgl.ops.checks import check_operand, topology_of

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from minidgl import kernels
-from minidgl.formula import REDUCERS, SOFTMAX, Plan, Shape, compact, derivative
+from minidgl.kernels.formula import REDUCERS, SOFTMAX, Plan, Shape, compact, derivative
+from minidgl.runtime import private
 from minidgl.structure.topology import Topology
 
 
@@ -23,7 +24,7 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     if _is_traced(topology):
         edges = topology.src, topology.dst, topology.num_src, topology.num_dst
         return torch.ops.minidgl.run(list(operands), *edges, repr(plan.formula), *plan[1:])[0]
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if private.transforming():
         return _Transformable.apply(plan, topology, *operands)[0]
     if torch.is_grad_enabled() and any([x.requires_grad for x in operands]):
         return _Pass.apply(plan, topology, *operands)
@@ -202,7 +203,7 @@ class _Transformable(torch.autograd.Function):
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         # Torch turns forward mode off here, which would hide this step from an outer `jvp`.
         saved = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
-        with forward_ad._set_fwd_grad_enabled(True):
+        with private.set_forward_mode(True):
             tangent = _tangent(ctx.plan, ctx.topology, saved, tangents[2:])
         return (tangent, None) if ctx.plan.reduce in ("max", "min") else (tangent,)
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.formula import Shape
+from minidgl.base import DGLError
+from minidgl.kernels.formula import Shape
 from minidgl.structure.topology import Topology
 
 PLACES = {"u": "source nodes", "v": "destination nodes", "e": "edges"}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from minidgl import kernels
-from minidgl.formula import Plan
+from minidgl.kernels.formula import Plan
 from minidgl.ops import autograd
 from minidgl.structure.topology import Topology
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.formula import Formula, Plan
+from minidgl.base import DGLError
+from minidgl.kernels.formula import Formula, Plan
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import FLOATS
 from minidgl.ops.spmm import gspmm

@@ -5,8 +5,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
-from minidgl.formula import REDUCERS, Plan
+from minidgl.base import DGLError, check_option
+from minidgl.kernels.formula import REDUCERS, Plan
 from minidgl.ops.autograd import Traced, run
 from minidgl.ops.checks import as_float, check_operand
 from minidgl.ops.spmm import send

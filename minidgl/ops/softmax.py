@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
-from minidgl.formula import ZERO, Formula, Plan, Shape
+from minidgl.base import ALL, DGLError, check_option, is_all
+from minidgl.kernels.formula import ZERO, Formula, Plan, Shape
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import as_float, broadcast, check_operand, topology_of
 from minidgl.record import watched
-from minidgl.structure.ids import ALL, Ids, checked_ids, is_all
+from minidgl.structure.ids import Ids, checked_ids
 
 STORED = 2**18  # attention weights that are quicker stored than computed again in each pass
 

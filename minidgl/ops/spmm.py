@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
-from minidgl.formula import MESSAGES, REDUCERS, Plan, Shape
+from minidgl.base import DGLError, check_option
+from minidgl.kernels.formula import MESSAGES, REDUCERS, Plan, Shape
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import PLACES, as_float, as_total, broadcast, check_operand, topology_of
 from minidgl.record import watched

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.frame import Frame
+from minidgl.base import EID, NID, DGLError
 from minidgl.graph import Graph
-from minidgl.graphs.state import State
-from minidgl.kernels import memory
 from minidgl.ops.checks import topology_of
+from minidgl.runtime import memory
 from minidgl.sampling.picks import Picked, checked_seeds, renumbered, to_tensor
-from minidgl.structure.ids import EID, NID, Ids
+from minidgl.structure.frame import Frame
+from minidgl.structure.ids import Ids
 from minidgl.structure.parse import topology_from
+from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
 

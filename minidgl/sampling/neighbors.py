@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from minidgl.errors import check_option
+from minidgl.base import check_option
 from minidgl.graph import Graph
-from minidgl.graphs.state import State
 from minidgl.sampling.blocks import rows_of
 from minidgl.sampling.picks import checked_fanout, checked_seeds, edge_weights, pick, to_tensor
 from minidgl.structure.ids import Ids
+from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.ops.checks import topology_of
 from minidgl.random import next_seed

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.sampling.picks import checked_seeds, edge_weights, generator, pick, to_tensor
 from minidgl.structure.ids import Ids, checked_count

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.structure.ids import Ids, as_ids, checked_ids, is_all
+from minidgl.base import is_all
+from minidgl.runtime import private
+from minidgl.structure.ids import Ids, as_ids, checked_ids
 from minidgl.structure.topology import Topology, _build, _degrees
 
 Array = np.ndarray
@@ -16,8 +18,8 @@ _CPU = torch.device("cpu")
 
 def array(x: Tensor) -> Array:
     """`x` as an array, which may share its memory."""
-    if torch._C._are_functorch_transforms_active():
-        with torch._C._DisableFuncTorch():
+    if private.in_func_transform():
+        with private.outside_func_transforms():
             return torch.func.debug_unwrap(x).numpy(force=True)
     return x.numpy() if x.is_cpu else x.cpu().numpy()
 

@@ -7,19 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 
 MAX_COUNT = 2**31 - 1  # of nodes, and of edges: indices are stored as int32
-ALL = "__ALL__"  # DGL's default for "every node" and "every edge"
-NID = EID = "_ID"  # the field in which a derived graph keeps its parent's ids
 Ids = Any  # an int, or a sequence, range, array or tensor of them
 
 _RELABEL = "Number the nodes from 0, for instance with torch.unique(ids, return_inverse=True)"
-
-
-def is_all(ids: Ids) -> bool:
-    """Whether `ids` is the default that selects everything."""
-    return isinstance(ids, str) and ids == ALL
 
 
 def as_ids(ids: Ids, name: str, device: torch.device | str | None = None) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.structure.ids import as_ids, checked_idtype, extent, node_count
 from minidgl.structure.topology import Topology
 

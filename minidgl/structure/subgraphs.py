@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.structure import host, loops
 from minidgl.structure.host import Array
 from minidgl.structure.topology import Topology

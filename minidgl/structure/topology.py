@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from minidgl import kernels
+from minidgl.runtime import private
+from minidgl.runtime.memory import empty
 
 T = TypeVar("T")
 
@@ -132,15 +134,15 @@ def _key(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> tuple[int, ...
 
 def _build(make: Callable[[], T]) -> T:
     """Run `make` outside inference mode and `torch.func`, whose tensors cannot outlive them."""
-    if not torch.is_inference_mode_enabled() and not torch._C._are_functorch_transforms_active():
+    if not torch.is_inference_mode_enabled() and not private.in_func_transform():
         return make()
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+    with torch.inference_mode(False), private.outside_func_transforms():
         return make()
 
 
 def _own(ids: Tensor) -> Tensor:
     ids = torch.func.debug_unwrap(ids)
-    return kernels.empty(ids.shape, torch.int32, ids.device).copy_(ids)
+    return empty(ids.shape, torch.int32, ids.device).copy_(ids)
 
 
 def _degrees(topology: Topology, end: str) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from minidgl import engine, record
-from minidgl.formula import REDUCERS
+from minidgl.kernels.formula import REDUCERS
 from minidgl.teaching.cases import Case
 from minidgl.teaching.trial import Layer, Trial, parameters, run
 from minidgl.udf import EdgeBatch, Fields, NodeBatch

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 
 from minidgl import record
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.teaching import page
 from minidgl.teaching.jobs import job_of

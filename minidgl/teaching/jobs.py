@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl import ops
-from minidgl.frame import Frame
+from minidgl.base import is_all
 from minidgl.function import Message, Reduce
 from minidgl.ops.checks import topology_of
 from minidgl.record import name_of
-from minidgl.structure.ids import is_all
+from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
 from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeFn, Selection
 

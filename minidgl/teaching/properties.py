@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.teaching.cases import Case
 from minidgl.teaching.causes import why_different
 from minidgl.teaching.panels import numbers

@@ -15,9 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from minidgl import engine, generic
-from minidgl.frame import Frame
+from minidgl import engine
 from minidgl.function import Reduce
+from minidgl.passing import buckets, messages
+from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
 from minidgl.teaching.jobs import Job
 from minidgl.udf import EdgeBatch, Fields, Selection
@@ -97,7 +98,7 @@ class Replay:
             edges.data = self._noting("e", edges.data)
             return job.message(edges)
 
-        self.out = sent = generic.messages(on, message)
+        self.out = sent = messages.messages(on, message)
         self.messages = snapshot(sent)
         if job.reduce is None:
             return
@@ -105,11 +106,11 @@ class Replay:
         if isinstance(job.reduce, Reduce):
             on.dst.initializers = {}  # built-in reducers ignore them
         if on.topology.num_edges:
-            batches = generic.node_batches(on, sent)
-            results = [generic.reduce_bucket(job.reduce, batch) for batch in batches]
-            self.out = generic.merge(on, job.reduce, results)
+            batches = buckets.node_batches(on, sent)
+            results = [buckets.reduce_bucket(job.reduce, batch) for batch in batches]
+            self.out = buckets.merge(on, job.reduce, results)
         elif job.on.dst_ids is None or isinstance(job.reduce, Reduce):
-            self.out = generic.reduce_nothing(on, sent, job.reduce)
+            self.out = buckets.reduce_nothing(on, sent, job.reduce)
         else:  # a `pull` that finds no edge
             self.out = {}
         self.reduced = snapshot(self.out)

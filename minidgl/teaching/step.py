@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.record import Call
 from minidgl.teaching.jobs import Job, spelling
 from minidgl.teaching.layout import around

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph, checked_graph
-from minidgl.graphs.state import State
 from minidgl.structure import host, paths, spectrum, subgraphs
 from minidgl.structure.ids import Ids, checked_count
 from minidgl.structure.members import Members
 from minidgl.structure.nearest import nearest
+from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
 _ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")

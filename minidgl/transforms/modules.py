@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from minidgl import ops
-from minidgl.errors import DGLError
-from minidgl.frame import Frame
+from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
+from minidgl.structure.frame import Frame
 
 
 class BaseTransform:

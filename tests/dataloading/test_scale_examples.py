@@ -11,8 +11,8 @@ import torch
 
 import minidgl
 from examples import fastgcn, graphsage, lightgcn
-from minidgl import demo
 from minidgl.dataloading import FastGCNSampler
+from minidgl.teaching import demo
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -8,8 +8,8 @@ from triton.runtime.jit import mangle_type
 
 import minidgl
 from minidgl import kernels, ops
-from minidgl.formula import OPERATORS, Plan
 from minidgl.kernels import gpu
+from minidgl.kernels.formula import OPERATORS, Plan
 from minidgl.ops.autograd import run
 
 compiled = set()

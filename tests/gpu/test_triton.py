@@ -10,7 +10,7 @@ import torch
 
 import minidgl
 from minidgl import kernels, ops
-from minidgl.formula import OPERATORS, Plan
+from minidgl.kernels.formula import OPERATORS, Plan
 from minidgl.ops.autograd import run
 from tests.conftest import needed
 

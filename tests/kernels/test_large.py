@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import minidgl
 from minidgl import ops
-from minidgl.formula import OPERATORS, Plan
+from minidgl.kernels.formula import OPERATORS, Plan
 from minidgl.ops.autograd import run
 from tests.reference import assert_same, features, skewed_graph
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from minidgl.formula import ZERO, Plan, Shape
 from minidgl.kernels.cpu import driver, loops
 from minidgl.kernels.cpu.prepare import prepare
 from minidgl.kernels.cpu.steps import EDGES, EIDS, INDICES, OPERANDS, OUT, OUT_STRIDE, ROWS, WINNERS
-from minidgl.kernels.memory import empty, readable
+from minidgl.kernels.formula import ZERO, Plan, Shape
+from minidgl.runtime.memory import empty, readable
 
 if TYPE_CHECKING:
     from minidgl.structure.topology import Topology

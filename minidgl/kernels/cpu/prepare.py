@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.formula import Plan, Shape
 from minidgl.kernels.cpu import driver, loops
 from minidgl.kernels.cpu.steps import Operand, Spec
 from minidgl.kernels.cpu.tiles import tile
-from minidgl.kernels.memory import readable
+from minidgl.kernels.formula import Plan, Shape
 from minidgl.kernels.portable import working_dtype
+from minidgl.runtime.memory import readable
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.
 TILE_BYTES = 512 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256

@@ -14,9 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from minidgl.formula import Formula, evaluate
 from minidgl.kernels.cpu.tiles import ENDS, OFFSETS, SKIP, Tile
 from minidgl.kernels.cpu.vector import F32, F64, I32, I64, Vector, element, part_type, read
+from minidgl.kernels.formula import Formula, evaluate
 
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
 CLAIMED, CHUNKS, LOOP = range(3)  # for sharing the work between threads

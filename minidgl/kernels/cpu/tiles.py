@@ -7,7 +7,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from minidgl.formula import Shape
+from minidgl.kernels.formula import Shape
 
 Tile = tuple[int, int]
 

@@ -11,12 +11,12 @@ import torch
 import triton
 from torch import Tensor
 
-from minidgl.formula import Plan
+from minidgl.kernels.formula import Plan
 from minidgl.kernels.gpu import loops, source
-from minidgl.kernels.memory import readable
 from minidgl.kernels.portable import count as count
 from minidgl.kernels.portable import runs, working_dtype
 from minidgl.kernels.portable import sort_edges as sort_edges
+from minidgl.runtime.memory import readable
 
 if TYPE_CHECKING:
     from minidgl.structure.topology import Topology

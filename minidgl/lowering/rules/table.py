@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minidgl.formula import Shape
+from minidgl.kernels.formula import Shape
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,

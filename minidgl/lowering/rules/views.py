@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.formula import Shape
+from minidgl.kernels.formula import Shape
 from minidgl.lowering import rowwise
 from minidgl.lowering.lazy import (
     ACROSS,

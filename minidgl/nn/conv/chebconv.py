@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_count, check_nodes
 from minidgl.nn.parts import degree_power
-from minidgl.readout import broadcast_nodes
+from minidgl.transforms.readout import broadcast_nodes
 
 
 class ChebConv(nn.Module):

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.ops.checks import check_operand, topology_of
+from minidgl.runtime import private
 
 
 class EdgeWeightNorm(nn.Module):
@@ -45,6 +46,6 @@ class EdgeWeightNorm(nn.Module):
 def _check_positive(weight: Tensor) -> None:
     message = "edge_weight must be positive for norm='both', which takes square roots"
     if torch.compiler.is_compiling():
-        torch._assert_async(~(weight <= 0).any(), message)
+        private.assert_when_run(~(weight <= 0).any(), message)
     elif (lowest := torch.func.debug_unwrap(weight).detach()).le(0).any():
         raise DGLError(f"{message}, but holds {lowest.min().item()}.")

@@ -5,10 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_count, check_edges, check_nodes
 from minidgl.nn.parts import RELU_GAIN
+from minidgl.runtime import private
 
 
 class GatedGraphConv(nn.Module):
@@ -73,7 +74,7 @@ class GatedGraphConv(nn.Module):
         one_hot = etypes.reshape(-1, 1) == torch.arange(self._n_etypes, device=etypes.device)
         message = f"etypes must hold whole numbers from 0 to {self._n_etypes - 1}"
         if torch.compiler.is_compiling():
-            torch._assert_async(one_hot.any(1).all(), message)
+            private.assert_when_run(one_hot.any(1).all(), message)
         elif one_hot.count_nonzero() != len(etypes):
             raise DGLError(f"{message}, but holds {etypes[~one_hot.any(1)][0].item()}.")
         return one_hot

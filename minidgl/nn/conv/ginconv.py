@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.errors import check_option
+from minidgl.base import check_option
 from minidgl.graph import Graph
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.parts import AGGREGATORS, add_scalar

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import minidgl.function as fn
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.parts import add_scalar

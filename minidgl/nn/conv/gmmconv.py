@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.errors import check_option
+from minidgl.base import check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.inputs import both_ends, check_edges

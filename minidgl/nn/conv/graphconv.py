@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl import ops
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, summable
 from minidgl.utils import expand_as_pair

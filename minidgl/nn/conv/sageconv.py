@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl import ops
-from minidgl.errors import check_option
+from minidgl.base import check_option
 from minidgl.graph import Graph
 from minidgl.nn.blocks import source_and_destination
 from minidgl.nn.checks import check_features, summable

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl import ops
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.cache import LastResult
 from minidgl.nn.checks import NeedsInEdges, summable

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_nodes
-from minidgl.readout import softmax_nodes, sum_nodes
+from minidgl.transforms.readout import softmax_nodes, sum_nodes
 
 
 class GlobalAttentionPooling(nn.Module):

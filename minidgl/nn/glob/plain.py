@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_nodes
-from minidgl.readout import readout_nodes
+from minidgl.transforms.readout import readout_nodes
 
 
 class _Pooling(nn.Module):

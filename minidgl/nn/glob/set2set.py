@@ -7,7 +7,7 @@ from minidgl import ops
 from minidgl.convert import heterograph
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.readout import broadcast_nodes
+from minidgl.transforms.readout import broadcast_nodes
 
 
 class Set2Set(nn.Module):

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.readout import broadcast_nodes
+from minidgl.transforms.readout import broadcast_nodes
 
 
 class SortPooling(nn.Module):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.nn.inputs import check_count
 
 

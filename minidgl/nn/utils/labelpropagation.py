@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_count, check_nodes
 from minidgl.nn.parts import degree_power

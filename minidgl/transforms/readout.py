@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
-from minidgl.formula import REDUCERS
+from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph, checked_graph
+from minidgl.kernels.formula import REDUCERS
 from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.structure import host
 from minidgl.structure.topology import Topology

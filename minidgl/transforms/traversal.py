@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure import paths
 from minidgl.structure.ids import Ids

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
+from minidgl.base import ALL, DGLError, is_all
 from minidgl.structure import host
-from minidgl.structure.ids import ALL, checked_ids, is_all
+from minidgl.structure.ids import checked_ids
+from minidgl.structure.rows import write_rows
 
 if TYPE_CHECKING:
-    from minidgl.graphs.queries import Queries
-    from minidgl.graphs.store import Store
+    from minidgl.graph import Graph
 
 
 class Data(MutableMapping[str, Tensor]):
     """A dict of a graph's fields at one place: all their rows, or the rows `ids`."""
 
-    def __init__(self, graph: Store, place: str, ids: Tensor | None = None) -> None:
+    def __init__(self, graph: Graph, place: str, ids: Tensor | None = None) -> None:
         self._graph, self._place, self._ids = graph, place, ids
 
     def __getitem__(self, field: str) -> Tensor:
@@ -28,11 +28,11 @@ class Data(MutableMapping[str, Tensor]):
         return x if self._ids is None else x.index_select(0, self._ids)
 
     def __setitem__(self, field: str, value: Tensor) -> None:
-        self._graph.state.frame(self._place).write({field: value}, self._ids)
+        write_rows(self._graph.state.frame(self._place), {field: value}, self._ids)
 
     def update(self, *args: Any, **fields: Tensor) -> None:
         """Store several fields: all of them, or none if one is bad."""
-        self._graph.state.frame(self._place).write(dict(*args, **fields), self._ids)
+        write_rows(self._graph.state.frame(self._place), dict(*args, **fields), self._ids)
 
     def __delitem__(self, field: str) -> None:
         if self._ids is not None:
@@ -57,7 +57,7 @@ class Data(MutableMapping[str, Tensor]):
 class DataByType(MutableMapping[str, Any]):
     """`ndata` of a bipartite graph: each field is a dict from node type to tensor."""
 
-    def __init__(self, graph: Store) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
     def __getitem__(self, field: str) -> dict[str, Tensor]:
@@ -104,7 +104,7 @@ def _everything(key: Any) -> bool:
 class Nodes:
     """`g.nodes()` gives the ids, and `g.nodes[ids].data` or `g.nodes[ntype].data` the fields."""
 
-    def __init__(self, graph: Store, place: str | None = None) -> None:
+    def __init__(self, graph: Graph, place: str | None = None) -> None:
         self._graph, self._place = graph, place
 
     def _find(self, ntype: str | None) -> str:
@@ -136,7 +136,7 @@ class Nodes:
 class Edges:
     """`g.edges()` gives the ids, and `g.edges[eids].data` or `g.edges[u, v].data` the fields."""
 
-    def __init__(self, graph: Queries) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
     def __call__(self, form: str = "uv", order: str | None = "eid", etype: Any = None) -> Any:

@@ -5,15 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.frame import Frame
+from minidgl.base import DGLError
+from minidgl.structure.frame import Frame
 from minidgl.structure.members import Members
-from minidgl.structure.parse import Parsed, topology_from
 from minidgl.structure.topology import Topology
-
-PICKLE_VERSION = 1
 
 
 @dataclass
@@ -94,43 +90,3 @@ class State:
     def check_etype(self, etype: Any) -> None:
         if etype is not None and etype != self.types[1] and etype != self.types:
             raise DGLError(f"etype is {etype!r}, but this graph's one relation is {self.types}.")
-
-    def to_plain(self) -> dict[str, Any]:
-        """This state as tensors and built-in types, so that pickles outlive changes to classes."""
-        frames = [self.src, self.dst, self.edges] if self.is_bipartite else [self.src, self.edges]
-        return {
-            "version": PICKLE_VERSION,
-            "edges": (_alone(self.topology.src), _alone(self.topology.dst)),
-            "counts": tuple(frame.rows for frame in frames[:-1]),
-            "fields": [{name: _alone(x) for name, x in frame.items()} for frame in frames],
-            "initializers": [frame.initializers for frame in frames],
-            "idtype": self.idtype,
-            "types": self.types,
-            "is_block": self.is_block,
-            "batch": self.batch and (self.batch.src, self.batch.dst, self.batch.edge_runs),
-        }
-
-    @staticmethod
-    def from_plain(plain: dict[str, Any]) -> "State":
-        if plain["version"] > PICKLE_VERSION:
-            raise DGLError("This graph was pickled by a newer minidgl; upgrade to open it.")
-        counts = plain["counts"]
-        state = State.bare(
-            *topology_from(Parsed(*plain["edges"]), counts, plain["idtype"], None), len(counts) == 2
-        )
-        for place, fields, initializers in zip(
-            "uve" if len(counts) == 2 else "ue", plain["fields"], plain["initializers"]
-        ):
-            state.frame(place).write(fields)
-            state.frame(place).initializers = initializers
-        state.types, state.is_block = plain["types"], plain["is_block"]
-        state.batch = plain["batch"] and Members(*plain["batch"])
-        return state
-
-
-def _alone(x: Tensor) -> Tensor:
-    """`x`, or a copy if it is part of a larger tensor, all of which torch would pickle."""
-    trained = x.is_leaf and x.requires_grad  # an optimiser in the same pickle may hold it
-    if trained or not torch._C._has_storage(x) or x.untyped_storage().nbytes() <= x.nbytes:
-        return x
-    return x.clone()

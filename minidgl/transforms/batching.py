@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.frame import Frame
+from minidgl.base import ALL, DGLError, is_all
 from minidgl.graph import Graph, checked_graph
-from minidgl.graphs.state import State
 from minidgl.structure import host
-from minidgl.structure.ids import ALL, checked_count, is_all
+from minidgl.structure.frame import Frame
+from minidgl.structure.ids import checked_count
 from minidgl.structure.members import Members
+from minidgl.structure.state import State
 
 Names = Sequence[str] | str | None
 

@@ -7,8 +7,6 @@ import sys
 import torch
 from torch import Tensor
 
-from minidgl.formula import Shape
-
 _CPU = torch.device("cpu")
 _HUGE = 2**22  # bytes from which huge pages pay
 if sys.platform == "linux":
@@ -27,7 +25,7 @@ def readable(x: Tensor) -> Tensor:
     return x if x[:1].is_contiguous() else x.contiguous()
 
 
-def empty(shape: Shape, dtype: torch.dtype, device: torch.device = _CPU) -> Tensor:
+def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device = _CPU) -> Tensor:
     """`torch.empty`, on huge pages if it is large."""
     out = torch.empty(*shape, dtype=dtype, device=device)
     if out.nbytes >= _HUGE and out.is_cpu and sys.platform == "linux":
@@ -36,3 +34,14 @@ def empty(shape: Shape, dtype: torch.dtype, device: torch.device = _CPU) -> Tens
         length = out.data_ptr() + out.nbytes - start
         _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
     return out
+
+
+def has_memory(x: Tensor) -> bool:
+    """Whether `x` is a dense tensor with an address. Wrappers and subclasses may have none."""
+    try:
+        return type(x) in _PLAIN and x.data_ptr() != 0
+    except RuntimeError:
+        return False
+
+
+_PLAIN = (Tensor, torch.nn.Parameter)

@@ -1,21 +1,25 @@
 """A graph in other libraries' forms: index arrays, sparse matrices and networkx."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import check_option
-from minidgl.graphs.queries import Queries
+from minidgl.base import check_option
 from minidgl.structure import host
 
+if TYPE_CHECKING:
+    from minidgl.graph import Graph
 
-class Matrices(Queries):
+
+class Matrices:
     """The methods of `Graph` that export its structure. Every result is the caller's to change."""
 
     def adj(
-        self,
+        self: Graph,
         etype: Any = None,
         eweight_name: str | None = None,
         *,
@@ -55,7 +59,7 @@ class Matrices(Queries):
     adjacency_matrix = adj
 
     def adj_external(
-        self,
+        self: Graph,
         transpose: bool = False,
         ctx: Any = "cpu",
         scipy_fmt: str | None = None,
@@ -67,7 +71,7 @@ class Matrices(Queries):
         """
         return self.adj(etype, transpose=transpose, ctx=ctx, scipy_fmt=scipy_fmt)
 
-    def adj_tensors(self, fmt: str, etype: Any = None) -> tuple[Tensor, ...]:
+    def adj_tensors(self: Graph, fmt: str, etype: Any = None) -> tuple[Tensor, ...]:
         """The index: `(src, dst)` for `coo`, and `(indptr, indices, eids)` for `csr` or `csc`."""
         self.state.check_etype(etype)
         check_option("fmt", fmt, ("coo", "csr", "csc"))
@@ -76,7 +80,7 @@ class Matrices(Queries):
         index = self.topology.compressed("u" if fmt == "csr" else "v")
         return tuple(x.to(self.idtype, copy=True) for x in index)
 
-    def to_networkx(self, node_attrs: Any = None, edge_attrs: Any = None) -> Any:
+    def to_networkx(self: Graph, node_attrs: Any = None, edge_attrs: Any = None) -> Any:
         """A `networkx.MultiDiGraph` with these fields as attributes, and each edge's id as `id`."""
         import networkx
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.record import Call
 
 _SMALL = 2**28  # bytes that are not worth asking the system about

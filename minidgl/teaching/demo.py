@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from minidgl import data
-from minidgl.errors import DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.nn import GraphConv, SGConv
 from minidgl.udf import EdgeBatch, NodeBatch

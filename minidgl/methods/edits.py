@@ -1,27 +1,32 @@
 """Changes of structure. A topology is immutable, so each builds a new one and moves the fields."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 
-from minidgl.errors import DGLError, check_option
-from minidgl.formula import REDUCERS
-from minidgl.graphs.state import State
-from minidgl.graphs.subgraphs import Subgraphs
+from minidgl.base import EID, DGLError, check_option
+from minidgl.kernels.formula import REDUCERS
 from minidgl.ops import gspmm
 from minidgl.structure import host, pairs, paths
 from minidgl.structure.host import Array
-from minidgl.structure.ids import EID, Ids, as_ids, checked_count, extent, node_count, paired
+from minidgl.structure.ids import Ids, as_ids, checked_count, extent, node_count, paired
 from minidgl.structure.members import Members
+from minidgl.structure.rows import extended
+from minidgl.structure.state import State
+
+if TYPE_CHECKING:
+    from minidgl.graph import Graph
 
 
-class Edits(Subgraphs):
+class Edits:
     """The methods of `Graph` that change its structure, in place or in a new graph, as DGL's do."""
 
     def add_nodes(
-        self, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
+        self: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
     ) -> None:
         """Add `num` nodes in place. Their fields come from `data`, or the initialisers."""
         state = self.state.copy()
@@ -31,7 +36,7 @@ class Edits(Subgraphs):
         self.state = state
 
     def add_edges(
-        self, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: Any = None
+        self: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: Any = None
     ) -> None:
         """Add the edges `u[i]` → `v[i]` in place, and any nodes that they need."""
         self.state.check_etype(etype)
@@ -50,7 +55,9 @@ class Edits(Subgraphs):
             state.batch = None
         self.state = state
 
-    def remove_nodes(self, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> None:
+    def remove_nodes(
+        self: Graph, nids: Ids, ntype: str | None = None, store_ids: bool = False
+    ) -> None:
         """Remove the nodes `nids` and their edges, in place. The rest is numbered as by `subgraph`.
 
         With `store_ids`, `ndata[NID]` and `edata[EID]` hold the old ids.
@@ -72,17 +79,17 @@ class Edits(Subgraphs):
             state.batch = old.batch.among(src, dst)
         self.state = state
 
-    def remove_edges(self, eids: Ids, etype: Any = None, store_ids: bool = False) -> None:
+    def remove_edges(self: Graph, eids: Ids, etype: Any = None, store_ids: bool = False) -> None:
         """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids."""
         self.state.check_etype(etype)
         self._keep_edges(self._all_but(eids, "e", "eids"), store_ids)
 
-    def _all_but(self, ids: Ids, place: str, name: str) -> Array:
+    def _all_but(self: Graph, ids: Ids, place: str, name: str) -> Array:
         kept = np.ones(self.topology.count(place), bool)
         kept[self._ids(ids, place, name)] = False
         return kept
 
-    def _keep_edges(self, mask: Array, store_ids: bool) -> None:
+    def _keep_edges(self: Graph, mask: Array, store_ids: bool) -> None:
         eids = mask.nonzero()[0]
         state = self._rewired(*self._ends(eids), eids).state
         if store_ids:
@@ -90,11 +97,11 @@ class Edits(Subgraphs):
         self.state = state
 
     def add_self_loop(
-        self,
+        self: Graph,
         edge_feat_names: Sequence[str] | None = None,
         fill_data: float | str = 1.0,
         etype: Any = None,
-    ) -> Self:
+    ) -> Graph:
         """A new graph with a loop added to every node, even one that has a loop already.
 
         On the loops, the fields `edge_feat_names` (by default all) are `fill_data`: a number, or
@@ -117,7 +124,7 @@ class Edits(Subgraphs):
         state.rewire(host.extended(state.topology, nodes, nodes, len(nodes), len(nodes)))
         return self._with(state)
 
-    def remove_self_loop(self, etype: Any = None) -> Self:
+    def remove_self_loop(self: Graph, etype: Any = None) -> Graph:
         """A new graph without the edges from a node to itself."""
         self._require_ordinary("remove_self_loop")
         self.state.check_etype(etype)
@@ -126,13 +133,13 @@ class Edits(Subgraphs):
         return other
 
     def reverse(
-        self,
+        self: Graph,
         copy_ndata: bool = True,
         copy_edata: bool = False,
         *,
         share_ndata: Any = None,
         share_edata: Any = None,
-    ) -> Self:
+    ) -> Graph:
         """A new graph whose edges point the other way and keep their ids.
 
         `share_ndata` and `share_edata` are older names for the other two arguments.
@@ -151,13 +158,13 @@ class Edits(Subgraphs):
         return other
 
     def add_reverse_edges(
-        self,
+        self: Graph,
         readonly: Any = None,
         copy_ndata: bool = True,
         copy_edata: bool = False,
         ignore_bipartite: bool = False,
         exclude_self: bool = True,
-    ) -> Self:
+    ) -> Graph:
         """A new graph with the reverse of each edge added last; not of loops, if `exclude_self`."""
         src, dst = host.ends(self.topology)
         if self.state.is_bipartite and ignore_bipartite:
@@ -175,13 +182,13 @@ class Edits(Subgraphs):
             other.edata[EID] = self._tensor(eids.copy())
         return other
 
-    def to_bidirected(self, copy_ndata: bool = False, readonly: Any = None) -> Self:
+    def to_bidirected(self: Graph, copy_ndata: bool = False, readonly: Any = None) -> Graph:
         """A new graph with each edge once in each direction, sorted by their ends."""
         self._require_ordinary("to_bidirected")
         return self._rewired(*pairs.both_ways(self.topology), None, copy_ndata)
 
     def to_simple(
-        self,
+        self: Graph,
         return_counts: str | None = "count",
         writeback_mapping: bool = False,
         copy_ndata: bool = True,
@@ -210,7 +217,7 @@ class Edits(Subgraphs):
             simple.edata[return_counts] = self._tensor(merged.counts)
         return (simple, groups.dst.to(self.idtype, copy=True)) if writeback_mapping else simple
 
-    def line_graph(self, backtracking: bool = True, shared: bool = False) -> Self:
+    def line_graph(self: Graph, backtracking: bool = True, shared: bool = False) -> Graph:
         """A graph with a node for each edge, and an edge from u → v to each other edge v → w.
 
         Without `backtracking`, w is never u. With `shared`, its `ndata` is this graph's `edata`.
@@ -223,7 +230,9 @@ class Edits(Subgraphs):
             state.src = state.dst = self.state.edges.copy("ndata")
         return self._with(state)
 
-    def _rewired(self, src: Array, dst: Array, eids: Array | None, copy_ndata: bool = True) -> Self:
+    def _rewired(
+        self: Graph, src: Array, dst: Array, eids: Array | None, copy_ndata: bool = True
+    ) -> Graph:
         """These nodes with other edges, whose fields are this graph's rows `eids`, if given."""
         state = self.state.copy()
         count = checked_count(len(src), "The new number of edges")
@@ -242,7 +251,7 @@ def _add_rows(state: State, place: str, count: int, data: Mapping[str, Tensor] |
         raise DGLError(f"data must be a dict of tensors, but is a {type(data).__name__}.")
     old = state.frame(place)
     checked_count(old.rows + count, "The new number of nodes or edges")
-    new = old.extended(count, data)
+    new = extended(old, count, data)
     if count and place != "e":  # nothing says which graph of a batch a new node is in
         state.batch = None
     state.src, state.dst, state.edges = (

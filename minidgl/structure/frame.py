@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError, FieldError
+from minidgl.base import DGLError, FieldError
 from minidgl.init import Initializer, zero_initializer
 
 
@@ -93,12 +93,19 @@ class Frame(MutableMapping[str, Tensor]):
         other.columns, other.depth = dict(self.columns), self.depth
         return other
 
+    def named(self, name: str) -> "Frame":
+        """This very frame under another name: a write to either is a write to both."""
+        other = self.empty(self.rows, name)
+        other.columns, other.depth = self.columns, self.depth
+        return other
+
     def mapped(
         self, convert: Callable[[Tensor], Tensor], rows: int, name: str | None = None
     ) -> "Frame":
         """`convert(x)` for each field `x`, computed only if it is read."""
         if self.depth == 16:  # a loop of edits would pile them up until the stack overflows
-            self.columns, self.depth = dict(self), 0
+            self.columns.update(dict(self))
+            self.depth = 0
         other, source, tracked = self.empty(rows, name), self.copy(), torch.is_grad_enabled()
         other.depth = self.depth + 1
         other.columns = {
@@ -124,46 +131,11 @@ class Frame(MutableMapping[str, Tensor]):
             )
         return value.to(like.device, like.dtype)
 
-    def write(self, values: Mapping[str, Tensor], ids: Tensor | None = None) -> None:
-        """Store all of `values` or none. With `ids` they are those rows; the last write wins."""
+    def write(self, values: Mapping[str, Tensor]) -> None:
+        """Store all of `values`, or none if one is bad."""
         for field, value in values.items():
-            self.check(field, value, self.rows if ids is None else ids.shape[0])
-        if ids is not None:
-            ids, last = _last_occurrences(ids)
-            values = {
-                field: self._with_rows(field, ids, value if last is None else value[last])
-                for field, value in values.items()
-            }
+            self.check(field, value, self.rows)
         self.columns.update(values)
-
-    def _with_rows(self, field: str, ids: Tensor, value: Tensor) -> Tensor:
-        old = self[field] if field in self else self.initial(field, value, 0, self.rows)
-        old, value = self._matched(field, old, value)
-        return old.index_copy(0, ids, value)
-
-    def extended(self, count: int, values: Mapping[str, Tensor] | None = None) -> "Frame":
-        """A frame with `count` more rows, from `values` or else from the initialisers."""
-        values, other = values or {}, self.empty(self.rows + count)
-        for field, value in values.items():
-            self.check(field, value, count)
-        for field in {**self.columns, **values}:
-            old = self[field] if field in self else self.initial(field, values[field], 0, self.rows)
-            new = (
-                values[field]
-                if field in values
-                else self.initial(field, old, self.rows, other.rows)
-            )
-            other[field] = torch.cat(self._matched(field, old, new))
-        return other
-
-    def _matched(self, field: str, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
-        if old.shape[1:] != new.shape[1:]:
-            raise DGLError(
-                f"Rows of field {field!r} in {self.name} have shape {tuple(old.shape[1:])}, but "
-                f"the new ones have {tuple(new.shape[1:])}. Use another field, or replace it whole."
-            )
-        dtype = torch.promote_types(old.dtype, new.dtype)
-        return old.to(dtype), new.to(dtype)
 
 
 def _rows(ids: Tensor, x: Tensor) -> Tensor:
@@ -178,12 +150,3 @@ def _convert(
     # The result is kept, so a first look under no_grad must not cut it off from its gradient.
     with torch.inference_mode(False), torch.enable_grad():
         return convert(source[field])
-
-
-def _last_occurrences(ids: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The distinct `ids`, and where each occurs last; None if they are in rising order."""
-    if (ids[1:] > ids[:-1]).all():
-        return ids, None
-    ids, order = ids.sort(stable=True)
-    last = torch.cat([ids[1:] != ids[:-1], ids.new_ones(1, dtype=torch.bool)])
-    return ids[last], order[last]

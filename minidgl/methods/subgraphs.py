@@ -1,24 +1,28 @@
 """Parts of a graph, as graphs of their own. Their fields are gathered when first read."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.errors import DGLError
-from minidgl.frame import Frame
-from minidgl.graphs.matrices import Matrices
-from minidgl.graphs.state import State
+from minidgl.base import NID, DGLError
 from minidgl.structure import host, subgraphs
+from minidgl.structure.frame import Frame
 from minidgl.structure.host import Array
-from minidgl.structure.ids import NID, Ids, checked_count
+from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.state import State
+
+if TYPE_CHECKING:
+    from minidgl.graph import Graph
 
 Nodes = tuple[Array, Array]  # of the sources and the destinations; one array, if they are one set
 
 
-class Subgraphs(Matrices):
+class Subgraphs:
     """The methods of `Graph` that take a part of it.
 
     Nodes and edges are ids or a bool mask, in a dict by type if the graph is bipartite. With
@@ -27,25 +31,25 @@ class Subgraphs(Matrices):
     """
 
     def subgraph(
-        self,
+        self: Graph,
         nodes: Ids,
         *,
         relabel_nodes: bool = True,
         store_ids: bool = True,
         output_device: Any = None,
-    ) -> Self:
+    ) -> Graph:
         """The distinct `nodes`, in that order, and the edges among them, grouped by source."""
         part = self._induced(self._node_sets(nodes, "subgraph"), relabel_nodes, store_ids)
         return part.to(output_device)
 
     def edge_subgraph(
-        self,
+        self: Graph,
         edges: Ids,
         *,
         relabel_nodes: bool = True,
         store_ids: bool = True,
         output_device: Any = None,
-    ) -> Self:
+    ) -> Graph:
         """The `edges`, in that order, and the nodes that they touch, in order of appearance."""
         if relabel_nodes:
             self._refuse_block("edge_subgraph with relabel_nodes")
@@ -53,31 +57,31 @@ class Subgraphs(Matrices):
         return self._spanned(*self._ends(eids), eids, relabel_nodes, store_ids).to(output_device)
 
     def in_subgraph(
-        self,
+        self: Graph,
         nodes: Ids,
         *,
         relabel_nodes: bool = False,
         store_ids: bool = True,
         output_device: Any = None,
-    ) -> Self:
+    ) -> Graph:
         """The edges into `nodes`, node by node."""
         edges = self._incident("v", self._node_sets(nodes, "in_subgraph")[1])
         return self._spanned(*edges, relabel_nodes, store_ids).to(output_device)
 
     def out_subgraph(
-        self,
+        self: Graph,
         nodes: Ids,
         *,
         relabel_nodes: bool = False,
         store_ids: bool = True,
         output_device: Any = None,
-    ) -> Self:
+    ) -> Graph:
         """The edges out of `nodes`, node by node."""
         edges = self._incident("u", self._node_sets(nodes, "out_subgraph")[0])
         return self._spanned(*edges, relabel_nodes, store_ids).to(output_device)
 
     def khop_in_subgraph(
-        self,
+        self: Graph,
         nodes: Ids,
         k: int,
         *,
@@ -92,7 +96,7 @@ class Subgraphs(Matrices):
         return self._khop("v", nodes, k, relabel_nodes, store_ids, output_device)
 
     def khop_out_subgraph(
-        self,
+        self: Graph,
         nodes: Ids,
         k: int,
         *,
@@ -103,7 +107,9 @@ class Subgraphs(Matrices):
         """`khop_in_subgraph`, for paths from `nodes`."""
         return self._khop("u", nodes, k, relabel_nodes, store_ids, output_device)
 
-    def _khop(self, end: str, nodes: Ids, k: int, relabel: bool, ids: bool, device: Any) -> Any:
+    def _khop(
+        self: Graph, end: str, nodes: Ids, k: int, relabel: bool, ids: bool, device: Any
+    ) -> Any:
         state, k = self.state, checked_count(k, "k")
         seeds = dict(zip("uv", self._node_sets(nodes, "A k-hop subgraph")))
         if state.is_bipartite:  # no path is longer than one edge
@@ -124,13 +130,15 @@ class Subgraphs(Matrices):
 
         return part, {t: new_ids(t) for t in nodes} if isinstance(nodes, Mapping) else new_ids(None)
 
-    def _induced(self, nodes: Nodes, relabel: bool, store_ids: bool) -> Self:
+    def _induced(self: Graph, nodes: Nodes, relabel: bool, store_ids: bool) -> Graph:
         src, dst, eids = subgraphs.induced(self.topology, *nodes)
         if relabel:
             return self._part(src, dst, eids, nodes, store_ids)
         return self._part(nodes[0].take(src), nodes[1].take(dst), eids, None, store_ids)
 
-    def _spanned(self, src: Array, dst: Array, eids: Array, relabel: bool, store_ids: bool) -> Self:
+    def _spanned(
+        self: Graph, src: Array, dst: Array, eids: Array, relabel: bool, store_ids: bool
+    ) -> Graph:
         topology, nodes = self.topology, None
         if relabel and self.state.is_bipartite:
             sources, src = subgraphs.renumbered(src, topology.num_src)
@@ -142,8 +150,13 @@ class Subgraphs(Matrices):
         return self._part(src, dst, eids, nodes, store_ids)
 
     def _part(
-        self, src: Array, dst: Array, eids: Array | None, nodes: Nodes | None, store_ids: bool
-    ) -> Self:
+        self: Graph,
+        src: Array,
+        dst: Array,
+        eids: Array | None,
+        nodes: Nodes | None,
+        store_ids: bool,
+    ) -> Graph:
         """A graph of these edges, with the rows `eids` and `nodes` of the fields. None is all."""
         old = self.state
 
@@ -163,7 +176,7 @@ class Subgraphs(Matrices):
             State(topology, sources, destinations, edges, old.idtype, old.types, old.is_block)
         )
 
-    def _node_sets(self, nodes: Ids, action: str, name: str = "nodes") -> Nodes:
+    def _node_sets(self: Graph, nodes: Ids, action: str, name: str = "nodes") -> Nodes:
         self._refuse_block(action)
         given = self.state.by_node_place(nodes, name)
         src = self._ids_or_mask(given.get("u", []), "u", name)
@@ -171,7 +184,7 @@ class Subgraphs(Matrices):
             return src, self._ids_or_mask(given.get("v", []), "v", name)
         return src, src
 
-    def _ids_or_mask(self, ids: Ids, place: str, name: str) -> Array:
+    def _ids_or_mask(self: Graph, ids: Ids, place: str, name: str) -> Array:
         dtype = getattr(ids, "dtype", None)
         if dtype is not torch.bool and not (isinstance(ids, np.ndarray) and dtype == np.bool_):
             return self._ids(ids, place, name).copy()  # it is read again when fields are gathered
@@ -181,7 +194,7 @@ class Subgraphs(Matrices):
             )
         return (host.array(ids) if isinstance(ids, Tensor) else ids).nonzero()[0]
 
-    def _refuse_block(self, action: str) -> None:
+    def _refuse_block(self: Graph, action: str) -> None:
         if self.state.is_block:
             raise DGLError(
                 f"{action} cannot take a block, whose destinations must stay its first sources. "

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minidgl.errors import DGLError
+from minidgl.base import DGLError
 from minidgl.files.paths import as_path
 
 # Every cell is read as text, so that 007 and NA stay as they are. A short row is padded with

@@ -1,0 +1,186 @@
+"""Message passing on some of the edges or nodes: select, call the engine, and store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from minidgl import engine
+from minidgl.base import ALL, DGLError, is_all
+from minidgl.passing.messages import messages
+from minidgl.structure import host
+from minidgl.structure.host import Array
+from minidgl.structure.ids import Ids
+from minidgl.structure.rows import write_rows
+from minidgl.structure.subgraphs import distinct, incident, numbered
+from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
+
+if TYPE_CHECKING:
+    from minidgl.graph import Graph
+
+
+class Selections:
+    """The methods of `Graph` that pass messages, other than `update_all`."""
+
+    def pull(
+        self: Graph,
+        v: Ids,
+        message_fn: MessageFn | None = None,
+        reduce_fn: NodeFn | None = None,
+        update_fn: NodeFn | None = None,
+        etype: Any = None,
+        **dgl_names: Any,
+    ) -> None:
+        """`update_all` for the nodes `v` alone, along their in-edges."""
+        functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
+        nodes = distinct(self._ids(v, "v", "v"))
+        self._update_some(incident(self.topology, "v", nodes)[2], nodes, functions)
+
+    def push(
+        self: Graph,
+        u: Ids,
+        message_fn: MessageFn | None = None,
+        reduce_fn: NodeFn | None = None,
+        update_fn: NodeFn | None = None,
+        etype: Any = None,
+        **dgl_names: Any,
+    ) -> None:
+        """`update_all` along the out-edges of the nodes `u`, for the nodes that they reach."""
+        eids = incident(self.topology, "u", distinct(self._ids(u, "u", "u")))[2]
+        self.send_and_recv(eids, message_fn, reduce_fn, update_fn, etype, **dgl_names)
+
+    def send_and_recv(
+        self: Graph,
+        edges: Ids,
+        message_fn: MessageFn | None = None,
+        reduce_fn: NodeFn | None = None,
+        update_fn: NodeFn | None = None,
+        etype: Any = None,
+        **dgl_names: Any,
+    ) -> None:
+        """`update_all` along `edges`, ids or a tuple `(u, v)`, for the nodes that they reach."""
+        functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
+        eids = self._edge_selection(edges)
+        self._update_some(eids, distinct(self._ends(eids)[1]), functions)
+
+    def apply_edges(self: Graph, func: MessageFn, edges: Ids = ALL, etype: Any = None) -> None:
+        """Store the messages of `func` in `edata`, for all edges or for `edges`."""
+        on = self._some_edges(edges, etype)
+        fields = engine.apply_edges(on, func)
+        write_rows(self.state.edges, fields, on.eids)
+
+    def apply_nodes(self: Graph, func: NodeFn, v: Ids = ALL, ntype: str | None = None) -> None:
+        """Store the result of `func(nodes)` in `ndata`, for all nodes or for `v`."""
+        fields, ids = self._on_nodes(func, v, ntype)
+        write_rows(self.state.frame(self.state.node_place(ntype)), fields, ids)
+
+    def prop_nodes(
+        self: Graph,
+        nodes_generator: Iterable[Ids],
+        message_func: MessageFn,
+        reduce_func: NodeFn,
+        apply_node_func: NodeFn | None = None,
+        etype: Any = None,
+    ) -> None:
+        """`pull` for each set of nodes in turn, so that each sees what those before it stored."""
+        with self._all_or_nothing():
+            for nodes in nodes_generator:
+                self.pull(nodes, message_func, reduce_func, apply_node_func, etype)
+
+    def prop_edges(
+        self: Graph,
+        edges_generator: Iterable[Ids],
+        message_func: MessageFn,
+        reduce_func: NodeFn,
+        apply_node_func: NodeFn | None = None,
+        etype: Any = None,
+    ) -> None:
+        """`send_and_recv` for each set of edges in turn."""
+        with self._all_or_nothing():
+            for edges in edges_generator:
+                self.send_and_recv(edges, message_func, reduce_func, apply_node_func, etype)
+
+    def filter_nodes(
+        self: Graph,
+        predicate: Callable[[NodeBatch], Tensor],
+        nodes: Ids = ALL,
+        ntype: str | None = None,
+    ) -> Tensor:
+        """Those of `nodes` for which `predicate`, a function of a batch of nodes, is true."""
+        with self.local_scope():  # as in DGL, a predicate's writes are not kept
+            result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
+        return self._where(result["mask"], ids)
+
+    def filter_edges(
+        self: Graph, predicate: Callable[[EdgeBatch], Tensor], edges: Ids = ALL, etype: Any = None
+    ) -> Tensor:
+        """Those of `edges` for which `predicate`, a function of a batch of edges, is true."""
+        on = self._some_edges(edges, etype)
+        result = messages(
+            on._replace(edges=on.edges.copy()), lambda batch: {"mask": predicate(batch)}
+        )
+        return self._where(result["mask"], on.eids)
+
+    def _where(self: Graph, mask: Tensor, ids: Tensor | None) -> Tensor:
+        if mask.numel() != len(mask):
+            raise DGLError(f"predicate must return one bool a row, not shape {tuple(mask.shape)}.")
+        found = host.array(mask.bool()).ravel().nonzero()[0]
+        return self._tensor(found if ids is None else host.array(ids).take(found))
+
+    def sample_neighbors(self: Graph, *args: Any, **kwargs: Any) -> Graph:
+        """`minidgl.sampling.sample_neighbors` on this graph."""
+        from minidgl.sampling import sample_neighbors
+
+        return sample_neighbors(self, *args, **kwargs)
+
+    @contextmanager
+    def _all_or_nothing(self: Graph) -> Iterator[None]:
+        before = self.state.copy()
+        try:
+            yield
+        except BaseException:
+            self.state = before
+            raise
+
+    def _some_edges(self: Graph, edges: Ids, etype: Any) -> Selection:
+        self.state.check_etype(etype)
+        on = self._whole()
+        if is_all(edges):
+            return on
+        found, old = self._edge_selection(edges), on.topology
+        topology = host.topology_of(*self._ends(found), old.num_src, old.num_dst, old)
+        eids = host.tensor(found, old.device)
+        return on._replace(topology=topology, edges=on.edges.select(eids), eids=eids)
+
+    def _on_nodes(
+        self: Graph, func: NodeFn, v: Ids, ntype: str | None
+    ) -> tuple[Fields, Tensor | None]:
+        place = self.state.node_place(ntype)
+        data = self.state.frame(place)
+        if is_all(v):
+            return engine.apply_nodes(data, func, lambda: self.nodes(ntype), self), None
+        found = self._ids(v, place, "v")
+        ids = host.tensor(found, self.device)
+        return engine.apply_nodes(
+            data.select(ids), func, lambda: self._tensor(found.copy()), self
+        ), ids
+
+    def _update_some(
+        self: Graph, eids: Array, nodes: Array, functions: tuple[Any, Any, Any]
+    ) -> None:
+        """`update_all` on a smaller graph: the edges `eids`, into the sorted `nodes`."""
+        if len(nodes) == 0:
+            return
+        state, eids = self.state, np.sort(eids)
+        src, dst = self._ends(eids)
+        dst = numbered(nodes, state.dst.rows).take(dst)
+        topology = host.topology_of(src, dst, state.src.rows, len(nodes), state.topology)
+        rows, edges = host.tensor(nodes, self.device), host.tensor(eids, self.device)
+        frames = state.src, state.dst.select(rows), state.edges.select(edges)
+        on = Selection(topology, *frames, state.idtype, edges, rows, self)
+        fields = engine.update_all(on, *functions)
+        write_rows(self.state.dst, fields, rows)

@@ -1,0 +1,27 @@
+"""Slow imports and compilations, one at a time, and never across a fork."""
+
+import os
+import threading
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+lock = threading.RLock()
+"""Held while importing or compiling. A child forked meanwhile would hang on their locks."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+
+@cache
+def optional(name: str) -> ModuleType | None:
+    """The part of minidgl called `name`, imported on first use, or None if it was removed."""
+    with lock:
+        try:
+            return import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+            return None

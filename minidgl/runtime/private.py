@@ -1,0 +1,81 @@
+"""Every private name of torch's that minidgl uses, and what happens if one is gone.
+
+A feature lists its names with `need`, and asks `has(feature)` before it uses them.
+"""
+
+import warnings
+from contextlib import nullcontext
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_FALLBACKS = {
+    "kernels": "graph operators run on torch's own kernels",
+    "lowering": "custom functions take the generic path",
+}
+_gone: dict[str, str] = {}
+
+
+def need(feature: str, path: str, default: Any = None) -> Any:
+    """`torch.<path>`; or `default` if this torch lacks it, and then `feature` is switched off."""
+    try:
+        return attrgetter(path)(torch)
+    except AttributeError:
+        _gone.setdefault(feature, path)
+        return default
+
+
+def has(feature: str) -> bool:
+    """Whether torch has all the names that `feature` and the kernels need. Warns once if not."""
+    lacking = _gone and ("kernels" if "kernels" in _gone else feature)
+    if not lacking or lacking not in _gone:
+        return True
+    _warn(lacking)
+    return False
+
+
+@cache
+def _warn(feature: str) -> None:
+    warnings.warn(
+        f"torch {torch.__version__} has no torch.{_gone[feature]}, so {_FALLBACKS[feature]}, "
+        "which is slower. A newer minidgl may not need it.",
+        stacklevel=3,
+    )
+
+
+# For the kernels
+
+in_func_transform = need("kernels", "_C._are_functorch_transforms_active", lambda: True)
+outside_func_transforms = need("kernels", "_C._DisableFuncTorch", nullcontext)
+set_forward_mode = need("kernels", "autograd.forward_ad._set_fwd_grad_enabled")
+assert_when_run = need("kernels", "_assert_async", lambda condition, message: None)
+need("kernels", "autograd.forward_ad._current_level")
+need("kernels", "Tensor._version")
+need("kernels", "Tensor._base")
+
+
+def tracing() -> bool:
+    """Whether torch is recording calls, for `torch.compile`, `torch.export` or `torch.jit`."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def transforming() -> bool:
+    """Whether this is inside a `torch.func` transform, or forward-mode differentiation."""
+    return in_func_transform() or getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def version(x: Tensor) -> object:
+    """A value that changes when `x` is changed in place. If torch cannot tell, it always does."""
+    return object() if _gone or x.is_inference() else x._version
+
+
+def is_view(x: Tensor) -> bool:
+    """Whether autograd takes `x` for a view."""
+    return getattr(x, "_base", x) is not None
+
+
+# For lowering
