@@ -17,7 +17,9 @@ from minidgl.data.utils import (
     get_download_dir,
     load_graphs,
     load_labels,
+    load_tensors,
     save_graphs,
+    save_tensors,
     split_dataset,
 )
 
@@ -42,7 +44,9 @@ __all__ = [
     "load_data",
     "load_graphs",
     "load_labels",
+    "load_tensors",
     "register_data_args",
     "save_graphs",
+    "save_tensors",
     "split_dataset",
 ]

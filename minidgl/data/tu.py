@@ -1,6 +1,5 @@
 """The TUDataset collection of graph classification data (Morris et al., 2020)."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 from minidgl.base import EID, NID, DGLError
 from minidgl.data.collection import Collection
 from minidgl.data.dgl_dataset import Transform
+from minidgl.data.utils import loadtxt
 from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
@@ -49,7 +49,7 @@ class TUDataset(Collection):
             classes, numbered = np.unique(labels, return_inverse=True)
             self.num_labels, labels = len(classes), numbered.reshape(labels.shape)
         else:
-            labels = _read(self._file("graph_attributes")).astype(np.float64)
+            labels = loadtxt(self._file("graph_attributes"), ",").astype(np.float64)
         first, last = (owner.min(), owner.max()) if len(owner) else (1, 0)
         if last - first + 1 != len(labels):
             raise DGLError(
@@ -86,7 +86,7 @@ class TUDataset(Collection):
         fields = {}
         for part, name in files.items():
             if self._file(part).exists():
-                x = _read(self._file(part))
+                x = loadtxt(self._file(part), ",")
                 if len(x) != len(order):
                     raise DGLError(
                         f"{self._file(part)} has {len(x)} rows for {len(order)} {part[:4]}s."
@@ -100,7 +100,7 @@ class TUDataset(Collection):
         return self._folder / f"{self.name}_{part}.txt"
 
     def _integers(self, part: str, width: int | None = None) -> np.ndarray:
-        x = _read(self._file(part))
+        x = loadtxt(self._file(part), ",")
         if x.dtype.kind == "f" and (wrong := (x != x.round()) | (abs(x) > 2**53)).any():
             raise DGLError(f"{self._file(part)} holds {x[wrong][0]}, where an integer belongs.")
         if len(x) and width not in (None, x.shape[1]):
@@ -133,17 +133,3 @@ class TUDataset(Collection):
     def statistics(self) -> tuple[int, int | None, int]:
         """The width of `ndata["feat"]`, which you must have set; the classes; the most nodes."""
         return self.graphs[0].ndata["feat"].shape[1], self.num_labels, self.max_num_node
-
-
-def _read(path: Path) -> np.ndarray:
-    """Rows of numbers between commas: int64 if all are integers, or else float64."""
-    for dtype in np.int64, np.float64:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", UserWarning)  # about an empty file
-                return np.loadtxt(
-                    path, dtype, comments=None, delimiter=",", ndmin=2, encoding="utf-8-sig"
-                )
-        except (OSError, ValueError) as error:
-            cause = error
-    raise DGLError(f"Cannot read {path} as UTF-8 rows of numbers between commas: {cause}")

@@ -10,6 +10,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,10 +20,11 @@ import torch
 
 from minidgl.base import DGLError
 from minidgl.files.paths import AnyPath, as_path, replacing
-from minidgl.files.saved import load_graphs, load_labels, save_graphs
+from minidgl.files.saved import load_graphs, load_labels, load_tensors, save_graphs, save_tensors
 
 __all__ = [
     "Subset",
+    "add_nodepred_split",
     "check_sha1",
     "download",
     "extract_archive",
@@ -32,11 +34,15 @@ __all__ = [
     "load_graphs",
     "load_info",
     "load_labels",
+    "load_tensors",
+    "loadtxt",
     "makedirs",
     "save_graphs",
     "save_info",
+    "save_tensors",
     "split_dataset",
 ]
+MASKS = "train_mask", "val_mask", "test_mask"
 
 
 class Subset:
@@ -84,6 +90,50 @@ def idx2mask(idx: Any, len: int) -> np.ndarray:
 def generate_mask_tensor(mask: np.ndarray) -> torch.Tensor:
     """A bool tensor that is true where the array `mask` is not 0."""
     return torch.from_numpy(np.asarray(mask) != 0)
+
+
+def split_masks(order: np.ndarray, ratio: Sequence[float], name: str) -> dict[str, torch.Tensor]:
+    """`MASKS` for three runs of the permutation `order`, whose shares are `ratio`."""
+    shares = np.asarray(ratio, dtype=float)
+    if shares.shape != (3,) or not (shares >= 0).all() or shares.sum() > 1 + 1e-6:
+        raise DGLError(f"{name} must be three shares that add up to 1, but is {ratio}.")
+    rank = torch.from_numpy(order.argsort())
+    train, val = (len(order) * shares[:2]).astype(int).cumsum().tolist()
+    return dict(zip(MASKS, [rank < train, (train <= rank) & (rank < val), val <= rank]))
+
+
+def add_nodepred_split(dataset: Any, ratio: Sequence[float], ntype: str | None = None) -> None:
+    """Give each graph's nodes training, validation and test masks, from NumPy's generator."""
+    for g in map(dataset.__getitem__, range(len(dataset))):
+        masks = split_masks(np.random.permutation(g.num_nodes(ntype)), ratio, "ratio")
+        g.nodes[ntype].data.update({name: mask.to(g.device) for name, mask in masks.items()})
+
+
+def loadtxt(path: AnyPath, delimiter: str | None, dtype: Any = None) -> np.ndarray:
+    """A text file's rows of numbers: int64 if all are written as integers, or else float64.
+
+    As in DGL, `dtype` has no effect.
+    """
+    try:
+        text = (path := as_path(path, "path")).read_text("utf-8-sig")
+        if not text or text.isspace():
+            return np.empty((0, 1), np.int64)
+        read = partial(np.loadtxt, path, comments=None, delimiter=delimiter, encoding="utf-8-sig")
+        x = read(np.float64, ndmin=2)
+        # NumPy before 2.3 truncates 0.5 if it is asked for integers, so the text must decide.
+        largest = abs(x).max()
+        if any(sign in text for sign in ".eE") or not largest < 2**63:
+            return x
+        return x.astype(np.int64) if largest < 2**53 else read(np.int64, ndmin=2)
+    except (OSError, ValueError) as error:
+        raise DGLError(
+            f"Cannot read {path} as UTF-8 rows of numbers between {delimiter!r}: {error}"
+        ) from None
+
+
+def _get_dgl_url(file_url: str) -> str:
+    """The address of a file in DGL's store, or in the mirror that `$DGL_REPO` names."""
+    return f"{(os.environ.get('DGL_REPO') or 'https://data.dgl.ai').rstrip('/')}/{file_url}"
 
 
 def default_dir() -> str:

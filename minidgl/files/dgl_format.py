@@ -1,4 +1,4 @@
-"""Read the `.bin` files that DGL's `save_graphs` writes.
+"""Read the `.bin` files that DGL's `save_graphs` and `save_tensors` write.
 
 Numbers are little-endian. A list is a count and its items, a string a length and its bytes,
 and each record starts with a magic number. No count is trusted beyond the bytes that are left.
@@ -24,7 +24,7 @@ from minidgl.structure.topology import Topology
 T = TypeVar("T")
 
 MASK = re.compile(r"mask(s?$|s?_|\d)")  # train_mask, val_masks, mask_0; not masked_ids
-MAGIC = (0xDD2E4FF046B4A13F).to_bytes(8, "little")
+GRAPH_FILE, TENSOR_FILE = 0xDD2E4FF046B4A13F, 0xDD5A9FBE3FA2443F
 GRAPH, METAGRAPH, RELATION = 0xDD589FBE35224ABF, 0xDD3C5FFE20046ABF, 0xDD2E60F0F6B4A127
 COO, CSR, ARRAY = 0xDD61FFD305DFF127, 0xDD6CD31205DFF127, 0xDD5E40F096B4A13F
 HEADER_BYTES = 4096
@@ -53,7 +53,11 @@ class Reader:
             self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         self.at = 0
         self.metagraphs: dict[bytes, Edges] = {}
-        _, version, kind, self.num_graphs = self.numbers("<4Q")
+        if self.numbers("<Q") == (TENSOR_FILE,):  # labels alone
+            self.num_graphs, self.labels_at, self.offsets = 0, 16, [len(self.data)]
+            return
+        version, kind, self.num_graphs = self.numbers("<3Q")
+        self.labels_at = HEADER_BYTES + 8
         if (version, kind) != (2, 2):
             raise ValueError(
                 f"it has version {version} of DGL's format; only 2 (DGL 0.5 on) is read"
@@ -65,7 +69,7 @@ class Reader:
         self.offsets = [*self.numbers(f"<{self.num_graphs}Q"), trailer]
 
     def labels(self) -> dict[str, Tensor]:
-        self.at = HEADER_BYTES + 8
+        self.at = self.labels_at
         labels = self.tensors()
         _expect(self.at == self.offsets[0], "the labels do not end where the graphs start")
         return labels

@@ -76,6 +76,17 @@ def load_labels(filename: AnyPath) -> dict[str, Tensor]:
         return reader.labels()
 
 
+def save_tensors(filename: AnyPath, tensor_dict: Mapping[str, Tensor]) -> bool:
+    """Write a dict of tensors to a file, as the labels of no graphs. Returns True, as in DGL."""
+    save_graphs(filename, [], tensor_dict)
+    return True
+
+
+def load_tensors(filename: AnyPath, return_dgl_ndarray: bool = False) -> dict[str, Tensor]:
+    """The dict that minidgl's or DGL's `save_tensors` wrote. Its values are always torch's."""
+    return load_labels(filename)
+
+
 @contextmanager
 def _reading(filename: AnyPath, mmap: bool) -> Iterator[dgl_format.Reader | own_format.Reader]:
     path = as_path(filename, "filename")
@@ -84,7 +95,7 @@ def _reading(filename: AnyPath, mmap: bool) -> Iterator[dgl_format.Reader | own_
     try:
         with path.open("rb") as file:
             start = file.read(9)
-        if start[:8] == dgl_format.MAGIC:
+        if int.from_bytes(start[:8], "little") in (dgl_format.GRAPH_FILE, dgl_format.TENSOR_FILE):
             yield dgl_format.Reader(path)
         elif start[8:] == b"{":
             yield own_format.Reader(path, mmap)

@@ -5,8 +5,11 @@ import os
 import tarfile
 import zipfile
 
+import numpy as np
 import pytest
+import torch
 
+import minidgl
 from minidgl import DGLError
 from minidgl.data import utils
 
@@ -110,3 +113,42 @@ def test_a_damaged_archive_leaves_no_folder(tmp_path, name):
     with pytest.raises(DGLError, match=f"Cannot extract .*{name}"):
         utils.extract_archive(path, tmp_path / "out")
     assert os.listdir(tmp_path) == [name]
+
+
+def test_tensors_in_our_files_and_dgls(dgl, tmp_path):
+    for tensors in {"a": torch.tensor([[1, 2]]), "b": torch.rand(3).double()}, {}:
+        for writer in utils, dgl.data.utils:
+            assert writer.save_tensors(str(tmp_path / "t"), tensors)
+            torch.testing.assert_close(utils.load_tensors(tmp_path / "t"), tensors, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("mirror", [None, "http://127.0.0.1/a", "http://127.0.0.1/a/"])
+def test_dgls_addresses(dgl, monkeypatch, mirror):
+    monkeypatch.setenv("DGL_REPO", mirror) if mirror else monkeypatch.delenv("DGL_REPO", False)
+    assert utils._get_dgl_url("x.zip") == dgl.data.utils._get_dgl_url("x.zip")
+
+
+@pytest.mark.parametrize(
+    "text, rows",
+    [
+        ("1, -2\n", [[1, -2]]),
+        ("1\n0.5\n", [[1.0], [0.5]]),
+        ("5e-1\n", [[0.5]]),
+        ("1,inf\n", [[1.0, float("inf")]]),
+        (f"{2**62 + 1}\n", [[2**62 + 1]]),
+        (f"{2**70}\n", [[2.0**70]]),
+    ],
+)
+def test_loadtxt_changes_no_number(tmp_path, text, rows):
+    (tmp_path / "x").write_text(text)
+    assert repr(utils.loadtxt(tmp_path / "x", ",").tolist()) == repr(rows)
+
+
+def test_add_nodepred_split_is_dgls(dgl):
+    found = []
+    for lib in minidgl, dgl:
+        graphs = [lib.graph(([0], [n])) for n in (9, 22)]
+        np.random.seed(1)
+        lib.data.utils.add_nodepred_split(graphs, [0.5, 0.2, 0.3])
+        found.append([dict(g.ndata) for g in graphs])
+    torch.testing.assert_close(*found)
