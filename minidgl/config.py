@@ -9,12 +9,16 @@ from contextlib import contextmanager
 
 from minidgl.base import check_option
 
-OPTIONS = {"backend": ("auto", "torch", "numba", "triton"), "lowering": ("on", "off", "check")}
+OPTIONS = {
+    "backend": ("auto", "reference", "torch", "numba", "triton"),
+    "lowering": ("on", "off", "check"),
+}
 
 backend: str = os.environ.get("MINIDGL_BACKEND", "auto")
 """Which kernels run: `"auto"` chooses by the size of the job; the others insist.
 
 `"numba"` applies to CPU tensors and `"triton"` to CUDA tensors; other tensors get `"auto"`.
+`"reference"` sends every call down the reading path, to the ten lines in `kernels/reference.py`.
 """
 
 lowering: str = os.environ.get("MINIDGL_LOWERING", "on")

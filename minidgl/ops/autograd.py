@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 from minidgl import kernels
 from minidgl.kernels.formula import REDUCERS, SOFTMAX, Plan, Shape, compact, derivative
 from minidgl.runtime import private
-from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology, Traced
 
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
@@ -38,15 +38,6 @@ def degrees(topology: Topology, end: str) -> Tensor:
             topology.src, topology.dst, topology.num_src, topology.num_dst, end
         )
     return topology.degrees(end)
-
-
-class Traced(NamedTuple):
-    """What stands for a topology while torch.compile traces: only its tensors and sizes."""
-
-    src: Tensor
-    dst: Tensor
-    num_src: int
-    num_dst: int
 
 
 def _is_traced(topology: Topology | Traced) -> bool:

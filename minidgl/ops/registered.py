@@ -9,7 +9,7 @@ from torch import Tensor
 from minidgl import kernels
 from minidgl.kernels.formula import Plan
 from minidgl.ops import autograd
-from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology, Traced
 
 _EDGES = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
 _PLAN = (
@@ -48,7 +48,7 @@ def _setup(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
 
 def _backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
     real = type(ctx.edges[0]) is Tensor
-    topology: Any = Topology.of(*ctx.edges) if real else autograd.Traced(*ctx.edges)
+    topology: Any = Topology.of(*ctx.edges) if real else Traced(*ctx.edges)
     nothing = [[None] * len(x) if isinstance(x, list) else None for x in ctx.needs_input_grad[1:]]
     return autograd.gradients(ctx, topology, grads[0]), *nothing
 

@@ -1,17 +1,15 @@
 """Reductions over consecutive rows: message passing in which row `i` is edge `i`."""
 
-from typing import cast
-
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.kernels.formula import REDUCERS, Plan
-from minidgl.ops.autograd import Traced, run
+from minidgl.ops.autograd import run
 from minidgl.ops.checks import as_float, check_operand
 from minidgl.ops.spmm import send
 from minidgl.structure.ids import as_ids
-from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology, Traced
 
 
 def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tensor:
@@ -35,7 +33,7 @@ def segment_softmax(seglen: Tensor, value: Tensor) -> Tensor:
 def _segments(seglen: Tensor, value: Tensor) -> Topology:
     if torch.compiler.is_compiling():  # torch checks the lengths, and the op builds the topology
         segment = torch.repeat_interleave(seglen, output_size=value.shape[0]).int()
-        return cast(Topology, Traced(segment, segment, seglen.shape[0], seglen.shape[0]))
+        return Traced(segment, segment, seglen.shape[0], seglen.shape[0])
     if not isinstance(value, Tensor) or value.dim() == 0:
         raise DGLError(f"value must be a tensor with rows, but is {value!r}.")
     lengths, rows = as_ids(seglen, "seglen", value.device), len(value)

@@ -1,13 +1,16 @@
-"""Tensors as the compiled kernels see them: addresses of rows."""
+"""Memory: tensors as compiled code sees them, and how much more the process can get."""
 
 import ctypes
 import mmap
 import sys
+from math import inf
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 _CPU = torch.device("cpu")
+_PLAIN = (Tensor, torch.nn.Parameter)
 _HUGE = 2**22  # bytes from which huge pages pay
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None)
@@ -44,4 +47,18 @@ def has_memory(x: Tensor) -> bool:
         return False
 
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+def room(device: torch.device = _CPU) -> float:
+    """The most bytes that this process could still get on `device`. Asking takes 0.3 ms."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    if device.type != "cpu" or sys.platform != "linux":  # elsewhere, swap grows as needed
+        return inf
+    import psutil
+
+    process, total = psutil.Process(), psutil.virtual_memory().total
+    container = Path("/sys/fs/cgroup/memory.max")  # which psutil does not read
+    if container.exists() and (limit := container.read_text("ascii").strip()).isdigit():
+        total = min(total, int(limit))
+    used, cap = process.memory_info(), process.rlimit(psutil.RLIMIT_AS)[0]
+    free = total + psutil.swap_memory().total - (used.rss - used.shared)
+    return free if cap == psutil.RLIM_INFINITY else min(free, cap - used.vms)

@@ -1,8 +1,10 @@
 """Every private name of torch's that minidgl uses, and what happens if one is gone.
 
-A feature lists its names with `need`, and asks `has(feature)` before it uses them.
+Lowering's are in `private_lowering.py`. A feature lists its names with `need`,
+and asks `has(feature)` before it uses them.
 """
 
+import ctypes
 import warnings
 from contextlib import nullcontext
 from functools import cache
@@ -78,4 +80,12 @@ def is_view(x: Tensor) -> bool:
     return getattr(x, "_base", x) is not None
 
 
-# For lowering
+def openmp_parallel() -> Any:
+    """The C function that runs a task on torch's own threads, or None if it has no such."""
+    try:
+        start = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (AttributeError, OSError):
+        return None
+    start.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    start.restype = None
+    return start

@@ -125,6 +125,14 @@ class Topology:
         return Topology(src, dst, num_src, num_dst)
 
 
+class Traced(Topology):
+    """What stands for a topology while torch traces: only its tensors and sizes."""
+
+    def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
+        self.src, self.dst, self.device = src, dst, src.device
+        self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
+
+
 _alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
 
 
