@@ -38,6 +38,13 @@ from minidgl.transforms.modules import (
     RowFeatNormalizer,
     ToSimple,
 )
+from minidgl.transforms.searches import (
+    bfs_edges_generator,
+    dfs_edges_generator,
+    dfs_labeled_edges_generator,
+    prop_edges_dfs,
+    prop_nodes_bfs,
+)
 
 __all__ = [
     "AddReverse",
@@ -55,7 +62,10 @@ __all__ = [
     "add_nodes",
     "add_reverse_edges",
     "add_self_loop",
+    "bfs_edges_generator",
     "compact_graphs",
+    "dfs_edges_generator",
+    "dfs_labeled_edges_generator",
     "edge_subgraph",
     "in_subgraph",
     "khop_graph",
@@ -66,6 +76,8 @@ __all__ = [
     "line_graph",
     "node_subgraph",
     "out_subgraph",
+    "prop_edges_dfs",
+    "prop_nodes_bfs",
     "remove_edges",
     "remove_nodes",
     "remove_self_loop",

@@ -43,6 +43,8 @@ CASES = {
     "appnp k=0": Case(lambda nn: nn.APPNPConv(0, 0.2)),
     "appnp drop": Case(lambda nn: nn.APPNPConv(3, 0.2, edge_drop=0.4)),
     "appnp weights": Case(lambda nn: nn.APPNPConv(2, 0.1, edge_drop=0.4), on_edges()),
+    "atomic": Case(lambda nn: nn.AtomicConv(*torch.rand(3, 4).add(0.5)), on_edges(1)),
+    "cf": Case(lambda nn: nn.CFConv(WIDTH, 2, 4, 3), on_edges(2), ANY),
     "cheb": Case(lambda nn: nn.ChebConv(WIDTH, 3, 4), graphs=BATCH),
     "cheb k=1": Case(lambda nn: nn.ChebConv(WIDTH, 7, 1, None, bias=False)),
     "cheb list": Case(lambda nn: nn.ChebConv(WIDTH, 7, 4), lambda g: ([1.7],)),
@@ -98,6 +100,7 @@ CASES = {
     "sum": Case(lambda nn: nn.SumPooling(), graphs=BATCH),
     "avg": Case(lambda nn: nn.AvgPooling(), graphs=BATCH),
     "max": Case(lambda nn: nn.MaxPooling(), graphs=BATCH),
+    "weighted": Case(lambda nn: nn.WeightAndSum(WIDTH), graphs=BATCH),
     "sort": Case(lambda nn: nn.SortPooling(4), graphs=BATCH),
     "set2set": Case(lambda nn: nn.Set2Set(WIDTH, 3, 2), graphs=BATCH),
     "attention": Case(lambda nn: nn.GlobalAttentionPooling(Linear(WIDTH, 1)), graphs=BATCH),
@@ -235,6 +238,19 @@ def test_gated_gcn_is_its_formula(edge_feats):
     expected = (new_h + h, new_e + e) if edge_feats == WIDTH else (new_h, new_e)
     assert_same(torch.cat(layer(g, h, e)), torch.cat(expected), [h, e, *layer.parameters()])
     assert [name for name, _ in layer.named_children()][1:6] == list("ABDEC")
+
+
+def test_atomic_convolution_tells_kinds_of_atom_apart_as_dgl_does(dgl):
+    filters, kinds = torch.rand(3, 4) + 0.5, torch.tensor([1.0, 6.0, 8.0])
+    ours, theirs = (lib.nn.AtomicConv(*filters, kinds) for lib in (minidgl, dgl))
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    atoms = torch.tensor([1.0, 6, 6, 8, 7, 1, 8])[:, None]
+    distances = torch.rand(20, 1).mul(2).requires_grad_()
+    assert_same(
+        ours(build(minidgl, "ordinary"), atoms, distances),
+        theirs(build(dgl, "ordinary"), atoms, distances),
+        [distances],
+    )
 
 
 @pytest.mark.parametrize("mode", ["cat", "max", "lstm"])

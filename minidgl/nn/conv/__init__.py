@@ -2,6 +2,8 @@
 
 from minidgl.nn.conv.agnnconv import AGNNConv
 from minidgl.nn.conv.appnpconv import APPNPConv
+from minidgl.nn.conv.atomicconv import AtomicConv
+from minidgl.nn.conv.cfconv import CFConv
 from minidgl.nn.conv.chebconv import ChebConv
 from minidgl.nn.conv.edgeconv import EdgeConv
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
@@ -22,6 +24,8 @@ from minidgl.nn.conv.tagconv import TAGConv
 __all__ = [
     "AGNNConv",
     "APPNPConv",
+    "AtomicConv",
+    "CFConv",
     "ChebConv",
     "EdgeConv",
     "EdgeWeightNorm",

@@ -4,6 +4,7 @@ from minidgl.nn.glob.attention import GlobalAttentionPooling
 from minidgl.nn.glob.plain import AvgPooling, MaxPooling, SumPooling
 from minidgl.nn.glob.set2set import Set2Set
 from minidgl.nn.glob.sortpooling import SortPooling
+from minidgl.nn.glob.weighted import WeightAndSum
 
 __all__ = [
     "AvgPooling",
@@ -12,4 +13,5 @@ __all__ = [
     "Set2Set",
     "SortPooling",
     "SumPooling",
+    "WeightAndSum",
 ]

@@ -1,0 +1,60 @@
+"""The atomic convolution of Gomes et al. (2017)."""
+
+import torch
+from torch import Tensor, nn
+
+from minidgl import ops
+from minidgl.graph import Graph
+from minidgl.nn.inputs import check_edges, check_nodes
+
+
+class RadialPooling(nn.Module):
+    """K filters of a distance r: exp(-γ (r - μ)²), faded by a cosine to 0 at the cutoff."""
+
+    def __init__(
+        self, interaction_cutoffs: Tensor, rbf_kernel_means: Tensor, rbf_kernel_scaling: Tensor
+    ) -> None:
+        super().__init__()
+        self.interaction_cutoffs = nn.Parameter(interaction_cutoffs.reshape(-1, 1, 1))
+        self.rbf_kernel_means = nn.Parameter(rbf_kernel_means.reshape(-1, 1, 1))
+        self.rbf_kernel_scaling = nn.Parameter(rbf_kernel_scaling.reshape(-1, 1, 1))
+
+    def forward(self, distances: Tensor) -> Tensor:
+        """`(num_edges, 1)` to `(K, num_edges, 1)`."""
+        bump = (-self.rbf_kernel_scaling * (distances - self.rbf_kernel_means).square()).exp()
+        fade = (1 + (torch.pi * distances / self.interaction_cutoffs).cos()) / 2
+        return bump * torch.where(distances <= self.interaction_cutoffs, fade, 0)
+
+
+class AtomicConv(nn.Module):
+    """For each kind of atom and each radial filter, the filter's sum over neighbours of that kind.
+
+    The first three arguments hold a number for each of K filters. `features_to_use` lists the
+    atomic numbers to tell apart; without it, each neighbour counts by its features.
+    """
+
+    def __init__(
+        self,
+        interaction_cutoffs: Tensor,
+        rbf_kernel_means: Tensor,
+        rbf_kernel_scaling: Tensor,
+        features_to_use: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.radial_pooling = RadialPooling(
+            interaction_cutoffs, rbf_kernel_means, rbf_kernel_scaling
+        )
+        self.num_channels = 1 if features_to_use is None else len(features_to_use)
+        self.features_to_use = (
+            None if features_to_use is None else nn.Parameter(features_to_use, requires_grad=False)
+        )
+
+    def forward(self, graph: Graph, feat: Tensor, distances: Tensor) -> Tensor:
+        """`(num_nodes, 1)` atomic numbers and `(num_edges, 1)` to `(num_nodes, kinds * K)`."""
+        check_nodes(self, graph, feat)
+        check_edges(graph, distances, "distances", 1)
+        filters = self.radial_pooling(distances.reshape(-1, 1)).to(feat.dtype).permute(1, 2, 0)
+        kinds = feat[:, None] if feat.dim() == 1 else feat
+        if self.features_to_use is not None:
+            kinds = (kinds == self.features_to_use).to(feat.dtype)
+        return ops.u_mul_e_sum(graph, kinds.unsqueeze(-1), filters).flatten(1)
