@@ -144,7 +144,7 @@ h, root = torch.rand(34, 1), club.in_degrees().sqrt().unsqueeze(1)
 for k in range(101):
     low, high = (h / root).aminmax()
     if k in (0, 2, 10, 100):
-        print(f"After {k:3} steps, h / √degree is between {low:.4f} and {high:.4f}.")
+        print(f"After {k:3} steps, h / sqrt(degree) is between {low:.4f} and {high:.4f}.")
     h = smooth(club, h)
 assert high - low < 1e-4
 
@@ -166,7 +166,7 @@ def check(answer):
     found = answer(club, ids, 0.2, 100)
     limit = 0.2 * torch.linalg.inv(ids - 0.8 * smooth(club, ids))  # solves h = 0.8 S h + 0.2 x
     assert torch.is_tensor(found) and found.shape == ids.shape, "Return a tensor shaped like x."
-    assert torch.allclose(found, limit, atol=1e-5), "Each step must add α times the original x."
+    assert torch.allclose(found, limit, atol=1e-5), "Each step must add alpha times the original x."
     first = 0.5 * smooth(club, ids) + 0.5 * ids
     assert torch.allclose(answer(club, ids, 0.5, 1), first), "One step from h = x is not right."
 

@@ -106,7 +106,7 @@ axes[0].set(ylabel="response (1 − λ)ᴷ")
 axes[1].legend()
 plt.show()
 
-print(f"Largest λ on {name}: {largest[0]:.2f} without self-loops, {largest[1]:.2f} with them.")
+print(f"Top frequency on {name}: {largest[0]:.2f} without self-loops, {largest[1]:.2f} with them.")
 print("Wu et al., on Cora: 2 without, about 1.5 with.")
 assert largest[1] < largest[0] - 0.3
 

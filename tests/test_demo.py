@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -6,13 +7,17 @@ import pooch
 import pytest
 import torch
 
-from minidgl import DGLError, demo
+from minidgl import DGLError
 from minidgl.__main__ import main
+from minidgl.teaching import demo
 
 
 def test_demo_learns_the_karate_club_from_any_folder(tmp_path):
     command = [sys.executable, "-m", "minidgl", "demo"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}  # what a pipe has on Windows
+    result = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, encoding="cp1252", check=True
+    )
     rows = re.findall(r"(GCN|SGC) +(fused|custom) .* s +([\d.]+)%", result.stdout)
     assert [row[:2] for row in rows] == [("GCN", "fused"), ("SGC", "fused"), ("GCN", "custom")]
     assert all(float(accuracy) > 90 for *_, accuracy in rows)

@@ -48,7 +48,7 @@ class Case(NamedTuple):
         return sorted(self.edges) == sorted(self.reversed().edges)
 
     def __str__(self) -> str:
-        edges = ", ".join(f"{u}→{v}" for u, v in self.edges)
+        edges = ", ".join(f"{u}->{v}" for u, v in self.edges)
         nodes = f"{len(self.x)} node{'s' * (len(self.x) > 1)}"
         return f"{nodes}, {'edges ' + edges if edges else 'no edges'}"
 

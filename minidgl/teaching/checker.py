@@ -13,9 +13,9 @@ from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.teaching import properties
 from minidgl.teaching.cases import Case, Cases
-from minidgl.teaching.panels import hanging, plural
 from minidgl.teaching.properties import Fault
 from minidgl.teaching.replay import Dice, sandbox
+from minidgl.teaching.text import hanging, plural, printable
 from minidgl.teaching.trial import Crashed, Layer, Refused, Trial, parameters
 
 
@@ -44,7 +44,8 @@ class Report:
 
     def __repr__(self) -> str:
         count = len(self.passed) + len(self.failures)
-        return "\n".join([*self.lines, f"{len(self.passed)} of {plural(count, 'check')} passed."])
+        score = f"{len(self.passed)} of {plural(count, 'check')} passed."
+        return printable("\n".join([*self.lines, score]))
 
     def require(self) -> None:
         """Raise an `AssertionError` that holds the whole report, if a check failed."""

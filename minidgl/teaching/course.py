@@ -10,6 +10,7 @@ import torch
 from minidgl.convert import graph
 from minidgl.data.planetoid import PARTS, CoraGraphDataset
 from minidgl.graph import Graph
+from minidgl.teaching.text import printable
 
 
 def citations() -> tuple[Graph, str]:
@@ -66,6 +67,6 @@ def grade(answer: Any, check: Callable[[Any], None]) -> None:
     except NotImplementedError:
         print("Not started: put your code in place of `raise NotImplementedError`.")
     except AssertionError as error:
-        print(f"Not yet. {error}")
+        print(printable(f"Not yet. {error}"))
     else:
         print("Correct!")

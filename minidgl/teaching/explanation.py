@@ -17,10 +17,11 @@ from minidgl import record
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.teaching import page
-from minidgl.teaching.jobs import job_of
-from minidgl.teaching.panels import Panel, hanging, panels, plural, route
+from minidgl.teaching.jobs import as_they_are, job_of
+from minidgl.teaching.panels import Panel, panels, route
 from minidgl.teaching.replay import Dice
 from minidgl.teaching.step import Step
+from minidgl.teaching.text import hanging, plain, plural
 
 Names = Sequence[Any] | Mapping[str, Sequence[Any]]
 MAX_PRINTED = 6
@@ -29,7 +30,10 @@ _FIT = (  # makes the frame as tall as the page in it says it is
     "(this.style.height = Math.ceil(e.data) + 4 + 'px')); this.contentWindow.postMessage(0, '*')"
 )
 # The frames of these modules lie between a caller's line and the watcher.
-_PLUMBING = ("minidgl.graph", "minidgl.record", "minidgl.ops", "minidgl.teaching")
+_PLUMBING = tuple(
+    f"minidgl.{name}"
+    for name in ("graph", "methods", "hetero", "engine", "record", "ops", "teaching")
+)
 
 
 def explain(
@@ -139,7 +143,8 @@ class Explanation:
     def _text(self, index: int, step: Step) -> str:
         node = step.node if self.node is None else self.node
         title = f"Step {index + 1} of {len(self.steps)}: " * (len(self.steps) > 1) + step.title
-        parts = ["\n".join([title, "=" * len(title), *filter(None, [page.origin(step)])])]
+        title = plain(title)
+        parts = ["\n".join([title, "=" * len(title), *filter(None, [plain(page.origin(step))])])]
         if step.has(node):
             parts += [_panel_text(panel) for panel in panels(step, node, self._name)]
         else:
@@ -150,7 +155,7 @@ class Explanation:
 
 
 def _panel_text(panel: Panel) -> str:
-    table = [row for row in (panel.head, *panel.rows, *panel.total) if row]
+    table = [[*map(plain, row)] for row in (panel.head, *panel.rows, *panel.total) if row]
     widths = [max(map(len, column)) for column in zip(*table)]
     lines = ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     if panel.rows and panel.total:
@@ -197,10 +202,10 @@ class _Watcher:
         self.layer: nn.Module | None = None  # that of the latest step, until it returns
 
     def __call__(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        dice = Dice()
+        dice, before = Dice(), as_they_are(args)
         with record.calls() as calls:
             self.result = result = function(*args, **kwargs)
-        job = job_of(function, args, kwargs)
+        job = job_of(function, before, kwargs)
         if isinstance(result, Tensor):  # an op: one kernel, which records nothing
             fields, call = {"out": result}, record.Call(job.name, None, [job.name[4:]])
             if job.reduce is None:

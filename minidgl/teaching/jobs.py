@@ -41,6 +41,16 @@ def spelling(function: object) -> str:
     return f"{name_of(function)}()"
 
 
+def as_they_are(args: tuple) -> tuple:
+    """`args` with frames of their own, which a function's writes to `edges.data` do not reach."""
+    return tuple(
+        x._replace(src=x.src.copy(), dst=x.dst.copy(), edges=x.edges.copy())
+        if isinstance(x, Selection)
+        else x
+        for x in args
+    )
+
+
 def job_of(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Job:
     """The job of `function(*args, **kwargs)`, a call of the engine or of a public op."""
     bound = inspect.signature(function).bind(*args, **kwargs)

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from minidgl.teaching.layout import around, positions
-from minidgl.teaching.panels import Namer, backward, numbers, panels, plural, route
+from minidgl.teaching.panels import Namer, backward, panels, route
 from minidgl.teaching.step import Step
+from minidgl.teaching.text import numbers, plural
 
 NOTHING = "The call passed no messages. (Calls inside torch.compile cannot be seen.)"
 MAX_STEPS, MAX_WHOLE, MAX_NEAR, MAX_DRAWN_EDGES = 24, 40, 20, 400

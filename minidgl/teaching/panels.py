@@ -1,7 +1,6 @@
 """A step's numbers for one node, as captioned tables of text. Terminal and page show the same."""
 
 import re
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +9,9 @@ from torch import Tensor
 
 from minidgl.record import Call, Stop
 from minidgl.teaching.step import Step, Traffic
+from minidgl.teaching.text import MAX_WIDTH, numbers, plural
 
-MAX_ROWS, MAX_MARKED, MAX_WIDTH, MAX_NAME = 12, 100, 88, 16
+MAX_ROWS, MAX_MARKED, MAX_NAME = 12, 100, 16
 Namer = Callable[[int, str], str]
 """The name of a node, given its id and its side, "src" or "dst"."""
 
@@ -25,28 +25,6 @@ class Panel(NamedTuple):
     rows: list[list[str]]
     edges: list[int]
     total: list[list[str]]
-
-
-def numbers(x: Tensor, count: int = 4) -> str:
-    """One row of a field: its first `count` numbers, flattened."""
-    x = x.to_dense()
-    found = x.flatten()[: count + 1].tolist()
-    words = [
-        f"{v + 0:.{3 if abs(v) < 1 else 4}g}" if isinstance(v, float) else str(v) for v in found
-    ]
-    if x.dim() == 0:
-        return words[0]
-    return f"[{', '.join(words if len(words) <= count else [*words[:count], '…'])}]"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def hanging(start: str, text: str) -> str:
-    """`start` and then `text`, wrapped to line up after it."""
-    indents: dict = {"initial_indent": start, "subsequent_indent": " " * len(start)}
-    return textwrap.fill(text, MAX_WIDTH, break_on_hyphens=False, **indents)
 
 
 def panels(step: Step, node: int, name: Namer) -> list[Panel]:
@@ -152,11 +130,11 @@ def backward(step: Step, node: int, name: Namer) -> Panel:
     if degree == 0 or not back.values:
         caption = "No gradient comes back: the result is not a differentiable function of a field."
         if direct:
-            caption = f"No gradient (∂) comes back along an edge, but {who} gets {shares}."
+            caption = f"No gradient comes back along an edge, but {who} gets {shares}."
         elif degree == 0:
             caption = f"No edge leaves {who}, so no gradient comes back to it."
         return Panel("Backward", caption, [], [], [], [])
-    caption = f"Gradients (∂) return to {who} along its edges, reversed. " + (
+    caption = f"Gradients return to {who} along its edges, reversed. " + (
         "These are from your backward pass."
         if step.arrived
         else "No backward pass has come by, so each result's gradient is taken as 1."

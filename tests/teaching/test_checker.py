@@ -35,7 +35,7 @@ def sending(function):
 
 
 def dense(g):
-    """A[u, v] counts the edges u → v."""
+    """A[u, v] counts the edges u -> v."""
     zeros = torch.zeros(g.num_nodes(), g.num_nodes())
     return zeros.index_put(g.edges(), torch.ones(()), accumulate=True)
 
@@ -261,7 +261,7 @@ def test_the_layers_and_the_generator_are_left_as_they_were():
 
 
 def test_require_raises_the_whole_report():
-    with pytest.raises(AssertionError, match=r"(?s)fails locality.*2 nodes, edges 0→1.*swapped"):
+    with pytest.raises(AssertionError, match=r"(?s)fails locality.*2 nodes, edges 0->1.*swapped"):
         check_layer(lambda g, x: dense(g) @ x, 3).require()
 
 

@@ -57,15 +57,15 @@ def test_every_number_of_a_node(g, message, reduce):
 def test_the_text(g):
     text = str(explain(g, fn.u_mul_e("h", "w", "m"), SUM, node=2, names="abcde"))
     lines = [" ".join(line.split()) for line in text.splitlines()]
-    for line in "#2 d → c [3, 3] [2] [6, 6]", "reduced s [9, 11]", "Route: fused":
+    for line in "#2 d -> c [3, 3] [2] [6, 6]", "reduced s [9, 11]", "Route: fused":
         assert line in lines
-    assert "#3 d → c [1, 1] [1, 1] [1]" in lines and "sum at c [2, 2]" in lines  # c → d, reversed
+    assert "#3 d -> c [1, 1] [1, 1] [1]" in lines and "sum at c [2, 2]" in lines  # c → d, reversed
     assert "mailbox is empty" in str(explain(g, COPY, SUM).at(1))
 
 
 def test_wide_rows_fit_a_terminal(g):
     text = str(explain(gnn.GATConv(2, 16, 4), g.add_self_loop(), g.ndata["h"]))
-    assert "(4×16)" in text and max(map(len, text.splitlines())) <= 110
+    assert "(4x16)" in text and max(map(len, text.splitlines())) <= 110
 
 
 def test_one_update_all_stores_nothing_and_gives_its_fields(g):
@@ -316,7 +316,7 @@ def test_the_route_names_the_line_that_prevented_fusion(g, message, reduce, culp
     report = explain(g, message, reduce)
     text, call = " ".join(str(report).split()), report.steps[0].call
     assert f'test_explanation.py:{culprit.__code__.co_firstlineno + 1}: return {{"' in text
-    assert hint in text and call.edge_bytes >= 7 * 2 * 4 and f"{call.edge_bytes} bytes (7×2" in text
+    assert hint in text and call.edge_bytes >= 7 * 2 * 4 and f"{call.edge_bytes} bytes (7x2" in text
     assert ("buckets 2," in text) == (reduce is not SUM)
 
 
@@ -359,7 +359,7 @@ def test_each_side_of_a_bipartite_graph_has_its_own_names():
     report = explain(
         g, COPY, SUM, node=0, names={"src": ["Ann", "Bo", "Cy"], "dst": ["tea", "jam"]}
     )
-    for words in "Node tea has", "Bo → tea", "return to source Ann", "tea → Ann":
+    for words in "Node tea has", "Bo -> tea", "return to source Ann", "tea -> Ann":
         assert words in str(report)
     assert '"name": "jam"' in report.html() and '"name": "Cy"' in report.html()
     with pytest.raises(DGLError, match="numbered apart"):
@@ -370,10 +370,27 @@ def test_each_side_of_a_bipartite_graph_has_its_own_names():
 
 def test_long_names_leave_room_for_the_numbers(g):
     text = str(explain(g, COPY, SUM, node=2, names=["a long\ntitle " * 5] * 5))
-    assert "a long title a …" in text and ", …]" not in text
+    assert "a long title a ..." in text and ", ...]" not in text
     assert max(map(len, text.splitlines())) <= 88
 
 
 def test_a_layer_after_the_graph_is_told_to_go_first(g):
     with pytest.raises(DGLError, match="put that first"):
         explain(g, gnn.GraphConv(2, 2), g.ndata["h"])
+
+
+@pytest.mark.parametrize("lowering", ["on", "off"])
+@pytest.mark.parametrize("call", ["update_all", "apply_edges"])
+def test_a_write_to_the_edges_is_stored_once_and_its_messages_are_shown(g, call, lowering):
+    def gate(edges):
+        edges.data["w"] = edges.data["w"] * 2 + 1
+        return {"m": edges.src["h"] * edges.data["w"]}
+
+    h, w = g.ndata["h"], g.edata["w"]
+    with minidgl.config.using(lowering=lowering):
+        explain(g, gate, SUM)
+        assert g.edata["w"] is w
+        (step,) = explain(getattr(g, call), gate, *[SUM] * (call == "update_all")).steps
+    close(g.edata["w"], w * 2 + 1)
+    close(step.inputs(2).values["edge w"], w[[0, 1, 2, 6]])
+    close(step.mailbox(2).values["m"], (h[SRC] * (w * 2 + 1))[[0, 1, 2, 6]])

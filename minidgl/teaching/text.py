@@ -1,0 +1,50 @@
+"""Numbers and words as text that any terminal, pipe or log can take."""
+
+import sys
+import textwrap
+import unicodedata
+
+from torch import Tensor
+
+MAX_WIDTH = 88
+_PLAIN = str.maketrans({"→": "->", "∂": "grad", "×": "x", "…": "...", "−": "-", "·": "*"})
+
+
+def plain(text: str) -> str:
+    """`text` with the pages' symbols in ASCII, and `printable`."""
+    return printable(text.translate(_PLAIN))
+
+
+def printable(text: str) -> str:
+    """`text`, with a stand-in for each letter that stdout lacks. On Windows, a pipe is cp1252."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+
+    def letter(c: str) -> str:
+        if c.encode(encoding, "ignore"):
+            return c
+        similar = unicodedata.normalize("NFKC", c.translate(_PLAIN))
+        return similar.encode(encoding, "namereplace").decode(encoding)
+
+    return text if text.isascii() else "".join(map(letter, text))
+
+
+def numbers(x: Tensor, count: int = 4) -> str:
+    """One row of a field: its first `count` numbers, flattened."""
+    x = x.to_dense()
+    found = x.flatten()[: count + 1].tolist()
+    words = [
+        f"{v + 0:.{3 if abs(v) < 1 else 4}g}" if isinstance(v, float) else str(v) for v in found
+    ]
+    if x.dim() == 0:
+        return words[0]
+    return f"[{', '.join(words if len(words) <= count else [*words[:count], '…'])}]"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def hanging(start: str, text: str) -> str:
+    """`start` and then `text`, wrapped to line up after it."""
+    indents: dict = {"initial_indent": start, "subsequent_indent": " " * len(start)}
+    return textwrap.fill(plain(text), MAX_WIDTH, break_on_hyphens=False, **indents)
