@@ -1,116 +1,89 @@
 """Forward-only loops over edges, and the one place that chooses who runs them.
 
-A back end is a module with three functions: `run`, `count` and `sort_edges`. `portable` is made of
-torch's own primitives and runs anywhere; `cpu` is compiled by numba, and `gpu` by Triton.
+A kernel is a function `(plan, topology, operands, track)`. It returns a list of the result and,
+for `max` and `min` with `track`, the id of each winning edge. `reference` is the definition;
+`portable` is torch's quicker primitives, `cpu` is compiled with numba's LLVM, and `gpu` by Triton.
 """
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from math import prod
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from minidgl import config
-from minidgl.base import DGLError, check_option
-from minidgl.kernels import portable
-from minidgl.kernels.formula import SOFTMAX, Plan
+from minidgl.base import DGLError
+from minidgl.kernels import portable, reference
+from minidgl.kernels.formula import MESSAGES, SOFTMAX, Plan
+from minidgl.runtime import compiling, private
+from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import has_memory
+from minidgl.structure.topology import Topology
 
-if TYPE_CHECKING:
-    from minidgl.structure.topology import Topology
+Kernel = Callable[..., list[Tensor]]
 
-TINY = 512  # fewer edges than this never repay a compilation
-LARGE = 100_000  # this many always do
-PATIENCE = 2**27  # between the two, how many numbers torch handles before numba takes over
-_work = 0  # counted in numbers and not by the clock, so that runs repeat bit for bit
-
-
-def _choose(num_edges: int, width: int, tensors: Sequence[Tensor]) -> ModuleType:
-    global _work
-    backend, on_cpu = config.backend, tensors[0].is_cpu
-    if backend != "auto":
-        check_option("minidgl.config.backend", backend, config.OPTIONS["backend"])
-    if backend == "triton" and (tensors[0].is_cuda or (on_cpu and _gpu().INTERPRETED)):
-        return _gpu() if _have_memory(tensors) else portable
-    if backend == "torch" or not on_cpu or (backend != "numba" and num_edges < TINY):
-        return portable
-    if backend != "numba" and _work < PATIENCE:
-        # The cap keeps a few wide calls on a small graph from waiting for the compiler.
-        _work += PATIENCE if num_edges >= LARGE else min(num_edges * (width + 16), PATIENCE // 16)
-        if _work < PATIENCE:
-            return portable
-    return _cpu() if _have_memory(tensors) else portable
+TINY = 2**11  # numbers on the edges below which torch's own autograd is quicker than a call of ours
+LARGE = 100_000  # edges that always repay a compilation
+_BUILT_IN = set(MESSAGES.values())
 
 
-def _have_memory(tensors: Sequence[Tensor]) -> bool:
-    """Compiled kernels read raw memory, which wrappers and subclasses may lack."""
-    for x in tensors:  # noqa: SIM110 - a generator would double the time
-        if not has_memory(x):
-            return False
-    return True
+def choose(
+    plan: Plan, topology: Topology, operands: Sequence[Tensor], tracked: bool = True
+) -> Kernel:
+    """The kernel for this call. If autograd is `tracked`, that may be `plain`."""
+    backend, edges, width = config.backend, topology.num_edges, prod(plan.shape)
+    if not private.has("kernels"):
+        return plain
+    if backend == "reference" or edges * width == 0:
+        return partial(_softmax, reference.run) if plan.reduce in SOFTMAX else reference.run
+    on_cpu = topology.src.is_cpu
+    if on_cpu and backend == "auto" and edges * width < TINY and tracked and _is_simple(plan):
+        return plain
+    fast: Any = None
+    if backend == "triton" and (topology.src.is_cuda or (on_cpu and _gpu().INTERPRETED)):
+        fast = _gpu()
+    elif compiling.pays(plan, compiling.KERNEL if edges >= LARGE else edges * (width + 16)):
+        fast = on_cpu and optional("minidgl.kernels.cpu")
+    for x, place in zip(operands, plan.places) if fast else ():
+        # Compiled code checks no bounds, and a tensor can be changed in place at any time.
+        if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != on_cpu:
+            fast = None
+    if plan.reduce in SOFTMAX and not (fast and fast.has_softmax(plan, topology)):
+        return partial(_softmax, (fast or portable).run)
+    return (fast or portable).run
 
 
-@cache
-def _cpu() -> ModuleType:
-    from minidgl.kernels import cpu  # imports numba, which is slow
-
-    return cpu
+def _is_simple(plan: Plan) -> bool:
+    return plan.reduce in ("sum", "mean") and plan.formula in _BUILT_IN
 
 
-@cache
-def _gpu() -> ModuleType:
+def _gpu() -> Any:
     if find_spec("triton") is None:
         raise DGLError("minidgl.config.backend is 'triton', which needs Triton: pip install triton")
-    from minidgl.kernels import gpu
-
-    return gpu
+    return optional("minidgl.kernels.gpu")
 
 
-def run(
-    plan: Plan,
-    topology: Topology,
-    operands: Sequence[Tensor],
-    track: bool = False,
-    reuse: bool = False,
+def _softmax(
+    kernel: Kernel, plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool = False
 ) -> list[Tensor]:
-    """The result of `plan`. With `track`, `max` and `min` add the id of each winning edge.
-
-    With `reuse`, the result may be written over the first operand, which must look just like it.
-    """
-    width, track = prod(plan.shape), track and plan.reduce in ("max", "min")
-    if width == 0 or topology.num_edges == 0:
-        out = topology.src.new_zeros((topology.count(plan.to), *plan.out_shape), dtype=plan.dtype)
-        return [out, torch.full_like(out, -1, dtype=torch.int32)] if track else [out]
-    if plan.reduce in SOFTMAX:
-        return _softmax(plan, topology, operands[0])
-    return _choose(topology.num_edges, width, operands).run(plan, topology, operands, track, reuse)
-
-
-def _softmax(plan: Plan, topology: Topology, scores: Tensor) -> list[Tensor]:
     """Softmax over the edges of each node. Less their peak, scores cannot overflow."""
     end, exact = SOFTMAX[plan.reduce], torch.promote_types(plan.dtype, torch.float32)
-    shapes = plan.shape, plan.shape
-    [peak] = run(Plan(0, "e", end, "max", *shapes, exact), topology, [scores])
-    [weights] = run(
-        Plan(("sub", 0, 1), "e" + end, "e", "sum", *shapes, exact), topology, [scores, peak]
-    )
-    [total] = run(Plan(0, "e", end, "sum", *shapes, exact), topology, [weights.exp_()])
+    [scores], shapes = operands, (plan.shape, plan.shape)
+    [peak] = kernel(Plan(0, "e", end, "max", *shapes, exact), topology, [scores.detach()], False)
+    less = Plan(("sub", 0, 1), "e" + end, "e", "sum", *shapes, exact)
+    weights = kernel(less, topology, [scores, peak], False)[0].exp_()
+    [total] = kernel(Plan(0, "e", end, "sum", *shapes, exact), topology, [weights], False)
     divide = Plan(("div", 0, 1), "e" + end, "e", "sum", *shapes, plan.dtype)
-    return run(divide, topology, [weights, total], reuse=plan.dtype is exact)
+    return kernel(divide, topology, [weights, total], False)
 
 
-def count(keys: Tensor, rows: int) -> Tensor:
-    """How often each of 0 to `rows - 1` is among the int32 `keys`."""
-    # Every graph counts its degrees, and making one is no reason to load a compiler.
-    return (_choose(keys.shape[0], 0, [keys]) if _work >= PATIENCE else portable).count(keys, rows)
-
-
-def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids."""
-    return _choose(keys.shape[0], 64, [keys]).sort_edges(keys, values, rows)
+def plain(
+    plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool = True
+) -> list[Tensor]:
+    """The reference kernel, for torch to differentiate, trace or export."""
+    if plan.reduce in SOFTMAX:
+        return _softmax(reference.run, plan, topology, operands)
+    return reference.run(plan, topology, operands, track)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
+from minidgl.kernels import reference
 from minidgl.kernels.formula import OPERATORS, Formula, Plan, Shape, evaluate
+from minidgl.kernels.reference import aligned, sum_to, working_dtype
 from minidgl.runtime import private
-
-if TYPE_CHECKING:
-    from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology
 
 Placed = tuple[Tensor, str]  # a tensor, and where its rows live
 
@@ -22,26 +22,24 @@ PIECE = 2**20  # numbers that a dot product puts on edges at once; on a GPU, 64 
 RUN = 128  # messages added one after another; longer runs would lose precision
 
 
-def working_dtype(plan: Plan, dtypes: Sequence[torch.dtype]) -> torch.dtype:
-    """What a kernel computes in: never half precision, and integers without rounding."""
-    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
-    if not floats:
-        return torch.float64 if plan.dtype.is_floating_point else torch.int64
-    return torch.float64 if torch.float64 in (plan.dtype, *floats) else torch.float32
-
-
-def run(
-    plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool, reuse: bool
-) -> list[Tensor]:
-    """See `kernels.run`."""
-    edges = _Edges(plan, topology, operands)
-    if plan.to == "e":
-        return [_map(plan, edges)]
+def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
+    """See `kernels`."""
     if plan.reduce in ("max", "min"):
-        return _extreme(plan, edges, track)
-    out = _sum_to(_sum(plan, edges), plan)
+        return reference.run(plan, topology, operands, track)
+    if plan.to == "e":
+        return [_map(plan, _Edges(plan, topology, operands))]
+    x, place, weights = operands[0], plan.places[0], None
+    if plan.formula != 0 or x.dtype is not working_dtype(plan, [x.dtype]) or place in plan.to + "g":
+        x, place, weights = _factors(plan, _Edges(plan, topology, operands))
+    (_, indices, eids), out = topology.compressed(plan.to), x.reshape(x.shape[0], -1)
+    rows: Tensor | None = eids if place == "e" else indices
+    for offsets in topology.cached(plan.to, runs):
+        out, rows, weights = _bag_sum(out, rows, offsets, weights), None, None
+    if x.dim() != 2 or x.shape[1:] != plan.shape:
+        out = aligned(out.view(out.shape[0], *x.shape[1:]), len(plan.shape) + 1)
+    out = sum_to(_expanded(out, out.shape[0], plan.shape), plan)
     if plan.reduce == "mean":
-        out = out / _aligned(topology.degrees(plan.to).clamp(min=1), out.dim())
+        out = out / aligned(topology.degrees(plan.to).clamp(min=1), out.dim())
     return [_result(out, plan, operands)]
 
 
@@ -63,13 +61,13 @@ class _Edges:
 
     def ids(self) -> Tensor:
         ids = torch.arange(self.topology.num_edges, dtype=torch.int32, device=self.topology.device)
-        return _aligned(self._cut(ids), self.rank)
+        return aligned(self._cut(ids), self.rank)
 
     def _cut(self, x: Tensor) -> Tensor:
         return x if self.part is None else x[self.part]
 
     def _operand(self, i: int) -> Placed:
-        x, place = _aligned(self.operands[i], self.rank), self.places[i]
+        x, place = aligned(self.operands[i], self.rank), self.places[i]
         return self._cut(x) if place == "e" else x, place
 
     def _leaf(self, leaf: Any) -> Placed:
@@ -101,33 +99,27 @@ def _map(plan: Plan, edges: _Edges) -> Tensor:
     for start in range(0, count, step):
         edges.part = slice(start, start + step) if step < count else None
         values = edges.gather(*edges.evaluate(plan.formula))
-        pieces.append(_sum_to(_expanded(values, min(step, count - start), plan.shape), plan))
+        pieces.append(sum_to(_expanded(values, min(step, count - start), plan.shape), plan))
     return _result(pieces[0] if len(pieces) == 1 else torch.cat(pieces), plan, edges.operands)
 
 
-def _sum(plan: Plan, edges: _Edges) -> Tensor:
-    """gSpMM with a sum. Rows of the far end, weighted or not, are read in place."""
-    topology, formula, weights = edges.topology, plan.formula, None
-    far = "u" if plan.to == "v" else "v"
-    _, indices, eids = topology.compressed(plan.to)
+def _factors(plan: Plan, edges: _Edges) -> tuple[Tensor, str, Tensor | None]:
+    """The messages as rows of the far end or of the edges, and perhaps a weight for each slot."""
+    topology, formula, far = edges.topology, plan.formula, "u" if plan.to == "v" else "v"
     if isinstance(formula, tuple) and formula[0] == "mul" and edges.dtype is not torch.int64:
         factors = [edges.evaluate(factor) for factor in formula[1:]]
         (w, w_place), (x, place) = sorted(
             factors, key=lambda f: (prod(f[0].shape[1:]), f[1] == far)
         )
         if prod(w.shape[1:]) == 1 and place == far and w_place not in (far, "g"):
-            weights = edges.gather(w, w_place).reshape(-1).index_select(0, eids)
-        else:
-            x, place = edges._apply("mul", *factors)
+            eids = topology.compressed(plan.to).eids
+            return x, far, edges.gather(w, w_place).reshape(-1).index_select(0, eids)
+        x, place = edges._apply("mul", *factors)
     else:
         x, place = edges.evaluate(formula)
-    if place != far:
-        x, indices = _expanded(edges.gather(x, place), topology.num_edges, x.shape[1:]), eids
-    out = x if x.dim() == 2 else x.reshape(x.shape[0], -1)
-    for offsets in topology.cached(plan.to, runs):
-        out, indices, weights = _bag_sum(out, indices, offsets, weights), None, None  # type: ignore[assignment]
-    out = out if x.dim() == 2 else out.view(out.shape[0], *x.shape[1:])
-    return _expanded(out, out.shape[0], plan.shape)
+    if place == far:
+        return x, far, None
+    return _expanded(edges.gather(x, place), topology.num_edges, x.shape[1:]), "e", None
 
 
 def _bag_sum(x: Tensor, rows: Tensor | None, offsets: Tensor, weights: Tensor | None) -> Tensor:
@@ -154,44 +146,19 @@ def runs(topology: Topology, end: str) -> list[Tensor]:
     return [*rounds, offsets]
 
 
-def _extreme(plan: Plan, edges: _Edges, track: bool) -> list[Tensor]:
-    """gSpMM with `max` or `min`. NaN wins, and of equal messages the first."""
-    topology, count = edges.topology, edges.topology.num_edges
-    messages = _expanded(edges.gather(*edges.evaluate(plan.formula)), count, plan.shape)
-    index = _aligned(topology.ends(plan.to).long(), edges.rank).expand_as(messages)
-    out = messages.new_zeros((topology.count(plan.to), *plan.shape))
-    out.scatter_reduce_(0, index, messages, "a" + plan.reduce, include_self=False)
-    if not track:
-        return [out.to(plan.dtype)]
-    best = (messages == edges.gather(out, plan.to)) | messages.isnan()
-    winners = torch.full_like(out, -1, dtype=torch.int32)
-    winners.scatter_reduce_(
-        0, index, torch.where(best, edges.ids(), count), "amin", include_self=False
-    )
-    return [out.to(plan.dtype), winners]
-
-
-def _aligned(x: Tensor, rank: int) -> Tensor:
-    """`x` with axes of size 1 added after the rows, so that features align from the right."""
-    return x if x.dim() == rank else x.reshape(x.shape[0], *(1,) * (rank - x.dim()), *x.shape[1:])
+def check_shapes(plan: Plan, shapes: Sequence[Shape]) -> None:
+    """Raise unless rows of these shapes still suit `plan`. Compiled code would read past them."""
+    for shape in shapes:
+        fits = all(n in (1, size) for n, size in zip(shape[::-1], plan.shape[::-1]))
+        if not fits or len(shape) > len(plan.shape):
+            raise DGLError(
+                f"A tensor now has rows of shape {tuple(shape)}, where the call had {plan.shape}. "
+                "Do not resize a field, or replace its .data, before backward()."
+            )
 
 
 def _expanded(x: Tensor, rows: int, shape: Shape) -> Tensor:
     return x if x.shape == (rows, *shape) else x.expand(rows, *shape)
-
-
-@cache
-def _summed_axes(shape: Shape, out_shape: Shape) -> list[int]:
-    padded = (1,) * (len(shape) - len(out_shape)) + out_shape
-    return [axis + 1 for axis, (size, kept) in enumerate(zip(shape, padded)) if size != kept]
-
-
-def _sum_to(x: Tensor, plan: Plan) -> Tensor:
-    if plan.shape == plan.out_shape:
-        return x
-    axes = _summed_axes(plan.shape, plan.out_shape)
-    x = x.sum(axes, keepdim=True) if axes else x
-    return x if len(plan.shape) == len(plan.out_shape) else x.reshape(x.shape[0], *plan.out_shape)
 
 
 def _result(x: Tensor, plan: Plan, operands: Sequence[Tensor]) -> Tensor:
@@ -200,19 +167,3 @@ def _result(x: Tensor, plan: Plan, operands: Sequence[Tensor]) -> Tensor:
     if x.dtype is plan.dtype and not shared:
         return x
     return x.to(plan.dtype, copy=True, memory_format=torch.contiguous_format)
-
-
-def count(keys: Tensor, rows: int) -> Tensor:
-    """See `kernels.count`."""
-    return torch.bincount(keys, minlength=rows)
-
-
-def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    """See `kernels.sort_edges`."""
-    keys, eids = keys.sort(stable=True)
-    starts = torch.arange(rows + 1, dtype=torch.int32, device=keys.device)
-    return (
-        torch.searchsorted(keys, starts, out_int32=True),
-        values.index_select(0, eids),
-        eids.int(),
-    )

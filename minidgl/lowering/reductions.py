@@ -10,7 +10,7 @@ from torch import Tensor
 from minidgl.kernels.formula import ONE, ZERO, Plan, evaluate
 from minidgl.lowering.lazy import Node
 from minidgl.lowering.terms import Concat, Fuser, Term, combine, exact
-from minidgl.ops.autograd import Known
+from minidgl.ops.autograd import Pass
 
 HEADS = 16  # the most weights on an edge that count as attention heads
 _ROUNDED = ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid")  # differently by back ends
@@ -51,7 +51,9 @@ def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Ten
     mean = combine(("mul", 0, ("div", 1, 2)), [term, ties, count], dtype)  # of the ties: the peak
     plan = Plan(mean.formula, mean.places, "v", "sum", mean.shape, mean.shape, dtype)
     known = peak.operands[0].full.to(dtype, copy=True)
-    return Known.apply(plan, fuser.topology, *[x.own.full for x in mean.operands], [known])
+    return Pass.apply(
+        lambda *_: [known], plan, fuser.topology, *[x.own.full for x in mean.operands]
+    )
 
 
 def _variance(fuser: Fuser, term: Term, name: str, dtype: torch.dtype, correction: float) -> Tensor:

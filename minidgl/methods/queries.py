@@ -10,7 +10,7 @@ from torch import Tensor
 
 from minidgl.base import ALL, DGLError, check_option, is_all
 from minidgl.methods.views import Edges, Nodes
-from minidgl.ops.autograd import degrees
+from minidgl.ops.traced import degrees
 from minidgl.structure import host, pairs, subgraphs
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, as_ids, paired

@@ -1,6 +1,5 @@
 """Fused, differentiable operators on a graph and plain tensors."""
 
-from minidgl.ops import registered as registered
 from minidgl.ops.dense import linear as linear
 from minidgl.ops.named import *
 from minidgl.ops.rows import scale_rows as scale_rows

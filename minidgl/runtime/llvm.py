@@ -89,6 +89,7 @@ def _compile(machine: Any, name: str, write: Callable[[ir.Module, str], None]) -
         binding.parse_assembly(str(source), context) as module,
     ):
         options = binding.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = False
         passes = binding.create_pass_builder(machine, options)
         passes.getModulePassManager().run(module, passes)
         return machine.emit_object(module)

@@ -18,7 +18,7 @@ if sys.platform == "linux":
 
 def readable(x: Tensor) -> Tensor:
     """`x` with each row contiguous. What was expanded is cut back and not copied out."""
-    if x.is_neg() or x._is_zerotensor():
+    if x.is_neg():
         return x.clone(memory_format=torch.contiguous_format)
     if x.is_contiguous():
         return x
@@ -40,9 +40,15 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device = _CP
 
 
 def has_memory(x: Tensor) -> bool:
-    """Whether `x` is a dense tensor with an address. Wrappers and subclasses may have none."""
+    """Whether `x` is a dense tensor whose memory is all there, as a wrapper's may not be."""
     try:
-        return type(x) in _PLAIN and x.data_ptr() != 0
+        if type(x) not in _PLAIN or (x.data_ptr() == 0 and x.numel()):
+            return False
+        if x.is_contiguous():
+            end = x.storage_offset() + x.numel()
+        else:
+            end = x.storage_offset() + 1 + sum([(n - 1) * s for n, s in zip(x.shape, x.stride())])
+        return end * x.element_size() <= x.untyped_storage().nbytes()
     except RuntimeError:
         return False
 

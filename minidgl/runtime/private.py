@@ -65,6 +65,11 @@ def tracing() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
+def exporting() -> bool:
+    """Whether what torch is recording must hold none but its own operators."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
 def transforming() -> bool:
     """Whether this is inside a `torch.func` transform, or forward-mode differentiation."""
     return in_func_transform() or getattr(forward_ad, "_current_level", 0) >= 0

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from minidgl.kernels.cpu.driver import jit
+from minidgl.runtime.jit import jit
 from minidgl.sampling import loops
 
 compiled = cache(jit)

@@ -22,7 +22,7 @@ _work = 0
 def compiled(loop: Callable[..., Any], size: int) -> Callable[..., Any] | None:
     """`loop` as machine code, or None while numba is not worth loading for `size` ids."""
     global _work
-    if config.backend == "auto" and "minidgl.kernels.cpu.driver" not in sys.modules:
+    if config.backend == "auto" and "minidgl.runtime.jit" not in sys.modules:
         _work += size + CALL
         if size < LARGE and _work < PATIENCE:
             return None
@@ -31,7 +31,7 @@ def compiled(loop: Callable[..., Any], size: int) -> Callable[..., Any] | None:
 
 @cache
 def _jit(loop: Callable[..., Any]) -> Callable[..., Any]:
-    from minidgl.kernels.cpu.driver import jit
+    from minidgl.runtime.jit import jit
 
     return jit(loop)
 

@@ -7,9 +7,9 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from minidgl import kernels
 from minidgl.runtime import private
 from minidgl.runtime.memory import empty
+from minidgl.structure import sorting
 
 T = TypeVar("T")
 
@@ -132,6 +132,10 @@ class Traced(Topology):
         self.src, self.dst, self.device = src, dst, src.device
         self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
 
+    def degrees(self, end: str) -> Tensor:
+        ids = self.ends(end).long()
+        return ids.new_zeros(self.count(end)).scatter_add(0, ids, torch.ones_like(ids))
+
 
 _alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
 
@@ -156,9 +160,9 @@ def _own(ids: Tensor) -> Tensor:
 def _degrees(topology: Topology, end: str) -> Tensor:
     if topology.has_compressed(end):
         return topology.compressed(end).indptr.diff().long()
-    return kernels.count(topology.ends(end), topology.count(end))
+    return sorting.count(topology.ends(end), topology.count(end))
 
 
 def _compressed(topology: Topology, end: str) -> Compressed:
     other = topology.ends("u" if end == "v" else "v")
-    return Compressed(*kernels.sort_edges(topology.ends(end), other, topology.count(end)))
+    return Compressed(*sorting.sort_edges(topology.ends(end), other, topology.count(end)))

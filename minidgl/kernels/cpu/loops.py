@@ -1,174 +1,151 @@
-"""The loops that numba compiles: one for each way of walking the edges.
+"""The compiled loops: one for each way of walking the edges. `runtime/code.py` has their manner.
 
 Each is serial, over the rows `first` to `last`. A row of the result is written by one thread,
 from its edges in order, so results never depend on the threads. Nothing checks bounds:
-`Topology` holds only valid ids, and `ops` checks the shapes.
+`Topology` holds only valid ids, and `kernels.choose` checks the operands.
 """
 
-from typing import Any
+from math import inf
 
-from minidgl.kernels.cpu import steps
 from minidgl.kernels.cpu.steps import (
-    CHUNKS,
+    ADDS,
     EDGES,
     EIDS,
     INDICES,
     INDPTR,
-    OPERANDS,
-    OUT,
-    OUT_STRIDE,
     ROWS,
     WINNERS,
-    ints,
-    word,
+    Steps,
 )
+from minidgl.kernels.cpu.vector import F32, F64, I32, I64, Vector
+from minidgl.runtime.code import Code, Int
 
 RUN = 64  # messages added in working precision; longer rows are totalled in 64 bits
 
 
-def total(job: Any, first: int, last: int) -> None:
+def total(k: Steps, first: Int, last: Int) -> None:
     """gSpMM with `sum` or `mean`."""
-    indptr, indices, eids = ints(job, INDPTR), ints(job, INDICES), ints(job, EIDS)
-    carried = steps.zeros(job)
-    for row in range(first, last):
+    indptr, indices, eids = k.array(INDPTR), k.array(INDICES), k.array(EIDS)
+    wide = k.running(F64 if k.spec.dtype.is_floating_point else I64)
+    value = k.running(k.kind)
+    for row in k.range(first, last):
         start, stop = indptr[row], indptr[row + 1]
-        for tile in range(steps.tiles(job)):
-            value, wide, at = steps.zeros(job), steps.wide_zeros(job), start + 0
-            while at < stop:
-                value, pause = steps.zeros(job), min(at + RUN, stop)
-                while at < pause:
-                    steps.prefetch(job, tile, row, at)
-                    value = steps.add(
-                        job, value, steps.message(job, tile, row, indices[at], eids[at])
-                    )
-                    at += 1
-                if stop - start > RUN:
-                    wide = steps.wide_add(job, wide, value)
-                    value = steps.narrow(job, wide)
-            carried = steps.put(job, tile, row, steps.average(job, value, stop - start), carried)
+        for tile in k.tiles():
+            value.set(k.zeros())
+            for run in k.range(start, stop, RUN):
+                value.set(k.zeros())
+                for at in k.range(run, k.least(run + RUN, stop)):
+                    k.look_ahead(tile, row, at)
+                    value.set(value.get().add(k.message(tile, row, indices[at], eids[at])))
+                with k.when(stop - start > RUN, likely=False):
+                    before = k.lanes(run == start).where(k.zeros(wide.kind), wide.get())
+                    wide.set(before.add(value.get().to(wide.kind)))
+                    value.set(wide.get().to(k.kind))
+            if k.spec.reduce == "mean":
+                count = k.either(start == stop, 1, stop - start)
+                value.set(value.get().div(k.lanes(count).to(k.kind)))
+            elif k.spec.is_plain:
+                with k.when(k.word(ADDS) != 0):
+                    value.set(value.get().add(k.result(tile, row)))
+            k.put(tile, row, value.get())
 
 
-def extreme(job: Any, first: int, last: int) -> None:
-    """gSpMM with `max` or `min`."""
-    indptr, indices, eids = ints(job, INDPTR), ints(job, INDICES), ints(job, EIDS)
-    for row in range(first, last):
+def extreme(k: Steps, first: Int, last: Int) -> None:
+    """gSpMM with `max` or `min`. Of equal messages the first wins, and NaN beats all."""
+    indptr, indices, eids = k.array(INDPTR), k.array(INDICES), k.array(EIDS)
+    best, total, winners = k.running(k.kind), k.running(k.kind), k.running(I32)
+
+    def contest(wins: Vector, value: Vector, edge: Int) -> None:
+        best.set(wins.where(value, best.get()))
+        winners.set(wins.where(k.lanes(edge).to(I32), winners.get()))
+
+    for row in k.range(first, last):
         start, stop = indptr[row], indptr[row + 1]
-        for tile in range(steps.tiles(job)):
-            best, winners = steps.zeros(job), steps.every_lane(job, -1)
-            if start < stop:
-                best, winners = steps.worst(job), steps.every_lane(job, eids[start])
-            total = steps.zeros(job)
-            for at in range(start, stop):
-                steps.prefetch(job, tile, row, at)
-                value = steps.message(job, tile, row, indices[at], eids[at])
-                best, winners = steps.contest(job, best, winners, value, eids[at])
-                total = steps.add(job, total, value)
-            if steps.has_nan(job, total):  # rare, and minding it above would slow every edge
-                for at in range(stop - 1, start - 1, -1):
-                    value = steps.message(job, tile, row, indices[at], eids[at])
-                    best, winners = steps.nan_wins(job, best, winners, value, eids[at])
-            steps.put(job, tile, row, best, best)
-            steps.put_winners(job, tile, row, winners)
+        for tile in k.tiles():
+            best.set(k.zeros())
+            total.set(k.zeros())
+            winners.set(k.zeros(I32).sub(1))
+            with k.when(start < stop):
+                best.set(k.worst())
+                winners.set(k.lanes(eids[start]).to(I32))
+            for at in k.range(start, stop):
+                k.look_ahead(tile, row, at)
+                value = k.message(tile, row, indices[at], eids[at])
+                contest(k.beats(value, best.get()), value, eids[at])
+                total.set(total.get().add(value))
+            with k.when(k.has_nan(total.get()), likely=False):  # minding it above would be slow
+                for at in k.range(stop - 1, start - 1, -1):
+                    value = k.message(tile, row, indices[at], eids[at])
+                    contest(value.eq(value).not_(), value, eids[at])
+            k.put(tile, row, best.get())
+            if k.spec.track:
+                winners.get().store(k.address(WINNERS, I32, tile, row))
 
 
-def map_edges(job: Any, first: int, last: int) -> None:
+def softmax(k: Steps, first: Int, last: Int) -> None:
+    """Softmax over each row's edges: find the peak, total the weights, and divide."""
+    indptr, eids = k.array(INDPTR), k.array(EIDS)
+    peak, total = k.running(k.kind), k.running(F64)
+    stored = k.spec.dtype is k.spec.out_dtype  # so the result can hold the weights meanwhile
+
+    def weight(tile: Int, row: Int, edge: Int) -> Vector:
+        return k.message(tile, row, row, edge).sub(peak.get()).exp()
+
+    for row in k.range(first, last):
+        start, stop = indptr[row], indptr[row + 1]
+        for tile in k.tiles():
+            peak.set(k.zeros().sub(inf))
+            total.set(k.zeros(F64))
+            for at in k.range(start, stop):
+                k.look_ahead(tile, row, at)
+                value = k.message(tile, row, row, eids[at])
+                peak.set(peak.get().lt(value).where(value, peak.get()))
+            for at in k.range(start, stop):
+                value = weight(tile, row, eids[at])
+                total.set(total.get().add(value.to(F64)))
+                k.put(tile, eids[at], value)
+            divisor = total.get().to(k.kind)
+            for at in k.range(start, stop):
+                value = k.result(tile, eids[at]) if stored else weight(tile, row, eids[at])
+                k.put(tile, eids[at], value.div(divisor))
+
+
+def map_edges(k: Steps, first: Int, last: Int) -> None:
     """gSDDMM in order of edge id, from COO. Here a row is an edge."""
-    src, dst = ints(job, INDICES), ints(job, EIDS)
-    carried = steps.zeros(job)
-    for edge in range(first, last):
-        for tile in range(steps.tiles(job)):
-            steps.prefetch(job, tile, edge, edge)
-            value = steps.message(job, tile, dst[edge], src[edge], edge)
-            carried = steps.put(job, tile, edge, value, carried)
+    src, dst = k.array(INDICES), k.array(EIDS)
+    for edge in k.range(first, last):
+        for tile in k.tiles():
+            k.look_ahead(tile, edge, edge)
+            k.put(tile, edge, k.message(tile, dst[edge], src[edge], edge))
 
 
-def map_grouped(job: Any, first: int, last: int) -> None:
+def map_grouped(k: Steps, first: Int, last: Int) -> None:
     """gSDDMM by destination, from CSC."""
-    indptr, indices, eids = ints(job, INDPTR), ints(job, INDICES), ints(job, EIDS)
-    carried = steps.zeros(job)
-    for row in range(first, last):
-        for at in range(indptr[row], indptr[row + 1]):
-            for tile in range(steps.tiles(job)):
-                steps.prefetch(job, tile, row, at)
-                value = steps.message(job, tile, row, indices[at], eids[at])
-                carried = steps.put(job, tile, eids[at], value, carried)
+    indptr, indices, eids = k.array(INDPTR), k.array(INDICES), k.array(EIDS)
+    for row in k.range(first, last):
+        for at in k.range(indptr[row], indptr[row + 1]):
+            for tile in k.tiles():
+                k.look_ahead(tile, row, at)
+                k.put(tile, eids[at], k.message(tile, row, indices[at], eids[at]))
 
 
-def scatter(job: Any, first: int, last: int) -> None:
+def scatter(k: Steps, first: Int, last: Int) -> None:
     """gSpMM from COO, for narrow rows. Each share of the edges has a result of its own."""
-    far, near = ints(job, INDICES), ints(job, EIDS)
-    edges, shares, rows = word(job, EDGES), word(job, ROWS), word(job, WINNERS)
-    for share in range(first, last):
-        for edge in range(edges * share // shares, edges * (share + 1) // shares):
-            value = steps.message(job, 0, near[edge], far[edge], edge)
-            steps.accumulate(job, share * rows + near[edge], value)
+    far, near = k.array(INDICES), k.array(EIDS)
+    edges, shares, rows = k.word(EDGES), k.word(ROWS), k.word(WINNERS)
+    for share in k.range(first, last):
+        for edge in k.range(edges * share // shares, edges * (share + 1) // shares):
+            k.accumulate(share * rows + near[edge], k.message(0, near[edge], far[edge], edge))
 
 
-def unpick(job: Any, first: int, last: int) -> None:
+def unpick(k: Code, first: Int, last: Int) -> None:
     """The gradient of `copy_u` + `max`: each number goes to its winner. Threads split columns."""
-    src, winners, shares = ints(job, INDICES), ints(job, WINNERS), word(job, ROWS)
-    rows, width = word(job, EDGES), word(job, OUT_STRIDE)
-    grad, out = steps.floats(job, OPERANDS), steps.floats(job, OUT)
-    start, stop = (
-        (width + 15) // 16 * first // shares * 16,
-        min((width + 15) // 16 * last // shares * 16, width),
-    )
-    for row in range(rows):
-        for column in range(start, stop):
+    shares, _, rows, width, edges = map(k.word, range(5))
+    src, winners, grad, out = k.array(5), k.array(6), k.array(7, F32), k.array(8, F32)
+    start, stop = (k.least((width + 15) // 16 * x // shares * 16, width) for x in (first, last))
+    for row in k.range(0, rows):
+        for column in k.range(start, stop):
             edge = winners[row * width + column]
-            if edge >= 0:
-                out[src[edge] * width + column] += grad[row * width + column]
-
-
-def count(job: Any, first: int, last: int) -> None:
-    """How often each key occurs in each share of the edges."""
-    counts, keys = ints(job, OUT), ints(job, OPERANDS)
-    edges, shares, rows = word(job, EDGES), word(job, ROWS), word(job, OUT_STRIDE)
-    for share in range(first, last):
-        for edge in range(edges * share // shares, edges * (share + 1) // shares):
-            counts[share * rows + keys[edge]] += 1
-
-
-def starts(job: Any, first: int, shares: int) -> None:
-    """Turn those counts into each share's first slot for each key, and fill in `indptr`."""
-    counts, indptr, rows, slot = ints(job, OUT), ints(job, WINNERS), word(job, OUT_STRIDE), 0
-    for row in range(rows):
-        indptr[row] = slot
-        for at in range(row, shares * rows, rows):
-            counts[at], slot = slot, slot + counts[at]
-    indptr[rows] = slot
-
-
-def place(job: Any, first: int, last: int) -> None:
-    """Build CSR or CSC by counting sort: an edge goes to its share's next free slot for its key."""
-    slots, indices, eids = ints(job, OUT), ints(job, INDICES), ints(job, EIDS)
-    keys, values = ints(job, OPERANDS), ints(job, OPERANDS + 1)
-    edges, shares, rows = word(job, EDGES), word(job, ROWS), word(job, OUT_STRIDE)
-    for share in range(first, last):
-        for edge in range(edges * share // shares, edges * (share + 1) // shares):
-            soon = slots[share * rows + keys[min(edge + 32, edges - 1)]]
-            steps.will_write(job, INDICES, soon)
-            steps.will_write(job, EIDS, soon)
-            slot = slots[share * rows + keys[edge]]
-            slots[share * rows + keys[edge]] = slot + 1
-            indices[slot], eids[slot] = values[edge], edge
-
-
-def worker(job: Any) -> None:
-    """What each thread runs: a loop, on chunks of equally many edges plus rows, to the last."""
-    rows, chunks, indptr = word(job, ROWS), word(job, CHUNKS), ints(job, INDPTR)
-    while True:
-        chunk, first, last = steps.claim(job), 0, 0
-        if chunk >= chunks:
-            return
-        for boundary in range(chunk, chunk + 2):
-            first, last = last, rows * boundary // chunks
-            if word(job, INDPTR):
-                last, high, goal = 0, rows, (word(job, EDGES) + rows) * boundary // chunks
-                while last < high:
-                    middle = (last + high) >> 1
-                    if indptr[middle] + middle < goal:
-                        last = middle + 1
-                    else:
-                        high = middle
-        steps.run_loop(job, first, last)
+            with k.when(edge > -1), k.when(edge < edges):  # else the node has no edge
+                at = src[edge] * width + column
+                out[at] = k.builder.fadd(out[at], grad[row * width + column])

@@ -1,4 +1,4 @@
-"""From a plan and its operands to a compiled kernel, and the words of its job."""
+"""From a plan and its operands to a compiled loop, and the words of its job."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,32 +8,35 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.kernels.cpu import driver, loops
-from minidgl.kernels.cpu.steps import Operand, Spec
+from minidgl.kernels.cpu import loops
+from minidgl.kernels.cpu.steps import Operand, Spec, Steps
 from minidgl.kernels.cpu.tiles import tile
-from minidgl.kernels.formula import Plan, Shape
-from minidgl.kernels.portable import working_dtype
+from minidgl.kernels.formula import SOFTMAX, Plan, Shape
+from minidgl.kernels.portable import check_shapes
+from minidgl.kernels.reference import working_dtype
+from minidgl.runtime import llvm, private
+from minidgl.runtime.code import build
 from minidgl.runtime.memory import readable
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.
-TILE_BYTES = 512 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
+TILE_BYTES = 512 if "+avx512f" in llvm.features() else 256
 CACHED = 2**23  # bytes that the cache serves so quickly that prefetching them only costs time
 
 
 class Prepared(NamedTuple):
-    kernel: driver.Kernel
+    loop: Any
     spec: Spec
-    end: str | None  # the kernel walks the edges grouped by this end, or else in order of id
+    end: str | None  # the loop walks the edges grouped by this end, or else in order of id
     cost: int  # of one edge, in numbers handled
     scattered: list[int]
+    far_bytes: int  # read for each far node, if the edges can be summed a band at a time
     table: Tensor
-    words: list[int]  # from OUT_STRIDE to TABLE
 
 
 def prepare(
     plan: Plan, operands: Sequence[Tensor], track: bool, scatter: bool
 ) -> tuple[Prepared, list[int], Any]:
-    """The kernel, the job's words from OUT_STRIDE on, and tensors to keep alive while it runs."""
+    """The loop, the job's words from OUT_STRIDE on, and tensors to keep alive while it runs."""
     words: list[int] = []
     rows, alive = [], []
     for x in operands:
@@ -42,9 +45,15 @@ def prepare(
         rows.append((shape[1:], x.dtype))
         words += x.data_ptr(), x.stride(0) if shape[0] > 1 else 0
         alive.append(x)
-    prepared = _prepare(plan, track, scatter, *rows)
-    uncached = sum([alive[i].nbytes for i in prepared.scattered]) > CACHED
-    return prepared, [*prepared.words, uncached, *words], alive
+    prepared, size = _prepare(plan, track, scatter, *rows), 0
+    for i in prepared.scattered:
+        size += alive[i].nbytes
+    table = prepared.table
+    return (
+        prepared,
+        [prod(plan.out_shape), table.shape[0], table.data_ptr(), size > CACHED, *words],
+        alive,
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -52,26 +61,30 @@ def _prepare(
     plan: Plan, track: bool, scatter: bool, *operands: tuple[Shape, torch.dtype]
 ) -> Prepared:
     shapes, dtypes = zip(*operands)
+    check_shapes(plan, shapes)
     dtype, out_dtype = working_dtype(plan, dtypes), plan.dtype
     lanes = TILE_BYTES // dtype.itemsize
-    full, (out, *tiles), table = tile(plan.shape, [plan.out_shape, *shapes], lanes)
+    with private.outside_func_transforms():
+        full, (out, *tiles), table = tile(plan.shape, [plan.out_shape, *shapes], lanes)
     extreme, width = plan.reduce in ("max", "min"), prod(plan.shape)
     if scatter:  # a hub's edges are added one after another, so sums are kept in 64 bits
         end, loop = None, loops.scatter
         out_dtype = dtype if extreme or not dtype.is_floating_point else torch.float64
+    elif plan.reduce in SOFTMAX:
+        end, loop = SOFTMAX[plan.reduce], loops.softmax
     elif plan.to != "e":
         end, loop = plan.to, loops.extreme if extreme else loops.total
     else:  # a wide dot product reads far more than it writes: grouped, it reads one end's rows once
         least = max(64, 8 * prod(plan.out_shape))
         wide = {place for place, shape in zip(plan.places, shapes) if prod(shape) >= least}
         end, loop = ("v", loops.map_grouped) if wide == {"u", "v"} else (None, loops.map_edges)
-    # Naming the ends "near" and "far" lets a pass and its backward pass share a kernel.
+    # Naming the ends "near" and "far" lets a pass and its backward pass share a loop.
     near, far = "uv" if plan.to == "u" else "vu"
     roles = {near: "near", far: "far", "e": "edge", "g": "global"}
     spec = Spec(
         plan.formula,
         tuple(Operand(roles[p], t, d) for p, t, d in zip(plan.places, tiles, dtypes)),
-        plan.reduce,
+        "softmax" if plan.reduce in SOFTMAX else plan.reduce,
         tile=full,
         out_tile=out,
         dtype=dtype,
@@ -81,7 +94,10 @@ def _prepare(
         track=track,
         grouped=end is not None,
     )
-    words = [prod(plan.out_shape), len(table), table.data_ptr()]
+    sizes = [prod(s) * d.itemsize for p, (s, d) in zip(plan.places, operands) if p == far]
+    # Tiles may overlap, and adding to one twice would count those lanes twice.
+    banded = loop is loops.total and spec.is_plain and len(table) * prod(full) == width
+    cost = (width + 24) * (4 if loop is loops.softmax else 1)
     return Prepared(
-        driver.compiled(loop, spec), spec, end, width + 24, spec.scattered, table, words
+        build(loop, Steps, spec), spec, end, cost, spec.scattered, banded * sum(sizes), table
     )

@@ -1,6 +1,6 @@
 """`Vector`: a tile of numbers in SIMD registers, written as portable LLVM instructions.
 
-Left to itself, numba keeps a row's accumulator in memory. Explicit vectors keep it in
+Left to itself, a compiler keeps a row's accumulator in memory. Explicit vectors keep it in
 registers, and LLVM splits them to fit whatever processor it finds. There is a method for
 each operator in `formula.OPERATORS`.
 """
@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 from llvmlite import ir
-from numba.core import cgutils
 
 from minidgl.kernels.cpu.tiles import Tile
+from minidgl.runtime import llvm
 
 I1, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -103,11 +103,8 @@ class Vector:
     def _masked_load(self, address: ir.Value, count: int) -> ir.Value:
         mask = ir.Constant(ir.VectorType(I1, self.step), [int(i < count) for i in range(self.step)])
         args = [address, I32(1), mask, self.parts[0]]
-        kind = ir.FunctionType(self.parts[0].type, [arg.type for arg in args])
         name = f"llvm.masked.load.v{self.step}{self.kind.intrinsic_name}.p0"
-        return self.builder.call(
-            cgutils.get_or_insert_function(self.builder.module, kind, name), args
-        )
+        return llvm.call(self.builder, name, self.parts[0].type, args)
 
     # Shapes
 
@@ -355,10 +352,7 @@ class Vector:
         def call(*values: ir.Value) -> ir.Value:
             kind = values[0].type
             full = f"llvm.{name}.v{kind.count}{self.kind.intrinsic_name}"
-            signature = ir.FunctionType(kind, [kind] * len(values))
-            return self.builder.call(
-                cgutils.get_or_insert_function(self.builder.module, signature, full), values
-            )
+            return llvm.call(self.builder, full, kind, values)
 
         return self._emit(call, *others)
 

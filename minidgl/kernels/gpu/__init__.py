@@ -13,34 +13,32 @@ from torch import Tensor
 
 from minidgl.kernels.formula import Plan
 from minidgl.kernels.gpu import loops, source
-from minidgl.kernels.portable import count as count
-from minidgl.kernels.portable import runs, working_dtype
-from minidgl.kernels.portable import sort_edges as sort_edges
+from minidgl.kernels.portable import check_shapes, runs
+from minidgl.kernels.reference import working_dtype
 from minidgl.runtime.memory import readable
-
-if TYPE_CHECKING:
-    from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology
 
 INTERPRETED = triton.knobs.runtime.interpret  # then the kernels run, slowly, on CPU tensors
 BLOCK = 2**14 if INTERPRETED else 512  # numbers that a program handles at once
 
 
-def run(
-    plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool, reuse: bool
-) -> list[Tensor]:
-    """See `kernels.run`."""
+def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
+    """See `kernels`."""
     operands = [readable(x.detach()) for x in operands]
+    check_shapes(plan, [x.shape[1:] for x in operands])
+    track = track and plan.reduce in ("max", "min")
     dtype = working_dtype(plan, [x.dtype for x in operands])
     with torch.cuda.device(topology.device) if topology.src.is_cuda else nullcontext():
         if plan.to != "e":
             return _reduce(plan, topology, operands, dtype, track)
-        out = (
-            operands[0]
-            if reuse
-            else operands[0].new_empty((topology.num_edges, *plan.out_shape), dtype=plan.dtype)
-        )
+        out = operands[0].new_empty((topology.num_edges, *plan.out_shape), dtype=plan.dtype)
         _launch(loops.map_edges, plan, operands, dtype, out, src=topology.src, dst=topology.dst)
         return [out]
+
+
+def has_softmax(plan: Plan, topology: Topology) -> bool:
+    """There is no kernel for it alone."""
+    return False
 
 
 def _reduce(

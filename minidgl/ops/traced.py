@@ -1,6 +1,12 @@
-"""The ops that torch.compile sees. Eager calls skip them: the dispatcher is slow."""
+"""A pass while torch traces.
+
+`torch.export` and `torch.jit.trace` see the reference kernel, so that what they make runs without
+minidgl. `torch.compile` sees registered ops; eager calls skip those, as the dispatcher is slow.
+"""
 
 from ast import literal_eval
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,6 +15,7 @@ from torch import Tensor
 from minidgl import kernels
 from minidgl.kernels.formula import Plan
 from minidgl.ops import autograd
+from minidgl.runtime import private
 from minidgl.structure.topology import Topology, Traced
 
 _EDGES = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
@@ -20,15 +27,37 @@ torch.library.define("minidgl::run", f"(Tensor[] operands, {_EDGES}, {_PLAN}) ->
 torch.library.define("minidgl::degrees", f"({_EDGES}, str end) -> Tensor")
 
 
+_parsed = cache(literal_eval)
+
+
+def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
+    """`autograd.run`."""
+    edges = topology.src, topology.dst, topology.num_src, topology.num_dst
+    if private.exporting():
+        return kernels.plain(plan, Traced(*edges), operands)[0]
+    return torch.ops.minidgl.run(list(operands), *edges, repr(plan.formula), *plan[1:])[0]
+
+
+def degrees(topology: Topology, end: str) -> Tensor:
+    """`topology.degrees(end)`, in a form that torch can trace."""
+    if type(topology) is not Traced and not private.tracing():
+        return topology.degrees(end)
+    edges = topology.src, topology.dst, topology.num_src, topology.num_dst
+    if private.exporting():
+        return Traced(*edges).degrees(end)
+    return torch.ops.minidgl.degrees(*edges, end)
+
+
 def _plan(
     formula: str, places: str, to: str, reduce: str, shape: Any, out: Any, dtype: Any
 ) -> Plan:
-    return Plan(literal_eval(formula), places, to, reduce, tuple(shape), tuple(out), dtype)
+    return Plan(_parsed(formula), places, to, reduce, tuple(shape), tuple(out), dtype)
 
 
 def _run(operands: list[Tensor], *args: Any) -> list[Tensor]:
     with torch.no_grad():
-        outs = kernels.run(_plan(*args[4:]), Topology.of(*args[:4]), operands, True)
+        plan, topology = _plan(*args[4:]), Topology.of(*args[:4])
+        outs = kernels.choose(plan, topology, operands, False)(plan, topology, operands, True)
     return [out.contiguous() for out in outs]
 
 

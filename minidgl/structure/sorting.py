@@ -1,0 +1,98 @@
+"""Count edges by one end, and sort them by it: in torch, or in compiled loops where that pays."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.runtime import compiling, threads
+from minidgl.runtime.imports import optional
+from minidgl.runtime.memory import empty, has_memory
+
+SHARE = 50_000  # edges that make a thread worth waking
+
+
+def count(keys: Tensor, rows: int) -> Tensor:
+    """How often each of 0 to `rows - 1` is among the int32 `keys`."""
+    # Every graph counts its degrees, and making a small one is no reason to load a compiler.
+    if keys.shape[0] < SHARE or not _compiles(keys, 8):
+        return torch.bincount(keys, minlength=rows)
+    return _histograms(keys, rows).sum(0)
+
+
+def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids."""
+    edges = keys.shape[0]
+    if not _compiles(keys, 96):
+        keys, eids = keys.sort(stable=True)
+        starts = torch.arange(rows + 1, dtype=torch.int32, device=keys.device)
+        indptr = torch.searchsorted(keys, starts, out_int32=True)
+        return indptr, values.index_select(0, eids), eids.int()
+    slots = _histograms(keys, rows)
+    indptr, indices, eids = (empty((size,), torch.int32) for size in (rows + 1, edges, edges))
+    _run(_starts, slots, keys, indptr, alone=True)
+    _run(_place, slots, keys, values, indices, eids)
+    return indptr, indices, eids
+
+
+def _compiles(keys: Tensor, cost: int) -> bool:
+    return keys.is_cpu and has_memory(keys) and compiling.pays("sort", cost * keys.shape[0])
+
+
+def _histograms(keys: Tensor, rows: int) -> Tensor:
+    """`(shares, rows)`: one for each thread's share, unless those would outweigh the edges."""
+    shares = max(1, min(threads.count(), keys.shape[0] // max(rows, SHARE)))
+    counts = empty((shares, rows), torch.int32)
+    _run(_count, counts, keys)
+    return counts
+
+
+def _run(loop: Any, counts: Tensor, keys: Tensor, *others: Tensor, alone: bool = False) -> None:
+    code: Any = optional("minidgl.runtime.code")
+    (shares, rows), edges = counts.shape, keys.shape[0]
+    words = [shares, 0, rows, edges, *[x.data_ptr() for x in (counts, keys, *others)]]
+    code.launch(code.build(loop), words, 0 if alone else 16 * edges)
+
+
+# The loops of a counting sort, in the manner of `runtime/code.py`. Each takes some of the shares.
+
+SHARES, _, ROWS, EDGES, COUNTS, KEYS, OTHERS = range(7)
+
+
+def _edges_of(k: Any, share: Any) -> Any:
+    shares, edges = k.word(SHARES), k.word(EDGES)
+    return k.range(edges * share // shares, edges * (share + 1) // shares)
+
+
+def _count(k: Any, first: Any, last: Any) -> None:
+    counts, keys, rows = k.array(COUNTS), k.array(KEYS), k.word(ROWS)
+    for share in k.range(first, last):
+        for row in k.range(0, rows):
+            counts[share * rows + row] = 0
+        for edge in _edges_of(k, share):
+            counts[share * rows + keys[edge]] += 1
+
+
+def _starts(k: Any, first: Any, last: Any) -> None:
+    """Turn the counts into each share's first slot for each key, and fill in `indptr`."""
+    counts, indptr, rows, slot = k.array(COUNTS), k.array(OTHERS), k.word(ROWS), k.cell()
+    slot[0] = 0
+    for row in k.range(0, rows):
+        indptr[row] = slot[0]
+        for share in k.range(first, last):
+            at = share * rows + row
+            counts[at], slot[0] = slot[0], slot[0] + counts[at]
+    indptr[rows] = slot[0]
+
+
+def _place(k: Any, first: Any, last: Any) -> None:
+    """An edge goes to its share's next free slot for its key."""
+    slots, keys, values, indices, eids = (k.array(i) for i in range(COUNTS, OTHERS + 3))
+    for share in k.range(first, last):
+        mine = share * k.word(ROWS)
+        for edge in _edges_of(k, share):
+            soon = slots[mine + keys[k.least(edge + 32, k.word(EDGES) - 1)]]
+            k.prefetch(indices.at(soon), write=True)
+            k.prefetch(eids.at(soon), write=True)
+            slot = slots[mine + keys[edge]]
+            slots[mine + keys[edge]], indices[slot], eids[slot] = slot + 1, values[edge], edge
