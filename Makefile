@@ -33,7 +33,7 @@ lint: $(VENV)/.lint $(VENV)/.test
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/sphinx-build -q -W -b html -d build/doctrees docs site
 
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -48,7 +48,7 @@ class _Edges:
 
     def __init__(self, plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> None:
         self.topology, self.operands, self.places = topology, operands, plan.places
-        self.dtype = working_dtype(plan, [x.dtype for x in operands])
+        self.dtype = working_dtype(plan, [x.dtype for x in operands], topology.device.type)
         self.rank = len(plan.shape) + 1
         self.part: slice | None = None
 

@@ -17,7 +17,7 @@ def run(
     plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool = False
 ) -> list[Tensor]:
     """Gather each edge's rows, compute its message, and add the messages up at `plan.to`."""
-    rows, dtype = [], working_dtype(plan, [x.dtype for x in operands])
+    rows, dtype = [], working_dtype(plan, [x.dtype for x in operands], topology.device.type)
     for x, place in zip(operands, plan.places):
         x = x.index_select(0, topology.ends(place)) if place in "uv" else x  # the gather
         rows.append(aligned(x, len(plan.shape) + 1))
@@ -66,11 +66,12 @@ def _edge_ids(like: Tensor) -> Tensor:
     return aligned(torch.arange(like.shape[0], device=like.device), like.dim())
 
 
-def working_dtype(plan: Plan, dtypes: Sequence[torch.dtype]) -> torch.dtype:
+def working_dtype(plan: Plan, dtypes: Sequence[torch.dtype], device: str = "cpu") -> torch.dtype:
     """What a kernel computes in: never half precision, and integers without rounding."""
     floats = [dtype for dtype in dtypes if dtype.is_floating_point]
     if not floats:
-        return torch.float64 if plan.dtype.is_floating_point else torch.int64
+        widest = torch.float32 if device == "mps" else torch.float64  # Apple's GPU has no float64
+        return widest if plan.dtype.is_floating_point else torch.int64
     return torch.float64 if torch.float64 in (plan.dtype, *floats) else torch.float32
 
 

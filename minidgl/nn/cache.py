@@ -44,4 +44,12 @@ def _key(graph: Graph, tensors: tuple[Tensor | None, ...]) -> tuple[list[Any], l
     given = [x for x in tensors if x is not None]
     if any(x.requires_grad or x.is_inference() for x in given):
         return None
-    return [graph.topology, *given], [(private.version(x), x.data_ptr(), x.dtype) for x in given]
+    return [graph.topology, *given], [(private.version(x), x.data_ptr(), _sample(x)) for x in given]
+
+
+def _sample(x: Tensor) -> tuple[Any, ...]:
+    """A look at the numbers, since torch counts no change that goes through `.data` or NumPy."""
+    if not x.is_cpu or x.numel() == 0:  # on a GPU, the look would stall the queue
+        return x.dtype, x.shape
+    places = torch.linspace(0, x.numel() - 1, min(x.numel(), 1024), dtype=torch.float64).long()
+    return x.dtype, x.shape, x.take(places).view(torch.uint8).numpy().tobytes()

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError
-from minidgl.graph import Graph
-from minidgl.ops.checks import topology_of
+from minidgl.graph import Graph, checked_graph
+from minidgl.runtime import private
 
 
 def check_features(graph: Graph, feat: Any, widths: Any = None) -> None:
@@ -15,11 +15,11 @@ def check_features(graph: Graph, feat: Any, widths: Any = None) -> None:
 
     `widths` is the size of the last axis, or a pair of sizes.
     """
-    topology = topology_of(graph)
+    checked_graph(graph)
     pair = feat if isinstance(feat, tuple) else (feat,)
     for x, rows, width in zip(
         pair,
-        (topology.num_src, topology.num_dst),
+        (graph.num_src_nodes(), graph.num_dst_nodes()),
         widths if isinstance(widths, tuple) else (widths,) * 2,
     ):
         if not isinstance(x, Tensor):
@@ -34,11 +34,15 @@ def check_features(graph: Graph, feat: Any, widths: Any = None) -> None:
                 f"{'...' if width is None else width}): a row per node. "
                 "For two sets of nodes, give a pair: (sources, destinations)."
             )
-        if x.device != topology.device:
+        if x.device != graph.device:
             raise DGLError(
-                f"feat is on {x.device}, but the graph is on {topology.device}. Move one with "
-                ".to()."
+                f"feat is on {x.device}, but the graph is on {graph.device}. Move one with .to()."
             )
+
+
+def is_eager() -> bool:
+    """Whether a layer may branch on the values in a tensor."""
+    return not private.tracing()
 
 
 def summable(x: Tensor) -> Tensor:
@@ -61,7 +65,7 @@ class NeedsInEdges(nn.Module):
         """`check_features`, and that every node has an in-edge."""
         check_features(graph, feat, widths)
         if not self._allow_zero_in_degree and graph.has_zero_in_degree:
-            loops = "" if graph.state.is_bipartite else "Add loops with minidgl.add_self_loop(g). "
+            loops = "" if graph.is_unibipartite else "Add loops with minidgl.add_self_loop(g). "
             raise DGLError(
                 "There are 0-in-degree nodes in the graph: they get no message, so "
                 f"{type(self).__name__} would ignore their features. {loops}"

@@ -24,7 +24,7 @@ def check_nodes(layer: object, graph: Graph, feat: Any, width: int | None = None
     """Raise unless `graph` has one set of nodes, and `feat` is one tensor with a row for each."""
     check_features(graph, feat, width)
     name = type(layer).__name__
-    if graph.state.is_bipartite:
+    if graph.is_unibipartite:
         raise DGLError(f"{name} needs one set of nodes, but got a block or a bipartite graph.")
     if isinstance(feat, tuple):
         raise DGLError(f"{name} takes one tensor of features, but got a tuple.")

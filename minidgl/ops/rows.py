@@ -10,6 +10,7 @@ from minidgl.kernels.formula import Formula, Plan
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import FLOATS
 from minidgl.ops.spmm import gspmm
+from minidgl.runtime import private
 from minidgl.structure.parse import Parsed, topology_from
 from minidgl.structure.topology import Topology
 
@@ -33,7 +34,7 @@ def scale_rows(x: Tensor, factors: Tensor, bias: Tensor | None = None) -> Tensor
         )
     operands = [x, factors.reshape(-1)] + ([] if bias is None else [bias.unsqueeze(0)])
     if (
-        torch.compiler.is_compiling()
+        private.tracing()
         or x.numel() < LARGE
         or x.dim() < 2
         or not all(map(_suits_kernel, operands))

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
-from minidgl.kernels.formula import REDUCERS, Plan
-from minidgl.ops.autograd import run
-from minidgl.ops.checks import as_float, check_operand
+from minidgl.kernels.formula import REDUCERS
+from minidgl.ops.checks import check_operand
+from minidgl.ops.softmax import edge_softmax
 from minidgl.ops.spmm import send
+from minidgl.runtime import private
 from minidgl.structure.ids import as_ids
 from minidgl.structure.topology import Topology, Traced
 
@@ -24,14 +25,11 @@ def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tenso
 
 def segment_softmax(seglen: Tensor, value: Tensor) -> Tensor:
     """Softmax of `value`, `(rows, ...)`, within each run of `seglen[i]` rows."""
-    topology, shape = _segments(seglen, value), tuple(value.shape[1:])
-    return run(
-        Plan(0, "e", "e", "softmax_v", shape, shape, as_float(value.dtype)), topology, [value]
-    )
+    return edge_softmax(_segments(seglen, value), value)
 
 
 def _segments(seglen: Tensor, value: Tensor) -> Topology:
-    if torch.compiler.is_compiling():  # torch checks the lengths, and the op builds the topology
+    if private.tracing():  # torch checks the lengths, and the op builds the topology
         segment = torch.repeat_interleave(seglen, output_size=value.shape[0]).int()
         return Traced(segment, segment, seglen.shape[0], seglen.shape[0])
     if not isinstance(value, Tensor) or value.dim() == 0:

@@ -1,5 +1,6 @@
 """Softmax over each node's edges, alone and fused into attention."""
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
@@ -12,23 +13,27 @@ from minidgl.kernels.formula import ZERO, Formula, Plan, Shape
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import as_float, broadcast, check_operand, topology_of
 from minidgl.record import watched
+from minidgl.runtime import private
 from minidgl.structure.ids import Ids, checked_ids
 
 STORED = 2**18  # attention weights that are quicker stored than computed again in each pass
 
 
 @watched
-def edge_softmax(graph: Any, logits: Tensor, eids: Ids = ALL, norm_by: str = "dst") -> Tensor:
+def edge_softmax(graph: Any, logits: Any, eids: Ids = ALL, norm_by: str = "dst") -> Any:
     """Softmax of `logits`, `(num_edges, ...)`, over the edges that share a destination.
 
     With `norm_by="src"` it is over those that share a source. With `eids`, only those edges
-    take part, and `logits` has a row for each of them.
+    take part, and `logits` has a row for each of them. On a graph of several relations, `logits`
+    and the result are dicts by relation, and a node's edges of all relations share one softmax.
 
     >>> import minidgl
     >>> edge_softmax(minidgl.graph(([0, 1, 2], [2, 2, 0])), torch.zeros(3))
     tensor([0.5000, 0.5000, 1.0000])
     """
     check_option("norm_by", norm_by, ("dst", "src"))
+    if isinstance(logits, Mapping):  # by relation
+        return graph._edge_softmax(logits, eids, norm_by)
     topology = topology_of(graph)
     if not is_all(eids):
         topology = topology.select(
@@ -86,7 +91,7 @@ def attention(
     raw, operands = ("add", 0, 1), [src_score.to(exact), dst_score.to(exact)]
     operands.append(number(negative_slope))
     score = ("where", ("lt", ZERO, raw), raw, ("mul", raw, 2))
-    if torch.compiler.is_compiling() or topology.num_edges * prod(heads) > STORED:
+    if private.tracing() or topology.num_edges * prod(heads) > STORED:
         # The peak only keeps exp in range. It cancels out, so it needs no gradient.
         peak = run(
             Plan(score, "uvg", "v", "max", heads, heads, exact),

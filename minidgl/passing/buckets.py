@@ -12,8 +12,8 @@ from minidgl.passing.checks import checked
 from minidgl.passing.messages import reduce_builtin
 from minidgl.record import Call, name_of
 from minidgl.runtime import private
+from minidgl.structure import host, subgraphs
 from minidgl.structure.frame import Frame
-from minidgl.structure.search import incident_edges
 from minidgl.structure.topology import Topology
 from minidgl.udf import Fields, NodeBatch, NodeFn, Selection
 
@@ -133,4 +133,4 @@ def _sizes(topology: Topology, end: str) -> tuple[list[int], list[int]]:
 def _order(topology: Topology, end: str) -> tuple[Tensor, Tensor]:
     degrees, nodes = topology.degrees(end).sort(stable=True)
     nodes = nodes[degrees > 0]
-    return nodes, incident_edges(topology, end, nodes)
+    return nodes, host.tensor(subgraphs.incident(topology, end, host.array(nodes))[2], nodes.device)

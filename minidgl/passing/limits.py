@@ -6,7 +6,7 @@ import torch
 
 from minidgl.base import DGLError
 from minidgl.record import Call
-from minidgl.runtime import memory
+from minidgl.runtime import memory, private
 
 _SMALL = 2**28  # bytes that are not worth asking the system about
 
@@ -15,7 +15,7 @@ def check_fits(
     call: Call, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, copies: int = 1
 ) -> None:
     """Raise if `copies` tensors of `shape` need more memory than this process can ever get."""
-    if torch.compiler.is_compiling() or (size := prod(shape) * dtype.itemsize) < _SMALL:
+    if private.tracing() or (size := prod(shape) * dtype.itemsize) < _SMALL:
         return
     if copies * size > (room := memory.room(device)):
         why = f"Fusion was prevented by {call.stops[-1]}\n" if call.stops else ""

@@ -11,6 +11,7 @@ from minidgl.ops.spmm import send
 from minidgl.passing.checks import checked
 from minidgl.passing.limits import check_fits
 from minidgl.record import Call, Stop
+from minidgl.runtime import private
 from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
 from minidgl.udf import EdgeBatch, Fields, MessageFn, Selection
@@ -53,7 +54,7 @@ def messages(on: Selection, message: MessageFn, call: Call | None = None) -> Fra
     result = on.edges.empty(count, "the messages")
     batch = EdgeBatch(src, on.edges.named("edges.data"), dst, on.edge_ids, on.graph)
     result.write(checked(message(batch), "message", message, count))
-    if not torch.compiler.is_compiling():
+    if not private.tracing():
         call.stops.append(Stop.at(message, "lowering is off, or does not apply here"))
         given = [x for frame in (src, dst, batch.data) for x in frame.columns.values()]
         for x in result.values():

@@ -20,7 +20,7 @@ class GATConv(NeedsInEdges):
     `feat_drop` drops input features and `attn_drop` drops αᵢⱼ. `in_feats` may be a pair of
     sizes, for sources and destinations, which then have a W each.
 
-    >>> import minidgl
+    >>> import minidgl, torch
     >>> g = minidgl.add_self_loop(minidgl.graph(([0, 1], [1, 2])))
     >>> GATConv(8, 2, num_heads=4)(g, torch.ones(3, 8)).shape
     torch.Size([3, 4, 2])

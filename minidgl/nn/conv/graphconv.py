@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 import minidgl.function as fn
-from minidgl import ops
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, summable
+from minidgl.nn.parts import degree_power, is_sparse, multiply
 from minidgl.utils import expand_as_pair
 
 
@@ -20,7 +20,7 @@ class GraphConv(NeedsInEdges):
     `norm` chooses cᵢⱼ: √(out-degree of j) · √(in-degree of i) for `both`, the in-degree for
     `right`, the out-degree for `left`, or 1 for `none`. It adds no self-loops.
 
-    >>> import minidgl
+    >>> import minidgl, torch
     >>> g = minidgl.add_self_loop(minidgl.graph(([0, 1], [1, 2])))
     >>> GraphConv(8, 2)(g, torch.ones(3, 8)).shape
     torch.Size([3, 2])
@@ -63,46 +63,45 @@ class GraphConv(NeedsInEdges):
         `feat` may be a sparse matrix, or a (source, destination) pair. `weight` is W, for a layer
         made without one. `edge_weight`, `(num_edges,)`, scales messages but not degrees.
         """
+        feat, weight = self._checked(graph, feat, weight)
+        narrows = weight is not None and (is_sparse(feat) or self._in_feats > self._out_feats)
+        power = -0.5 if self._norm == "both" else -1.0
+
+        # 1. Each source has a factor: its out-degree^-½
+        out_norm = degree_power(graph.out_degrees(), power, feat, widen=True)
+        # 2. Multiply by W first if that narrows the features, and then by the factors
+        h = multiply(feat, weight) if narrows else feat
+        dtype, h = h.dtype, summable(h)
+        if self._norm in ("both", "left"):
+            h = h * out_norm
+        # 3. Each node sums what its in-edges bring
+        with graph.local_scope():
+            graph.srcdata["h"], message = h, fn.copy_u("h", "m")
+            if edge_weight is not None:
+                graph.edata["w"], message = edge_weight, fn.u_mul_e("h", "w", "m")
+            graph.update_all(message, fn.sum("m", "h"))
+            h = graph.dstdata["h"]
+        # 4. Scale each destination by its in-degree^-½, and multiply by W if that is still to do
+        if self._norm in ("both", "right"):
+            h = h * degree_power(graph.in_degrees(), power, h, widen=True)
+        h = h.to(dtype) if dtype.is_floating_point else h
+        if weight is not None and not narrows:
+            h = multiply(h, weight)
+        # 5. Add the bias, and apply the activation
+        if self.bias is not None:
+            h = h + self.bias
+        return h if self._activation is None else self._activation(h)
+
+    def _checked(self, graph: Graph, feat: Any, weight: Tensor | None) -> tuple[Tensor, Any]:
+        """The sources' features, and W if there is one."""
         if weight is not None and self.weight is not None:
             raise DGLError(
                 "This GraphConv has its own weight. To pass one, make it with weight=False."
             )
         weight = self.weight if weight is None else weight
         self.check(graph, feat, None if weight is None else (weight.shape[0], None))
-        h = expand_as_pair(feat)[0]
-        sparse = h.layout is not torch.strided
-        # Rows scale the same before W as after it, so the narrower side does the work.
-        multiply_first = weight is not None and (sparse or self._in_feats > self._out_feats)
-        if weight is not None and multiply_first:
-            h = ops.sparse_matmul(h, weight) if sparse else ops.linear(h, weight.T)
-        elif sparse:
-            h = h.to_dense()
-        dtype, h = h.dtype, summable(h)
-        if self._norm in ("both", "left"):
-            h = ops.scale_rows(h, self._scale(graph.out_degrees(), h))
-        with graph.local_scope():
-            graph.srcdata["h"] = h
-            if edge_weight is None:
-                graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
-            else:
-                graph.edata["edge_weight"] = edge_weight
-                graph.update_all(fn.u_mul_e("h", "edge_weight", "m"), fn.sum("m", "h"))
-            h = graph.dstdata["h"]
-        bias = self.bias
-        if self._norm in ("both", "right"):
-            last = weight is None or multiply_first  # then one pass adds the bias too
-            h = ops.scale_rows(h, self._scale(graph.in_degrees(), h), bias if last else None)
-            bias = None if last else bias
-        h = h.to(dtype) if dtype.is_floating_point else h
-        if weight is not None and not multiply_first:
-            h = ops.linear(h, weight.T, bias)
-        elif bias is not None:
-            h = h + bias
-        return h if self._activation is None else self._activation(h)
-
-    def _scale(self, degrees: Tensor, like: Tensor) -> Tensor:
-        degrees = degrees.clamp(min=1).to(torch.promote_types(like.dtype, torch.float32))
-        return degrees.rsqrt() if self._norm == "both" else degrees.reciprocal()
+        feat = expand_as_pair(feat)[0]
+        return feat.to_dense() if weight is None and is_sparse(feat) else feat, weight
 
     def extra_repr(self) -> str:
         return f"in={self._in_feats}, out={self._out_feats}, normalization={self._norm}"

@@ -13,7 +13,7 @@ from minidgl.graph import Graph
 from minidgl.nn.blocks import source_and_destination
 from minidgl.nn.checks import check_features, summable
 from minidgl.nn.linear import Linear
-from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.parts import RELU_GAIN, degree_power
 from minidgl.udf import NodeBatch
 from minidgl.utils import check_eq_shape, expand_as_pair
 
@@ -83,8 +83,8 @@ class SAGEConv(nn.Module):
                 h_dst = (
                     self.fc_neigh(h_dst) if isinstance(feat, tuple) else expand_as_pair(h, graph)[1]
                 )
-            sizes = (graph.in_degrees() + 1).to(torch.promote_types(h.dtype, torch.float32))
-            neighbours = ops.scale_rows(neighbours + h_dst, sizes.reciprocal())
+            share = degree_power(graph.in_degrees() + 1, -1, h, widen=True)
+            neighbours = ops.scale_rows(neighbours + h_dst, share)
         neighbours = neighbours.to(h.dtype)
         out = neighbours if multiply_first else self.fc_neigh(neighbours)
         if kind != "gcn":

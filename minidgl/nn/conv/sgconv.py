@@ -1,16 +1,16 @@
 """The simplified graph convolution of Wu et al. (2019)."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import minidgl.function as fn
-from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.cache import LastResult
-from minidgl.nn.checks import NeedsInEdges, summable
+from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.inputs import check_nodes
 from minidgl.nn.linear import Linear
@@ -22,7 +22,7 @@ class SGConv(NeedsInEdges):
     With `cached`, Sᴷ X is reused for as long as the graph and the tensors are the same and
     need no gradient. `norm` is applied to it before Θ.
 
-    >>> import minidgl
+    >>> import minidgl, torch
     >>> g = minidgl.add_self_loop(minidgl.graph(([0, 1], [1, 2])))
     >>> SGConv(8, 2, k=2)(g, torch.ones(3, 8)).shape
     torch.Size([3, 2])
@@ -56,30 +56,33 @@ class SGConv(NeedsInEdges):
         """`(num_nodes, in_feats)` to `(num_nodes, out_feats)`; `edge_weight` is `(num_edges,)`."""
         self.check(graph, feat, self.fc.in_features)
         check_nodes(self, graph, feat)
-        inputs, exact = (graph, feat, edge_weight), torch.promote_types(feat.dtype, torch.float32)
-        if (known := self._cache.get(*inputs)) is not None:
-            feat = known
-        elif edge_weight is not None:
-            feat = self._cache.put(self._propagate_weighted(graph, feat, edge_weight), *inputs)
-        else:
-            dtype, feat = feat.dtype, summable(feat)
-            with graph.local_scope():
-                # 1. D: the in-degrees as floats, at least 1
-                degs = graph.in_degrees().to(exact).clamp(min=1)
-                # 2. D^-½, as a column
-                norm = degs.pow(-0.5).unsqueeze(1)
-                # 3. X ← S X = D^-½ A D^-½ X, K times
-                for _ in range(self._k):
-                    feat = ops.scale_rows(feat, norm)  # D^-½ X, which is feat * norm
-                    graph.ndata["h"] = feat
-                    graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))  # A D^-½ X
-                    feat = graph.ndata.pop("h")
-                    feat = ops.scale_rows(feat, norm)  # D^-½ A D^-½ X
-            feat = self._cache.put(feat.to(dtype), *inputs)
+        inputs = graph, feat, edge_weight
+        known = self._cache.get(*inputs)
+        if known is None and edge_weight is not None:
+            known = self._cache.put(self._propagate_weighted(*inputs), *inputs)
+        if known is not None:
+            return self.fc(known if self.norm is None else self.norm(known))
+        # In half precision, `norm` is float32, and so makes the sums float32 too.
+        given, feat, floats = feat, feat.flatten(1), torch.promote_types(feat.dtype, torch.float32)
+
+        with graph.local_scope():
+            # 1. D: the in-degrees as floats, at least 1
+            degs = graph.in_degrees().to(floats).clamp(min=1)
+            # 2. D^-½, as a column
+            norm = torch.pow(degs, -0.5).unsqueeze(1)
+            # 3. X ← S X = D^-½ A D^-½ X, K times
+            for _ in range(self._k):
+                feat = feat * norm
+                graph.ndata["h"] = feat
+                graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
+                feat = graph.ndata.pop("h")
+                feat = feat * norm
+
+        feat = self._cache.put(feat.type_as(given).reshape_as(given), *inputs)
         # 4. Y = Sᴷ X Θ
         return self.fc(feat if self.norm is None else self.norm(feat))
 
-    def _propagate_weighted(self, graph: Graph, feat: Tensor, edge_weight: Tensor) -> Tensor:
+    def _propagate_weighted(self, graph: Graph, feat: Tensor, edge_weight: Any) -> Tensor:
         """Sᴷ X for a weighted A: the entries of S go on the edges."""
         with graph.local_scope():
             graph.edata["s"] = EdgeWeightNorm("both")(graph, edge_weight)
