@@ -6,6 +6,7 @@ and run `python -m benchmarks.chart FILE.json FILE.png`.
 
 import argparse
 import json
+import os
 import platform
 import sys
 from dataclasses import replace
@@ -33,6 +34,14 @@ SUITES = {
     "custom": custom.cases,
     **{name: lambda name=name: import_module(f"benchmarks.{name}").cases() for name in MORE},
 }
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "LIBXSMM_TARGET": "hsw",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+}
 DEFAULT = ["ops", "layers", "build", "scaling"]
 
 
@@ -46,6 +55,7 @@ def parse(argv):
     add("--memory", action="store_true", help="measure peak memory in every case (Linux)")
     add("--json", type=Path, help="save the results here")
     add("--backend", choices=["auto", "torch", "numba"], default="auto")
+    add("--avx2", action="store_true", help="hold every library to AVX2, as on most laptops")
     add("--seconds", type=float, default=0.2, help="time budget of each library in each case")
     args = parser.parse_args(argv)
     if unknown := set(args.suites) - set(SUITES):
@@ -67,15 +77,12 @@ def select(suite, args):
     return sorted(chosen.values(), key=lambda case: order.index(case.graph))
 
 
-def warm_up():
-    """Do enough work that the "auto" back end uses its compiled kernels on small graphs too."""
-    graph = graphs.load("1M")
-    out = ops.update_all(minidgl, graph.of(minidgl), "sum", ops.features(graph.n, 64))
-    out.backward(harness.upstream(out.shape))
-
-
 def main(argv=None):
     args = parse(argv)
+    if args.avx2 and not AVX2.items() <= os.environ.items():  # libraries read these as they load
+        os.execve(
+            sys.executable, [sys.executable, "-m", "benchmarks", *sys.argv[1:]], os.environ | AVX2
+        )
     plan = {suite: select(suite, args) for suite in args.suites or DEFAULT}
     versions = [
         f"{name} {version(name)}" for name in ("minidgl", "dgl", "torch_geometric", "torch")
@@ -85,9 +92,8 @@ def main(argv=None):
         f"back end {args.backend}. Medians, forward plus backward."
     )
     minidgl.config.backend = args.backend
-    if args.backend == "auto":
-        warm_up()
-        setup += " One large call came first, so small graphs run as in a process that is warm."
+    if args.avx2:
+        setup += " Every library is held to AVX2."
     print(setup)
     for name in sorted({case.graph for cases in plan.values() for case in cases}):
         if not graphs.available(name):

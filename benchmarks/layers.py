@@ -179,7 +179,7 @@ def cases():
         "GraphConv": "cora:16 cora:128 gowalla:64 sparse:128 dense:33",
         "SGConv": "cora:64 tolokers:64 sparse:32 dense:16",
         "SAGEConv": "cora:64 tolokers:128 sparse:64 dense:48",
-        "GATConv": "cora:64 tolokers:64 sparse:32",
+        "GATConv": "cora:64 tolokers:64 sparse:48",
         "GATConv, dropout": "cora:64 gowalla:32",
     }
     found = []

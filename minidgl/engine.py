@@ -35,7 +35,8 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn
         return torch.compiler.disable(update_all)(on, message, reduce, update)
 
     call = Call(name_of(message), name_of(reduce))
-    with _Undo(on.edges):
+    before = on.edges.columns.copy()
+    try:
         if isinstance(message, Message) and isinstance(reduce, Reduce):  # fused
             call.kernels.append(f"{message.name}_{reduce.name}")
             out = send(on.topology, message.op, message.places, operands(on, message), reduce.name)
@@ -51,6 +52,9 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn
         data = on.dst.copy()
         data.write(fields)
         return apply_nodes(data, update, on.node_ids, on.graph)
+    except BaseException:  # as in DGL a function may write to `edges.data`, but not if it fails
+        on.edges.columns = before
+        raise
 
 
 def apply_edges(on: Selection, message: MessageFn) -> Fields:
@@ -60,8 +64,12 @@ def apply_edges(on: Selection, message: MessageFn) -> Fields:
     check_role("func", message, wrong=Reduce)
     call = Call(name_of(message), None)
     lowering = None if isinstance(message, Message) else _lowering(on)
-    with _Undo(on.edges):
+    before = on.edges.columns.copy()
+    try:
         sent = (lowering or passing).apply_edges(on, message, call)
+    except BaseException:
+        on.edges.columns = before
+        raise
     record.add(call)
     return sent
 
@@ -72,9 +80,8 @@ def apply_nodes(
     """The value of `function` on the nodes whose fields are `data`."""
     check_role("An update function", function, wrong=(Message, Reduce))
     mailbox = data.empty(data.rows, "nodes.mailbox outside a reduce function")
-    with _Undo(data):
-        result = function(NodeBatch(data.named("nodes.data"), mailbox, ids, graph))
-        return checked(result, "update", function, data.rows)
+    result = function(NodeBatch(data.copy("nodes.data"), mailbox, ids, graph))
+    return checked(result, "update", function, data.rows)
 
 
 def _lowering(on: Selection) -> Any:
@@ -83,17 +90,3 @@ def _lowering(on: Selection) -> Any:
         return None
     lowering = optional("minidgl.lowering")
     return lowering if lowering and lowering.applies(on) else None
-
-
-class _Undo:
-    """As in DGL, a function may write to its batch's `data`. If the call fails, that is undone."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-
-    def __enter__(self) -> None:
-        self.before = dict(self.frame.columns)
-
-    def __exit__(self, error: Any, *_: Any) -> None:
-        if error is not None:
-            self.frame.columns = self.before

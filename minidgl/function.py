@@ -57,7 +57,7 @@ class Reduce:
 
 def _check_names(function: str, *fields: object) -> None:
     for field in fields:
-        if isinstance(field, Tensor):
+        if type(field) is not str and isinstance(field, Tensor):
             raise DGLError(
                 f"fn.{function} takes names of fields, such as 'h', but got a tensor. "
                 "Store it in ndata or edata first, or use minidgl.ops."

@@ -18,46 +18,35 @@ from minidgl import config
 from minidgl.base import DGLError
 from minidgl.kernels import portable, reference
 from minidgl.kernels.formula import MESSAGES, SOFTMAX, Plan
-from minidgl.runtime import compiling, private
+from minidgl.runtime.compiling import KERNEL, pays
 from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import has_memory
 from minidgl.structure.topology import Topology
 
 Kernel = Callable[..., list[Tensor]]
 
-TINY = 2**11  # numbers on the edges below which torch's own autograd is quicker than a call of ours
+TINY = 128  # edges that are not worth sorting for torch's quicker primitives
 LARGE = 100_000  # edges that always repay a compilation
-_BUILT_IN = set(MESSAGES.values())
 
 
-def choose(
-    plan: Plan, topology: Topology, operands: Sequence[Tensor], tracked: bool = True
-) -> Kernel:
-    """The kernel for this call. If autograd is `tracked`, that may be `plain`."""
+def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel:
+    """The kernel for this call."""
     backend, edges, width = config.backend, topology.num_edges, prod(plan.shape)
-    if not private.has("kernels"):
-        return plain
-    if backend == "reference" or edges * width == 0:
-        return partial(_softmax, reference.run) if plan.reduce in SOFTMAX else reference.run
-    on_cpu = topology.src.is_cpu
-    if on_cpu and backend == "auto" and edges * width < TINY and tracked and _is_simple(plan):
-        return plain
+    slow: Any = reference if edges < TINY and backend == "auto" else portable
     fast: Any = None
-    if backend == "triton" and (topology.src.is_cuda or (on_cpu and _gpu().INTERPRETED)):
+    if backend == "reference" or edges * width == 0:
+        slow = reference
+    elif backend == "triton" and (topology.src.is_cuda or (topology.is_cpu and _gpu().INTERPRETED)):
         fast = _gpu()
-    elif compiling.pays(plan, compiling.KERNEL if edges >= LARGE else edges * (width + 16)):
-        fast = on_cpu and optional("minidgl.kernels.cpu")
+    elif topology.is_cpu and pays(plan, KERNEL if edges >= LARGE else edges * (width + 16)):
+        fast = optional("minidgl.kernels.cpu")
     for x, place in zip(operands, plan.places) if fast else ():
         # Compiled code checks no bounds, and a tensor can be changed in place at any time.
-        if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != on_cpu:
+        if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != topology.is_cpu:
             fast = None
     if plan.reduce in SOFTMAX and not (fast and fast.has_softmax(plan, topology)):
-        return partial(_softmax, (fast or portable).run)
-    return (fast or portable).run
-
-
-def _is_simple(plan: Plan) -> bool:
-    return plan.reduce in ("sum", "mean") and plan.formula in _BUILT_IN
+        return partial(_softmax, (fast or slow).run)
+    return (fast or slow).run
 
 
 def _gpu() -> Any:
@@ -80,10 +69,8 @@ def _softmax(
     return kernel(divide, topology, [weights, total], False)
 
 
-def plain(
-    plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool = True
-) -> list[Tensor]:
+def plain(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """The reference kernel, for torch to differentiate, trace or export."""
     if plan.reduce in SOFTMAX:
-        return _softmax(reference.run, plan, topology, operands)
-    return reference.run(plan, topology, operands, track)
+        return _softmax(reference.run, plan, topology, operands)[0]
+    return reference.run(plan, topology, operands, track=True)[0]

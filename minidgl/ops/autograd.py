@@ -21,15 +21,15 @@ from minidgl.structure.topology import Topology, Traced
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """The result of `plan`. Shapes, dtypes and devices must have been checked."""
-    if type(topology) is Traced or private.tracing():
+    if type(topology) is Traced or private.tracing() or not private.has("kernels"):
         return traced.run(plan, topology, operands)
-    if private.has("kernels") and private.transforming():
+    if private.transforming():
         return transformed.run(plan, topology, operands)
     kernel = kernels.choose(plan, topology, operands)
-    tracked = torch.is_grad_enabled() and any([x.requires_grad for x in operands])
-    if tracked and kernel is not kernels.plain:  # which torch differentiates by itself
-        return Pass.apply(kernel, plan, topology, *operands)
-    return kernel(plan, topology, operands, kernel is kernels.plain)[0]
+    for x in operands if torch.is_grad_enabled() else ():
+        if x.requires_grad:
+            return _apply(kernel, plan, topology, *operands)
+    return kernel(plan, topology, operands, False)[0]
 
 
 class _Gradient(NamedTuple):
@@ -109,3 +109,7 @@ class Pass(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, None, *gradients(ctx, ctx.topology, grad)
+
+
+# `Pass.apply` first looks for `torch.func`, as `run` has done, and takes as long as a small kernel.
+_apply = super(torch.autograd.Function, Pass).apply  # type: ignore[attr-defined]

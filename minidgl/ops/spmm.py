@@ -1,6 +1,7 @@
 """gSpMM and gSDDMM: the two fused operators that built-in functions run on."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from minidgl.kernels.formula import MESSAGES, REDUCERS, Plan, Shape
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import PLACES, as_float, as_total, broadcast, check_operand, topology_of
 from minidgl.record import watched
+from minidgl.runtime import private
 from minidgl.structure.topology import Topology
 
 _OPS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
@@ -91,32 +93,43 @@ def send(
     to: str = "v",
 ) -> Tensor:
     """A built-in message on every edge, reduced into the end `to` if `reduce` is given."""
-    shape = out_shape = message_shape(op, operands)
-    dtype = (
-        operands[0].dtype
-        if op == "copy"
-        else torch.promote_types(operands[0].dtype, operands[1].dtype)
+    if op == "dot" and reduce in ("max", "min"):  # the products are summed before they compete
+        op, places, operands = "copy", "e", [send(topology, op, places, operands)]
+    rows = [(x.shape[1:], x.dtype) for x in operands]
+    planner = _plan if private.tracing() else _cached_plan  # sizes may be symbols
+    return run(
+        planner(op, places, reduce, to, torch.get_default_dtype(), *rows), topology, operands
     )
+
+
+def _plan(op: str, places: str, reduce: str | None, to: str, _: torch.dtype, *rows: Any) -> Plan:
+    """The plan of a built-in, given the default dtype and each operand's row shape and dtype."""
+    shapes, dtypes = zip(*rows)
+    shape = out_shape = _joint_shape(op, shapes)
+    dtype = torch.promote_types(dtypes[0], dtypes[-1])
     if op == "div":
         dtype = as_float(dtype)
     if op == "dot":
         out_shape, dtype = (*shape[:-1], 1) if shape else (), as_total(dtype)
-        if reduce == "max" or reduce == "min":  # the products must be summed before they compete
-            return send(topology, "copy", "e", [send(topology, op, places, operands)], reduce, to)
     if reduce is None:
-        to, reduce = "e", "sum"
-    else:
-        dtype = reduced_dtype(reduce, dtype)
-    return run(Plan(MESSAGES[op], places, to, reduce, shape, out_shape, dtype), topology, operands)
+        return Plan(MESSAGES[op], places, "e", "sum", shape, out_shape, dtype)
+    return Plan(MESSAGES[op], places, to, reduce, shape, out_shape, reduced_dtype(reduce, dtype))
+
+
+_cached_plan = lru_cache(maxsize=1024)(_plan)
 
 
 def message_shape(op: str, operands: Sequence[Tensor]) -> Shape:
     """What the rows of a built-in's operands broadcast to."""
+    return _joint_shape(op, [x.shape[1:] for x in operands])
+
+
+def _joint_shape(op: str, shapes: Sequence[Shape]) -> Shape:
     if op == "dot":
-        widths = [x.shape[-1] if x.dim() > 1 else 1 for x in operands]
+        widths = [shape[-1] if shape else 1 for shape in shapes]
         if widths[0] != widths[1]:
             raise DGLError(f"dot needs last axes of one size, but got {widths[0]} and {widths[1]}.")
-    return broadcast([x.shape[1:] for x in operands])
+    return broadcast(shapes)
 
 
 def reduced_dtype(reduce: str, dtype: torch.dtype) -> torch.dtype:

@@ -33,8 +33,8 @@ _parsed = cache(literal_eval)
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """`autograd.run`."""
     edges = topology.src, topology.dst, topology.num_src, topology.num_dst
-    if private.exporting():
-        return kernels.plain(plan, Traced(*edges), operands)[0]
+    if private.exporting() or not private.has("kernels"):
+        return kernels.plain(plan, Traced(*edges), operands)
     return torch.ops.minidgl.run(list(operands), *edges, repr(plan.formula), *plan[1:])[0]
 
 
@@ -57,7 +57,7 @@ def _plan(
 def _run(operands: list[Tensor], *args: Any) -> list[Tensor]:
     with torch.no_grad():
         plan, topology = _plan(*args[4:]), Topology.of(*args[:4])
-        outs = kernels.choose(plan, topology, operands, False)(plan, topology, operands, True)
+        outs = kernels.choose(plan, topology, operands)(plan, topology, operands, True)
     return [out.contiguous() for out in outs]
 
 

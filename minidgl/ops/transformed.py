@@ -22,9 +22,7 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
 class _Transformable(torch.autograd.Function):
     @staticmethod
     def forward(plan: Plan, topology: Topology, *operands: Tensor) -> tuple[Tensor, ...]:
-        return tuple(
-            kernels.choose(plan, topology, operands, False)(plan, topology, operands, True)
-        )
+        return tuple(kernels.choose(plan, topology, operands)(plan, topology, operands, True))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,6 +47,11 @@ def node_batches(on: Selection, sent: Frame) -> Iterator[NodeBatch]:
         )
 
 
+class _Scratch(Frame):
+    def check(self, field: str, value: Any, rows: int) -> None:
+        """Nothing that a reducer writes to its batch is kept, so it may have any shape."""
+
+
 class _Pieces:
     """The rows `order` of a frame, cut into pieces of `lengths`."""
 
@@ -55,7 +61,7 @@ class _Pieces:
         self.pieces: dict[str, list[Tensor]] = {}
 
     def frame(self, name: str, i: int, shape: tuple[int, ...]) -> Frame:
-        frame = self.ordered.empty(shape[0], name)
+        frame = _Scratch(name, shape[0], self.ordered.device)
         frame.columns = {field: partial(self._piece, field, i, shape) for field in self.ordered}
         return frame
 

@@ -40,8 +40,9 @@ def fused(on: Selection, message: Message, reduce: str | None, call: Call) -> Te
 
 def operands(on: Selection, message: Message) -> list[Tensor]:
     """The fields that a built-in reads."""
-    found = [on.frame(place)[field] for place, field in zip(message.places, message.fields)]
-    for x, place, field in zip(found, message.places, message.fields):
+    found = []
+    for place, field in zip(message.places, message.fields):
+        found.append(x := on.frame(place)[field])
         check_operand(on.topology, x, place, f"Field {field!r}")
     return found
 
@@ -65,6 +66,8 @@ def messages(on: Selection, message: MessageFn, call: Call | None = None) -> Fra
 
 def gather(topology: Topology, place: str, call: Call, x: Tensor) -> Tensor:
     """The row of `x` for each edge's source (`u`) or destination (`v`)."""
+    if x.shape[:1] != (topology.count(place),):  # it has been resized in place
+        check_operand(topology, x, place, "A field of the nodes")
     check_fits(call, (topology.num_edges, *x.shape[1:]), x.dtype, x.device)
     if x.dtype in DTYPES and x.layout is torch.strided:
         return call.on_edges(send(topology, "copy", place, [x]))

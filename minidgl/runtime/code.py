@@ -152,10 +152,11 @@ def _source(folder: Path) -> bytes:
 def launch(loop: Any, words: list[int], work: int) -> None:
     """Run `loop` on all the rows of a job. `work` counts the numbers that it will handle."""
     count = 1 if work < 2 * GRAIN else threads.count()
-    job = array("q", [0, min(16 * count, work // GRAIN, words[0]), loop.address, *words])
+    job = array("q", [0, 0, loop.address, *words])
     if count == 1 or words[0] < 2:
         loop(job.buffer_info()[0], 0, words[0])
     else:
+        job[1] = min(16 * count, work // GRAIN, words[0])
         threads.team(build(_worker).task, job.buffer_info()[0], count)
 
 

@@ -62,7 +62,7 @@ class Topology:
     def _adopt(
         self, src: Tensor, dst: Tensor, num_src: int, num_dst: int, by_src: dict, by_dst: dict
     ) -> None:
-        self.src, self.dst, self.device = src, dst, src.device
+        self.src, self.dst, self.device, self.is_cpu = src, dst, src.device, src.is_cpu
         self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
         self._cache: dict[str, dict[Any, Any]] = {"u": by_src, "v": by_dst}
         # Found now, because torch.compile can branch on a stored bool but cannot compute one.
@@ -85,7 +85,7 @@ class Topology:
 
     def compressed(self, end: str) -> Compressed:
         """The edges grouped by that end: CSR for `"u"`, CSC for `"v"`."""
-        return self.cached(end, _compressed)
+        return self._cache[end].get((_compressed,)) or self.cached(end, _compressed)
 
     def cached(self, end: str, make: Callable[..., T], *args: Any) -> T:
         """`make(self, end, *args)`, computed once and shared with the reversed topology."""

@@ -19,7 +19,8 @@ from minidgl.runtime.code import build
 from minidgl.runtime.memory import readable
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.
-TILE_BYTES = 512 if "+avx512f" in llvm.features() else 256
+_WIDE = "+avx512f" in llvm.features() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+TILE_BYTES = 512 if _WIDE else 256
 CACHED = 2**23  # bytes that the cache serves so quickly that prefetching them only costs time
 
 
@@ -30,6 +31,7 @@ class Prepared(NamedTuple):
     cost: int  # of one edge, in numbers handled
     scattered: list[int]
     far_bytes: int  # read for each far node, if the edges can be summed a band at a time
+    words: list[int]  # from OUT_STRIDE to TABLE
     table: Tensor
 
 
@@ -48,12 +50,7 @@ def prepare(
     prepared, size = _prepare(plan, track, scatter, *rows), 0
     for i in prepared.scattered:
         size += alive[i].nbytes
-    table = prepared.table
-    return (
-        prepared,
-        [prod(plan.out_shape), table.shape[0], table.data_ptr(), size > CACHED, *words],
-        alive,
-    )
+    return prepared, [*prepared.words, size > CACHED, *words], alive
 
 
 @lru_cache(maxsize=1024)
@@ -97,7 +94,8 @@ def _prepare(
     sizes = [prod(s) * d.itemsize for p, (s, d) in zip(plan.places, operands) if p == far]
     # Tiles may overlap, and adding to one twice would count those lanes twice.
     banded = loop is loops.total and spec.is_plain and len(table) * prod(full) == width
+    words = [prod(plan.out_shape), len(table), table.data_ptr()]
     cost = (width + 24) * (4 if loop is loops.softmax else 1)
     return Prepared(
-        build(loop, Steps, spec), spec, end, cost, spec.scattered, banded * sum(sizes), table
+        build(loop, Steps, spec), spec, end, cost, spec.scattered, banded * sum(sizes), words, table
     )
