@@ -9,7 +9,6 @@ from minidgl.graph import DGLGraph, Graph
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
 from minidgl import dataloading
-from minidgl.compat import *
 from minidgl.convert import (
     from_networkx,
     from_scipy,
@@ -20,6 +19,8 @@ from minidgl.convert import (
 )
 from minidgl.files import *
 from minidgl.random import seed
+from minidgl.runtime import moved as _moved
+from minidgl.runtime.imports import optional as _optional
 from minidgl.sampling import *
 from minidgl.transforms import *
 from minidgl.transforms import batching, readout, traversal
@@ -27,8 +28,31 @@ from minidgl.transforms.batching import batch, unbatch
 from minidgl.transforms.readout import *
 from minidgl.transforms.traversal import *
 
-if TYPE_CHECKING:  # loaded on first use, by the `__getattr__` that `compat` installs
-    from minidgl import teaching
-    from minidgl.teaching import check_layer, explain
-
 __version__ = "0.1.0"
+DGLHeteroGraph = Graph
+backend_name = "pytorch"
+_moved.register()
+
+if TYPE_CHECKING:
+    from minidgl import compat, teaching
+    from minidgl.compat import alias_as_dgl, backend, multiprocessing
+    from minidgl.structure import frame
+    from minidgl.teaching import check_layer, explain
+else:
+    _LATER = {"alias_as_dgl": "compat", "check_layer": "teaching", "explain": "teaching"}
+
+    def __getattr__(name: str) -> object:
+        """Load compat/ and teaching/ on first use. Either may have been removed."""
+        path = f"minidgl.{_LATER.get(name, name)}"
+        if path in ("minidgl.compat", "minidgl.teaching", *_moved.HOME):
+            if module := _optional(path := _moved.HOME.get(path, path)):
+                return getattr(module, name) if name in _LATER else module
+            raise AttributeError(
+                f"{name!r} needs {path}, which was removed from this installation."
+            )
+        if not name.startswith("_") and (advice := _optional("minidgl.compat.advice")):
+            raise AttributeError(advice.no_name("", name), name=name, obj=None)
+        raise AttributeError(f"module 'minidgl' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LATER]

@@ -4,11 +4,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from minidgl.base import DGLError
-from minidgl.compat.alias import run
-from minidgl.compat.check import check
-from minidgl.teaching import demo
+from minidgl.runtime.imports import optional
+
+
+def _part(name: str) -> ModuleType:
+    """The module that a command needs. The other commands work without it."""
+    if (module := optional(f"minidgl.{name}")) is None:
+        sys.exit(f"error: this needs minidgl.{name}, which was removed from this installation.")
+    return module
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -17,10 +23,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     about = "train GCN, SGC and a layer made of custom functions"
     command = commands.add_parser("demo", help=about, description=about)
-    command.add_argument(
-        "--dataset", choices=demo.DATASETS, default="karate", help="default: karate, built in"
-    )
-    command.set_defaults(run=lambda args: demo.main(args.dataset))
+    choices = getattr(optional("minidgl.teaching.demo"), "DATASETS", None)
+    about = "default: karate, built in"
+    command.add_argument("--dataset", choices=choices, default="karate", help=about)
+    command.set_defaults(run=lambda args: _part("teaching.demo").main(args.dataset))
 
     about = "run a program written for DGL, unedited, on minidgl"
     command = commands.add_parser("run", help=about, description=about)
@@ -30,11 +36,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     about = "list the DGL names in a code base that minidgl lacks, without running it"
     command = commands.add_parser("check", help=about, description=about)
     command.add_argument("paths", nargs="+", type=Path, help="scripts, notebooks or folders")
-    command.set_defaults(run=lambda args: sys.exit(0 if check(args.paths) else 1))
+    command.set_defaults(
+        run=lambda args: sys.exit(int(not _part("compat.check").check(args.paths)))
+    )
 
     args = parser.parse_args(argv)
     if "program" in args:  # outside the `try`, so that its errors keep their traceback
-        return run(args.program, args.module)
+        return _part("compat.alias").run(args.program, args.module)
     try:
         args.run(args)
     except DGLError as error:

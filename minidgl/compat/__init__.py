@@ -1,12 +1,6 @@
-"""Run programs that were written for DGL."""
+"""Run programs that were written for DGL. Nothing here acts until `alias_as_dgl` is called."""
 
-from minidgl.compat import backend, paths
+from minidgl.compat import backend
 from minidgl.compat.alias import alias_as_dgl
-from minidgl.compat.backend import backend_name
-from minidgl.graph import Graph
 
-__all__ = ["DGLHeteroGraph", "alias_as_dgl", "backend", "backend_name"]
-
-DGLHeteroGraph = Graph
-
-paths.install()
+__all__ = ["alias_as_dgl", "backend"]

@@ -1,39 +1,25 @@
-"""What to tell someone who asks for a name of DGL's that minidgl lacks."""
+"""What to tell someone who asks for a name of DGL's that minidgl lacks.
 
-import difflib
-from collections.abc import Iterable
+A name is suggested only if it does the same job. One that merely looks alike would mislead.
+"""
+
 from functools import cache
 
-from minidgl.graph import Graph
+from minidgl.compat import catalogue
+from minidgl.compat.catalogue import dotted
 
-# Spellings that DGL itself removed, or that have a close equivalent here.
-REPLACED = {
+# Spellings that DGL itself removed before 1.1.3.
+REMOVED = {
     "BatchedDGLGraph": "minidgl.batch(graphs), which returns a Graph",
-    "DGLBlock": "minidgl.Graph, whose is_block tells a block apart",
     "EdgeDataLoader": "DataLoader with as_edge_prediction_sampler",
     "NodeDataLoader": "minidgl.dataloading.DataLoader",
     "NodeFlow": "the blocks of minidgl.dataloading.NeighborSampler",
     "as_heterograph": "the graph as it is",
     "bipartite": "minidgl.heterograph with one relation",
-    "bipartite_from_scipy": "minidgl.heterograph with the row and col of matrix.tocoo()",
     "contrib": "minidgl.dataloading for sampling",
-    "khop_adj": "minidgl.khop_graph(g, k).adj().to_dense()",
-    "prop_nodes_bfs": "minidgl.prop_nodes with minidgl.bfs_nodes_generator",
-    "segmented_knn_graph": "minidgl.batch of a minidgl.knn_graph for each segment",
-    "slice_batch": "minidgl.unbatch(g)[i]",
     "src_mul_dst": "fn.u_mul_v",
-    "to_simple_graph": "minidgl.to_simple",
-    **dict.fromkeys(
-        ["ClusterGCNSampler", "SAINTSampler", "ShaDowKHopSampler"],
-        "a subclass of minidgl.dataloading.Sampler that returns a subgraph",
-    ),
-    "set_src_lazy_features": "prefetch_node_feats= of the sampler",
-    "KNNGraph": "minidgl.knn_graph",
-    "KarateClub": "minidgl.data.KarateClubDataset",
-    "LegacyTUDataset": "minidgl.data.TUDataset",
-    "NodeEmbedding": "torch.nn.Embedding",
 }
-REPLACED_METHODS = {
+REMOVED_METHODS = {
     "send": "g.send_and_recv(edges, message, reduce)",
     "recv": "g.send_and_recv(edges, message, reduce)",
     "register_message_func": "the first argument of g.update_all",
@@ -56,65 +42,72 @@ REPLACED_METHODS = {
     "readonly": "the graph as it is",
 }
 
-# Whole subjects that are left out: the reason, the names in modules, and the methods of a graph.
-LEFT_OUT = [
-    (
-        "Graphs with several relations are not supported; keep the type as a field of one graph",
-        "AddMetaPaths ETYPE HGTConv HeteroEmbedding HeteroGraphConv HeteroLinear MetaPath2Vec "
-        "NTYPE RelGraphConv TypedLinear apply_each edge_type_subgraph hetero "
-        "metapath_reachable_graph node_type_subgraph to_heterogeneous to_homogeneous",
-        "edge_type_subgraph get_etype_id get_ntype_id get_ntype_id_from_dst get_ntype_id_from_src "
-        "metagraph multi_update_all node_type_subgraph sample_etype_neighbors",
-    ),
-    ("dgl.sparse is not supported; g.adj() is a torch sparse tensor", "sparse", ""),
-    ("There is no incidence matrix; build one from g.edges()", "", "inc incidence_matrix"),
-    ("GraphBolt is not supported; minidgl.dataloading samples blocks", "graphbolt", ""),
-    (
-        "DistDGL and partitioning are not supported; DataLoader(use_ddp=True) suits torch's DDP",
-        "DistDataLoader DistEdgeDataLoader DistNodeDataLoader distributed metis_partition "
-        "metis_partition_assignment partition partition_graph_with_halo",
-        "",
-    ),
-    ("The MXNet and TensorFlow back ends are not supported, only torch", "mxnet tensorflow", ""),
-    (
-        "Graphs are not kept in pinned or shared memory, or in cuGraph; g.to(device) moves one",
-        "from_cugraph hetero_from_shared_memory to_cugraph",
-        "is_pinned pin_memory_ record_stream shared_memory to_cugraph unpin_memory_",
-    ),
-    (
-        "DGL's internals, which its pickles refer to, are not here; to bring a graph over, write "
-        "it with DGL's save_graphs",
-        "graph_index heterograph_index ndarray object",
-        "",
-    ),
-]
-_OTHER_METHODS = (
-    "get_edge_storage get_node_storage global_uniform_negative_sampling "
-    "reorder_graph sample_labors "
-    "sample_neighbors_biased sample_neighbors_fused select_topk"
-)
-DGL_METHODS = {
-    *REPLACED_METHODS,
-    *_OTHER_METHODS.split(),
-    *(name for _, _, methods in LEFT_OUT for name in methods.split()),
+# Names that DGL has, and whose job something else does here.
+REPLACED = {
+    "DGLBlock": "minidgl.Graph, whose is_block tells a block apart",
+    "KarateClub": "minidgl.data.KarateClubDataset",
+    "NodeEmbedding": "torch.nn.Embedding",
+    "SparseAdagrad": "torch.optim.Adagrad on a torch.nn.Embedding(sparse=True)",
+    "SparseAdam": "torch.optim.SparseAdam on a torch.nn.Embedding(sparse=True)",
+    "set_dst_lazy_features": "prefetch_labels= of the sampler",
+    "set_edge_lazy_features": "prefetch_edge_feats= of the sampler",
+    "set_src_lazy_features": "prefetch_node_feats= of the sampler",
+    "to_simple_graph": "minidgl.to_simple",
 }
-"""The attributes that DGL's graphs have or once had, and ours lack."""
-
-
-def advice(name: str, candidates: Iterable[str], method: bool = False) -> str:
-    """Why `name` is missing, or what to use: else the closest of `candidates`, dotted paths."""
-    if replacement := (REPLACED_METHODS if method else REPLACED).get(name):
-        return f"Use {replacement}."
-    for reason, names, methods in LEFT_OUT:
-        if name in (methods if method else names).split():
-            return f"{reason}."
-    paths = {path.rpartition(".")[2].lower(): path for path in reversed(list(candidates))}
-    close = difflib.get_close_matches(name.lower(), paths, n=1, cutoff=0.5)
-    return f"The nearest is {paths[close[0]]}." if close else "Nothing here has a similar name."
+# Whole subjects that are left out: the reason, and the modules, names and methods that it covers.
+LEFT_OUT = {
+    "dgl.sparse is not supported; g.adj() is a torch sparse tensor": "sparse",
+    "There is no incidence matrix; build one from g.edges()": "inc incidence_matrix",
+    "GraphBolt is not supported; minidgl.dataloading samples blocks": "graphbolt",
+    "DistDGL is not supported; DataLoader(use_ddp=True) suits torch's DDP": (
+        "distributed distgnn dist_dataloader network partition_graph_with_halo"
+    ),
+    "The MXNet and TensorFlow back ends are not supported, only torch": "mxnet tensorflow",
+    "Graphs are not kept in shared memory or in cuGraph; g.to(device) moves one": (
+        "from_cugraph hetero_from_shared_memory shared_memory to_cugraph cugraph_base "
+        "cugraph_gatconv cugraph_relgraphconv cugraph_sageconv"
+    ),
+    "DGL's internals, which its pickles refer to, are not here; to bring a graph over, write it "
+    "with DGL's save_graphs": "_ffi _graph graph_index heterograph_index ndarray",
+}
+_REASON = {word: reason for reason, words in LEFT_OUT.items() for word in words.split()}
 
 
 @cache  # libraries probe with hasattr, batch after batch
-def no_method(name: str) -> str:
-    """The message for a missing attribute of a graph."""
-    candidates = (f"g.{known}" for known in dir(Graph) if not known.startswith("_"))
-    return f"minidgl's Graph has no {name!r}. {advice(name, candidates, method=True)}"
+def no_name(path: str, name: str) -> str:
+    """The message for a name that is not in the module `path`, given from the top."""
+    return f"minidgl has no {dotted(path, name)!r}. {_advice(path, name)}".strip()
+
+
+def _advice(path: str, name: str) -> str:
+    if instead := REMOVED.get(name) or REPLACED.get(name):
+        return f"Use {instead}."
+    modules = catalogue.modules()
+    homes = modules.get(path, {}).get(name, [])
+    for word in ".".join([name, path, *homes[:1]]).split("."):
+        if word in _REASON:
+            return f"{_REASON[word]}."
+    if "mpops" in homes:
+        return f"Use minidgl.ops.{name}."
+    if homes and name.endswith("Dataset"):
+        return "Save its graphs with DGL's save_graphs, whose files minidgl.load_graphs reads."
+    if homes:
+        return "It is among the parts of DGL that are left out; see docs/porting.md."
+    for where in ("", "nn", "data", "dataloading", "sampling", "function", "ops"):
+        if name in modules[where] and catalogue.find(where, name) is not None:
+            return f"Use {dotted('minidgl', where, name)}."
+    return ""
+
+
+@cache
+def dgl_methods() -> frozenset[str]:
+    """The attributes that DGL's graphs have, or once had."""
+    return frozenset([*catalogue.modules()["DGLGraph"], *REMOVED_METHODS])
+
+
+def no_method(name: str, owner: str = "Graph") -> str:
+    """The message for a missing attribute of a graph, or of a batch of edges or nodes."""
+    reason = _REASON.get(name)
+    if instead := REMOVED_METHODS.get(name):
+        reason = f"Use {instead}"
+    return f"minidgl's {owner} has no {name!r}." + (f" {reason}." if reason else "")

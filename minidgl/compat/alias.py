@@ -4,12 +4,21 @@ import os
 import runpy
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import torch
+
 from minidgl.base import DGLError
+from minidgl.compat import catalogue
+from minidgl.compat.absent import stand_in
+from minidgl.compat.advice import REMOVED, dgl_methods, no_method, no_name
+from minidgl.compat.catalogue import dotted
+from minidgl.graph import Graph
 
 DGL_VERSION = "1.1.3"  # the release whose behaviour we follow; programs branch on it
 _SHIM = str(Path(__file__).with_name("shim"))
@@ -19,7 +28,8 @@ def alias_as_dgl() -> None:
     """Make `import dgl`, and every import below it, give minidgl from now on.
 
     This holds in the workers that `multiprocessing` starts too. Call it before the first
-    `import dgl`; calling it again does nothing.
+    `import dgl`; calling it again does nothing. A name of DGL's that minidgl lacks can then be
+    imported and subclassed, and raises a `DGLError` with advice when it is called.
     """
     if (known := sys.modules.get("dgl")) is not None:
         if vars(known).get("_is_minidgl"):
@@ -28,24 +38,64 @@ def alias_as_dgl() -> None:
             f"dgl has been imported already, from {vars(known).get('__file__')}, and its graphs "
             "do not mix with minidgl's. Call minidgl.alias_as_dgl() before any `import dgl`."
         )
-    minidgl = sys.modules["minidgl"]
-    # Only the top is a new module, so that it can have a version of its own.
-    dgl = module_from_spec(ModuleSpec("dgl", None, is_package=True))
-    vars(dgl).update({name: x for name, x in vars(minidgl).items() if not name.startswith("_")})
-    vars(dgl).update(
-        __version__=DGL_VERSION,
-        __file__=minidgl.__file__,
-        __getattr__=lambda name: getattr(minidgl, name),
-        _is_minidgl=True,
-    )
-    below: dict[str, Any] = {
-        name.removeprefix("mini"): module
-        for name, module in sys.modules.copy().items()
-        if name.startswith("minidgl.")
-    }
-    sys.modules.update(below, dgl=dgl)
+    ours = {name: x for name, x in sys.modules.items() if name.startswith("minidgl.")}
+    modules = {path: _module(path) for path in catalogue.modules().keys() - {*catalogue.CLASSES}}
+    # A star brings what DGL's does, so our `config` or `nn` never replaces the program's own.
+    top = vars(modules[""])
+    below = {name for at, name in catalogue.links() if not at and catalogue.our_module(name)}
+    top["__all__"] = sorted(name for name in {*top, *below} - {"nn"} if name[0] != "_")
+    top.update(__version__=DGL_VERSION, __file__=sys.modules["minidgl"].__file__, _is_minidgl=True)
+    sys.modules.update({name.removeprefix("mini"): module for name, module in ours.items()})
+    sys.modules.update({dotted("dgl", path): module for path, module in modules.items()})
+    sys.meta_path.append(_Removed())
+    Graph.__getattr__ = _no_graph_attribute  # type: ignore[attr-defined]
     if _SHIM not in sys.path:
         sys.path.insert(0, _SHIM)  # a spawned worker is handed this list, and little else
+
+
+def _module(path: str) -> ModuleType:
+    """DGL's module `path`: our own of that name, if there is one, with all of DGL's names in it."""
+    module = ours = catalogue.our_module(path)
+    if module is None or module.__name__ != f"minidgl.{path}":
+        module = module_from_spec(ModuleSpec(dotted("dgl", path), None))
+    names = vars(module)
+    for name in catalogue.modules()[path]:
+        if (found := catalogue.find(path, name)) is not None:
+            names[name] = found
+    names.setdefault("__path__", [])  # else Python would not ask `_Removed`
+    names.setdefault("__getattr__", partial(_find, path, None if ours is module else ours))
+    return module
+
+
+def _find(path: str, ours: ModuleType | None, name: str) -> Any:
+    """A module's `__getattr__`. As on DGL, `hasattr` is false for a name that it does not have."""
+    if name in catalogue.modules()[path]:
+        return stand_in(path, name)
+    if (target := catalogue.links().get((path, name))) is not None:
+        return sys.modules[dotted("dgl", target)]
+    if name.startswith("__"):
+        raise AttributeError(f"module {dotted('dgl', path)!r} has no attribute {name!r}")
+    if ours and hasattr(ours, name):
+        return getattr(ours, name)
+    raise AttributeError(no_name(path, name))
+
+
+class _Removed:
+    """The last finder. `from dgl import name` drops the advice of an `AttributeError`."""
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> None:
+        parent, _, name = fullname.rpartition(".")
+        top, _, below = parent.partition(".")
+        if top in ("dgl", "minidgl") and name in REMOVED:
+            raise ModuleNotFoundError(no_name(below, name))
+
+
+def _no_graph_attribute(self: Graph, name: str) -> Any:
+    if torch.compiler.is_compiling():
+        raise AttributeError(name)
+    if name not in dgl_methods() or hasattr(type(self), name):  # a property's own error, say
+        return object.__getattribute__(self, name)
+    raise AttributeError(no_method(name), name=name, obj=None)  # no look-alike in the traceback
 
 
 def run(command: Sequence[str], module: bool = False) -> None:

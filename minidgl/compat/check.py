@@ -5,22 +5,28 @@ import builtins
 import json
 import os
 import re
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
 from minidgl.base import DGLError
-from minidgl.compat.advice import DGL_METHODS, no_method
-from minidgl.compat.paths import no_name
+from minidgl.compat import catalogue
+from minidgl.compat.absent import Absent
+from minidgl.compat.advice import dgl_methods, no_method, no_name
+from minidgl.compat.catalogue import dotted
 from minidgl.graph import Graph
+from minidgl.udf import EdgeBatch, NodeBatch
 
 # Source does not say which variable holds a graph, but its name usually does.
 _GRAPH_NAME = re.compile(r"(\w*_|[bhs]|sub)?g\d*(_\w*)?|\w*(graph|block)\w*", re.IGNORECASE)
 _NETWORKX_TOO = {"add_edge", "has_node", "in_degree", "out_degree"}
+# The methods that take custom functions, and the kind of batch that only one field gives away.
+_TAKES_FUNCTIONS = re.compile(
+    r"(multi_)?update_all|(apply|filter|prop)_(nodes|edges)\w*|pull|push|send_and_recv"
+)
+_BATCH_WITH = {"src": EdgeBatch, "dst": EdgeBatch, "mailbox": NodeBatch}
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def check(paths: Sequence[Path]) -> bool:
@@ -119,10 +125,18 @@ class _Uses:
         stars = [path for name, path, _ in imports if name == "*"]
         # A name from nowhere must come from a `*`. Whose is only sure if they are all DGL's.
         self.stars = stars if all(map(_is_dgl, stars)) else []
+        self.passed = {  # the functions, or their names, that a graph is asked to call
+            _last_name(part) or part
+            for call in ast.walk(tree)
+            if isinstance(call, ast.Call) and _TAKES_FUNCTIONS.fullmatch(_last_name(call.func))
+            for argument in [*call.args, *call.keywords]
+            for part in _outside_calls(argument)
+        }
 
     def missing(self, node: ast.AST, scope: dict[str, str]) -> Iterator[tuple[int, str, str]]:
         """The line, name and advice for each missing name below `node`."""
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        if isinstance(node, _Function):
+            yield from _missing_from_batch(node, getattr(node, "name", node) in self.passed)
             scope = {name: scope[name] for name in scope.keys() - _assigned(node)}
         imports = zip(getattr(node, "names", []), _imports(node))
         paths = [(alias.lineno, whole) for alias, (_, _, whole) in imports if _is_dgl(whole)]
@@ -147,32 +161,76 @@ class _Uses:
         return scope.get(node.id)
 
 
+def _last_name(node: ast.AST) -> str:
+    return getattr(node, "id", None) or getattr(node, "attr", "")
+
+
+def _outside_calls(node: ast.AST) -> Iterator[ast.AST]:
+    """`node` and what it holds, but not what is inside a call or a lambda."""
+    yield node
+    if not isinstance(node, ast.Call | ast.Lambda):
+        for child in ast.iter_child_nodes(node):
+            yield from _outside_calls(child)
+
+
+def _missing_from_batch(function: _Function, passed: bool) -> Iterator[tuple[int, str, str]]:
+    """What a custom function reads from its batch that DGL's batches have, and ours lack."""
+    batch = next((a.arg for a in function.args.args if a.arg not in ("self", "cls")), None)
+    nodes = list(ast.walk(function))
+    reads = [
+        n for n in nodes if isinstance(n, ast.Attribute) and getattr(n.value, "id", 0) == batch
+    ]
+    indexed = [n.value for n in nodes if isinstance(n, ast.Subscript)]
+    kinds = [_BATCH_WITH[n.attr] for n in reads if n.attr in _BATCH_WITH and n in indexed]
+    for kind in kinds[:1] or ([EdgeBatch, NodeBatch] if passed else []):
+        owner = kind.__name__
+        ours = {*dir(kind), *vars(kind)["__init__"].__code__.co_names}
+        for read in reads:
+            if read.attr in catalogue.modules()[owner].keys() - ours:
+                yield read.lineno, f"{owner}.{read.attr}", no_method(read.attr, owner)
+
+
 def _is_missing_method(node: ast.Attribute) -> bool:
-    if node.attr not in DGL_METHODS - _NETWORKX_TOO or hasattr(Graph, node.attr):
+    name = node.attr
+    if name not in dgl_methods() or name in _NETWORKX_TOO or hasattr(Graph, name):
         return False
-    owner = getattr(node.value, "id", None) or getattr(node.value, "attr", "")
-    return node.attr.count("_") > 1 or bool(_GRAPH_NAME.fullmatch(owner))
+    distinct = name.count("_") > 1 and not name.startswith("_")
+    return distinct or bool(_GRAPH_NAME.fullmatch(_last_name(node.value)))
 
 
 def _missing_part(path: str) -> tuple[str, str] | None:
     """`path` as far as its first missing name, and the advice for that name."""
-    parts = path.split(".")
-    at: object = sys.modules["minidgl"]
-    for i, name in enumerate(parts[1:], 2):
+    top, *names = path.split(".")
+    at = ""  # the module reached so far
+    for i, name in enumerate(names):
+        below = catalogue.links().get((at, name), dotted(at, name))
+        ours = catalogue.our_module(at)
+        found = catalogue.find(at, name) if top == "dgl" else None
+        if found is None:
+            found = getattr(ours, name, None)
+        rest = names[i + 1 :]
+        whole = dotted(at, name, *rest[:1])  # `_ffi` holds nothing of ours but `base`
+        is_module = any(map(catalogue.our_module, (below, whole))) or (
+            top == "dgl" and _has_anything(below)
+        )
         # A module and a function may share a name, as with `dgl.batch`: the module has more below.
-        module = _module(".".join(["minidgl", *parts[1:i]]))
-        if module or hasattr(at, name):
-            at = module or getattr(at, name)
-        elif isinstance(at, ModuleType) and at.__name__.startswith("minidgl"):
-            return ".".join(parts[:i]), no_name(at.__name__, name)
+        if is_module and (rest or name not in catalogue.modules().get(at, ())):
+            at = below
+        elif found is None or isinstance(found, Absent):
+            return dotted(top, *names[: i + 1]), no_name(at, name)
+        elif found is Graph and rest and not hasattr(Graph, rest[0]):
+            return dotted(top, *names[: i + 2]), no_method(rest[0])
+        elif isinstance(found, ModuleType) and found.__name__.startswith("minidgl."):
+            at = found.__name__.removeprefix("minidgl.")
         else:
-            return (".".join(parts[:i]), no_method(name)) if at is Graph else None
+            break
     return None
 
 
-@cache
-def _module(name: str) -> ModuleType | None:
-    try:
-        return import_module(name)
-    except ImportError:
-        return None
+def _has_anything(path: str) -> bool:
+    """Whether we have any name that DGL's module `path` defines, and does not just import."""
+    return any(
+        catalogue.find(path, name) is not None
+        for name, homes in catalogue.modules().get(path, {}).items()
+        if f"{homes[0]}.".startswith(f"{path}.")
+    )

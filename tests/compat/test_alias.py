@@ -1,7 +1,5 @@
 """The alias changes a whole process, so most of these start one."""
 
-import importlib
-import pickle
 import subprocess
 import sys
 from textwrap import dedent
@@ -10,7 +8,6 @@ import pytest
 
 import minidgl
 from minidgl.__main__ import main
-from minidgl.compat.paths import HOME
 
 WORKERS = """
 import multiprocessing
@@ -63,12 +60,6 @@ def test_the_alias_gives_minidgls_own_objects_by_every_path():
             assert getattr(dgl, name) is globals()[name] is getattr(minidgl, name)
             assert callable(globals()[name])
         assert dgl.__version__ == "1.1.3" != minidgl.__version__
-        for code in "import dgl.sparse", "from dgl import sparse", "dgl.sparse":
-            try:
-                exec(code)
-                raise SystemExit(code)
-            except (ImportError, AttributeError) as error:
-                assert "torch sparse tensor" in str(error), error
     """)
 
 
@@ -132,49 +123,3 @@ def test_run_names_what_it_cannot_find(args, message):
     with pytest.raises(SystemExit, match=message):
         main(["run", *args])
     assert not any("shim" in path for path in sys.path)
-
-
-@pytest.mark.parametrize("path", HOME)
-def test_rare_paths_lead_to_the_same_objects(path):
-    module = importlib.import_module(f"minidgl.{path}")
-    home = importlib.import_module(f"minidgl.{HOME[path]}".rstrip("."))
-    names = [name for name, x in vars(home).items() if callable(x) and name[0] != "_"]
-    assert names
-    assert all(getattr(module, name) is getattr(home, name) for name in names)
-
-
-@pytest.mark.parametrize(
-    ("code", "error", "message"),
-    [
-        ("minidgl.nn.DotGatConv", AttributeError, "no 'DotGatConv'.*nearest is minidgl.nn.GATConv"),
-        ("minidgl.GraphConv", AttributeError, "nearest is minidgl.nn.GraphConv"),
-        ("minidgl.to_homogeneous", AttributeError, "several relations"),
-        ("minidgl.dataloading.NodeDataLoader", AttributeError, "Use minidgl.dataloading.DataL"),
-        ("minidgl.backend.zzz", AttributeError, "minidgl.backend has no 'zzz'. Nothing here"),
-        ("from minidgl.nn.pytorch import HeteroGraphConv", ImportError, "several relations"),
-        ("from minidgl.function import src_mul_dst", ImportError, "fn.u_mul_v"),
-        ("import minidgl.graphbolt", ModuleNotFoundError, "GraphBolt"),
-        ("import minidgl.distributed.launch", ModuleNotFoundError, "DistDGL"),
-        ("from minidgl.nn.mxnet import GraphConv", ModuleNotFoundError, "MXNet"),
-        ("g.multi_update_all", AttributeError, "no 'multi_update_all'.*several relations"),
-        ("g.register_message_func", AttributeError, "g.update_all"),
-        ("g.updateall", AttributeError, "nearest is g.update_all"),
-        ("g._graph", AttributeError, "object has no attribute '_graph'"),
-    ],
-)
-def test_a_missing_name_gets_advice(code, error, message):
-    with pytest.raises(error, match=message):
-        exec(code, {"minidgl": minidgl, "g": minidgl.Graph()})
-
-
-def test_advice_leaves_ordinary_lookups_alone():
-    class Tree(minidgl.Graph):
-        @property
-        def depth(self):
-            return self.ndata.deepest
-
-    assert not hasattr(minidgl, "sparse") and not hasattr(Tree(), "send")
-    assert importlib.util.find_spec("json.nothing") is None
-    assert pickle.loads(pickle.dumps(minidgl.graph(([0], [1])))).num_edges() == 1
-    with pytest.raises(AttributeError, match="deepest"):
-        _ = Tree().depth

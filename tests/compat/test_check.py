@@ -12,7 +12,7 @@ import dgl.function as fn
 import dgl.sparse
 from dgl.nn.pytorch import (
     GraphConv,
-    RelGraphConv as Conv,
+    TWIRLSConv as Conv,
 )
 from .dgl import anything  # café
 raise SystemExit("this must not run: dgl.in_a_string")
@@ -21,7 +21,7 @@ raise SystemExit("this must not run: dgl.in_a_string")
 def layer(g, nx_graph, pipe):
     g.update_all(fn.src_mul_dst("a", "b", "m"), fn.sum("m", "h"))
     g.send(g.edges()), pipe.send(1), nx_graph.in_degree(0)
-    pipe.multi_update_all({}, "sum")
+    pipe.sample_neighbors_biased()
     return dgl.batch([g]).ndata, dgl.nn.pytorch.softmax.edge_softmax, dgl.NID.upper(), Conv
 
 
@@ -30,10 +30,10 @@ def apply(fn):
 """
 FOUND = [
     ("3", "dgl.sparse"),
-    ("6", "dgl.nn.pytorch.RelGraphConv"),
+    ("6", "dgl.nn.pytorch.TWIRLSConv"),
     ("13", "dgl.function.src_mul_dst"),
     ("14", "DGLGraph.send"),
-    ("15", "DGLGraph.multi_update_all"),
+    ("15", "DGLGraph.sample_neighbors_biased"),
     ("20", "dgl.DGLGraph.recv"),
 ]
 
@@ -61,9 +61,44 @@ def test_lists_each_missing_name_with_its_line(encoding, newline, check, tmp_pat
 
 
 def test_a_name_from_a_star_is_followed(check, tmp_path):
-    (tmp_path / "a.py").write_text("from dgl.nn import *\nx = GraphConv, len\nprint(x, PNAConv)")
+    (tmp_path / "a.py").write_text("from dgl.nn import *\nx = GraphConv, len\nprint(x, DGNConv)")
     (tmp_path / "b.py").write_text("from dgl.nn import *\nfrom mine import *\nprint(MyConv)")
-    assert check(tmp_path)[1] == [("3", "dgl.nn.PNAConv")]
+    assert check(tmp_path)[1] == [("3", "dgl.nn.DGNConv")]
+
+
+BATCHES = """\
+class Layer:
+    def message(self, e):
+        return {"m": e.src["h"][e._eid], "g": e._graph, "n": e.batch_size()}
+
+    def reduce(self, batch):
+        return {"h": batch._msgs}
+
+    def unrelated(self, e):
+        return e._eid, e._msgs, e.src
+
+    def forward(self, g):
+        g.update_all(self.message, reduce_func=self.reduce)
+        g.apply_edges(lambda edges: {"x": edges._src_data})
+"""
+
+
+def test_sees_what_custom_functions_read_from_their_batches(check, tmp_path):
+    (tmp_path / "layer.py").write_text(BATCHES)
+    found = [("3", "EdgeBatch._eid"), ("6", "NodeBatch._msgs"), ("13", "EdgeBatch._src_data")]
+    assert check(tmp_path)[:2] == (1, found)
+
+
+def test_dgls_rarer_paths_are_no_finding(check, tmp_path):
+    (tmp_path / "a.py").write_text(
+        "from dgl.data.karate import KarateClubDataset\n"
+        "from dgl.nn.pytorch.conv.gatconv import edge_softmax, fn\n"
+        "from dgl.heterograph import DGLBlock\n"
+        "import dgl.utils.internal, dgl.backend as F, dgl.multiprocessing, dgl._ffi.base\n"
+        "F.tensor, fn.sum, dgl.batch, dgl.nn.conv.GraphConv\n"
+        "import dgl.data.qm9, dgl.distributed.graph_partition_book\n"
+    )
+    assert check(tmp_path)[1] == [("6", "dgl.data.qm9"), ("6", "dgl.distributed")]
 
 
 def test_reads_notebooks(check, tmp_path):
@@ -71,11 +106,11 @@ def test_reads_notebooks(check, tmp_path):
         ("markdown", "Call dgl.nothing, don't you?"),
         ("code", ["!pip install \\\n", "  dgl\n", "%matplotlib inline\n", "import dgl\n", "dgl?"]),
         ("code", "%%bash\nls -l $HOME"),
-        ("code", "%%time\nif 1:\n    !ls\nx = (1\n  != 2\n  % 3)\ndgl.merge([])"),
+        ("code", "%%time\nif 1:\n    !ls\nx = (1\n  != 2\n  % 3)\ndgl.to_levi([])"),
     ]
     notebook = {"cells": [{"cell_type": kind, "source": source} for kind, source in cells]}
     (tmp_path / "lab.ipynb").write_text(json.dumps(notebook))
-    assert check(tmp_path)[:2] == (1, [("cell 4:7", "dgl.merge")])
+    assert check(tmp_path)[:2] == (1, [("cell 4:7", "dgl.to_levi")])
 
 
 def test_files_that_cannot_be_read_are_named_and_the_rest_is_checked(check, tmp_path):

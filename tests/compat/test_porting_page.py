@@ -3,13 +3,12 @@
 import re
 from importlib import import_module
 from itertools import product
-from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 import minidgl
-from minidgl.compat.advice import DGL_METHODS, LEFT_OUT, REPLACED, REPLACED_METHODS
+from minidgl.compat import advice, catalogue
 
 PAGE = (Path(__file__).parents[2] / "docs" / "porting.md").read_text("utf-8")
 
@@ -63,25 +62,28 @@ def test_the_page_is_right_about_dgl(dgl):
 
 
 @pytest.mark.parametrize("name", REMOVED)
-def test_a_removed_spelling_raises_its_replacement(name):
-    owner = minidgl.Graph() if name.startswith("Graph.") else minidgl
-    with pytest.raises(AttributeError, match=r"\. Use "):
-        attrgetter(name.removeprefix("Graph."))(owner)
+def test_a_removed_spelling_has_a_replacement(name):
+    path, _, name = name.rpartition(".")
+    assert ". Use " in (advice.no_method(name) if path == "Graph" else advice.no_name(path, name))
 
 
-def test_no_advice_is_kept_for_a_name_that_exists():
-    assert [name for name in DGL_METHODS if hasattr(minidgl.Graph, name)] == []
-    modules = [minidgl, minidgl.nn, minidgl.data, minidgl.dataloading, minidgl.function]
-    gone = [*REPLACED, *(name for _, names, _ in LEFT_OUT for name in names.split())]
-    assert [name for name in gone if any(hasattr(module, name) for module in modules)] == []
+def test_the_page_lists_every_removed_method():
+    assert {f"Graph.{name}" for name in advice.REMOVED_METHODS} <= set(REMOVED)
 
 
-def test_the_page_lists_every_replaced_method():
-    assert {f"Graph.{name}" for name in REPLACED_METHODS} <= set(REMOVED)
+def test_no_advice_calls_a_present_name_absent():
+    left_out = {word for words in advice.LEFT_OUT.values() for word in words.split()}
+    assert [n for n in [*advice.REMOVED_METHODS, *left_out] if hasattr(minidgl.Graph(), n)] == []
+    gone = {*advice.REMOVED, *advice.REPLACED, *left_out}
+    paths = [path for path in catalogue.modules() if catalogue.our_module(path)]
+    assert [path for path in paths if path.rpartition(".")[2] in gone and path != "_ffi"] == []
+    present = {(path, name) for path in paths for name in gone if has(minidgl, f"{path}.{name}")}
+    assert present | {("", name) for name in gone if hasattr(minidgl, name)} == set()
 
 
-def test_advice_beats_a_name_that_only_looks_alike():
-    with pytest.raises(AttributeError, match=r"Use minidgl\.unbatch"):
-        minidgl.slice_batch(minidgl.Graph(), 0)
-    with pytest.raises(AttributeError, match="no incidence matrix"):
-        minidgl.Graph().inc("in")
+def test_advice_suggests_only_names_that_exist():
+    said = [*advice.REMOVED.values(), *advice.REMOVED_METHODS.values(), *advice.REPLACED.values()]
+    text = re.sub(r"\bg\.", "minidgl.Graph.", " ".join([*said, *advice.LEFT_OUT]))
+    suggested = re.findall(r"minidgl\.[\w.]*\w", text)
+    assert len(suggested) > 20
+    assert [name for name in suggested if not has(minidgl, name)] == []

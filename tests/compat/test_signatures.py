@@ -8,7 +8,12 @@ import pytest
 import torch
 
 import minidgl
-from minidgl.compat.paths import PUBLIC
+
+PUBLIC = [
+    *("", "function", "nn", "ops", "data", "dataloading", "sampling", "transforms", "utils"),
+    *("base", "convert", "init", "random", "udf", "frame", "geometry", "readout", "traversal"),
+    *("data.citation_graph", "data.utils", "dataloading.negative_sampler", "nn.functional"),
+]
 
 # Signatures that differ on purpose.
 DIFFERENT = {
@@ -26,7 +31,7 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def attribute(root, path):
-    for name in filter(None, path.removeprefix("compat.").split(".")):
+    for name in filter(None, path.split(".")):
         root = getattr(root, name, None)
     return root
 
@@ -84,7 +89,8 @@ def faults(ours, theirs):
 
 
 def test_every_shared_name_takes_dgls_arguments(dgl):
-    import dgl.nn  # DGL does not import it by itself
+    import dgl.geometry  # DGL does not import these by itself
+    import dgl.nn
 
     pairs = shared(dgl)
     assert {"graph", "DGLGraph.update_all", "GINConv.forward", "TUDataset"} <= {*pairs.values()}

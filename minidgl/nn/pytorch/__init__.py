@@ -3,6 +3,7 @@
 from minidgl.nn.functional import edge_softmax as edge_softmax
 from minidgl.nn.pytorch import conv as conv
 from minidgl.nn.pytorch import glob as glob
+from minidgl.nn.pytorch import softmax as softmax
 from minidgl.nn.pytorch import utils as utils
 from minidgl.nn.pytorch.conv import *
 from minidgl.nn.pytorch.glob import *

@@ -1,0 +1,50 @@
+"""Other import paths to our modules: where they used to be, and where DGL has their names."""
+
+import sys
+from functools import partial
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from typing import Any
+
+from minidgl.runtime.imports import optional
+
+_PATHS = {
+    "": "batch generators heterograph propagate subgraph transform",
+    "base": "errors _ffi.base",
+    "compat.backend": "backend",
+    "compat.multiprocessing": "multiprocessing",
+    "data.utils": "data.graph_serialize",
+    "dataloading": "dataloading.base dataloading.dataloader dataloading.neighbor_sampler",
+    "function": "function.message function.reducer",
+    "kernels.formula": "formula",
+    "sampling": "sampling.neighbor sampling.randomwalks",
+    "structure.frame": "frame",
+    "teaching.demo": "demo",
+    "transforms": "transforms.module",
+    "transforms.batching": "batching",
+    "transforms.readout": "readout",
+    "transforms.traversal": "traversal",
+}
+HOME = {
+    f"minidgl.{path}": f"minidgl.{home}".rstrip(".")
+    for home, paths in _PATHS.items()
+    for path in paths.split()
+}
+
+
+def register() -> None:
+    """Make each path in `HOME` importable, without loading a module that is not loaded yet."""
+    for path, home in HOME.items():
+        if (module := sys.modules.get(home)) is None:
+            module = module_from_spec(ModuleSpec(path, None))
+            vars(module)["__getattr__"] = partial(_forward, home)
+        sys.modules.setdefault(path, module)
+
+
+def _forward(home: str, name: str) -> Any:
+    # Tools ask every module for `__file__` and the like, which should load nothing.
+    if name.startswith("__") and name != "__all__":
+        raise AttributeError(name)
+    if (module := optional(home)) is None:
+        raise AttributeError(f"{name!r} needs {home}, which was removed from this installation.")
+    return getattr(module, name)
