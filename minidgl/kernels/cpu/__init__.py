@@ -65,10 +65,11 @@ def _grouped(index: Compressed, rows: int, edges: int) -> list[int]:
 def _bands(prepared: Prepared, topology: Topology, end: str) -> int:
     """Into how many bands to cut the far nodes, so that one band's rows stay in a core's cache."""
     size = prepared.far_bytes * topology.count("u" if end == "v" else "v")
-    bands = 1 << (size // L2).bit_length()  # a power of two, so that widths share an index
     # Each band passes over the whole result, so a node must have several edges in each.
-    most = topology.num_edges // (8 * topology.count(end))
-    return bands if size > 2 * L2 and bands <= most else 1
+    most = topology.num_edges // (6 * topology.count(end))
+    if size < 1.5 * L2 or size > 4 * L2 * most:
+        return 1
+    return 1 << min((size // L2).bit_length(), most.bit_length() - 1)  # so widths share an index
 
 
 def _by_bands(

@@ -46,7 +46,7 @@ def total(k: Steps, first: Int, last: Int) -> None:
                 value.set(value.get().div(k.lanes(count).to(k.kind)))
             elif k.spec.is_plain:
                 with k.when(k.word(ADDS) != 0):
-                    value.set(value.get().add(k.result(tile, row)))
+                    value.set(k.fresh(tile, value.get()).add(k.result(tile, row)))
             k.put(tile, row, value.get())
 
 

@@ -61,6 +61,8 @@ def _prepare(
     check_shapes(plan, shapes)
     dtype, out_dtype = working_dtype(plan, dtypes), plan.dtype
     lanes = TILE_BYTES // dtype.itemsize
+    if len(operands) < 3 and plan.reduce in ("sum", "mean"):  # few registers go to the operands
+        lanes += lanes // 2
     with private.outside_func_transforms():
         full, (out, *tiles), table = tile(plan.shape, [plan.out_shape, *shapes], lanes)
     extreme, width = plan.reduce in ("max", "min"), prod(plan.shape)
@@ -92,8 +94,7 @@ def _prepare(
         grouped=end is not None,
     )
     sizes = [prod(s) * d.itemsize for p, (s, d) in zip(plan.places, operands) if p == far]
-    # Tiles may overlap, and adding to one twice would count those lanes twice.
-    banded = loop is loops.total and spec.is_plain and len(table) * prod(full) == width
+    banded = loop is loops.total and spec.is_plain
     words = [prod(plan.out_shape), len(table), table.data_ptr()]
     cost = (width + 24) * (4 if loop is loops.softmax else 1)
     return Prepared(

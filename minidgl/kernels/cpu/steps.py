@@ -162,6 +162,12 @@ class Steps(Code):
         pointer = self.address(OUT, element(self.spec.out_dtype), tile, row)
         return Vector.load(self.builder, pointer, self.spec.out_tile, constant=False)
 
+    def fresh(self, tile: Any, value: Vector) -> Vector:
+        """`value`, with 0 in the lanes that the tile before this one had too."""
+        if not self.spec.tiled:
+            return value
+        return value.without_first(self.lanes(self.table(tile, SKIP)).to(I32))
+
     # Writing
 
     def put(self, tile: Any, row: Int, value: Vector) -> None:
@@ -174,8 +180,7 @@ class Steps(Code):
 
         if not (spec.sums and spec.tiled):
             return store(value)
-        fresh = value.without_first(self.lanes(self.table(tile, SKIP)).to(I32))
-        self.carried.set(self.carried.get().add(fresh))
+        self.carried.set(self.carried.get().add(self.fresh(tile, value)))
         with self.when(self.table(tile, ENDS) != 0):
             store(self.carried.get())
             self.carried.set(self.zeros())

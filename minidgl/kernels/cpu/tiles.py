@@ -19,8 +19,8 @@ SKIP, ENDS, OFFSETS = range(3)
 def tile(full: Shape, shapes: Sequence[Shape], lanes: int) -> tuple[Tile, list[Tile], Tensor]:
     """The tile of `full`, the tiles of `shapes` (the result first), and the table.
 
-    Tiles are all one size, so the last one of an axis overlaps the one before it. Where
-    that axis is summed, SKIP says how many lanes were counted already. ENDS marks the last
+    Tiles are all one size, so the last one of an axis overlaps the one before it. Unless
+    only other axes are summed, SKIP says how many lanes were counted already. ENDS marks the last
     of the tiles that are summed into one tile of the result.
     """
     sizes, present = _merge_axes(full, shapes)
@@ -42,7 +42,7 @@ def tile(full: Shape, shapes: Sequence[Shape], lanes: int) -> tuple[Tile, list[T
         start = [min(at, size - step) for at, size, step in zip(corner, sizes, all_steps)]
         overlap = (corner[cut] - start[cut]) * (width if cut == -2 else 1)
         offsets = [sum(at * stride for at, stride in zip(start, s)) for s in strides]
-        rows.append([0 if present[0][cut] else overlap, 1, *offsets])
+        rows.append([0 if present[0][cut] and not all(present[0]) else overlap, 1, *offsets])
     rows.sort(key=lambda row: row[OFFSETS])
     for row, following in zip(rows, rows[1:]):  # noqa: RUF007
         row[ENDS] = row[OFFSETS] != following[OFFSETS]
