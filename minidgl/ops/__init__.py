@@ -1,12 +1,12 @@
 """Fused, differentiable operators on a graph and plain tensors."""
 
+from minidgl.ops.attend import attention as attention
 from minidgl.ops.dense import linear as linear
 from minidgl.ops.named import *
 from minidgl.ops.rows import scale_rows as scale_rows
 from minidgl.ops.rows import sparse_matmul as sparse_matmul
 from minidgl.ops.segment import segment_reduce as segment_reduce
 from minidgl.ops.segment import segment_softmax as segment_softmax
-from minidgl.ops.softmax import attention as attention
 from minidgl.ops.softmax import edge_softmax as edge_softmax
 from minidgl.ops.spmm import gsddmm as gsddmm
 from minidgl.ops.spmm import gspmm as gspmm

@@ -54,7 +54,7 @@ def features(rows, *shape, dtype=torch.float32):
 def main():
     gpu.loops.map_edges = Compiler(gpu.loops.map_edges)
     gpu.loops.reduce_runs = Compiler(gpu.loops.reduce_runs)
-    ops.softmax.STORED = 0
+    ops.attend.STORED = 0
     kernels._choose = lambda *_: gpu
 
     g = minidgl.graph((torch.arange(300) % 9, torch.zeros(300).long()))  # a hub, so two rounds
