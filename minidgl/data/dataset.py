@@ -1,44 +1,116 @@
-"""What the built-in data sets of one graph have in common."""
+"""What the built-in data sets have in common."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.data.dgl_dataset import DGLDataset, Transform
-from minidgl.files.paths import AnyPath
+from minidgl.data.dgl_dataset import DGLBuiltinDataset, Transform
+from minidgl.data.utils import default_dir
+from minidgl.files.packed import collector_paused
+from minidgl.files.paths import AnyPath, as_path
 from minidgl.graph import Graph
 
-__all__ = ["GraphDataset", "Transform"]
+
+class Parsed(DGLBuiltinDataset):
+    """Graphs that `process` makes on every load, so there is no cache to go stale.
+
+    `transform` is applied on every access, as in DGL.
+    """
+
+    graphs: list[Graph]
+
+    def _load(self) -> None:
+        if self._transform is not None and not callable(self._transform):
+            raise DGLError(
+                f"transform={self._transform!r} is not a function from a graph to a graph."
+            )
+        with collector_paused():
+            self.process()
+
+    def _locate(self, family: str, inside: str, file: str) -> Path:
+        """The folder that holds `file`, which the archive has in its folder `inside`."""
+        unpacked = Path(self.raw_path, inside).expanduser()
+        raw_dir = as_path(self.raw_dir, "raw_dir")
+        places = [raw_dir / self.name, raw_dir / family / self.name, unpacked]
+        if root := os.environ.get("MINIDGL_DATA"):  # only a raw_dir that was asked for comes first
+            local = Path(root, family, self.name).expanduser()
+            places.insert(0 if self.raw_dir == default_dir() else len(places), local)
+        for place in places:
+            if (place / file).is_file():
+                return place
+        try:
+            self.download()
+            if not (unpacked / file).is_file():
+                raise DGLError(f"The archive has no {Path(inside, file).as_posix()}.")
+        except DGLError as error:
+            raise DGLError(
+                f"Found no data set {self.name!r}. Check the name, or get {file} and the files "
+                f"beside it from\n{self.url}\nand put them in {raw_dir / self.name}\nor in "
+                f"$MINIDGL_DATA/{family}/{self.name} (MINIDGL_DATA is {root or 'not set'}).\n"
+                f"The cause: {error}"
+            ) from error
+        return unpacked
+
+    def __getitem__(self, idx: Any) -> Any:
+        if not -len(self) <= idx < len(self):  # an IndexError, so that `for g in dataset` ends
+            raise IndexError(f"{self!r} has no graph {idx}; the first is dataset[0].")
+        g = self.graphs[idx]
+        return g if self._transform is None else self._transform(g)
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+    def __repr__(self) -> str:
+        return f'Dataset("{self.name}", num_graphs={len(self)})'
 
 
-class GraphDataset(DGLDataset):
-    """A named sequence of ready graphs. `transform` is applied on every access, as in DGL."""
+class Collection(Parsed):
+    """Pairs of a graph and its label."""
 
-    name: str
-    num_classes: int
+    labels: Tensor
+
+    def __getitem__(self, idx: Any) -> tuple[Graph, Tensor]:
+        g = self.graphs[idx]  # a slice works too
+        return g if self._transform is None else self._transform(g), self.labels[idx]
+
+
+class GraphDataset(Parsed):
+    """One graph that is ready, under the class's `name`."""
+
+    name: str = ""
 
     def __init__(
         self,
-        graphs: Sequence[Graph],
+        g: Graph,
         transform: Transform | None = None,
         raw_dir: AnyPath | None = None,
         verbose: bool = False,
     ) -> None:
-        if transform is not None and not callable(transform):
-            raise DGLError(f"transform={transform!r} is not a function from a graph to a graph.")
-        self._graphs = graphs
-        super().__init__(self.name, raw_dir=raw_dir, verbose=verbose, transform=transform)
+        self.graphs = [g]
+        super().__init__(self.name, None, raw_dir, verbose=verbose, transform=transform)
 
-    def _load(self) -> None:
-        """The graphs are there already."""
 
-    def __getitem__(self, idx: int) -> Graph:
-        if not -len(self) <= idx < len(self):  # an IndexError, so that `for g in dataset` ends
-            raise IndexError(f"{self!r} has no graph {idx}; the first is dataset[0].")
-        graph = self._graphs[idx]
-        return graph if self._transform is None else self._transform(graph)
+@contextmanager
+def published(path: Path) -> Iterator[None]:
+    """Blame whatever goes wrong in the block on `path`, a data set's file or folder."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged file can make a parser raise anything
+        cause = error if isinstance(error, ValueError | DGLError) else repr(error)
+        raise DGLError(
+            f"{path} is not the published file: {str(cause).rstrip('.')}. "
+            "Replace it, or delete it to download it again."
+        ) from error
 
-    def __len__(self) -> int:
-        return len(self._graphs)
 
-    def __repr__(self) -> str:
-        return f'Dataset("{self.name}", num_graphs={len(self)})'
+def expect(what: str, found: object, expected: object) -> None:
+    """Raise `ValueError` unless a count is the published one."""
+    if found != expected:
+        raise ValueError(f"{what} is {found}, not {expected}")

@@ -1,11 +1,80 @@
 """Find a data set's files on disk, and download those that are missing."""
 
+import hashlib
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from minidgl.base import DGLError
-from minidgl.files.paths import AnyPath
+from minidgl.files.paths import AnyPath, as_path, replacing
+
+PAUSE = 0.25  # seconds before the second try; each later one waits twice as long, up to 8 s
+PASSING = 408, 425, 429  # the only refusals of a request that may end by themselves
+
+
+def download(
+    url: str,
+    path: AnyPath | None = None,
+    overwrite: bool = True,
+    sha1_hash: str | None = None,
+    retries: int = 5,
+    verify_ssl: bool = True,
+    log: bool = True,
+) -> str:
+    """Fetch `url` to the file `path`, or into it if it is a folder, and return the file's path.
+
+    Without `overwrite`, a file that is there and matches `sha1_hash` is kept. A download that
+    fails `retries` times leaves the old file, or none.
+    """
+    target = as_path("." if path is None else path, "path")
+    if target.is_dir():
+        target /= urlsplit(url).path.rpartition("/")[2]
+    if target.is_dir():
+        raise DGLError(f"{url} ends in no file name; give one in path.")
+    if overwrite or not target.exists() or (sha1_hash and not check_sha1(target, sha1_hash)):
+        try:
+            _retrieve(url, target, ("sha1", sha1_hash), retries, verify_ssl, log)
+        except OSError as error:
+            raise DGLError(f"Could not download {url} to {target}: {error}") from error
+    return str(target)
+
+
+def check_sha1(filename: AnyPath, sha1_hash: str) -> bool:
+    """Whether the file has that SHA-1, in hexadecimal."""
+    return _digest(as_path(filename, "filename"), "sha1") == sha1_hash.lower()
+
+
+def _digest(path: Path, algorithm: str) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def _retrieve(
+    url: str,
+    path: Path,
+    checksum: tuple[str, str | None],
+    tries: int = 5,
+    verify: bool = True,
+    log: bool = True,
+) -> None:
+    """Put the whole and checked file at `path`, or raise the last try's `OSError`."""
+    import pooch
+
+    algorithm, expected = checksum
+    with replacing(path) as temporary:
+        for attempt in range(max(tries, 1)):
+            try:
+                pooch.HTTPDownloader(progressbar=log, verify=verify)(url, temporary, None)
+                if expected and _digest(temporary, algorithm) != expected.lower():
+                    raise OSError(f"its {algorithm.upper()} is not {expected}")
+                return
+            except OSError as error:  # of the network too
+                status = getattr(getattr(error, "response", None), "status_code", 0)
+                if attempt + 1 >= tries or (400 <= status < 500 and status not in PASSING):
+                    raise
+            time.sleep(PAUSE * 2 ** min(attempt, 5))
 
 
 def fetch(
@@ -27,9 +96,8 @@ def fetch(
     missing = [name for name, path in paths.items() if not path.is_file()]
     for i, name in enumerate(missing):
         try:
-            # pooch writes to a temporary file, which gets its name only once whole and checked.
-            pooch.retrieve(f"{url}/{name}", checksums[name], name, cache, progressbar=True)
-        except (OSError, ValueError) as error:  # network or disk; wrong checksum
+            _retrieve(f"{url}/{name}", cache / name, ("sha256", checksums[name]))
+        except OSError as error:
             files = "".join(f"    {name}\n" for name in missing[i:])
             raise DGLError(
                 f"Could not download {name}. To go on without a download, get\n{files}"

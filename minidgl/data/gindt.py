@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from minidgl.base import DGLError
-from minidgl.data.collection import Collection
+from minidgl.data.dataset import Collection
 from minidgl.data.dgl_dataset import Transform
 from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath

@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError
 from minidgl.convert import graph
-from minidgl.data.dataset import GraphDataset, Transform
+from minidgl.data.dataset import GraphDataset, published
+from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 
 URL = "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/master/data/gowalla"
@@ -32,12 +32,14 @@ class GowallaDataset(GraphDataset):
         self.train_pairs, self.test_pairs = (self._read(paths[k], n) for k, n in self._num_pairs)
         users, items = self.train_pairs[0], self.train_pairs[1] + self.num_users
         edges = torch.cat([users, items]), torch.cat([items, users])
-        super().__init__([graph(edges, num_nodes=self.num_users + self.num_items)], transform)
+        super().__init__(graph(edges, num_nodes=self.num_users + self.num_items), transform)
 
     def _read(self, path: Path, count: int) -> tuple[Tensor, Tensor]:
         """A line holds a user and then its items. The counts stand in for a checksum."""
-        try:
-            lines = [list(map(int, line.split())) for line in path.read_text().splitlines()]
+        with published(path):
+            lines = [
+                list(map(int, line.split())) for line in path.read_text("utf-8-sig").splitlines()
+            ]
             users = torch.tensor([line[0] for line in lines for _ in line[1:]])
             items = torch.tensor([item for line in lines for item in line[1:]])
             if len(items) != count:
@@ -48,9 +50,4 @@ class GowallaDataset(GraphDataset):
             ):
                 if len(bad := ids[(ids < 0) | (ids >= limit)]):
                     raise ValueError(f"there is no {what} {bad[0]}")
-        except (ValueError, RuntimeError) as error:
-            raise DGLError(
-                f"{path} is not the published file: {error}. "
-                "Replace it, or delete it to download it again."
-            ) from error
         return users, items

@@ -3,7 +3,8 @@
 import torch
 
 from minidgl.convert import from_networkx
-from minidgl.data.dataset import GraphDataset, Transform
+from minidgl.data.dataset import GraphDataset
+from minidgl.data.dgl_dataset import Transform
 
 
 class KarateClubDataset(GraphDataset):
@@ -26,4 +27,4 @@ class KarateClubDataset(GraphDataset):
         club = nx.karate_club_graph()
         g = from_networkx(club)
         g.ndata["label"] = torch.tensor([int(c == "Officer") for _, c in club.nodes(data="club")])
-        super().__init__([g], transform)
+        super().__init__(g, transform)

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from minidgl.base import DGLError
+from minidgl.base import DGLError, check_option
 from minidgl.convert import graph
 from minidgl.data.checksums import PLANETOID
-from minidgl.data.dataset import GraphDataset, Transform
+from minidgl.data.dataset import GraphDataset, expect
+from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
@@ -34,8 +35,15 @@ class Counts(NamedTuple):
     test: int = 1000
 
 
+COUNTS = {
+    "cora": Counts(nodes=2708, edges=10556, features=1433, classes=7, train=140),
+    "citeseer": Counts(nodes=3327, edges=9228, features=3703, classes=6, train=120),
+    "pubmed": Counts(nodes=19717, edges=88651, features=500, classes=3, train=60),
+}
+
+
 def _array(field: str) -> cached_property[np.ndarray]:
-    return cached_property(lambda dataset: dataset._graphs[0].ndata[field].numpy())
+    return cached_property(lambda dataset: dataset.graphs[0].ndata[field].numpy())
 
 
 class CitationGraphDataset(GraphDataset):
@@ -45,6 +53,7 @@ class CitationGraphDataset(GraphDataset):
     the bool masks `train_mask`, `val_mask` and `test_mask` (nodes,).
 
     Args:
+        name: `"cora"`, `"citeseer"` or `"pubmed"`.
         raw_dir: Where downloads are kept, in a folder `planetoid`. By default the user's cache.
         force_reload: Changes nothing: the graph is always built afresh from the files.
         verbose: Print the data set's sizes.
@@ -54,10 +63,9 @@ class CitationGraphDataset(GraphDataset):
             and sort the edges by destination.
     """
 
-    _counts: Counts
-
     def __init__(
         self,
+        name: str,
         raw_dir: AnyPath | None = None,
         force_reload: bool = False,
         verbose: bool = True,
@@ -65,6 +73,8 @@ class CitationGraphDataset(GraphDataset):
         transform: Transform | None = None,
         reorder: bool = False,
     ) -> None:
+        check_option("name", str(name).lower(), COUNTS)
+        self.name, self._counts = name.lower(), COUNTS[name.lower()]
         self.num_classes = self.num_labels = self._counts.classes
         self.reverse_edge = reverse_edge
         names = [f"ind.{self.name}.{part}" for part in PARTS]
@@ -78,7 +88,7 @@ class CitationGraphDataset(GraphDataset):
                 f"The files ind.{self.name}.* in {folders} are not the published ones: {error}. "
                 "Replace them, or delete them to download them again."
             ) from error
-        super().__init__([_reordered(g) if reorder else g], transform, raw_dir, verbose)
+        super().__init__(reordered(g) if reorder else g, transform, raw_dir, verbose)
         if verbose:
             counts = self._counts._replace(edges=g.num_edges())._asdict()
             print(f"{self.name}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()))
@@ -90,7 +100,7 @@ class CitationGraphDataset(GraphDataset):
         """The edges as a `networkx.DiGraph`."""
         import networkx as nx
 
-        g, result = self._graphs[0], nx.DiGraph()
+        g, result = self.graphs[0], nx.DiGraph()
         result.add_nodes_from(range(g.num_nodes()))
         result.add_edges_from(zip(*(ids.tolist() for ids in g.edges())))
         return result
@@ -99,25 +109,37 @@ class CitationGraphDataset(GraphDataset):
     train_mask, val_mask, test_mask = _array("train_mask"), _array("val_mask"), _array("test_mask")
 
 
-class CoraGraphDataset(CitationGraphDataset):
+class _Named(CitationGraphDataset):
+    def __init__(
+        self,
+        raw_dir: AnyPath | None = None,
+        force_reload: bool = False,
+        verbose: bool = True,
+        reverse_edge: bool = True,
+        transform: Transform | None = None,
+        reorder: bool = False,
+    ) -> None:
+        super().__init__(
+            self.name, raw_dir, force_reload, verbose, reverse_edge, transform, reorder
+        )
+
+
+class CoraGraphDataset(_Named):
     """Cora: 2,708 papers on machine learning, 10,556 edges, 1,433 words, 7 classes."""
 
     name = "cora"
-    _counts = Counts(nodes=2708, edges=10556, features=1433, classes=7, train=140)
 
 
-class CiteseerGraphDataset(CitationGraphDataset):
+class CiteseerGraphDataset(_Named):
     """Citeseer: 3,327 papers on computer science, 9,228 edges, 3,703 words, 6 classes."""
 
     name = "citeseer"
-    _counts = Counts(nodes=3327, edges=9228, features=3703, classes=6, train=120)
 
 
-class PubmedGraphDataset(CitationGraphDataset):
+class PubmedGraphDataset(_Named):
     """Pubmed: 19,717 papers on diabetes, 88,651 edges, 500 words, 3 classes."""
 
     name = "pubmed"
-    _counts = Counts(nodes=19717, edges=88651, features=500, classes=3, train=60)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -164,34 +186,29 @@ def _check_sum(path: Path, content: bytes) -> None:
         raise ValueError("its checksum differs")
 
 
-def _expect(what: str, found: object, expected: object) -> None:
-    if found != expected:
-        raise ValueError(f"{what} is {found}, not {expected}")
-
-
 def _build(files: dict[str, Any], counts: Counts, reverse_edge: bool) -> Graph:
-    """Put the parsed files together. Their counts stand in for the checksums that we lack."""
+    """Put the parsed files together."""
     import networkx as nx
 
     citations = nx.from_dict_of_lists(files["graph"])  # drops repeats; edges come in DGL's order
     both_ways = citations.to_directed()
-    _expect("the number of nodes", len(citations), counts.nodes)
-    _expect("the number of edges", both_ways.number_of_edges(), counts.edges)
+    expect("the number of nodes", len(citations), counts.nodes)
+    expect("the number of edges", both_ways.number_of_edges(), counts.edges)
     src, dst = torch.tensor(list((both_ways if reverse_edge else citations).edges)).T
     g = graph((src, dst), num_nodes=counts.nodes)
 
     # `allx` and `ally` describe the first nodes; `tx` and `ty` those in `test.index`.
     # Citeseer has 15 nodes in neither, which keep zero features and label 0.
     first, test = np.arange(len(files["ally"])), files["test.index"]
-    _expect("the length of y", len(files["y"]), counts.train)
-    _expect("the length of test.index", len(test), counts.test)
+    expect("the length of y", len(files["y"]), counts.train)
+    expect("the length of test.index", len(test), counts.test)
     valid = np.intersect1d(test, np.arange(len(first), counts.nodes))
-    _expect("the number of distinct test nodes in test.index", len(valid), counts.test)
+    expect("the number of distinct test nodes in test.index", len(valid), counts.test)
     feat = np.zeros((counts.nodes, counts.features), dtype=np.float32)
     label = np.zeros(counts.nodes, dtype=np.int64)
     for rows, x, y in (first, "allx", "ally"), (test, "tx", "ty"):
-        _expect(f"the shape of {x}", files[x].shape, (len(rows), counts.features))
-        _expect(f"the shape of {y}", files[y].shape, (len(rows), counts.classes))
+        expect(f"the shape of {x}", files[x].shape, (len(rows), counts.features))
+        expect(f"the shape of {y}", files[y].shape, (len(rows), counts.classes))
         files[x].check_format()  # toarray trusts the indices
         feat[rows], label[rows] = files[x].toarray(), files[y].argmax(1)
     np.divide(feat, feat.sum(1, keepdims=True), out=feat, where=feat != 0)
@@ -205,7 +222,8 @@ def _build(files: dict[str, Any], counts: Counts, reverse_edge: bool) -> Graph:
     return g
 
 
-def _reordered(g: Graph) -> Graph:
+def reordered(g: Graph) -> Graph:
+    """With neighbours close together (reverse Cuthill-McKee), and edges by destination."""
     from scipy.sparse import csgraph, csr_matrix
 
     src, dst = g.edges()

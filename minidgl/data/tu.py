@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import EID, NID, DGLError
-from minidgl.data.collection import Collection
+from minidgl.data.dataset import Collection
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.utils import loadtxt
 from minidgl.files.packed import unpack
@@ -133,3 +133,49 @@ class TUDataset(Collection):
     def statistics(self) -> tuple[int, int | None, int]:
         """The width of `ndata["feat"]`, which you must have set; the classes; the most nodes."""
         return self.graphs[0].ndata["feat"].shape[1], self.num_labels, self.max_num_node
+
+
+class LegacyTUDataset(TUDataset):
+    """`TUDataset` with a float32 `ndata["feat"]` and no other data, and labels of shape `()`.
+
+    `feat` is the nodes' attributes, or else their labels one-hot, or else `hidden_size` ones;
+    `data_mode` says which. Graphs of more than `max_allow_node` nodes are left out. Classes are
+    counted from the lowest, gaps included. `use_pandas` changes nothing.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        use_pandas: bool = False,
+        hidden_size: int = 10,
+        max_allow_node: int | None = None,
+        raw_dir: AnyPath | None = None,
+        force_reload: bool = False,
+        verbose: bool = False,
+        transform: Transform | None = None,
+    ) -> None:
+        self.hidden_size, self.max_allow_node = hidden_size, max_allow_node
+        super().__init__(name, raw_dir, force_reload, verbose, transform)
+
+    def process(self) -> None:
+        super().process()
+        if self.num_labels is not None:
+            labels = self._integers("graph_labels")
+            self.labels = torch.from_numpy(labels - labels.min())
+            self.num_labels = int(self.labels.max()) + 1
+        self.max_num_node = self.max_allow_node or self.max_num_node
+        kept = [i for i, g in enumerate(self.graphs) if g.num_nodes() <= self.max_num_node]
+        self.graphs, self.labels = [self.graphs[i] for i in kept], self.labels[kept].squeeze(1)
+
+    def _fields(self, files: dict[str, str], order: np.ndarray, id_name: str) -> dict[str, Tensor]:
+        if files is EDGE_FILES:
+            return super()._fields({}, order, id_name)
+        fields = super()._fields(files, order, id_name)
+        if "node_attr" in fields:
+            self.data_mode, feat = "node_attr", fields["node_attr"]
+        elif "node_labels" in fields:
+            tags = fields["node_labels"].long()
+            self.data_mode, feat = "node_label", torch.nn.functional.one_hot(tags).flatten(1)
+        else:
+            self.data_mode, feat = "constant", torch.ones(len(order), self.hidden_size)
+        return {id_name: fields[id_name], "feat": feat.float()}

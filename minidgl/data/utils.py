@@ -1,25 +1,23 @@
 """What data sets are written with: downloads, archives, splits and saved graphs."""
 
 import gzip
-import hashlib
 import os
 import pickle
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
-from urllib.parse import urlsplit
 
 import numpy as np
 import torch
 
 from minidgl.base import DGLError
-from minidgl.files.paths import AnyPath, as_path, replacing
+from minidgl.data.download import check_sha1, download
+from minidgl.files.paths import AnyPath, as_path, replacing, scratch
 from minidgl.files.saved import load_graphs, load_labels, load_tensors, save_graphs, save_tensors
 
 __all__ = [
@@ -106,7 +104,9 @@ def add_nodepred_split(dataset: Any, ratio: Sequence[float], ntype: str | None =
     """Give each graph's nodes training, validation and test masks, from NumPy's generator."""
     for g in map(dataset.__getitem__, range(len(dataset))):
         masks = split_masks(np.random.permutation(g.num_nodes(ntype)), ratio, "ratio")
-        g.nodes[ntype].data.update({name: mask.to(g.device) for name, mask in masks.items()})
+        (g.ndata if ntype is None else g.nodes[ntype].data).update(
+            {name: mask.to(g.device) for name, mask in masks.items()}
+        )
 
 
 def loadtxt(path: AnyPath, delimiter: str | None, dtype: Any = None) -> np.ndarray:
@@ -152,47 +152,6 @@ def makedirs(path: AnyPath) -> None:
     as_path(path, "path").mkdir(parents=True, exist_ok=True)
 
 
-def download(
-    url: str,
-    path: AnyPath | None = None,
-    overwrite: bool = True,
-    sha1_hash: str | None = None,
-    retries: int = 5,
-    verify_ssl: bool = True,
-    log: bool = True,
-) -> str:
-    """Fetch `url` to the file `path`, or into it if it is a folder, and return the file's path.
-
-    Without `overwrite`, a file that is there and matches `sha1_hash` is kept. A download that
-    fails `retries` times leaves the old file, or none.
-    """
-    import pooch
-
-    target = as_path("." if path is None else path, "path")
-    if target.is_dir():
-        target /= urlsplit(url).path.rpartition("/")[2]
-    if target.is_dir():
-        raise DGLError(f"{url} ends in no file name; give one in path.")
-    if not overwrite and target.exists() and (not sha1_hash or check_sha1(target, sha1_hash)):
-        return str(target)
-    for _ in range(max(retries, 1)):
-        try:
-            with replacing(target) as temporary:
-                pooch.HTTPDownloader(progressbar=log, verify=verify_ssl)(url, temporary, None)
-                if sha1_hash and not check_sha1(temporary, sha1_hash):
-                    raise OSError(f"its SHA-1 is not {sha1_hash}")
-            return str(target)
-        except OSError as error:  # of the network too
-            cause = error
-    raise DGLError(f"Could not download {url} to {target}: {cause}") from cause
-
-
-def check_sha1(filename: AnyPath, sha1_hash: str) -> bool:
-    """Whether the file has that SHA-1, in hexadecimal."""
-    with as_path(filename, "filename").open("rb") as file:
-        return hashlib.file_digest(file, "sha1").hexdigest() == sha1_hash.lower()
-
-
 def extract_archive(file: AnyPath, target_dir: AnyPath, overwrite: bool = False) -> None:
     """Unpack a .zip, .tar, .tar.gz, .tgz or .gz file into `target_dir`.
 
@@ -205,8 +164,7 @@ def extract_archive(file: AnyPath, target_dir: AnyPath, overwrite: bool = False)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         beside = target if target.exists() else target.parent
-        with tempfile.TemporaryDirectory(dir=beside, prefix=".unpacking-") as scratch:
-            unpacked = Path(scratch, "all")
+        with scratch(beside) as unpacked:
             unpacked.mkdir()
             _unpack(archive, unpacked)
             _move(unpacked, target)

@@ -1,11 +1,8 @@
 """Features larger than memory: map them from a file, and propagate them from file to file."""
 
-import mmap
 import os
-import sys
 import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,16 +12,14 @@ from torch import Tensor
 
 from minidgl import ops
 from minidgl.base import DGLError
-from minidgl.dataloading.ranks import local_rank, rank_and_size
+from minidgl.dataloading.ranks import cpu_group, gathered, local_rank, rank_and_size
 from minidgl.dataloading.samplers import at_least_one
-from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.paths import AnyPath, as_path, mapped, replacing
 from minidgl.graph import Graph
 from minidgl.ops.checks import topology_of
 from minidgl.structure.ids import checked_count
 
 CHUNK = 2**23  # numbers that are copied between files at once
-# Without it, Linux refuses a private map that is larger than memory. Python names it from 3.13.
-NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def open_features(path: AnyPath) -> Tensor:
@@ -35,10 +30,8 @@ def open_features(path: AnyPath) -> Tensor:
     path = as_path(path, "path")
     try:
         found = np.lib.format.open_memmap(path, "r")
-        with path.open("rb") as file:
-            pages = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | NO_RESERVE)
         return torch.from_numpy(
-            np.ndarray(found.shape, found.dtype, pages, found.offset, found.strides)
+            np.ndarray(found.shape, found.dtype, mapped(path), found.offset, found.strides)
         )
     except (OSError, ValueError, TypeError) as error:
         raise DGLError(
@@ -95,27 +88,21 @@ def propagate_to_file(
             for file, part in zip(files, mine):
                 file.seek(0)
                 _propagate_in_place(g, file, (rows, part.stop - part.start), dtype, k)
-            folder = stack.enter_context(
-                tempfile.TemporaryDirectory(dir=path.parent, prefix=".sgc")
-            )
-            with open(Path(folder, "whole") if writes else os.devnull, "wb") as out:
-                kind = torch.empty(0, dtype=dtype).numpy().dtype.str
+            with open(stack.enter_context(replacing(path)) if writes else os.devnull, "wb") as out:
+                kind = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype.str
                 header = {"descr": kind, "fortran_order": False, "shape": (rows, width)}
                 np.lib.format.write_array_header_1_0(out, header)
                 for chunk in chunks:
-                    whole = torch.zeros(chunk.stop - chunk.start, width, dtype=dtype)
+                    whole = torch.zeros(chunk.stop - chunk.start, width, dtype=dtype, device="cpu")
                     for file, part in zip(files, mine):
                         whole[:, part] = _read(file, whole[:, part].shape, dtype)
                     if use_ddp:  # each column is zero on all ranks but one
-                        whole = whole.cuda() if dist.get_backend() == "nccl" else whole
-                        dist.all_reduce(whole)
-                    out.write(whole.cpu().numpy().data)
-            if writes:
-                Path(folder, "whole").replace(path)
+                        dist.all_reduce(whole, group=cpu_group())
+                    out.write(whole.numpy().data)
     except OSError as error:
         raise DGLError(f"Cannot write {path}: {error}") from error
     if use_ddp:
-        dist.barrier()
+        gathered(None)  # wait for the file
     return open_features(path)
 
 
@@ -131,6 +118,6 @@ def _propagate_in_place(g: Graph, file: IO[bytes], shape: Any, dtype: torch.dtyp
 
 
 def _read(file: Any, shape: Any, dtype: torch.dtype) -> Tensor:
-    x = torch.empty(shape, dtype=dtype)
+    x = torch.empty(shape, dtype=dtype, device="cpu")
     file.readinto(x.numpy().data)
     return x

@@ -1,10 +1,10 @@
 """`GraphDataLoader`: batches of whole graphs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data import DistributedSampler, default_collate
 
 from minidgl.base import DGLError
 from minidgl.dataloading.ranks import rank_and_size
@@ -17,11 +17,20 @@ class GraphCollator:
 
     def collate(self, items: Sequence[Any]) -> Any:
         """One batch from a list of graphs, or of tuples or dicts that hold some."""
-        rules = {**default_collate_fn_map, Graph: lambda graphs, **_: batch(graphs)}
-        return collate(items, collate_fn_map=rules)
+        first = items[0]
+        if isinstance(first, Graph):
+            return batch(items)
+        if isinstance(first, Mapping):
+            return {key: self.collate([item[key] for item in items]) for key in first}
+        if isinstance(first, Sequence) and not isinstance(first, str | bytes):
+            if len(lengths := set(map(len, items))) > 1:
+                raise DGLError(f"The samples of a batch have the lengths {sorted(lengths)}.")
+            parts = [self.collate(part) for part in zip(*items)]
+            return getattr(first, "_make", list)(parts)  # a named tuple stays one
+        return default_collate(list(items))
 
 
-class _Shares(torch.utils.data.DistributedSampler):
+class _Shares(DistributedSampler):
     """Moves on to the next epoch's order by itself."""
 
     def __iter__(self) -> Iterator[int]:
@@ -52,7 +61,9 @@ class GraphDataLoader(torch.utils.data.DataLoader):
         **kwargs: Any,
     ) -> None:
         self.use_ddp = use_ddp
-        if use_ddp:
+        given = getattr(kwargs.get("batch_sampler"), "sampler", kwargs.get("sampler"))
+        # Lightning makes the loader again, around the sampler that it had.
+        if use_ddp and not isinstance(given, DistributedSampler):
             rank, ranks = rank_and_size(use_ddp)
             if kwargs.get("sampler") is not None or kwargs.get("batch_sampler") is not None:
                 raise DGLError(
@@ -65,5 +76,5 @@ class GraphDataLoader(torch.utils.data.DataLoader):
 
     def set_epoch(self, epoch: int) -> None:
         """Say which epoch is next, as after resuming. It matters only with `use_ddp`."""
-        if isinstance(self.sampler, _Shares):
+        if isinstance(self.sampler, DistributedSampler):
             self.sampler.set_epoch(epoch)

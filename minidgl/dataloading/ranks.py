@@ -1,10 +1,11 @@
 """This process's place among those that `torchrun` started, and the graph that they share."""
 
 import os
-import tempfile
 import warnings
 import zlib
 from contextlib import ExitStack
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from minidgl.base import DGLError
+from minidgl.files.paths import mapped, scratch
 from minidgl.graph import Graph
 from minidgl.ops.checks import topology_of
 from minidgl.structure.topology import Topology
@@ -34,12 +36,27 @@ def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
 
+def cpu_group() -> Any:
+    """All ranks, over a back end that takes CPU tensors. They must all ask for it together."""
+    return None if "cpu:" in dist.get_backend_config() else _gloo_beside(dist.group.WORLD)
+
+
+@lru_cache(1)
+def _gloo_beside(world: Any) -> Any:
+    """NCCL takes only CUDA tensors, and needs each rank to have chosen its GPU."""
+    return dist.new_group(backend="gloo")
+
+
+def gathered(value: Any) -> list[Any]:
+    """Every rank's `value`, once all have come this far."""
+    found = [None] * dist.get_world_size()
+    dist.all_gather_object(found, value, cpu_group())
+    return found
+
+
 def compare_indices(ids: np.ndarray) -> None:
     """Check that the ranks divide one list, as each takes its share of its own copy."""
-    if dist.get_backend() != "gloo":  # NCCL would need each rank to have chosen its GPU by now
-        return
-    found: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(found, (len(ids), zlib.crc32(ids.data)))
+    found = gathered((len(ids), zlib.crc32(ids.data)))
     advice = "With use_ddp=True, give every rank the same indices: the loader divides them."
     if len(set(counts := [count for count, _ in found])) > 1:
         raise DGLError(f"The ranks have {counts} indices, so some could wait forever. {advice}")
@@ -53,7 +70,7 @@ def share_graph(g: Graph) -> Graph:
     All ranks call it on the same graph, and then drop their own: `g = share_graph(g)`. The fields
     stay as they are; `load_graphs(mmap=True)` and `open_features` give ones that are shared too.
     """
-    own, (rank, ranks) = topology_of(g), rank_and_size(True)
+    own, (rank, _) = topology_of(g), rank_and_size(True)
     if own.device.type != "cpu":
         raise DGLError(f"g is on {own.device}, but only a graph on the CPU can be shared.")
     size = own.num_src, own.num_dst, own.num_edges
@@ -61,13 +78,11 @@ def share_graph(g: Graph) -> Graph:
     with ExitStack() as stack:
         name = None
         if local_rank() == 0:
-            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="minidgl-"))
-            for ids in own.src, own.dst, *own.compressed("v"):
-                file.write(ids.numpy().data)
-            file.flush()
-            name = file.name
-        found: list[Any] = [None] * ranks
-        dist.all_gather_object(found, (name, size, checksum))
+            name = str(stack.enter_context(scratch()))
+            with open(name, "wb") as file:
+                for ids in own.src, own.dst, *own.compressed("v"):
+                    file.write(ids.numpy().data)
+        found = gathered((name, size, checksum))
         if len(sizes := {size for _, size, _ in found}) > 1:
             raise DGLError(
                 "All ranks must pass the same graph, but their (sources, destinations, edges) "
@@ -78,10 +93,10 @@ def share_graph(g: Graph) -> Graph:
                 "All ranks must pass the same graph, but their edges differ. If it is random, "
                 "call torch.manual_seed with one seed on all ranks before making it."
             )
-        mapped = np.memmap(found[rank - local_rank()][0], np.int32, "c")
-        dist.barrier()  # then the file loses its name, and goes when the last rank does
+        whole = np.frombuffer(mapped(Path(found[rank - local_rank()][0])), np.int32)
+        gathered(None)  # then the file loses its name, and goes when the last rank does
     edges = own.num_edges
-    arrays = np.split(mapped, np.cumsum([edges, edges, own.num_dst + 1, edges]))
+    arrays = np.split(whole, np.cumsum([edges, edges, own.num_dst + 1, edges]))
     src, dst, *csc = map(torch.from_numpy, arrays)
     shared = g.clone()
     shared.state.topology = Topology.shared(src, dst, own.num_src, own.num_dst, csc)

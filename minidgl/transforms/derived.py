@@ -13,7 +13,7 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.structure import host, paths, spectrum, subgraphs
 from minidgl.structure.ids import Ids, checked_count
 from minidgl.structure.members import Members
-from minidgl.structure.nearest import nearest
+from minidgl.structure.nearest import nearest, widest
 from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
@@ -109,12 +109,12 @@ def knn_graph(
         raise DGLError(f"x must be a tensor, (points, D) or (sets, points, D), but {found}.")
     if checked_count(k, "k") == 0:
         raise DGLError("k is 0, but each point needs at least one neighbour.")
-    points = x.detach().to(torch.promote_types(x.dtype, torch.float32))
+    points = x.detach()
     points = points[None] if x.dim() == 2 else points
-    if not math.isfinite(points.sum()):
+    if points.numel() and not all(map(math.isfinite, points.aminmax())):
         raise DGLError("x holds nan or inf, whose distances have no order.")
     if dist == "cosine":
-        points = torch.nn.functional.normalize(points, dim=2)
+        points = torch.nn.functional.normalize(points.to(widest(x)), dim=2, eps=1e-37)
     sets, n, _ = points.shape
     k = min(int(k), n - exclude_self)
     checked_count(sets * n * k, "The number of edges")

@@ -7,6 +7,7 @@ import io
 import pickle
 import struct
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,7 @@ import pooch
 import pytest
 from scipy.sparse import csr_matrix
 
-from minidgl.data import planetoid
+from minidgl.data import download, knowledge_graph, planetoid, rdf
 
 
 class Python2Pickler(pickle._Pickler):
@@ -30,11 +31,6 @@ def old_pickle(value):
     file = io.BytesIO()
     Python2Pickler(file, protocol=2).dump(value)
     return file.getvalue().replace(b"numpy._core", b"numpy.core").replace(b"._csr\n", b".csr\n")
-
-
-class Toy(planetoid.CitationGraphDataset):
-    name = "toy"
-    _counts = planetoid.Counts(nodes=7, edges=9, features=3, classes=2, train=2, val=1, test=2)
 
 
 @pytest.fixture
@@ -53,6 +49,8 @@ def toy(tmp_path, monkeypatch):
     files["ind.toy.test.index"] = b"6\n4\n"
     for name, content in files.items():
         monkeypatch.setitem(planetoid.PLANETOID, name, hashlib.sha256(content).hexdigest())
+    counts = planetoid.Counts(nodes=7, edges=9, features=3, classes=2, train=2, val=1, test=2)
+    monkeypatch.setitem(planetoid.COUNTS, "toy", counts)
     monkeypatch.delenv("MINIDGL_DATA", raising=False)
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
 
@@ -67,7 +65,7 @@ def toy(tmp_path, monkeypatch):
             monkeypatch.delitem(planetoid.PLANETOID, name)
 
     return SimpleNamespace(
-        load=Toy,
+        load=partial(planetoid.CitationGraphDataset, "toy"),
         files=files,
         cache=tmp_path / "cache" / "planetoid",
         install=install,
@@ -78,13 +76,19 @@ def toy(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
-    """Stands in for the real host in every test here. It breaks off the files named in `cut`."""
-    state = SimpleNamespace(files={}, cut=set(), requests=[])
+    """Stands in for the real host in every test here. It breaks off the files named in `cut`.
+
+    Its next answers are the statuses in `errors`.
+    """
+    state = SimpleNamespace(files={}, cut=set(), requests=[], errors=[])
+    monkeypatch.setattr(download, "PAUSE", 0)
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             name = self.path.lstrip("/")
             state.requests.append(name)
+            if state.errors:
+                return self.send_error(state.errors.pop())
             if name not in state.files:
                 return self.send_error(404)
             content = state.files[name]
@@ -99,7 +103,9 @@ def server(monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.005,), daemon=True).start()
         state.url = f"http://127.0.0.1:{httpd.server_port}"
-        monkeypatch.setattr(planetoid, "URL", state.url)
+        for module in planetoid, knowledge_graph, rdf:
+            monkeypatch.setattr(module, "URL", state.url)
+        monkeypatch.setenv("DGL_REPO", state.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield state
         httpd.shutdown()

@@ -129,7 +129,7 @@ def test_windows_files(tmp_path):
         ({"A": "1, 2.5\n"}, "holds 2.5"),
         ({"A": "1, 2\n#DIV/0!, 1\n"}, "could not convert string '#DIV/0!'"),
         ({"A": "1, 2, 3\n"}, "3 numbers a line"),
-        ({"A": "1; 2\n"}, "TOY_A.txt as UTF-8 rows of numbers between commas"),
+        ({"A": "1; 2\n"}, "TOY_A.txt as UTF-8 rows of numbers between ','"),
         ({"node_labels": "1\n"}, "1 rows for 5 nodes"),
         ({"graph_labels": None}, "TOY_graph_labels.txt"),
         ({"graph_indicator": "1\n1\n2\n2\n99999999999\n"}, "but 2 graphs have a label"),

@@ -16,7 +16,9 @@ NAMES = """DGLDataset DGLBuiltinDataset AsNodePredDataset TUDataset GINDataset C
 register_data_args citation_graph.load_cora citation_graph.load_citeseer citegrh.load_pubmed
 utils.download utils.get_download_dir utils.extract_archive utils.split_dataset utils.Subset
 utils.save_graphs utils.load_graphs utils.load_labels utils.save_info utils.load_info
-KarateClubDataset CoraGraphDataset CiteseerGraphDataset PubmedGraphDataset"""
+KarateClubDataset CoraGraphDataset CiteseerGraphDataset PubmedGraphDataset RedditDataset PPIDataset
+CitationGraphDataset CoraFullDataset CoauthorCSDataset AmazonCoBuyPhotoDataset LegacyTUDataset
+MiniGCDataset FB15k237Dataset utils.save_tensors utils.load_tensors utils.add_nodepred_split"""
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +29,8 @@ def download_dir(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", NAMES.split())
 def test_signatures(dgl, name):
     ours, theirs = (inspect.signature(attrgetter(name)(d)).parameters for d in (data, dgl.data))
-    assert [(k, p.default) for k, p in ours.items() if k != "mmap"] == [
+    more = "reorder" if "cit" in name else "mmap"
+    assert [(k, p.default) for k, p in ours.items() if k != more] == [
         (k, p.default) for k, p in theirs.items()
     ]
 
@@ -128,8 +131,8 @@ def test_a_citation_graph_in_both_styles(toy, tmp_path):
 def test_load_data():
     parser = argparse.ArgumentParser()
     data.register_data_args(parser)
-    with pytest.raises(DGLError, match="'reddit' is not an option"):
-        data.load_data(parser.parse_args(["--dataset", "reddit"]))
+    with pytest.raises(DGLError, match="'kora' is not an option"):
+        data.load_data(parser.parse_args(["--dataset", "kora"]))
     if not os.path.exists(os.path.join(os.environ.get("MINIDGL_DATA", "absent"), "planetoid")):
         pytest.skip("needs planetoid/ in the folder that MINIDGL_DATA names")
     cora = data.load_data(parser.parse_args(["--dataset", "cora"]))

@@ -1,10 +1,11 @@
+import os
 import socket
 
 import pytest
 import requests
 
 from minidgl import DGLError
-from minidgl.data import planetoid
+from minidgl.data import download, planetoid, utils
 
 
 def contents(folder):
@@ -101,3 +102,32 @@ def test_a_raw_dir_that_cannot_be_made_is_a_clear_error(toy, server, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(DGLError, match="Could not download"):
         toy.load(raw_dir=tmp_path / "file")
+
+
+def test_a_passing_failure_is_tried_again_after_longer_pauses(toy, server, monkeypatch):
+    server.files, server.errors, pauses = toy.files, [503, 429, 500], []
+    monkeypatch.setattr(download, "PAUSE", 1)
+    monkeypatch.setattr(download.time, "sleep", pauses.append)
+    toy.load()
+    assert contents(toy.cache) == toy.files and pauses == [1, 2, 4]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a umask")
+@pytest.mark.parametrize("umask", [0o022, 0o007])
+def test_others_may_read_downloads_if_the_umask_lets_them(toy, server, tmp_path, umask):
+    server.files, before = toy.files, os.umask(umask)
+    try:
+        toy.load()
+        utils.download(f"{server.url}/ind.toy.y", toy.cache / "more" / "y")
+    finally:
+        os.umask(before)
+    for path in toy.cache.parent.rglob("*"):
+        assert path.stat().st_mode & 0o777 == (0o777 if path.is_dir() else 0o666) & ~umask
+
+
+def test_every_planetoid_file_has_a_checksum(toy, server):
+    names = [f"ind.{n}.{p}" for n in ("cora", "citeseer", "pubmed") for p in planetoid.PARTS]
+    assert set(names) <= set(planetoid.PLANETOID)
+    server.files = {"ind.pubmed.allx": toy.files["ind.toy.allx"]}
+    with pytest.raises(DGLError, match="SHA256 is not 508e538e"):
+        planetoid.PubmedGraphDataset()

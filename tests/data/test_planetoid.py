@@ -135,7 +135,9 @@ def pubmed_graph():
     return real_file("ind.pubmed.graph")
 
 
-def test_pubmed_edges_load_beside_stand_ins_for_its_other_files(pubmed_graph, toy):
+def test_pubmed_edges_load_beside_stand_ins_for_its_other_files(pubmed_graph, toy, monkeypatch):
+    sums = {"ind.pubmed.graph": data.planetoid.PLANETOID["ind.pubmed.graph"]}
+    monkeypatch.setattr(data.planetoid, "PLANETOID", sums)
     folder = toy.install()
     shutil.copy(pubmed_graph, folder)
     parts = {"allx": csr_matrix((18717, 500)), "tx": csr_matrix((1000, 500))}

@@ -49,7 +49,7 @@ def test_download(server, tmp_path, capsys):
     assert path.read_bytes() == b"two" and len(server.requests) == 2
 
 
-@pytest.mark.parametrize("fault, cause", [("absent", "404"), ("cut", "broken"), ("sum", "SHA-1")])
+@pytest.mark.parametrize("fault, cause", [("absent", "404"), ("cut", "broken"), ("sum", "SHA1")])
 def test_a_failed_download_leaves_the_old_file(server, tmp_path, fault, cause):
     server.files.update(cut=b"some bytes", sum=b"other bytes")
     server.cut.add("cut")
@@ -57,7 +57,7 @@ def test_a_failed_download_leaves_the_old_file(server, tmp_path, fault, cause):
     with pytest.raises(DGLError, match=cause):
         utils.download(f"{server.url}/{fault}", tmp_path / "a", sha1_hash="0" * 40, retries=2)
     assert (tmp_path / "a").read_bytes() == b"old" and os.listdir(tmp_path) == ["a"]
-    assert len(server.requests) == 2
+    assert len(server.requests) == (1 if fault == "absent" else 2)
 
 
 def archive(path, files):

@@ -65,6 +65,29 @@ class Net(torch.nn.Sequential):
         return self[1](blocks[1], self[0](blocks[0], x).relu())
 
 
+def without_a_named_cpu_backend(folder, backend):
+    """A bare group, or one that like NCCL's takes no CPU tensors."""
+    dist.init_process_group(*backend)
+    rank, x = dist.get_rank(), torch.arange(15.0).view(5, 3)
+    if backend:
+        with pytest.raises(RuntimeError, match="No backend type associated with device type cpu"):
+            dist.all_reduce(x)
+    g = share_graph(minidgl.graph(([0, 1, 2, 3], [1, 2, 3, 4])))
+    with pytest.raises(minidgl.DGLError, match=r"ranks have \[4, 5"):
+        DataLoader(g, range(4 + rank), MultiLayerFullNeighborSampler(1), use_ddp=True)
+    together = propagate_to_file(g, x, folder / "all.npy", use_ddp=True)
+    assert torch.equal(together, propagate_to_file(g, x, folder / f"{rank}.npy"))
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("backend", ["", "cuda:gloo"])
+def test_any_process_group_is_checked_and_gets_only_what_it_takes(backend, tmp_path):
+    with machines(2, __file__, tmp_path, backend) as ranks:
+        for rank in ranks:
+            finish(rank)
+    assert len(list(tmp_path.glob("*.npy"))) == 3
+
+
 def one_rank(folder):
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -79,7 +102,9 @@ def one_rank(folder):
         return values
 
     # The edges and their CSC lie in one file a machine, which its ranks map and which has no name.
-    [mapping] = [m for m in Path("/proc/self/maps").read_text().splitlines() if "/minidgl-" in m]
+    [mapping] = [
+        m for m in Path("/proc/self/maps").read_text().splitlines() if ".writing-mini" in m
+    ]
     start, stop = (int(address, 16) for address in mapping.split()[0].split("-"))
     assert all(start <= t.data_ptr() < stop for t in (g.topology.dst, *g.topology.compressed("v")))
     assert len(set(gathered(mapping.split()[4]))) == int(os.environ["GROUP_WORLD_SIZE"])
@@ -149,4 +174,7 @@ def test_a_dead_rank_ends_the_others_and_the_run_resumes(tmp_path):
 
 
 if __name__ == "__main__":
-    one_rank(Path(sys.argv[1]))
+    if len(sys.argv) == 3:
+        without_a_named_cpu_backend(Path(sys.argv[1]), sys.argv[2].split())
+    else:
+        one_rank(Path(sys.argv[1]))

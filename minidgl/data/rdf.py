@@ -1,0 +1,68 @@
+"""AIFB, the people and papers of one institute (Bloehdorn and Sure, 2007), in two forms."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from minidgl.convert import graph
+from minidgl.data.dataset import GraphDataset, expect, published
+from minidgl.data.dgl_dataset import Transform
+from minidgl.data.download import fetch
+from minidgl.data.knowledge_graph import numbered
+from minidgl.files.paths import AnyPath
+
+COMMIT = "44d9324f9a6821fb12dcea98f669ed0aa6ab401b"
+URL = f"https://raw.githubusercontent.com/pbloem/gated-rgcn/{COMMIT}/data/aifb"
+COUNTS = {"aifb_stripped.nt.gz": 29_043, "trainingSet.tsv": 140, "testSet.tsv": 36}
+Rows = list[list[str]]
+
+
+class AIFBFullDataset(GraphDataset):
+    """AIFB as the R-GCN paper has it: one graph, in which every subject and object is a node.
+
+    Each of the 29,043 triples is an edge, whose `edata["etype"]` is below `num_rels` (45), and an
+    inverse edge, whose type is that much higher. `ndata["label"]` is a person's research group, or
+    -1, and `train_mask` and `test_mask` pick 140 and 36 people. The lists `entities` and
+    `relations` name the numbers.
+    """
+
+    name, num_classes = "aifb", 4
+
+    def __init__(self, raw_dir: AnyPath | None = None, transform: Transform | None = None) -> None:
+        triples, train, test = _read(raw_dir)
+        self.entities, ends = numbered(term for triple in triples for term in triple[::2])
+        self.relations, etype = numbered(triple[1] for triple in triples)
+        self.num_rels, src, dst = len(self.relations), ends[::2], ends[1::2]
+        g = graph((np.r_[src, dst], np.r_[dst, src]))
+        g.edata["etype"] = torch.from_numpy(np.r_[etype, etype + self.num_rels])
+        g.ndata.update(_labels(self.entities, train, test))
+        super().__init__(g, transform, raw_dir)
+
+
+def _read(raw_dir: AnyPath | None) -> list[Rows]:
+    """The triples, with their terms as N-Triples writes them; the training and test rows."""
+    return [_rows(path) for path in fetch(URL, "aifb", dict.fromkeys(COUNTS), raw_dir).values()]
+
+
+def _rows(path: Path) -> Rows:
+    with published(path):
+        if path.suffix == ".gz":
+            lines = gzip.decompress(path.read_bytes()).decode().splitlines()
+            rows = [line.strip()[:-1].rstrip().split(None, 2) for line in lines if line.strip()]
+        else:
+            rows = [line.split() for line in path.read_text("utf-8-sig").splitlines()[1:] if line]
+        expect("the number of rows", len(rows), COUNTS[path.name])
+        expect("the number of cells in a row", set(map(len, rows)), {3})
+    return rows
+
+
+def _labels(entities: list[str], train: Rows, test: Rows) -> dict[str, torch.Tensor]:
+    place = {name: i for i, name in enumerate(entities)}
+    people = torch.tensor([place[f"<{person}>"] for person, _, _ in train + test])
+    label = torch.full((len(entities),), -1)
+    label[people] = torch.from_numpy(numbered(group for _, _, group in train + test)[1])
+    ids, parts = torch.arange(len(entities)), people.split([len(train), len(test)])
+    train_mask, test_mask = (torch.isin(ids, part) for part in parts)
+    return {"train_mask": train_mask, "test_mask": test_mask, "label": label}
