@@ -8,9 +8,6 @@ source". A torch call on one either matches a rule and stays lazy, or makes it r
     rules       which calls can stay lazy; `rowwise` and `reductions` turn them into `terms`
 """
 
-import torch
-from torch.autograd import forward_ad
-
 from minidgl import config
 from minidgl.base import check_option
 from minidgl.function import Message, Reduce
@@ -20,6 +17,7 @@ from minidgl.lowering.terms import Fuser
 from minidgl.ops.spmm import message_shape, reduced_dtype
 from minidgl.passing import messages, reduce_messages
 from minidgl.record import Call
+from minidgl.runtime import private
 from minidgl.udf import Fields, MessageFn, NodeFn, Selection
 
 
@@ -27,13 +25,8 @@ def applies(on: Selection) -> bool:
     """Whether to try. Torch's own tracers and transforms see the generic path."""
     if config.lowering != "on":
         check_option("minidgl.config.lowering", config.lowering, config.OPTIONS["lowering"])
-    return not (
-        config.lowering == "off"
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch.jit.is_tracing()
-        or on.topology.num_edges == 0
-    )
+    wanted = config.lowering != "off" and on.topology.num_edges > 0
+    return wanted and private.has("lowering") and not private.transforming()
 
 
 def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
@@ -55,16 +48,12 @@ def _generic(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> F
 
 
 def _apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
-    return dict(
-        batches.real_messages(on, batches.run_message(on, message, Fuser(on.topology, call)))
-    )
+    return batches.run_message(on, message, Fuser(on.topology, call), stored=True)  # type: ignore[return-value]
 
 
 def _update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
     fuser = Fuser(on.topology, call)
-    if isinstance(
-        message, Message
-    ):  # it runs as its plain-torch definition, but fails as a built-in
+    if isinstance(message, Message):  # it runs as plain torch, but fails as a built-in
         message_shape(message.op, messages.operands(on, message))
     sent = batches.run_message(on, message, fuser)
     if not isinstance(reduce, Reduce):

@@ -2,24 +2,28 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from traceback import extract_tb
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import DisableTorchFunction
 
+from minidgl.base import DGLError
 from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Lazy, Node, Refused
 from minidgl.lowering.rules import on_edges, sample_like
 from minidgl.lowering.sizes import Size
 from minidgl.lowering.terms import Fuser
-from minidgl.lowering.trace import Trace
+from minidgl.lowering.trace import Trace, is_users
 from minidgl.ops.checks import DTYPES
 from minidgl.passing import buckets, checks, messages
 from minidgl.passing.buckets import bucket_order, bucket_sizes
 from minidgl.passing.limits import check_fits
+from minidgl.record import Call
+from minidgl.runtime.private_lowering import untraced
 from minidgl.structure.frame import Frame
 from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
 
+T = TypeVar("T")
 Messages = dict[str, Node | Tensor]  # a real tensor only if it is one that cannot be lazy
 
 
@@ -40,7 +44,7 @@ class _LazyFrame(Frame):
     def __getitem__(self, field: str) -> Tensor:
         if field not in self.columns:
             return super().__getitem__(field)  # raises
-        with DisableTorchFunction(), self.trace.context.restored():
+        with untraced(), self.trace.context.restored():
             if self.columns[field] is None:
                 made = self.columns[field] = self.make(field)
                 self.trace.fields += [made] if type(made) is Node else []
@@ -48,12 +52,44 @@ class _LazyFrame(Frame):
             return column.wrapped() if type(column) is Node else column
 
 
-def run_message(on: Selection, message: MessageFn, fuser: Fuser) -> Messages:
-    """Call `message`, once."""
-    trace, topology, count = Trace(fuser), on.topology, on.topology.num_edges
+def attempt(trace: Trace, lowered: Callable[[], T], generic: Callable[[], T]) -> T:
+    """`lowered()`. If that fails, perhaps for a stand-in's sake, the generic path decides."""
+    try:
+        return lowered()
+    except (DGLError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        if type(error).__module__ == "torch.utils.checkpoint":  # how it ends a recomputation
+            raise
+        frames = [x for x in extract_tb(error.__traceback__) if is_users(x.filename)]
+        where = (frames[-1].filename, frames[-1].lineno) if frames else None
+        trace.note(error.args[0] if type(error) is Refused else f"it raised {error!r}", where)
+    trace.effects.undo()
+    return generic()
+
+
+def run_message(on: Selection, message: MessageFn, fuser: Fuser, stored: bool = False) -> Messages:
+    """Call `message`. With `stored`, the user gets the messages, so they are made real."""
+    trace, before = Trace(fuser), dict(on.edges.columns)
+    trace.effects.fields = list(before.values())
+
+    def generic() -> Messages:
+        on.edges.columns.clear()
+        on.edges.columns.update(before)
+        sent = messages.apply_edges(on, message, Call("", None))
+        return {name: _as_message(trace, x, stored) for name, x in sent.items()}
+
+    try:
+        return attempt(trace, partial(_run_message, on, message, trace, stored), generic)
+    finally:
+        trace.finish()
+
+
+def _run_message(on: Selection, message: MessageFn, trace: Trace, stored: bool) -> Messages:
+    fuser, topology, count = trace.fuser, on.topology, on.topology.num_edges
 
     def field(place: str, name: str) -> Node | Tensor:
-        x, gather = on.frame(place)[name], partial(messages.gather, topology, place, fuser.call)
+        x, gather = _read(on, place, name), partial(messages.gather, topology, place, fuser.call)
         if not can_be_lazy(x):
             return gather(x)
         node = Node(trace, gather, (x,), {}, name)
@@ -61,31 +97,49 @@ def run_message(on: Selection, message: MessageFn, fuser: Fuser) -> Messages:
             EDGES, sample_like(EDGES, x.shape[1:], x), lambda _: fuser.field(place, x)
         )
 
-    def supplied(name: str) -> Tensor:
-        trace.counted.append(on.edges[name])
-        return on.edges[name]
-
     src = _LazyFrame(trace, "edges.src", count, on.src, partial(field, "u"))
     dst = _LazyFrame(trace, "edges.dst", count, on.dst, partial(field, "v"))
-    batch = EdgeBatch(
-        src, _LazyFrame(trace, "edges.data", count, on.edges, supplied), dst, on.edge_ids
-    )
+    batch = EdgeBatch(src, on.edges.named("edges.data"), dst, on.edge_ids, on.graph)
+    trace.edges = on.edges
     del src, dst
     with trace:
         result = message(batch)
-    with DisableTorchFunction():
+    with untraced():
         result = dict(checks.checked(result, "message", message, count))
         for name, x in result.items():
             on.edges.check(name, x, count)
-        sent = {
-            name: x.node if type(x) is Lazy else on_edges(trace, x) if can_be_lazy(x) else x
-            for name, x in result.items()
-        }
+        sent = {name: _as_message(trace, x, stored) for name, x in result.items()}
     result = batch = x = None  # type: ignore[assignment]
-    for node in trace.held():
-        trace.force([node], f"{node.name}: its result is kept after the call", node.line)
-    trace.finish()
-    return sent
+    kept = trace.held()
+    written = [x.node for x in on.edges.columns.values() if type(x) is Lazy]
+    for node in kept:
+        if node not in written:
+            trace.note(f"{node.name}: its result is kept after the call", node.line)
+    trace.store([*kept, *(x for x in sent.values() if stored and type(x) is Node)])
+    if trace.bypassed and torch.is_grad_enabled():
+        reached = [*on.edges.columns.values(), *(sent.values() if stored else ())]
+        for node in trace.bypassed:
+            if node.leaves and any(x is node or x is node.real for x in reached):
+                raise Refused("a result is also the input of a call that lowering cannot see into")
+    return {name: x.realise() if stored and type(x) is Node else x for name, x in sent.items()}
+
+
+def _as_message(trace: Trace, x: Tensor, stored: bool) -> Node | Tensor:
+    if type(x) is Lazy:
+        return x.node
+    if not can_be_lazy(x):
+        return x
+    node = on_edges(trace, x)
+    if stored:
+        node.value()  # for the record
+    return x if stored else node
+
+
+def _read(on: Selection, place: str, name: str) -> Tensor:
+    """A field. It may have lost rows in place since it was stored, and kernels check nothing."""
+    frame = on.frame(place)
+    frame.check(name, x := frame[name], frame.rows)
+    return x
 
 
 def real_messages(on: Selection, sent: Messages) -> Frame:
@@ -98,7 +152,7 @@ def real_messages(on: Selection, sent: Messages) -> Frame:
 
 
 def _stored(node: Node) -> Tensor:
-    with DisableTorchFunction(), node.trace.context.restored():
+    with untraced(), node.trace.context.restored():
         if node.real is not None:
             return node.real
         return node.trace.fuser.stored(node.term()).operands[0].full
@@ -108,14 +162,14 @@ class _Bucket(NodeBatch):
     """The first bucket, standing in for all."""
 
     def __init__(
-        self, trace: Trace, data: Frame, mailbox: Frame, ids: Callable[[], Tensor]
+        self, trace: Trace, data: Frame, mailbox: Frame, ids: Callable[[], Tensor], graph: Any
     ) -> None:
-        super().__init__(data, mailbox, ids)
+        super().__init__(data, mailbox, ids, graph)
         self._trace = trace
 
     def nodes(self) -> Tensor:
         self._trace.stop("nodes(): the ids differ from bucket to bucket")
-        with DisableTorchFunction():
+        with untraced():
             return super().nodes()
 
     def batch_size(self) -> Any:
@@ -136,17 +190,22 @@ class Reduction:
     def run(self) -> Fields:
         self.trace.on_stop = lambda: self._buckets
         try:
-            return self._run()
+            rest = attempt(self.trace, self._first, lambda: self._generic)
         finally:
             self.trace.finish()
+        return rest()
 
-    def _run(self) -> Fields:
+    def _generic(self) -> Fields:
+        return buckets.reduce_messages(self.on, self.messages, self.reduce, self.fuser.call)
+
+    def _first(self) -> Callable[[], Fields]:
+        """Run the reducer on stand-ins. What is left to do then needs none."""
         trace, size = self.trace, self.trace.size.values[0]
         data = _LazyFrame(trace, "nodes.data", size, self.on.dst, self._data)
         mailbox = _LazyFrame(trace, "nodes.mailbox", size, self.sent, self._mailbox)
         trace.hand_out(data)
         trace.hand_out(mailbox)
-        batch = _Bucket(trace, data, mailbox, self._first_ids)
+        batch = _Bucket(trace, data, mailbox, self._first_ids, self.on.graph)
         del data, mailbox
         with trace:
             result: Any = self.reduce(batch)
@@ -157,11 +216,14 @@ class Reduction:
         if lazy and not trace.stopped:
             nodes, result = {name: x.node for name, x in result.items()}, {}
             if (fields := self._fused(nodes)) is not None:
-                return fields
+                return lambda: fields
             result = {name: node.realise() for name, node in nodes.items()}
         trace.stop("the result is not computed from the mailbox alone", self.reduce)
+        return partial(self._in_buckets, result)
+
+    def _in_buckets(self, result: Any) -> Fields:
         first, others = self._buckets
-        results = [checks.checked(result, "reduce", self.reduce, size, first.mailbox)]
+        results = [checks.checked(result, "reduce", self.reduce, len(first), first.mailbox)]
         results += [buckets.reduce_bucket(self.reduce, batch) for batch in others]
         self.fuser.call.buckets = len(results)
         return buckets.merge(self.on, self.reduce, results)
@@ -183,7 +245,7 @@ class Reduction:
         rows, frame = node.term().operands[0], self.on.dst
         reduced = node.inputs and node.inputs[0].kind == MAILBOX  # kernels give such nodes 0
         if rows.ids is not None and (frame.initializers or not reduced):
-            return frame.initial(name, rows.given, 0, frame.rows).index_copy(0, rows.ids, rows.used)
+            return buckets.filled(frame, name, rows.ids, rows.used)
         # The caller may change it in place, so no backward pass may have saved it.
         unsaved = reduced or node.name in ("add", "sub", "mul", "div", "cat", "linear")
         return (
@@ -193,7 +255,7 @@ class Reduction:
         )
 
     def _data(self, name: str) -> Node | Tensor:
-        x = self.on.dst[name]
+        x = _read(self.on, "v", name)
         if not can_be_lazy(x):
             self.trace.stop(f"{name!r} is not a plain, dense tensor")
         if self.trace.stopped:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.lowering.effects import Effects
 from minidgl.record import Call
 from minidgl.udf import Fields, Selection
 
@@ -15,39 +16,43 @@ def both_ways(
     lowered: Callable, generic: Callable, on: Selection, functions: tuple[Any, ...], call: Call
 ) -> Fields:
     """The lowered result. Both runs draw the same random numbers."""
-    device = on.topology.device
-    with torch.random.fork_rng(
-        [] if device.type == "cpu" else [device],
-        device_type="cuda" if device.type == "cpu" else device.type,
-    ):
-        expected = dict(generic(on, *functions, Call(call.message, call.reduce)))
-    actual = lowered(on, *functions, call)
+    device, fields = on.topology.device, [*on.src.values(), *on.dst.values(), *on.edges.values()]
+    effects, plain = Effects(device, fields), on._replace(edges=on.edges.copy())
+    effects.before_draw()
+    for x in on.edges.values():
+        effects.before_write(x)
+    expected = _with_writes(plain, generic(plain, *functions, Call(call.message, call.reduce)))
+    effects.undo()
+    result = lowered(on, *functions, call)
+    actual = _with_writes(on, result)
     if list(actual) != list(expected):
         _fail(call, f"its fields are {list(actual)}, not {list(expected)}")
     for name, x in actual.items():
         _compare(call, f"field {name!r}", x, expected[name])
-    inputs = [
-        x
-        for frame in (on.src, on.dst, on.edges)
-        for x in frame.columns.values()
-        if isinstance(x, Tensor) and x.requires_grad
-    ]
+    # By the fields, and by the other results: one may have been computed from another.
+    names = [name for name, x in actual.items() if x.requires_grad and expected[name].requires_grad]
+    inputs = [x for x in fields if x.requires_grad]
     generator = torch.Generator(device).manual_seed(0)
-    for name, x in actual.items():
-        if inputs and x.requires_grad and expected[name].requires_grad:
-            upstream = torch.randn(x.shape, generator=generator, device=device, dtype=x.dtype)
-            grads = [
-                torch.autograd.grad(
-                    out, inputs, upstream, retain_graph=True, materialize_grads=True
-                )
-                for out in (x, expected[name])
-            ]
-            _compare(
-                call,
-                f"the gradient of {name!r}",
-                *[torch.cat([g.flatten() for g in each]) for each in grads],
+    for name in names:
+        x = actual[name]
+        upstream = torch.randn(x.shape, generator=generator, device=device, dtype=x.dtype)
+        grads = [
+            torch.autograd.grad(
+                outs[name],
+                [*inputs, *(outs[other] for other in names)],
+                upstream,
+                retain_graph=True,
+                materialize_grads=True,
             )
-    return actual
+            for outs in (actual, expected)
+        ]
+        flat = [torch.cat([grad.flatten() for grad in each]) for each in grads]
+        _compare(call, f"the gradient of {name!r}", *flat)
+    return result
+
+
+def _with_writes(on: Selection, result: Fields) -> dict[str, Tensor]:
+    return {**result, **{f"edges.data[{name}]": x for name, x in on.edges.items()}}
 
 
 def _compare(call: Call, what: str, actual: Tensor, expected: Tensor) -> None:

@@ -5,7 +5,15 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch._C import _autograd
+
+from minidgl.runtime.private_lowering import (
+    excluded_keys,
+    forced_keys,
+    included_keys,
+    pop_hooks,
+    push_hooks,
+    top_hooks,
+)
 
 
 class Context:
@@ -14,10 +22,7 @@ class Context:
     def __init__(self, device: torch.device) -> None:
         self.device_type = device.type
         self.settings = self._read()
-        self.keys = (
-            torch._C._dispatch_tls_local_include_set(),
-            torch._C._dispatch_tls_local_exclude_set(),
-        )
+        self.keys = included_keys(), excluded_keys()
 
     def _read(self) -> tuple[bool, bool, torch.dtype | None, Any]:
         autocast = torch.is_autocast_enabled(self.device_type)
@@ -25,7 +30,7 @@ class Context:
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
             torch.get_autocast_dtype(self.device_type) if autocast else None,
-            _autograd._top_saved_tensors_default_hooks(True),  # how checkpointing works
+            top_hooks(True),
         )
 
     @property
@@ -38,16 +43,16 @@ class Context:
         """Put the settings back for a block."""
         grad, inference, autocast, hooks = self.settings
         with ExitStack() as stack:
+            # We may have been called from deep inside torch, where autograd is off.
+            if excluded_keys() != self.keys[1]:
+                stack.enter_context(forced_keys(*self.keys))
             if not self.holds:
                 stack.enter_context(torch.inference_mode(inference))
                 stack.enter_context(torch.set_grad_enabled(grad))
                 stack.enter_context(
                     torch.autocast(self.device_type, autocast, enabled=autocast is not None)
                 )
-                while (inner := _autograd._top_saved_tensors_default_hooks(True)) not in (
-                    None,
-                    hooks,
-                ):
-                    _autograd._pop_saved_tensors_default_hooks()
-                    stack.callback(_autograd._push_saved_tensors_default_hooks, *inner)
+                while (inner := top_hooks(True)) not in (None, hooks):
+                    pop_hooks()
+                    stack.callback(push_hooks, *inner)
             yield

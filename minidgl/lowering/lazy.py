@@ -10,11 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch._C import DisableTorchFunction
+from torch.autograd.graph import get_gradient_edge
 
 from minidgl.base import DGLError
+from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Concat, Term, share_memory
+from minidgl.lowering.terms import Concat, Term
+from minidgl.runtime.private_lowering import (
+    blank_tensor,
+    forced_keys,
+    is_mutating,
+    share_memory,
+    swap_contents,
+    versions,
+)
 
 if TYPE_CHECKING:
     from minidgl.lowering.trace import Trace
@@ -29,26 +38,6 @@ class Refused(Exception):
     """A rule does not cover a call. Once it has been accepted, the arguments are why, and where."""
 
 
-def mapped(change: Callable[[Any], Any], x: Any) -> Any:
-    """`change` applied to everything in the arguments of a torch call."""
-    if type(x) is tuple or type(x) is list:
-        return type(x)([mapped(change, item) for item in x])
-    if type(x) is torch.Size:
-        items = tuple(map(change, x))
-        return torch.Size(items) if all(type(item) is int for item in items) else items
-    if type(x) is dict:
-        return {name: mapped(change, item) for name, item in x.items()}
-    if type(x) is slice:
-        return slice(*mapped(change, (x.start, x.stop, x.step)))
-    return change(x)
-
-
-def flattened(x: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, x)  # which also opens a torch.Size
-    return found
-
-
 class Node:
     """The call `func(*args, **kwargs)`, in whose arguments lazy tensors are nodes too.
 
@@ -61,6 +50,8 @@ class Node:
     lower: Callable[[Node], Term | Concat]
     make_real: Callable[[], Tensor] | None = None  # in place of `replay`
     is_view = False  # it shares memory with `inputs[0]`
+    is_given = False  # it is the real tensor `tensors[0]`
+    connection: Callable[[], Any] | None = None  # a weak reference to its lazy tensor's `grad_fn`
 
     def __init__(self, trace: Trace, func: Any, args: Any, kwargs: Any, name: str = "") -> None:
         self.trace, self.func, self.args, self.kwargs, self.name = trace, func, args, kwargs, name
@@ -78,7 +69,7 @@ class Node:
         found = flattened((self.args, self.kwargs))
         self.inputs = [x for x in found if type(x) is Node]
         self.tensors = [x for x in found if isinstance(x, Tensor)]
-        self._versions = _versions(self.tensors)
+        self._versions = versions(self.tensors)
         self.trace.captured += self.tensors
         self.leaves: dict[int, Tensor] = {}  # the real tensors that its gradient flows to
         if sample.is_floating_point() and self.name != "detach" and not self.name.endswith("_like"):
@@ -169,10 +160,12 @@ class Node:
             real = swap(wrapper, real.view_as(real) if shared else real)
         self.real = real
         if self.kind == EDGES:
-            self._value = self.trace.fuser.term("e", real)
+            self._value = self.trace.fuser.field("e", real)
             self.trace.counted.append(real)
         if self.children:
             self.trace.captured.append(real)
+        if self.connection and (ctx := self.connection()):
+            _Connected.complete(ctx, self)
 
     def _on_edges(self) -> Tensor:
         term, fuser = self.term(), self.trace.fuser
@@ -193,7 +186,7 @@ class Node:
         return x
 
     def _check_unchanged(self) -> None:
-        if _versions(self.tensors) != self._versions:  # `Trace` sees every torch call that could
+        if versions(self.tensors) != self._versions:  # `Trace` sees every torch call that could
             raise DGLError(
                 f"A tensor used at {self.line[0]}:{self.line[1]} was changed from outside torch's "
                 "Python API before its use was computed. Run with minidgl.config.lowering = 'off'."
@@ -211,10 +204,6 @@ class Node:
         return wrapper
 
 
-def _versions(tensors: list[Tensor]) -> list[int]:
-    return [x._version for x in tensors if not x.is_inference()]
-
-
 class Lazy(Tensor):
     """A tensor with a shape but no memory yet. While the user's function runs, its `Trace`
     sees calls on it first. Whatever reaches it by another way makes it real."""
@@ -229,13 +218,9 @@ class Lazy(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         first = next(x for x in flattened((args, kwargs)) if type(x) is Lazy)
-        if func._schema.is_mutable and type(args[0]) is Lazy and args[0].node.leaves:
-            raise DGLError(
-                f"{func} changes a message in place from C++. Pass it a .clone() of the message."
-            )
-        with torch._C._ForceDispatchKeyGuard(
-            *first.node.trace.context.keys
-        ):  # autograd is off down here
+        if is_mutating(func) and type(args[0]) is Lazy and args[0].node.leaves:
+            raise RuntimeError(f"{func} changes a lazy tensor in place")  # the generic path can
+        with forced_keys(*first.node.trace.context.keys):  # autograd is off down here
             args, kwargs = made_real((args, kwargs or {}), func.__name__)
         return func(*args, **kwargs)
 
@@ -254,9 +239,7 @@ def made_real(arguments: Any, name: str, has_rule: bool = False) -> Any:
 
 def _blank(node: Node) -> Lazy:
     shape = (*node.trace.lead(node.kind), *node.shape)
-    wrapper = Tensor._make_wrapper_subclass(
-        Lazy, shape, dtype=node.dtype, device=node.sample.device
-    )
+    wrapper = blank_tensor(Lazy, shape, dtype=node.dtype, device=node.sample.device)
     wrapper.node = node
     return wrapper
 
@@ -269,7 +252,7 @@ def swap(wrapper: Tensor, other: Tensor) -> Tensor:
     wrapper.__class__, other.__class__ = other.__class__, wrapper.__class__
     wrapper.__dict__, other.__dict__ = other.__dict__, wrapper.__dict__
     wrapper.__dict__.update({k: v for k, v in vars(other).items() if k != "node"})  # the user's
-    torch._C._swap_tensor_impl(wrapper, other)
+    swap_contents(wrapper, other)
     return wrapper
 
 
@@ -279,20 +262,22 @@ class _Connected(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, node: Node, *leaves: Tensor) -> Tensor:
-        ctx.node = node
+        node.connection, ctx.edges = weakref.ref(ctx), None
         return _blank(node)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        root, again = ctx.node, torch.is_grad_enabled()
+    def complete(ctx: Any, root: Node) -> None:
+        """Such code has taken hold: give it the generic path's graph to send gradients down."""
+        # One leaf may be computed from another. Aliases keep that path from counting twice.
+        aliases = {key: x.view_as(x) for key, x in root.leaves.items()}
         known: dict[Node, Tensor] = {}
-        with DisableTorchFunction(), root.trace.context.restored():
-            # One leaf may be computed from another. Aliases keep that path from counting twice.
-            aliases = {key: x.view_as(x) for key, x in root.leaves.items()}
-            for node in root.pending(lambda _: True):
-                node._check_unchanged()
-                known[node] = node.replay(known.__getitem__, lambda x: aliases.get(id(x), x))
-            out = known[root]
-            return None, *torch.autograd.grad(
-                out, list(aliases.values()), grad, create_graph=again, allow_unused=True
-            )
+        for node in root.pending(lambda _: True):
+            known[node] = node.replay(known.__getitem__, lambda x: aliases.get(id(x), x))
+        root.trace.bypassed.update(known)
+        ctx.edges = [get_gradient_edge(x) for x in (known[root], *aliases.values())]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        out, *leaves = ctx.edges
+        again = torch.is_grad_enabled()
+        return None, *torch.autograd.grad([out], leaves, [grad], True, again, allow_unused=True)

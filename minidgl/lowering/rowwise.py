@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from minidgl.kernels.formula import ONE, ZERO, Formula
-from minidgl.lowering.lazy import MAILBOX, NODES, Node, Refused, mapped
+from minidgl.lowering.arguments import mapped
+from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Node, Refused
 from minidgl.lowering.sizes import PerBucket
 from minidgl.lowering.terms import LONGEST, Concat, Term, combine, exact, is_narrow, length
 from minidgl.passing.limits import check_fits
@@ -96,6 +97,7 @@ FORMULAS: dict[str, Callable[..., Formula]] = {
     "masked_fill": lambda f, x, mask, value: ("where", ("lt", ZERO, f(mask)), f(value), f(x)),
 }
 _TESTS = ("lt", "le", "eq", "gt", "ge")
+_PRODUCTS = ("mul", "linear", "matmul", "bmm", "mm", "einsum")
 _EXACT = ("add", "sub", "rsub", "neg")  # whatever the values, gradients pass these unchanged
 # What torch makes of a NaN or an infinity in these depends on where in its tensor it stands.
 _UNEVEN = ("elu", "selu", "celu", "gelu", "relu6", "hardtanh", "hardswish")
@@ -107,7 +109,20 @@ def terms_of(node: Node, pieces: Mapping[Node, Term] | None = None) -> dict[Node
     for x, term in terms.items():
         if x.kind == NODES and node.kind == MAILBOX:
             terms[x] = Term.of(node.trace.fuser.reshaped(term.operands[0], x.shape[1:]))
+        elif node.name in _PRODUCTS and _is_stored(node, x) and _others_learn(node, x):
+            terms[x] = node.trace.fuser.term("e", term.operands[0].given) if term.rows else term
     return terms
+
+
+def _is_stored(node: Node, x: Node) -> bool:
+    """Whether the generic path would make this call on the user's own tensor, and no copy."""
+    return node.kind == EDGES and (x.base().is_given or x.base().real is not None)
+
+
+def _others_learn(node: Node, x: Node) -> bool:
+    """Whether the generic path saves the factor `x` too, so that we need no copy of it."""
+    weights = node.tensors[:1]  # and not a bias
+    return any(y.leaves for y in node.inputs if y is not x) or any(w.requires_grad for w in weights)
 
 
 def elementwise(node: Node) -> Term | Concat:
@@ -173,7 +188,7 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
                 if x.dim() == 0 and dtype.is_floating_point
                 else x
             )
-            term = fuser.term("g", x.reshape(1, *shape).to(fuser.topology.device))
+            term = fuser.field("g", x.reshape(1, *shape).to(fuser.topology.device))
         else:
             term = fuser.number(
                 x, dtype if node.name in _TESTS or dtype is torch.int64 else exact(dtype)
@@ -230,8 +245,8 @@ def rowwise(
         out = node.call(argument).to(node.dtype)
         return out.squeeze(1) if node.kind == MAILBOX else out
 
+    saves = bool(node.leaves) and torch.is_grad_enabled() and node.name not in (*_EXACT, "cat")
     if place and (node.kind == NODES or not risky(node, terms)):
-        saves = bool(node.leaves) and torch.is_grad_enabled() and node.name not in (*_EXACT, "cat")
         rows = {x: t.operands[0].own if saves else t.operands[0] for x, t in terms.items()}
         term = fuser.term(place, computed({x: each.used for x, each in rows.items()}), True)
         steep = node.name in ("sqrt", "pow") and not term.operands[0].given.all()  # at 0
@@ -247,7 +262,10 @@ def rowwise(
     check_fits(
         fuser.call, (fuser.topology.num_edges, *node.shape), node.dtype, fuser.topology.device
     )
-    out = computed({x: fuser.stored(term).operands[0].full for x, term in terms.items()})
+    rows = {x: fuser.stored(term).operands[0] for x, term in terms.items()}
+    out = computed(
+        {x: (y.own if saves and not _is_stored(node, x) else y).full for x, y in rows.items()}
+    )
     return fuser.term("e", fuser.call.on_edges(out))
 
 

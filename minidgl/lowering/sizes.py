@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+
+from minidgl.lowering.arguments import mapped
 
 if TYPE_CHECKING:
     from minidgl.lowering.trace import Trace
@@ -116,7 +117,7 @@ class _Kept(_Number):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(lambda x: type(x) is cls, cls.concrete, (args, kwargs or {}))
+        args, kwargs = mapped(lambda x: x.concrete() if type(x) is cls else x, (args, kwargs or {}))
         return func(*args, **kwargs)
 
 

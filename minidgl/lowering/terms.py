@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import Formula, Plan, Shape, evaluate, renumber
+from minidgl.kernels.formula import (
+    ONE,
+    Formula,
+    Plan,
+    Shape,
+    compact,
+    derivative,
+    evaluate,
+    renumber,
+)
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import broadcast
 from minidgl.passing.limits import check_fits
@@ -34,7 +43,7 @@ class Rows:
         self.shape, self.dtype, self.requires_grad = tuple(x.shape[1:]), x.dtype, x.requires_grad
         self.only_used = only_used and self.ids is not None
         self.given = x
-        self.borrowed = False  # it is the memory of a node field
+        self.borrowed = False  # the user can reach this memory
 
     @cached_property
     def full(self) -> Tensor:
@@ -53,8 +62,8 @@ class Rows:
 
     @property
     def own(self) -> Rows:
-        """These rows for a backward pass to keep. The user may change a field before that runs,
-        as in `h += g.ndata["sum"]`, which the generic path's gathered copies never notice."""
+        """These rows for a backward pass to keep. Before that runs, the user may change a field or
+        a parameter, even through NumPy, where the generic path keeps only what it made of them."""
         return self._copy if self.borrowed else self
 
     @cached_property
@@ -62,7 +71,8 @@ class Rows:
         other = object.__new__(Rows)
         other.__dict__ = {k: v for k, v in vars(self).items() if k not in ("full", "used")}
         x = self.given
-        other.given, other.borrowed = empty(x.shape, x.dtype, x.device).copy_(x), False
+        other.given = x.clone() if x.numel() < 2**20 else empty(x.shape, x.dtype, x.device).copy_(x)
+        other.borrowed = False
         return other
 
     @cached_property
@@ -78,10 +88,6 @@ def _used(topology: Topology, end: str) -> Tensor | None:
 def is_finite(x: Tensor) -> bool:
     """Whether `x` surely holds no infinity or NaN. One sum is the quickest way to tell."""
     return not x.is_floating_point() or isfinite(x.detach().sum(dtype=exact(x.dtype)))
-
-
-def share_memory(x: Tensor, y: Tensor) -> bool:
-    return torch._C._is_alias_of(x, y)  # type: ignore[attr-defined]
 
 
 def exact(dtype: torch.dtype) -> torch.dtype:
@@ -130,10 +136,11 @@ def combine(formula: Formula, terms: Sequence[Term], dtype: torch.dtype) -> Term
     return Term(merged, tuple(operands), broadcast([term.shape for term in terms]), dtype)
 
 
-def _is_sum(formula: Formula) -> bool:
-    """Whether the derivatives of `formula` read no operand."""
-    linear = ("add", "sub", "neg", "float16", "bfloat16")
-    return evaluate(formula, lambda _: True, lambda name, *sums: name in linear and all(sums))
+@lru_cache(maxsize=1024)
+def _read_again(formula: Formula, *differentiated: bool) -> set[int]:
+    """The operands that a backward pass of `formula` reads."""
+    slopes = [derivative(formula, i, ONE) for i, wanted in enumerate(differentiated) if wanted]
+    return {i for slope in slopes if slope is not None for i in compact(slope)[1]}
 
 
 def length(formula: Formula) -> int:
@@ -152,6 +159,7 @@ class Fuser:
         return Term.of(Rows(self.topology, place, x, only_used))
 
     def field(self, place: str, x: Tensor) -> Term:
+        """A tensor of the user's."""
         term = self.term(place, x)
         term.operands[0].borrowed = True
         return term
@@ -178,8 +186,11 @@ class Fuser:
             check_fits(self.call, (self.topology.num_edges, *shape), dtype, self.topology.device)
         if term.rows is None or to != "e" or reduce != "sum":  # a plain gather fuses nothing
             self.call.kernels.append(_describe(plan))
-        saves = term.requires_grad and torch.is_grad_enabled() and not _is_sum(term.formula)
-        operands = [(x.own if saves else x).full for x in term.operands]
+        tracked = term.requires_grad and torch.is_grad_enabled()
+        saved = tracked and _read_again(term.formula, *[x.requires_grad for x in term.operands])
+        operands = [
+            (x.own if saved and i in saved else x).full for i, x in enumerate(term.operands)
+        ]
         operands = operands if dtype.is_floating_point else [x.detach() for x in operands]
         out = run(plan, self.topology, operands)
         return self.call.on_edges(out) if to == "e" else out

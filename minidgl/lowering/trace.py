@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DisableTorchFunction
 from torch.overrides import TorchFunctionMode
 
+from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.context import Context
+from minidgl.lowering.effects import Effects
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,
@@ -23,20 +24,19 @@ from minidgl.lowering.lazy import (
     Lazy,
     Node,
     Refused,
-    flattened,
     made_real,
-    mapped,
     swap,
 )
 from minidgl.lowering.rules import IN_PLACE, RULES, UNCHANGED
 from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Fuser, share_memory
+from minidgl.lowering.terms import Fuser
 from minidgl.record import Stop
+from minidgl.runtime.private_lowering import is_operator, share_memory, untraced
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _NOT_USERS = (
     os.path.dirname(torch.__file__),
-    *(os.path.join(_PACKAGE, x) for x in ("lowering", "frame", "udf")),
+    *(os.path.join(_PACKAGE, x) for x in ("lowering", "structure", "udf")),
 )
 _PLAIN = (Tensor, torch.nn.Parameter)
 
@@ -52,8 +52,11 @@ class Trace(TorchFunctionMode):
         self.nodes: list[Node] = []  # those that were given to the user
         self.fields: list[Node] = []  # those that the user can read again from the batch
         self.captured: list[Tensor] = []  # real tensors that lazy ones will read
-        self.counted: list[Tensor] = []  # tensors on the edges that the record need not add
+        self.counted: list[Tensor] = []
         self.handed_out: list[weakref.ref] = []
+        self.bypassed: set[Node] = set()  # some gradient passes these by, were they made real
+        self.edges: Any = None  # the frame of `edges.data`
+        self.effects = Effects(fuser.topology.device)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -67,7 +70,7 @@ class Trace(TorchFunctionMode):
             or kwargs.get("max_norm")
         )
         if lazy and not self.stopped:
-            with DisableTorchFunction():
+            with untraced():
                 result = self._answer(name, args, kwargs) if name in _QUESTIONS else _NOTHING
                 if result is _NOTHING and self._may_defer(found):
                     result = (
@@ -81,7 +84,9 @@ class Trace(TorchFunctionMode):
             self.stop(f"{name}: it has an effect, which must happen once for each bucket")
         if lazy:
             args, kwargs = made_real((args, kwargs), name, func in RULES)
-        if writes and not self.stopped:
+        if draws:
+            self.effects.before_draw()
+        if writes:
             self._before_write(name, [x for x in flattened((args, kwargs)) if type(x) in _PLAIN])
         return func(*args, **kwargs)
 
@@ -183,6 +188,7 @@ class Trace(TorchFunctionMode):
             if type(kept := thing()) is Size:
                 kept.settle()
         self.nodes, self.fields, self.captured, self.on_stop = [], [], [], None
+        self.bypassed = set()
 
     # Becoming real
 
@@ -194,39 +200,47 @@ class Trace(TorchFunctionMode):
         elif nodes:
             self.note(why, line)
         # What the user holds comes first, so that gradients pass through it, and its hooks.
-        held = [
-            x
-            for node in nodes
-            for x in node.pending(lambda x: x.real is None)
-            if x.wrapper() is not None
-        ]
-        self._realise([*held, *nodes])
+        before = [x for node in nodes for x in node.pending(lambda x: x.real is None)]
+        self._realise([*(x for x in before if x.wrapper() is not None), *nodes])
+        self.bypassed.update(x for x in before if x.real is None)
         self._realise([x for x in self.held() if x.base().real is not None])
+
+    def store(self, nodes: list[Node]) -> None:
+        """Make real what the user will have after the call. Later ones are computed from earlier
+        ones, so that a gradient with respect to one includes the paths through the others."""
+        self._realise(nodes)
 
     def stop(self, why: str, line: Any = None) -> None:
         """Give up on a reducer: from here on it works on its first bucket, for real."""
         if not self.stopped:
             self.stopped = True
             self.note(why, line)
-            with DisableTorchFunction(), self.context.restored():
+            with untraced(), self.context.restored():
                 self.on_stop and self.on_stop()
             self._realise(self.held())
 
     def _realise(self, nodes: list[Node]) -> None:
         if nodes:
-            with DisableTorchFunction(), self.context.restored():
+            with untraced(), self.context.restored():
                 for node in sorted(nodes, key=lambda node: node.number):
                     node.realise()
 
     def _before_write(self, name: str, tensors: list[Tensor]) -> None:
-        with DisableTorchFunction():
+        with untraced():
             shared = any(share_memory(x, y) for x in tensors for y in self.captured)
-        if shared:
+            for x in tensors:
+                self.effects.before_write(x)
+        if shared and not self.stopped:
             self.force(
                 [*self.fields, *self.held()], f"{name}: it may change a tensor that is in use"
             )
 
     # The record
+
+    def known(self) -> list[Tensor]:
+        """The tensors on the edges that the record need not add."""
+        fields = *self.effects.fields, *self.edges.columns.values()
+        return [*self.counted, *(x for x in fields if type(x) in _PLAIN)]
 
     def note(self, reason: str, where: Any = None) -> None:
         """Add a stop, at a line or a function; by default, at the line that is running."""
@@ -240,6 +254,10 @@ class Trace(TorchFunctionMode):
         while frame.f_back and frame.f_code.co_filename.startswith(_NOT_USERS):
             frame = frame.f_back
         return frame.f_code.co_filename, frame.f_lineno
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith(_NOT_USERS)
 
 
 _NOTHING = object()
@@ -268,7 +286,7 @@ _DRAWS = re.compile(
 def _nature(func: Callable) -> tuple[str, bool, bool]:
     """A function's name, whether it may write to a tensor, and whether it may be random."""
     name: str = getattr(func, "__name__", "")
-    if not name or hasattr(func, "_schema") or hasattr(func, "overloads"):  # TorchScript, torch.ops
+    if not name or is_operator(func):  # TorchScript, torch.ops
         return name or type(func).__name__, True, True
     if name == "__get__":  # a property
         name = getattr(func.__self__, "__name__", name)  # type: ignore[attr-defined]

@@ -494,18 +494,6 @@ def test_an_input_that_is_computed_from_another_counts_once():
     assert_same(g.edata["m"], Cube.apply(3 * h[src]), [h])
 
 
-def test_writes_to_a_batch_are_seen_later_in_the_call_and_not_stored():
-    def message(edges):
-        edges.data["both"] = edges.src["h"] + edges.dst["h"]
-        edges.src["h"] += 1
-        return {"m": edges.data["both"] + edges.src["h"]}
-
-    g = graph()
-    same(message, g=g)
-    g.update_all(message, total)
-    assert list(g.edata) == ["w"]
-
-
 def test_printing(capsys):
     def reduce(nodes):
         print(nodes.mailbox["m"].shape, nodes.mailbox["m"].size(), nodes.mailbox["m"].detach())

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from minidgl.lowering import reductions, rowwise
+from minidgl.lowering.arguments import flattened
 from minidgl.lowering.lazy import (
     MAILBOX,
     NODES,
     SAMPLE,
     Node,
     Refused,
-    flattened,
 )
 from minidgl.lowering.rules.pointwise import elementwise
 from minidgl.lowering.rules.table import (

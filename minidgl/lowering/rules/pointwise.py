@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from minidgl.lowering import rowwise
+from minidgl.lowering.arguments import mapped
 from minidgl.lowering.lazy import (
     Node,
-    mapped,
 )
 from minidgl.lowering.rules.table import (
     IN_PLACE,

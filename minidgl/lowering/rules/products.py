@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.lowering import rowwise
+from minidgl.lowering.arguments import flattened
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,
@@ -14,7 +15,6 @@ from minidgl.lowering.lazy import (
     NODES,
     SAMPLE,
     Node,
-    flattened,
 )
 from minidgl.lowering.rules.table import (
     accept,
@@ -143,7 +143,10 @@ def _einsum(node: Node) -> Node:
 
 def _contract(labels: list[str], node: Node) -> Term:
     """The product of two terms, with axes named as in `einsum`, summed in the same pass."""
-    fuser, terms = node.trace.fuser, {x: x.term() for x in node.inputs}
+    fuser, terms = (
+        node.trace.fuser,
+        rowwise.terms_of(node) if node.kind == EDGES else {x: x.term() for x in node.inputs},
+    )
     if rowwise.risky(node, terms) and node.kind == EDGES:
         return rowwise.rowwise(node)
     leads = [{ACROSS: 2}.get(x.kind, x.lead) for x in (*node.inputs, node)]

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.kernels.formula import Shape
+from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,
@@ -17,12 +18,11 @@ from minidgl.lowering.lazy import (
     SAMPLE,
     Node,
     Refused,
-    flattened,
-    mapped,
 )
 from minidgl.lowering.sizes import PerBucket
-from minidgl.lowering.terms import Term, is_narrow, share_memory
+from minidgl.lowering.terms import Term, is_narrow
 from minidgl.ops.checks import DTYPES
+from minidgl.runtime.private_lowering import share_memory
 
 Rule = Callable[[Node], Any]
 RULES: dict[Any, tuple[str, Rule]] = {}
@@ -60,12 +60,13 @@ def on_edges(trace: Any, x: Tensor) -> Node:
     node = Node(trace, lambda x: x, (x,), {}, "a tensor computed on the edges")
 
     def lower(node: Node) -> Term:
-        if not any(share_memory(x, known) for known in trace.counted):
+        if not any(share_memory(x, known) for known in trace.known()):
             trace.counted.append(trace.fuser.call.on_edges(x))
             if not is_narrow(node.shape) and not trace.fuser.call.stops:
                 node.note("it is as wide as the features")
-        return trace.fuser.term("e", x)
+        return trace.fuser.field("e", x)
 
+    node.is_given = True
     return node.accept(EDGES, sample_like(EDGES, x.shape[1:], x), lower)
 
 

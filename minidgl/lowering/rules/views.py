@@ -8,6 +8,7 @@ from torch import Tensor
 
 from minidgl.kernels.formula import Shape
 from minidgl.lowering import rowwise
+from minidgl.lowering.arguments import flattened
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,
@@ -15,7 +16,6 @@ from minidgl.lowering.lazy import (
     NODES,
     SAMPLE,
     Node,
-    flattened,
 )
 from minidgl.lowering.rules.table import (
     UNCHANGED,
