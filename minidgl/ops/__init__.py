@@ -10,3 +10,7 @@ from minidgl.ops.segment import segment_softmax as segment_softmax
 from minidgl.ops.softmax import edge_softmax as edge_softmax
 from minidgl.ops.spmm import gsddmm as gsddmm
 from minidgl.ops.spmm import gspmm as gspmm
+from minidgl.ops.typed import gather_mm as gather_mm
+from minidgl.ops.typed import segment_mm as segment_mm
+from minidgl.ops.typed import typed_pairs as typed_pairs
+from minidgl.ops.typed import typed_spmm as typed_spmm
