@@ -1,0 +1,1 @@
+collect_ignore = ["programs"]  # they run in the packages' own environment
