@@ -14,9 +14,11 @@ from minidgl.dataloading.samplers import (
     NeighborSampler,
     Sampler,
 )
+from minidgl.dataloading.subgraphs import ClusterGCNSampler, SAINTSampler, ShaDowKHopSampler
 
 __all__ = [
     "BlockSampler",
+    "ClusterGCNSampler",
     "DataLoader",
     "EdgePredictionSampler",
     "FastGCNSampler",
@@ -25,7 +27,9 @@ __all__ = [
     "MultiLayerFullNeighborSampler",
     "MultiLayerNeighborSampler",
     "NeighborSampler",
+    "SAINTSampler",
     "Sampler",
+    "ShaDowKHopSampler",
     "as_edge_prediction_sampler",
     "negative_sampler",
     "open_features",

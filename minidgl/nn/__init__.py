@@ -6,7 +6,10 @@ from minidgl.nn import glob as glob
 from minidgl.nn import pytorch as pytorch
 from minidgl.nn import utils as utils
 from minidgl.nn.conv import *
+from minidgl.nn.explain import *
+from minidgl.nn.factory import *
 from minidgl.nn.functional import edge_softmax as edge_softmax
 from minidgl.nn.glob import *
+from minidgl.nn.link import *
 from minidgl.nn.utils import *
 from minidgl.utils import expand_as_pair as expand_as_pair

@@ -1,6 +1,17 @@
 """Functions and objects that make one graph from another."""
 
+from minidgl.transforms.arranging import merge, reorder_graph, slice_batch
+from minidgl.transforms.bipartite import bipartite_from_scipy, block_to_graph
 from minidgl.transforms.derived import compact_graphs, khop_graph, knn_graph, laplacian_lambda_max
+from minidgl.transforms.distances import khop_adj, shortest_dist
+from minidgl.transforms.encodings import (
+    LaplacianPE,
+    LapPE,
+    RandomWalkPE,
+    lap_pe,
+    laplacian_pe,
+    random_walk_pe,
+)
 from minidgl.transforms.functional import (
     add_edges,
     add_nodes,
@@ -38,6 +49,9 @@ from minidgl.transforms.modules import (
     RowFeatNormalizer,
     ToSimple,
 )
+from minidgl.transforms.norms import norm_by_dst
+from minidgl.transforms.partition import metis_partition, metis_partition_assignment
+from minidgl.transforms.points import radius_graph, segmented_knn_graph
 from minidgl.transforms.searches import (
     bfs_edges_generator,
     dfs_edges_generator,
@@ -55,6 +69,9 @@ __all__ = [
     "DropNode",
     "FeatMask",
     "GCNNorm",
+    "LapPE",
+    "LaplacianPE",
+    "RandomWalkPE",
     "RemoveSelfLoop",
     "RowFeatNormalizer",
     "ToSimple",
@@ -63,25 +80,40 @@ __all__ = [
     "add_reverse_edges",
     "add_self_loop",
     "bfs_edges_generator",
+    "bipartite_from_scipy",
+    "block_to_graph",
     "compact_graphs",
     "dfs_edges_generator",
     "dfs_labeled_edges_generator",
     "edge_subgraph",
     "in_subgraph",
+    "khop_adj",
     "khop_graph",
     "khop_in_subgraph",
     "khop_out_subgraph",
     "knn_graph",
+    "lap_pe",
     "laplacian_lambda_max",
+    "laplacian_pe",
     "line_graph",
+    "merge",
+    "metis_partition",
+    "metis_partition_assignment",
     "node_subgraph",
+    "norm_by_dst",
     "out_subgraph",
     "prop_edges_dfs",
     "prop_nodes_bfs",
+    "radius_graph",
+    "random_walk_pe",
     "remove_edges",
     "remove_nodes",
     "remove_self_loop",
+    "reorder_graph",
     "reverse",
+    "segmented_knn_graph",
+    "shortest_dist",
+    "slice_batch",
     "to_bfloat16",
     "to_bidirected",
     "to_double",

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from minidgl.graph import Graph
-from minidgl.structure import host, loops
+from minidgl.runtime.compiling import compiled
+from minidgl.structure import host
 from minidgl.structure.ids import Ids
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.traversal import bfs_nodes_generator
@@ -91,8 +92,7 @@ def prop_edges_dfs(
 def _search(loop: Any, action: str, graph: Graph, source: Ids, reverse: bool, *more: bool) -> Any:
     topology = ordinary(graph, action).topology
     sources = host.checked(source, "source", topology.num_src, "nodes")
-    # These loops have no NumPy form, and an interpreted step costs as much as 50 ids in NumPy.
-    loop = loops.compiled(loop, 50 * topology.num_edges) or loop
+    loop = compiled(loop, 100 * topology.num_edges) or loop  # it has no NumPy form
     return loop(*host.compressed(topology, "v" if reverse else "u"), sources, *more)
 
 

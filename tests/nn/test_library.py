@@ -29,6 +29,10 @@ def on_edges(*shape):
     return lambda g: (torch.rand(g.num_edges(), *shape).add(0.5).requires_grad_(),)
 
 
+def on_nodes(*shape):
+    return lambda g: (torch.randn(g.num_nodes(), *shape, requires_grad=True),)
+
+
 def types(count):
     return lambda g: (torch.arange(g.num_edges()) % count,)
 
@@ -36,6 +40,7 @@ def types(count):
 ANY = ("ordinary", "block", "bipartite")
 BATCH = ("ordinary", "batch")
 ZERO = {"allow_zero_in_degree": True}
+SCALERS = ["identity", "amplification", "attenuation"]
 CASES = {
     "agnn": Case(lambda nn: nn.AGNNConv(0.7, **ZERO), graphs=ANY),
     "agnn fixed": Case(lambda nn: nn.AGNNConv(2, learn_beta=False, **ZERO)),
@@ -50,6 +55,39 @@ CASES = {
     "cheb list": Case(lambda nn: nn.ChebConv(WIDTH, 7, 4), lambda g: ([1.7],)),
     "cheb tensor": Case(
         lambda nn: nn.ChebConv(WIDTH, 3, 3), lambda g: (torch.tensor([1.2, 1.5, 1.9]),), ("batch",)
+    ),
+    "dot": Case(lambda nn: nn.DotGatConv(WIDTH, 3, 2, **ZERO), lambda g: (True,), ANY[:2]),
+    "dot pair": Case(lambda nn: nn.DotGatConv((WIDTH, 2), 3, 2, **ZERO), graphs=("two widths",)),
+    "egat": Case(lambda nn: nn.EGATConv(WIDTH, 2, 3, 4, 2), on_edges(2), ("loops",)),
+    "egat pair": Case(
+        lambda nn: nn.EGATConv((WIDTH, WIDTH), 2, 3, 4, 2),
+        lambda g: (*on_edges(2)(g), *on_edges()(g), True),
+        ("loops",),
+    ),
+    "egnn": Case(lambda nn: nn.EGNNConv(WIDTH, 4, 3), on_nodes(3), ("simple",)),
+    "egnn edges": Case(
+        lambda nn: nn.EGNNConv(WIDTH, 4, 3, 2),
+        lambda g: (*on_nodes(2)(g), *on_edges(2)(g)),
+        ("simple",),
+    ),
+    "gcn2": Case(lambda nn: nn.GCN2Conv(WIDTH, 2, 0.3, activation=F.elu, **ZERO), on_nodes(WIDTH)),
+    "gcn2 weights": Case(
+        lambda nn: nn.GCN2Conv(WIDTH, 1, 0.2, 0.5, False, True, False),
+        lambda g: (*on_nodes(WIDTH)(g), *on_edges()(g)),
+    ),
+    "pna": Case(
+        lambda nn: nn.PNAConv(WIDTH, WIDTH, ["mean", "max", "var"], SCALERS, 1.5, 0.2), graphs=BATCH
+    ),
+    "pna edges": Case(
+        lambda nn: nn.PNAConv(WIDTH, 10, ["min", "sum", "var"], SCALERS[1:], 2, 0, WIDTH, 2),
+        on_edges(2),
+        BATCH,
+    ),
+    "sequential": Case(lambda nn: nn.Sequential(nn.TAGConv(WIDTH, 3), nn.GINConv())),
+    "sequential pairs": Case(
+        lambda nn: nn.Sequential(nn.EGNNConv(WIDTH, 4, 3), nn.EGNNConv(3, 4, 2)),
+        on_nodes(3),
+        ("simple",),
     ),
     "edge": Case(lambda nn: nn.EdgeConv(WIDTH, 3, **ZERO), graphs=ANY),
     "edge norm": Case(lambda nn: nn.EdgeConv(WIDTH, 3, batch_norm=True, **ZERO), graphs=ANY),
@@ -121,6 +159,9 @@ def build(lib, kind):
         return lib.batch([lib.graph(g.edges(), num_nodes=g.num_nodes()) for g in parts])
     if kind == "ordinary":
         return lib.graph(awkward_graph(0).edges(), num_nodes=7, idtype=torch.int32)
+    if kind in ("loops", "simple"):  # a loop on every node, or on none
+        g = build(lib, "ordinary")
+        return g.add_self_loop() if kind == "loops" else g.remove_self_loop()
     edges = awkward_graph(1, 7, 4).edges()
     if kind == "block":
         return lib.create_block(edges, num_src_nodes=7, num_dst_nodes=4)
@@ -174,8 +215,11 @@ def test_one_seed_gives_dgls_parameters(name, dgl):
 
 @pytest.mark.filterwarnings("ignore:lambda_max is not provided")
 @pytest.mark.parametrize(("name", "kind"), [(n, k) for n in CASES for k in CASES[n].graphs])
-def test_outputs_and_gradients_are_dgls(name, kind, dgl):
+def test_outputs_and_gradients_are_dgls(name, kind, dgl, request):
     case = CASES[name]
+    if "pna" in name:  # a bias before a batch norm has a gradient of 0, plus float32's rounding
+        request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+        torch.set_default_dtype(torch.float64)
     ours, theirs, args = case.make(nn), case.make(dgl.nn), arguments(case, kind)
     with torch.no_grad():
         for parameter in theirs.parameters():  # zero biases would hide mistakes
@@ -206,7 +250,7 @@ def test_survives_pickling_and_runs_in_other_dtypes(name):
         assert torch.dist(out.float(), expected) < 0.05 * expected.norm()
 
 
-@pytest.mark.parametrize("name", [n for n in EVERY if EVERY[n].graphs[0] == "ordinary"])
+@pytest.mark.parametrize("name", [n for n in EVERY if EVERY[n].graphs[0] in ("ordinary", "simple")])
 def test_runs_on_a_graph_without_edges(name):
     case, g = EVERY[name], minidgl.graph(([], []), num_nodes=7)
     feat = torch.randn(7, WIDTH, requires_grad=True)
@@ -251,6 +295,57 @@ def test_atomic_convolution_tells_kinds_of_atom_apart_as_dgl_does(dgl):
         theirs(build(dgl, "ordinary"), atoms, distances),
         [distances],
     )
+
+
+@pytest.mark.parametrize("edge_feats", [0, 2])
+def test_pna_moments_are_dgls(edge_feats, dgl):
+    names = ["std", "moment3", "moment4", "moment5"]
+    ours, theirs = (
+        lib.nn.PNAConv(4, 4, names, SCALERS, 2.0, edge_feat_size=edge_feats).double()
+        for lib in (minidgl, dgl)
+    )
+    ours.load_state_dict(theirs.state_dict())
+    g = minidgl.rand_graph(8, 50)  # on degrees of 2, DGL's odd moments are roots of rounding errors
+    x, e = (torch.randn(*shape).double().requires_grad_() for shape in [(8, 4), (50, 2)])
+    assert g.in_degrees().min() > 2
+    assert_same(ours(g, x, e), theirs(dgl.graph(g.edges()), x, e), [x, e])
+
+
+def test_pna_finds_no_spread_in_one_message_and_no_skew_in_two():
+    g, x = minidgl.graph(([0, 0, 1], [1, 2, 2])), (torch.randn(3, 4) + 100).requires_grad_()
+    layer = nn.PNAConv(4, 4, ["moment3", "moment5"], ["identity"], 1.0).eval()
+    assert_same(layer(g, x), layer(minidgl.graph(([], []), num_nodes=3), x), [x])
+    layer = nn.PNAConv(4, 4, ["std"], ["identity"], 1.0).eval()
+    assert_same(layer(g, x)[:2], layer(minidgl.graph(([], []), num_nodes=3), x)[:2], [x])
+
+
+def test_egnn_turns_with_its_points_and_has_finite_gradients_on_loops():
+    g, layer = build(minidgl, "loops"), nn.EGNNConv(WIDTH, 8, 3)
+    h, x = torch.randn(7, WIDTH), torch.randn(7, 3, requires_grad=True)
+    turn = torch.linalg.qr(torch.randn(3, 3)).Q
+    (plain, moved), turned = layer(g, h, x), layer(g, h, x @ turn + 1)
+    torch.testing.assert_close(turned, (plain, moved @ turn + 1))
+    [force] = torch.autograd.grad(plain.sum() + moved.sum(), x, create_graph=True)
+    assert (
+        force.isfinite().all() and torch.autograd.grad(force.square().sum(), x)[0].isfinite().all()
+    )
+
+
+def test_sequential_gives_each_layer_its_block():
+    sampler = minidgl.dataloading.MultiLayerFullNeighborSampler(2)
+    inputs, _, blocks = sampler.sample_blocks(G, [1, 2])
+    model, x = nn.Sequential(nn.SAGEConv(WIDTH, 3, "mean"), nn.GINConv()), torch.randn(7, WIDTH)
+    torch.testing.assert_close(model(blocks, x[inputs]), model(G, x)[1:3])
+
+
+@pytest.mark.parametrize("op", ["dot", "cos", "ele", "cat"])
+@pytest.mark.parametrize("sizes", [(), (WIDTH, 3, True)])
+def test_edge_predictor_is_dgls(op, sizes, dgl):
+    assert_one_seed_gives_one_model(lambda nn: nn.EdgePredictor(op, *sizes), dgl)
+    ours, theirs = nn.EdgePredictor(op, *sizes), dgl.nn.EdgePredictor(op, *sizes)
+    ours.load_state_dict(theirs.state_dict())
+    ends = [torch.randn(6, WIDTH, requires_grad=True) for _ in range(2)]
+    assert_same(ours(*ends), theirs(*ends), ends)
 
 
 @pytest.mark.parametrize("mode", ["cat", "max", "lstm"])
@@ -313,6 +408,15 @@ MISTAKES = {
     "0-in-degree.*EdgeConv": lambda: nn.EdgeConv(WIDTH, 2)(G, X),
     "0-in-degree.*GATv2Conv": lambda: nn.GATv2Conv(WIDTH, 2, 2)(G, X),
     "0-in-degree.*GMMConv": lambda: nn.GMMConv(WIDTH, 2, 2, 2)(G, X, E),
+    "0-in-degree.*DotGatConv": lambda: nn.DotGatConv(WIDTH, 2, 2)(G, X),
+    "0-in-degree.*EGATConv": lambda: nn.EGATConv(WIDTH, 2, 2, 2, 2)(G, X, E),
+    "0-in-degree.*GCN2Conv": lambda: nn.GCN2Conv(WIDTH, 1)(G, X, X),
+    "layer must be.*least 1": lambda: nn.GCN2Conv(WIDTH, 0),
+    "edge_feat must be a tensor": lambda: nn.EGNNConv(WIDTH, 2, 2, 2)(G, X, X),
+    "aggregators='median'": lambda: nn.PNAConv(2, 2, ["median"], SCALERS, 1),
+    "num_towers=2 must divide": lambda: nn.PNAConv(3, 2, ["sum"], SCALERS, 1, num_towers=2),
+    "list of 2, but there are 1": lambda: nn.Sequential(nn.GINConv())([G, G], X),
+    "a row for each pair": lambda: nn.EdgePredictor("dot")(X, X[:3]),
     "k must be.*-1": lambda: nn.APPNPConv(-1, 0.1),
     "k must be.*0.1": lambda: nn.APPNPConv(0.1, 10),
     "k must be.*least 1": lambda: nn.ChebConv(2, 2, 0),

@@ -15,6 +15,9 @@ class EdgeWeightNorm(nn.Module):
 
     `both` divides by √(weight out of the source) · √(weight into the destination), and `right`
     by the weight into the destination. Pass the result to `GraphConv(norm="none")`.
+
+    A weight of 0 stays 0. A node whose weights are all 0 counts as having a degree of 1, as one
+    without edges does, which keeps the gradients of a mask finite.
     """
 
     def __init__(self, norm: str = "both", eps: float = 0.0) -> None:
@@ -23,7 +26,7 @@ class EdgeWeightNorm(nn.Module):
         self._norm, self._eps = norm, eps
 
     def forward(self, graph: Graph, edge_weight: Tensor) -> Tensor:
-        """`(num_edges,)` to `(num_edges,)`. For `both`, the weights must be positive."""
+        """`(num_edges,)` to `(num_edges,)`. For `both`, no weight may be negative."""
         check_operand(topology_of(graph), edge_weight, "e", "edge_weight")
         if edge_weight.dim() > 1:
             raise DGLError(
@@ -35,17 +38,23 @@ class EdgeWeightNorm(nn.Module):
         weight = edge_weight.to(torch.promote_types(edge_weight.dtype, torch.float32))
         into = ops.copy_e_sum(graph, weight) + self._eps
         if self._norm == "right":
-            weight = ops.e_div_v(graph, weight, into)
+            into = ops.copy_v(graph, into)
+            weight = weight / torch.where((into == 0) & (weight == 0), 1, into)
         else:
-            _check_positive(weight)
+            _check_signs(weight)
             out_of = ops.gspmm(graph, "copy_rhs", "sum", None, weight, reverse=True) + self._eps
-            weight = weight / ops.u_mul_v(graph, out_of, into).sqrt()
+            weight = weight / ops.u_mul_v(graph, _root(out_of), _root(into))
         return weight.to(edge_weight.dtype) if edge_weight.is_floating_point() else weight
 
 
-def _check_positive(weight: Tensor) -> None:
-    message = "edge_weight must be positive for norm='both', which takes square roots"
+def _root(total: Tensor) -> Tensor:
+    # Below the least normal float, the gradient, which is about 1 / total, would overflow.
+    return torch.where(total < torch.finfo(total.dtype).tiny, 1, total).sqrt()
+
+
+def _check_signs(weight: Tensor) -> None:
+    message = "edge_weight must not be negative for norm='both', which takes square roots"
     if torch.compiler.is_compiling():
-        private.assert_when_run(~(weight <= 0).any(), message)
-    elif (lowest := torch.func.debug_unwrap(weight).detach()).le(0).any():
+        private.assert_when_run(~(weight < 0).any(), message)
+    elif (lowest := torch.func.debug_unwrap(weight).detach()).lt(0).any():
         raise DGLError(f"{message}, but holds {lowest.min().item()}.")

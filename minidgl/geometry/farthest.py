@@ -1,0 +1,72 @@
+"""Farthest point sampling, as in PointNet++."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.base import DGLError
+from minidgl.random import next_seed
+from minidgl.runtime import threads
+from minidgl.runtime.compiling import compiled
+from minidgl.structure import host
+from minidgl.structure.ids import checked_count
+from minidgl.transforms.arguments import checked_points
+
+
+def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = None) -> Tensor:
+    """From each set of `pos`, `(sets, points, D)`, `npoints` that lie far apart: `(sets, npoints)`.
+
+    The first is `start_idx`, or a random one. Each later one is the farthest from those before it.
+
+    >>> farthest_point_sampler(torch.tensor([[[0.0], [1.0], [4.0], [9.0]]]), 3, start_idx=0)
+    tensor([[0, 3, 2]])
+    """
+    points = checked_points(pos, "pos", ("sets", "points", "D"))
+    (sets, count, _), npoints = points.shape, checked_count(npoints, "npoints")
+    if npoints > count:
+        raise DGLError(f"npoints is {npoints}, but each set of pos has only {count} points.")
+    chosen = np.empty((sets, npoints), np.int64)
+    if start_idx is None:
+        chosen[:, :1] = np.random.default_rng(next_seed()).integers(count, size=(sets, 1))
+    else:
+        chosen[:, :1] = host.checked(start_idx, "start_idx", count, "points")[:, None]
+    work = npoints * (points.numel() + 2_000)
+    loop = compiled(_continue, work) if points.is_cpu else None
+    if loop is None:
+        return _by_torch(points, torch.from_numpy(chosen).to(pos.device))
+    axes = np.ascontiguousarray(host.array(points).swapaxes(1, 2))
+    shares = min(sets, threads.count()) if work > 2**19 else 1
+    cuts = [slice(sets * i // shares, sets * (i + 1) // shares) for i in range(shares)]
+    threads.parallel(lambda i: loop(axes[cuts[i]], chosen[cuts[i]]), shares)
+    return torch.from_numpy(chosen)
+
+
+def _by_torch(points: Tensor, chosen: Tensor) -> Tensor:
+    gaps = points.new_full(points.shape[:2], torch.inf)
+    for step in range(1, chosen.shape[1]):
+        last = points.take_along_dim(chosen[:, step - 1, None, None], 1)
+        gaps = gaps.minimum((points - last).square().sum(2))
+        chosen[:, step] = gaps.argmax(1)
+    return chosen
+
+
+def _continue(axes: Any, chosen: Any) -> None:
+    """`_by_torch` on `(sets, D, points)`, where each inner loop runs on vector instructions."""
+    gaps, squares = np.empty(axes.shape[2], axes.dtype), np.zeros(axes.shape[2], axes.dtype)
+    for cloud in range(len(axes)):
+        gaps[:] = np.inf
+        for step in range(1, chosen.shape[1]):
+            for axis in range(axes.shape[1]):
+                values = axes[cloud, axis]
+                last = values[chosen[cloud, step - 1]]
+                for i in range(len(values)):
+                    squares[i] += (values[i] - last) * (values[i] - last)
+            for i in range(len(gaps)):
+                gaps[i], squares[i] = min(gaps[i], squares[i]), 0
+            widest, farthest = gaps[0], 0
+            for i in range(len(gaps)):
+                if gaps[i] > widest:
+                    widest, farthest = gaps[i], i
+            chosen[cloud, step] = farthest

@@ -1,0 +1,76 @@
+"""GCNII, by Chen et al. (2020)."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from minidgl import ops
+from minidgl.graph import Graph
+from minidgl.nn.checks import NeedsInEdges
+from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
+from minidgl.nn.inputs import check_count, check_nodes
+from minidgl.nn.parts import degree_power
+
+
+class GCN2Conv(NeedsInEdges):
+    """H' = σ(b + ((1 - α) S H + α H₀) ((1 - β) I + β W)), with β = log(`lambda_` / `layer` + 1).
+
+    S is as in `SGConv`, and `layer` counts from 1. Without `project_initial_features`, H₀ has a
+    W of its own.
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        layer: int,
+        alpha: float = 0.1,
+        lambda_: float = 1,
+        project_initial_features: bool = True,
+        allow_zero_in_degree: bool = False,
+        bias: bool = True,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__(allow_zero_in_degree)
+        check_count("layer", layer, 1)
+        self._in_feats, self._activation = in_feats, activation
+        self.alpha, self.beta = alpha, math.log(lambda_ / layer + 1)
+        square = (in_feats, in_feats)
+        self.weight1 = nn.Parameter(torch.empty(square))
+        self.weight2 = None if project_initial_features else nn.Parameter(torch.empty(square))
+        self.bias = nn.Parameter(torch.empty(in_feats)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Standard normal weights and a zero bias."""
+        for weight in self.weight1, self.weight2:
+            if weight is not None:
+                nn.init.normal_(weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(
+        self, graph: Graph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """H and H₀, each `(num_nodes, in_feats)`, to the same shape. `edge_weight` is A."""
+        self.check(graph, feat, self._in_feats)
+        feat_0 = feat_0 if feat_0.shape[0] == feat.shape[0] else feat_0[: feat.shape[0]]
+        check_nodes(self, graph, feat_0, self._in_feats)
+        if edge_weight is None:
+            norm = degree_power(graph.in_degrees(), -0.5, feat)
+            h = ops.copy_u_sum(graph, feat * norm) * ((1 - self.alpha) * norm)
+        else:
+            entries = EdgeWeightNorm("both")(graph, edge_weight)
+            h = ops.u_mul_e_sum(graph, feat, (1 - self.alpha) * entries)
+        identity = torch.eye(self._in_feats, dtype=self.weight1.dtype, device=feat.device)
+        first = identity.lerp(self.weight1, self.beta).T
+        if self.weight2 is None:
+            out = ops.linear(h.add(feat_0, alpha=self.alpha), first, self.bias)
+        else:
+            second = self.alpha * identity.lerp(self.weight2, self.beta).T
+            out = ops.linear(h, first, self.bias) + ops.linear(feat_0, second)
+        return out if self._activation is None else self._activation(out)
+
+    def extra_repr(self) -> str:
+        return f"in={self._in_feats}, alpha={self.alpha}, beta={self.beta:.4g}"

@@ -1,0 +1,158 @@
+"""The second-order walks of Grover and Leskovec (2016), and walks without their padding."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.base import DGLError
+from minidgl.graph import Graph
+from minidgl.runtime import threads
+from minidgl.runtime.compiling import compiled
+from minidgl.sampling.picks import edge_weights, generator
+from minidgl.structure import host
+from minidgl.structure.host import Array
+from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.topology import Topology
+from minidgl.transforms.arguments import ordinary
+
+SHARE = 1024  # walks that draw from one generator, whichever thread runs them
+TRIES = 24  # rejected proposals, after which a step weighs all of its edges
+
+
+def node2vec_random_walk(
+    g: Graph,
+    nodes: Ids,
+    p: float,
+    q: float,
+    walk_length: int,
+    prob: str | None = None,
+    return_eids: bool = False,
+) -> Any:
+    """From each of `nodes`, a walk of `walk_length` out-edges: `(walks, walk_length + 1)`.
+
+    An edge's weight, the field `prob` or else 1, is divided by `p` if it leads back to the previous
+    node, and by `q` if it leads to a node without an edge to that one. A walk that ends early is
+    padded with -1. `return_eids` also returns the edges, `(walks, walk_length)`.
+
+    >>> import minidgl
+    >>> node2vec_random_walk(minidgl.graph(([0, 1], [1, 2])), [0], 1, 1, 3)
+    tensor([[ 0,  1,  2, -1]])
+    """
+    topology = ordinary(g, "node2vec_random_walk").topology
+    if not (p > 0 and q > 0):
+        raise DGLError(f"p and q must be positive, but are {p!r} and {q!r}.")
+    starts = host.checked(nodes, "nodes", topology.num_src, "nodes")
+    length, weights = checked_count(walk_length, "walk_length"), edge_weights(g, prob)
+    traces = np.full((len(starts), length + 1), -1, np.int64)
+    traces[:, 0], eids = starts, np.full((len(starts), length * bool(return_eids)), -1, np.int64)
+    bias = np.array([1 / p, 1, 1 / q], float)  # by the next node's distance to the previous one
+    edges = *host.compressed(topology, "u"), *topology.cached("v", _sorted_sources)
+    given = np.empty(0, np.float32) if weights is None else weights
+    loop, seed = compiled(_walk, 500 * traces.size) or _walk, generator().integers(2**63)
+
+    def run(i: int) -> int:
+        rows, rng = slice(i * SHARE, (i + 1) * SHARE), np.random.default_rng([seed, i])
+        return loop(edges, given, bias / bias.max(), rng, traces[rows], eids[rows])
+
+    if (bad := max(threads.parallel(run, -(-len(starts) // SHARE)), default=-1)) >= 0:
+        raise DGLError(
+            f"prob gives edge {bad} the weight {given[bad]}, but weights must be finite and not "
+            "negative."
+        )
+    found = [torch.from_numpy(x).to(g.device, g.idtype) for x in (traces, eids)]
+    return tuple(found) if return_eids else found[0]
+
+
+def _sorted_sources(topology: Topology, end: str) -> tuple[Array, Array]:
+    """Where each node's in-neighbours start, and all of them, each node's in rising order."""
+    src, dst = host.ends(topology)
+    starts = np.append(0, host.array(topology.degrees(end)).cumsum())
+    return starts, np.sort(host.long(dst) << 32 | src).astype(np.int32)
+
+
+def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any) -> int:
+    """Fill `traces`, and `taken` if it has columns. Returns an edge with a bad weight, or -1."""
+    indptr, others, eids, starts, sources = edges
+
+    def factor(node: int, previous: int) -> float:
+        if previous < 0 or node == previous:
+            return 1.0 if previous < 0 else bias[0]
+        low, high = starts[previous], starts[previous + 1]
+        while low < high and bias[1] != bias[2]:
+            middle = (low + high) >> 1
+            if sources[middle] == node:
+                return bias[1]
+            low, high = (middle + 1, high) if sources[middle] < node else (low, middle)
+        return bias[2]
+
+    # All walks take each step together, so that their waits for memory overlap.
+    for step in range(1, traces.shape[1]):
+        for walk in range(len(traces)):
+            node, previous = traces[walk, step - 1], traces[walk, step - 2] if step > 1 else -1
+            if node < 0:
+                continue
+            first, stop, chosen = np.int64(indptr[node]), np.int64(indptr[node + 1]), -1
+            heaviest = 0.0 if len(weights) else 1.0
+            for at in range(first, stop if len(weights) else first):
+                if not 0 <= weights[eids[at]] < np.inf:
+                    return np.int64(eids[at])
+                heaviest = max(heaviest, np.float64(weights[eids[at]]))
+            if first == stop or heaviest == 0:
+                continue
+            for _ in range(TRIES):
+                at = first + int(rng.random() * (stop - first))
+                chance = np.float64(weights[eids[at]]) / heaviest if len(weights) else 1.0
+                draw = rng.random()
+                if draw < chance and draw < chance * factor(others[at], previous):
+                    chosen = at
+                    break
+            total = 0.0
+            for at in range(first, stop if chosen < 0 else first):
+                chance = np.float64(weights[eids[at]]) / heaviest if len(weights) else 1.0
+                chance *= factor(others[at], previous)
+                total += chance
+                if rng.random() * total < chance:
+                    chosen = at
+            if chosen >= 0:
+                traces[walk, step] = others[chosen]
+                if taken.shape[1]:
+                    taken[walk, step - 1] = eids[chosen]
+    return -1
+
+
+def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`random_walk`'s result unpadded: the nodes, their types, each walk's length and start.
+
+    >>> pack_traces(torch.tensor([[4, 5, -1], [6, 7, 8]]), torch.zeros(3, dtype=torch.int64))[::2]
+    (tensor([4, 5, 6, 7, 8]), tensor([2, 3]))
+    """
+    if not all(isinstance(x, Tensor) for x in (traces, types)) or (
+        traces.dim() != 2 or types.shape != traces.shape[1:]
+    ):
+        shapes = [tuple(x.shape) if isinstance(x, Tensor) else type(x) for x in (traces, types)]
+        raise DGLError(f"traces and types must be (walks, length) and (length,), not {shapes}.")
+    nodes, kinds = host.array(traces), host.array(types)
+    if loop := compiled(_packed, nodes.size):
+        found = loop(nodes, kinds)
+    else:
+        walking = np.logical_and.accumulate(nodes != -1, axis=1)
+        lengths = walking.sum(1, dtype=np.int64)
+        starts = lengths.cumsum() - lengths
+        found = nodes[walking], np.broadcast_to(kinds, nodes.shape)[walking], lengths, starts
+    return tuple(torch.from_numpy(x).to(traces.device) for x in found)  # type: ignore[return-value]
+
+
+def _packed(nodes: Any, kinds: Any) -> Any:
+    ids, types, filled = np.empty(nodes.size, nodes.dtype), np.empty(nodes.size, kinds.dtype), 0
+    lengths, starts = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    for walk in range(len(nodes)):
+        starts[walk] = filled
+        for step in range(len(kinds)):
+            if nodes[walk, step] == -1:
+                break
+            ids[filled], types[filled] = nodes[walk, step], kinds[step]
+            filled += 1
+        lengths[walk] = filled - starts[walk]
+    return ids[:filled], types[:filled], lengths, starts

@@ -1,0 +1,176 @@
+"""The same nodes and edges, arranged anew: reordered, merged, or cut out of a batch."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.base import EID, NID, DGLError, check_option
+from minidgl.convert import heterograph
+from minidgl.graph import Graph, checked_graph
+from minidgl.structure import host
+from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.partition import metis_partition_assignment
+
+
+def reorder_graph(
+    g: Graph,
+    node_permute_algo: str | None = None,
+    edge_permute_algo: str = "src",
+    store_ids: bool = True,
+    permute_config: Mapping[str, Any] | None = None,
+) -> Graph:
+    """`g` with its nodes and edges, and their fields, in a new order. `NID` and `EID` are the old.
+
+    Nodes stay, or follow `rcmk` (reverse Cuthill-McKee, which brings neighbours close), `metis`
+    (`permute_config["k"]` parts) or `custom` (the old ids in `permute_config["nodes_perm"]`).
+    Edges are sorted by `src` or `dst`, or follow `custom` (`permute_config["edges_perm"]`).
+
+    >>> reorder_graph(Graph(([2, 0, 1], [0, 1, 2]))).edges()
+    (tensor([0, 1, 2]), tensor([1, 2, 0]))
+    """
+    check_option("node_permute_algo", node_permute_algo, (None, "rcmk", "metis", "custom"))
+    check_option("edge_permute_algo", edge_permute_algo, ("src", "dst", "custom"))
+    n, config = ordinary(g, "reorder_graph").num_nodes(), permute_config or {}
+    if node_permute_algo == "custom":
+        nodes = _permutation(config, "nodes_perm", n, "nodes")
+    elif node_permute_algo == "metis":
+        nodes = host.array(
+            metis_partition_assignment(g, _setting(config, "k")).argsort(stable=True)
+        )
+    elif node_permute_algo == "rcmk" and n:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        nodes = host.long(reverse_cuthill_mckee(g.adj_external(scipy_fmt="csr")))
+    else:
+        nodes = np.arange(n)
+    if edge_permute_algo == "custom":
+        eids = host.tensor(_permutation(config, "edges_perm", g.num_edges(), "edges"), g.device)
+        src, dst = g.find_edges(eids)
+    else:
+        src, dst, eids = (g.out_edges if edge_permute_algo == "src" else g.in_edges)(nodes, "all")
+    old = host.tensor(nodes, g.device, g.idtype)
+    if node_permute_algo is not None:
+        new = torch.empty_like(old)
+        new[old] = torch.arange(n, dtype=g.idtype, device=g.device)
+        src, dst = new.index_select(0, src), new.index_select(0, dst)
+    out = heterograph({g.canonical_etypes[0]: (src, dst)}, {g.ntypes[0]: n}, g.idtype, g.device)
+    out.ndata.update({k: _rows(x, old) if node_permute_algo else x for k, x in g.ndata.items()})
+    out.edata.update({name: _rows(x, eids) for name, x in g.edata.items()})
+    if store_ids:
+        out.ndata[NID], out.edata[EID] = old.clone(), eids.to(g.idtype, copy=True)
+    return out
+
+
+def _rows(x: Tensor, ids: Tensor | slice) -> Tensor:
+    return x[ids] if isinstance(ids, slice) else x.index_select(0, ids)
+
+
+def _setting(config: Mapping[str, Any], name: str) -> Any:
+    if name not in config:
+        raise DGLError(
+            f"This order needs permute_config={{{name!r}: ...}}, but got {list(config)}."
+        )
+    return config[name]
+
+
+def _permutation(config: Mapping[str, Any], name: str, count: int, what: str) -> np.ndarray:
+    ids = host.checked(_setting(config, name), name, count, what)
+    if len(ids) != count or not np.bincount(ids, minlength=count).all():
+        raise DGLError(
+            f"{name} must name each of the {count} {what} once, but holds {len(ids)} ids, "
+            f"{len(np.unique(ids))} of them distinct."
+        )
+    return ids
+
+
+def merge(graphs: Sequence[Graph]) -> Graph:
+    """One graph with the edges of all, on shared nodes: node `i` of each is the same node.
+
+    It has the first graph's edge fields, and all node fields. Where several graphs give a node a
+    value, the last one counts; where none does, it is 0.
+
+    >>> merge([Graph(([0], [1])), Graph(([1], [2]))]).edges()
+    (tensor([0, 1]), tensor([1, 2]))
+    """
+    graphs = [_no_block(g, "merge") for g in graphs]
+    if not graphs:
+        raise DGLError("graphs is empty, but merge needs at least one graph.")
+    first, relations = graphs[0], graphs[0].canonical_etypes
+    for i, g in enumerate(graphs):
+        if set(g.canonical_etypes) != set(relations) or set(g.ntypes) != set(first.ntypes):
+            raise DGLError(
+                f"Merged graphs need the same types, but graph 0 has {first.ntypes} and "
+                f"{relations}, and graph {i} has {g.ntypes} and {g.canonical_etypes}."
+            )
+    graphs = [g.to(first.device) for g in graphs]
+    counts = {ntype: max(g.num_nodes(ntype) for g in graphs) for ntype in first.ntypes}
+    edges = {r: tuple(map(torch.cat, zip(*[g.edges(etype=r) for g in graphs]))) for r in relations}
+    out = heterograph(edges, counts, first.idtype, first.device)
+    for relation in relations:
+        frames = [g.edges[relation].data for g in graphs if g is first or g.num_edges(relation)]
+        for name in frames[0]:
+            out.edges[relation].data[name] = _joined([frame[name] for frame in frames], name)
+    for ntype, count in counts.items():
+        frames = [g.nodes[ntype].data for g in graphs]
+        for name in dict.fromkeys(name for frame in frames for name in frame):
+            pieces, covered = [], 0
+            for x in (frame[name] for frame in reversed(frames) if name in frame):
+                pieces.append(x[covered:])
+                covered = max(covered, len(x))
+            pieces.append(x.new_zeros(count - covered, *x.shape[1:]))
+            out.nodes[ntype].data[name] = _joined(pieces, name)
+    return out
+
+
+def _joined(pieces: list[Tensor], name: str) -> Tensor:
+    if len(kinds := {(x.dtype, tuple(x.shape[1:])) for x in pieces}) > 1:
+        raise DGLError(f"The graphs' fields {name!r} must be alike, but have rows of {kinds}.")
+    return torch.cat(pieces)
+
+
+def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
+    """Graph number `gid` of a batch, with its fields; with `store_ids`, its ids in the batch too.
+
+    >>> from minidgl import batch
+    >>> slice_batch(batch([Graph(([0], [1])), Graph(([2], [0]))]), 1).edges()
+    (tensor([2]), tensor([0]))
+    """
+    size = _no_block(g, "slice_batch").batch_size
+    gid = gid.item() if isinstance(gid, Tensor) and gid.numel() == 1 else gid  # type: ignore[assignment]
+    if not isinstance(gid, Integral) or not -size <= gid < size:
+        raise DGLError(f"gid must number one of the batch's {size} graphs, but is {gid!r}.")
+
+    def run(sizes: Tensor) -> slice:
+        counts = host.array(sizes)
+        start = int(counts[:gid].sum())
+        return slice(start, start + int(counts[gid]))
+
+    nodes = {ntype: run(g.batch_num_nodes(ntype)) for ntype in g.ntypes}
+    eids, edges = {}, {}
+    for relation in g.canonical_etypes:
+        (src, dst), own = host.ends(g[relation].topology), nodes[relation[0]]
+        at: Any = run(g.batch_num_edges(relation))
+        if ((src[at] < own.start) | (src[at] >= own.stop)).any():  # an edit added edges at the end
+            at = ((src >= own.start) & (src < own.stop)).nonzero()[0]
+        edges[relation] = src[at] - own.start, dst[at] - nodes[relation[2]].start
+        eids[relation] = at if isinstance(at, slice) else host.tensor(at, g.device, g.idtype)
+    counts = {ntype: at.stop - at.start for ntype, at in nodes.items()}
+    out = heterograph(edges, counts, g.idtype, g.device)
+    kinds: Any = (g.nodes, out.nodes, nodes), (g.edges, out.edges, eids)
+    for whole, part, chosen in kinds:
+        for kind, at in chosen.items():
+            fields = {name: _rows(x, at) for name, x in whole[kind].data.items()}
+            if store_ids and isinstance(at, slice):
+                at = torch.arange(at.start, at.stop, dtype=g.idtype, device=g.device)
+            part[kind].data.update(fields | {NID: at} if store_ids else fields)
+    return out
+
+
+def _no_block(g: Graph, action: str) -> Graph:
+    if checked_graph(g).is_block:
+        raise DGLError(f"{action} does not take blocks. Convert it with minidgl.block_to_graph.")
+    return g

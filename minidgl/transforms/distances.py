@@ -1,0 +1,90 @@
+"""Dense tables of the paths between nodes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.graph import Graph
+from minidgl.structure import host
+from minidgl.structure.host import Array
+from minidgl.structure.ids import Ids, checked_count
+from minidgl.transforms.arguments import ordinary
+
+
+def adjacency(g: Graph, dense: bool, weights: Array | None = None) -> Any:
+    """A float64 array or SciPy matrix, whose entry `[u, v]` counts, or weighs, the edges u → v."""
+    (src, dst), n = host.ends(g.topology), g.num_nodes()
+    if dense:
+        return np.bincount(host.long(src) * n + dst, weights, n * n).reshape(n, n).astype(float)
+    from scipy import sparse
+
+    indptr, others, eids = host.compressed(g.topology, "u")
+    values = np.ones(len(src)) if weights is None else weights.take(eids)
+    return sparse.csr_array((values, others.copy(), indptr.copy()), (n, n))  # SciPy sorts in place
+
+
+def khop_adj(g: Graph, k: int) -> Tensor:
+    """A dense float32 matrix, whose entry `[u, v]` counts the paths of `k` edges from u to v.
+
+    >>> khop_adj(Graph(([0, 1], [1, 2])), 2)[0]
+    tensor([0., 0., 1.])
+    """
+    n, k = ordinary(g, "khop_adj").num_nodes(), checked_count(k, "k")
+    if n <= 128 or k == 0:
+        found = np.linalg.matrix_power(adjacency(g, dense=True), k).astype(np.float32)
+    else:
+        from scipy.sparse.linalg import matrix_power
+
+        power = matrix_power(adjacency(g, dense=False), k)
+        power.data = power.data.astype(np.float32)
+        found = power.toarray()
+    return torch.from_numpy(found).to(g.device)
+
+
+def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = False) -> Any:
+    """The fewest edges from each node to each, `(N, N)`, or from `root`, `(N,)`; -1 if none leads.
+
+    `return_paths` also returns the edge ids along one such path, on a last axis padded with -1.
+
+    >>> shortest_dist(Graph(([0, 1], [1, 2]))), shortest_dist(Graph(([0, 1], [1, 2])), 0, True)[1]
+    (tensor([[ 0,  1,  2],
+            [-1,  0,  1],
+            [-1, -1,  0]]), tensor([[-1, -1],
+            [ 0, -1],
+            [ 0,  1]]))
+    """
+    from scipy.sparse import csgraph
+
+    n = ordinary(g, "shortest_dist").num_nodes()
+    roots = None if root is None else host.checked(root, "root", n, "nodes")
+    matrix = adjacency(g, dense=False)
+    if return_paths:  # so that the choice among equal paths does not depend on the edges' order
+        matrix.sum_duplicates()
+    search = csgraph.shortest_path if root is None else csgraph.dijkstra
+    found = search(matrix, indices=roots, unweighted=True, return_predecessors=bool(return_paths))
+    lengths = found[0] if return_paths else found
+    lengths[lengths == np.inf] = -1
+    tables = [lengths.astype(np.int64)]
+    if return_paths:
+        tables.append(_paths(g, tables[0], found[1]))
+    single = root is not None and np.ndim(root) == 0
+    results = tuple(torch.from_numpy(x[0] if single else x).to(g.device) for x in tables)
+    return results if return_paths else results[0]
+
+
+def _paths(g: Graph, lengths: Array, before: Array) -> Array:
+    """Each path is that to the node `before` its end, and one edge more. Shortest come first."""
+    n, flat = g.num_nodes(), lengths.ravel()
+    ends = (flat > 0).nonzero()[0]
+    ends = ends[flat[ends].astype(np.min_scalar_type(n)).argsort(kind="stable")]
+    nodes, previous = ends % max(n, 1), before.ravel()[ends]
+    eids, shorter = host.array(g.edge_ids(previous, nodes)), ends - nodes + previous
+    stops = np.bincount(flat[ends], minlength=1).cumsum().tolist()
+    paths = np.full((len(flat), len(stops) - 1), -1, np.int64)
+    for known in range(len(stops) - 1):
+        level = slice(stops[known], stops[known + 1])
+        paths[ends[level], :known] = paths[shorter[level], :known]
+        paths[ends[level], known] = eids[level]
+    return paths.reshape(*lengths.shape, paths.shape[1])
