@@ -56,7 +56,7 @@ class GNNExplainer(nn.Module):
         if len(center) != 1:
             raise DGLError(f"node_id must be one node, but holds {len(center)}.")
         nodes = part.ndata[NID].long()
-        kept = {(graph.num_edges(),): part.edata[EID].long(), (graph.num_nodes(),): nodes}
+        kept: dict = {(graph.num_edges(),): part.edata[EID].long(), (graph.num_nodes(),): nodes}
         for name, x in kwargs.items():
             if isinstance(x, Tensor) and x.shape[:1] in kept:
                 kwargs[name] = x[kept[x.shape[:1]]]

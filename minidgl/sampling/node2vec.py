@@ -50,7 +50,7 @@ def node2vec_random_walk(
     bias = np.array([1 / p, 1, 1 / q], float)  # by the next node's distance to the previous one
     edges = *host.compressed(topology, "u"), *topology.cached("v", _sorted_sources)
     given = np.empty(0, np.float32) if weights is None else weights
-    loop, seed = compiled(_walk, 500 * traces.size) or _walk, generator().integers(2**63)
+    loop, seed = compiled(_walk, 500 * traces.size) or _walk, int(generator().integers(2**63))
 
     def run(i: int) -> int:
         rows, rng = slice(i * SHARE, (i + 1) * SHARE), np.random.default_rng([seed, i])
@@ -93,11 +93,11 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
             node, previous = traces[walk, step - 1], traces[walk, step - 2] if step > 1 else -1
             if node < 0:
                 continue
-            first, stop, chosen = np.int64(indptr[node]), np.int64(indptr[node + 1]), -1
+            first, stop, chosen = int(indptr[node]), int(indptr[node + 1]), -1
             heaviest = 0.0 if len(weights) else 1.0
             for at in range(first, stop if len(weights) else first):
                 if not 0 <= weights[eids[at]] < np.inf:
-                    return np.int64(eids[at])
+                    return int(eids[at])
                 heaviest = max(heaviest, np.float64(weights[eids[at]]))
             if first == stop or heaviest == 0:
                 continue

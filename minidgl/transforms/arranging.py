@@ -140,7 +140,7 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
     (tensor([2]), tensor([0]))
     """
     size = _no_block(g, "slice_batch").batch_size
-    gid = gid.item() if isinstance(gid, Tensor) and gid.numel() == 1 else gid  # type: ignore[assignment]
+    gid = gid.item() if isinstance(gid, Tensor) and gid.numel() == 1 else gid
     if not isinstance(gid, Integral) or not -size <= gid < size:
         raise DGLError(f"gid must number one of the batch's {size} graphs, but is {gid!r}.")
 

@@ -237,7 +237,7 @@ def test_half_precision_hubs():
         (lambda g: nn.GATConv(4, 2, 1)(torch.ones(7, 4), g), "minidgl graph"),
         (lambda g: nn.GraphConv(4, 2)(g, torch.ones(7, 4), torch.ones(27)), "weight=False"),
         (lambda g: nn.GraphConv(4, 2)(g, torch.ones(7, 4), edge_weight=torch.ones(3)), "27 rows"),
-        (lambda g: nn.EdgeWeightNorm()(g, torch.zeros(27)), "positive"),
+        (lambda g: nn.EdgeWeightNorm()(g, -torch.ones(27)), "negative"),
         (lambda g: nn.EdgeWeightNorm()(g, torch.ones(27, 1)), "num_edges"),
     ],
 )

@@ -16,7 +16,7 @@ class Sequential(nn.Sequential):
     tensor([1., 3.])
     """
 
-    def forward(self, graph: Any, *feats: Any) -> Any:  # type: ignore[override]
+    def forward(self, graph: Any, *feats: Any) -> Any:
         """`graph` is one for all layers, or a list with one for each, such as blocks."""
         graphs = graph if isinstance(graph, list | tuple) else [graph] * len(self)
         if len(graphs) != len(self):
