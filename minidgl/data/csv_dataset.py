@@ -13,15 +13,16 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLDataset, Transform
 from minidgl.data.utils import Subset, load_graphs, save_graphs
-from minidgl.files.columns import encode, field, numbers
-from minidgl.files.duck import Dialect, Table, database
 from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath, as_path
-from minidgl.files.tables import node_rows
+from minidgl.files.tables.cells import field, narrowed, numbers
+from minidgl.files.tables.ids import encode, node_rows
+from minidgl.files.tables.source import Table, database
+from minidgl.files.tables.text import Dialect
 from minidgl.graph import Graph
 
 Parser = Callable[[Any], Mapping[str, Any]]
-CACHE_VERSION = 1  # raise it when the same files come to give another result
+CACHE_VERSION = 2  # raise it when the same files come to give another result
 KEY = ""  # the label that holds the fingerprint; no column is kept under this name
 DEFAULTS: dict[str, dict[str, Any]] = {
     "node_data": {"ntype": "_V", "node_id_field": "node_id"},
@@ -171,14 +172,16 @@ def _fields(table: Table, parser: Any, kind: Any = None, order: Any = ...) -> di
     parser = parser.get(kind) if isinstance(parser, Mapping) else parser
     if parser is None:
         advice = "To read other cells, pass ndata_parser, edata_parser or gdata_parser"
-        return {title: field(table, title, advice, True)[order] for title in table.others()}
+        return {title: field(table, title, advice)[order] for title in table.others()}
 
     import pandas
 
     frame = pandas.DataFrame(index=range(table.rows))
     for title in table.others():
         column = table.column(title)
-        values = numbers(table, f"(SELECT {column} AS x FROM {table.name})", table.types[column])
+        values = numbers(
+            table, title, f"(SELECT nth, {column} AS x FROM {table.name})", table.types[column]
+        )
         frame[title] = table.array(column) if values is None else values
     fields = {}
     for name, values in parser(frame).items():
@@ -188,7 +191,7 @@ def _fields(table: Table, parser: Any, kind: Any = None, order: Any = ...) -> di
                 f"The parser of {table.label} returned {name!r} with shape {tuple(x.shape)}, "
                 f"for {table.rows} rows."
             )
-        fields[name] = (x.float() if x.dtype is torch.float64 else x)[order]
+        fields[name] = (narrowed(x) if x.dtype is torch.float64 else x)[order]
     return fields
 
 

@@ -13,6 +13,8 @@ from minidgl.structure.ids import MAX_COUNT
 from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
+CATEGORIES = "_categories"  # the attribute in which a tensor of codes carries its words
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:

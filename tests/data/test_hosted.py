@@ -44,16 +44,19 @@ def real(name):
     return Path(os.environ["MINIDGL_DATA"], name)
 
 
-def plain(item):
+def plain(item, sort):
     g, *rest = item if isinstance(item, tuple) else [item]
     edata = {k: x for k, x in g.edata.items() if k != "__orig__"}  # left by DGL's renumbering
-    return [g.num_nodes(), g.edges(), dict(g.ndata), edata, *rest]
+    src, dst = g.edges()
+    if sort:  # DGL sorts the edges by destination, and leaves ties in any order
+        src = (dst * g.num_nodes() + src).sort().values
+    return [g.num_nodes(), src, dst, dict(g.ndata), edata, *rest]
 
 
-def assert_same(a, b):
+def assert_same(a, b, sort=False):
     assert len(a) == len(b)
     for i in range(len(a)):
-        torch.testing.assert_close(plain(a[i]), plain(b[i]), rtol=0, atol=0)
+        torch.testing.assert_close(plain(a[i], sort), plain(b[i], sort), rtol=0, atol=0)
 
 
 def matrix(rows=30, columns=30):
@@ -73,7 +76,7 @@ def test_reddit(theirs, folder, tmp_path, name):
     write_reddit(path := folder(name, f"{name}.zip"), name)
     expected = theirs.RedditDataset("loop" in name, str(tmp_path))
     for _ in "made", "cached":
-        assert_same(data.RedditDataset("loop" in name, tmp_path), expected)
+        assert_same(data.RedditDataset("loop" in name, tmp_path), expected, sort=True)
     write_reddit(path, name, label=5)
     assert data.RedditDataset("loop" in name, tmp_path)[0].ndata["label"].max() == 4
 
@@ -104,7 +107,7 @@ def test_gnn_benchmarks(theirs, folder, tmp_path, name):
         arrays["attr_matrix"] = arrays.pop("attr_data")[:1] * np.eye(30, 2)
     np.savez(folder(ours.name, f"{ours.name}.zip") / ours.name, **arrays)
     expected = getattr(theirs, f"{name}Dataset")(str(tmp_path))
-    assert_same(ours(tmp_path), expected)
+    assert_same(ours(tmp_path), expected, sort=True)
     assert ours.num_classes == expected.num_classes
 
 

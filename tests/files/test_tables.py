@@ -1,11 +1,13 @@
 import gzip
+import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
-from minidgl import DGLError
+from minidgl import DGLError, categories
 from minidgl.files.tables import from_tables
 
 duckdb = pytest.importorskip("duckdb")
@@ -36,6 +38,8 @@ FORMS = {
     "spaces after commas": CLEAN.replace(",", ", "),
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1).replace("1.5\n", "1.5\r")[:-1],
+    "pipes": CLEAN.replace(",", "|"),
     "blank lines": "\n" + CLEAN.replace("\n", "\n\n") + ",,\n  \n",
     "comments": "# made by, us\n" + CLEAN.replace("0.5\n", "0.5\n#later\n# a, b, c\n"),
     "commented header": "# Nodes: 6\n# FromNodeId\tToNodeId\tw" + CLEAN[9:].replace(",", "\t"),
@@ -91,6 +95,7 @@ def test_options(file, text, options):
         ("src,dst,w,W\na,b,1,2\n", "two columns of one name"),
         ("src,dst,src\na,b,c\n", "2 columns named 'src'"),
         ('src,dst\n"a,b\nc,d\n', "quotes are closed"),
+        ('src,dst\n1,2\n\n3,"4\n5,6\n', "(?s)Line:? 4.*quotes are closed"),
         ('src,dst,x\na,b,"[1, 2]"\nb,c,[3]\n', r"Line 3 .* '\[3\]' .* shape \(2,\)"),
     ],
 )
@@ -114,10 +119,9 @@ def test_cells_with_more_commas_than_the_line_has_separators(file):
     for g, _ in (
         from_tables(file(text.replace(";", "\t"), "e.tsv")),
         from_tables(file(text), sep=";"),
+        from_tables(file(text)),
     ):
         assert g.edata["x"].tolist() == [[1, 2, 3, 4, 5]]
-    with pytest.raises(DGLError, match=r"starts with \[\['src;dst;x'\].* its separator"):
-        from_tables(file(text))
 
 
 def test_hashtags(file):
@@ -148,8 +152,6 @@ def test_node_table_gives_order_fields_and_lone_nodes(file):
     expected["gap"] = [torch.nan, torch.nan, 1]
     expected = {name: torch.tensor(values) for name, values in expected.items()}
     torch.testing.assert_close(dict(g.ndata), expected, equal_nan=True)
-    with pytest.raises(DGLError, match=r"'Zoe' as 'name'.*node_attrs"):
-        from_tables(edges, nodes)
     with pytest.raises(DGLError, match=r"Line 2 of .*edges.csv has the id 'a', which .*n.csv does"):
         from_tables(edges, file("id\nb\n", "n.csv"))
     with pytest.raises(DGLError, match=r"Line 5 of .*n.csv repeats the id 'b'"):
@@ -195,7 +197,7 @@ def test_bad_frames():
         ({"src": [1e18], "dst": [1]}, "no exact id"),
         ({"a": [1], "dst": [1]}, r"no column src/.*only \['a', 'dst'\]"),
         ({"src": [1, 1], "dst": [1, 2], "x": [[1], [1, 2]]}, "first row's length"),
-        ({"src": [1], "dst": [1], "t": pd.to_datetime(["2020-01-01"])}, "not a number"),
+        ({"src": [1], "dst": [1], "t": [b"bytes"]}, "not a number"),
     ]:
         with pytest.raises(DGLError, match=message):
             from_tables(pd.DataFrame(columns))
@@ -251,3 +253,204 @@ def test_readers_load_only_when_used():
     heavy = "{'duckdb', 'pandas', 'yaml', 'safetensors', 'scipy', 'pooch', 'torch_geometric'}"
     code = f"import sys, minidgl; sys.exit(' '.join({heavy} & set(sys.modules)) or None)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.fixture
+def column(file):
+    def column(*cells, **options):
+        text = "src,dst,x\n" + "".join(f'0,1,"{cell}"\n' for cell in cells)
+        return from_tables(file(text), **options)[0].edata["x"]
+
+    return column
+
+
+@pytest.mark.parametrize(
+    "cells, dtype",
+    [
+        ((1700000001, 2**53 - 1, ""), torch.float64),
+        ((1700000001.0, "NA"), torch.float64),
+        ((1700000001.5, 1), torch.float64),
+        ((2**60, ""), torch.float32),
+        ((1e-60, 1), torch.float64),
+        ((1e60, 1), torch.float64),
+        ((34, ""), torch.float32),
+        ((2**63 - 1, -(2**63)), torch.int64),
+    ],
+)
+def test_no_whole_part_is_rounded(column, cells, dtype):
+    x = column(*cells)
+    assert x.dtype is dtype
+    assert [None if v != v else v for v in x.tolist()] == [
+        None if isinstance(cell, str) else cell for cell in cells
+    ]
+
+
+def test_nor_in_lists_and_frames(column):
+    assert column("[1700000001, NA]")[0, 0].item() == 1700000001
+    for dtype in "Int64", "UInt64", "float64":
+        frame = pd.DataFrame({"src": 0, "dst": 1, "x": pd.array([1700000001, None], dtype)})
+        assert from_tables(frame)[0].edata["x"][0].item() == 1700000001
+
+
+def test_integers_that_nothing_holds_are_refused(column):
+    for cells in (2**53 + 1, ""), (2**53 + 1, 0.5), (2**63 + 1, 1):
+        with pytest.raises(DGLError, match=f"Line 2 .*{cells[0]}.* a float would round"):
+            column(*cells)
+    for x in pd.array([2**53 + 1, None], "Int64"), np.uint64([2**63 + 1, 1]):
+        with pytest.raises(DGLError, match="a float would round"):
+            from_tables(pd.DataFrame({"src": 0, "dst": 1, "x": x}))
+
+
+@pytest.mark.parametrize("other", ",;|")
+def test_a_separator_inside_names_does_not_split_them(file, other):
+    pairs = [(f"Paris{other} FR", "p1"), (f"Oslo{other} NO", "p2")]
+    text, names = "".join(f"{u}\t{v}\n" for u, v in pairs), ["src", "dst"]
+    for ambiguous in text, text.replace("\n", "\t1\n"):
+        with pytest.raises(DGLError, match=r"ambiguous.* sep"):
+            from_tables(file(ambiguous, "e.txt"), names=names)
+    assert named_edges(*from_tables(file(text, "e.txt"), names=names, sep="\t")) == pairs
+    assert named_edges(*from_tables(file(text, "e.tsv"), names=names)) == pairs
+    assert named_edges(*from_tables(file("src\tdst\n" + text))) == pairs
+    assert named_edges(*from_tables(file(text + "Rome\tp3\n"), names=names))[:2] == pairs
+    nodes = file(f"id\np2\np1\n{pairs[0][0]}\n{pairs[1][0]}\n", "n.csv")
+    assert named_edges(*from_tables(file("src\tdst\n" + text), nodes)) == pairs
+
+
+def test_words_become_codes(column):
+    x = column("dog", "cat", "", "NA", "dog", "Émile")
+    assert x.tolist() == [2, 1, -1, 0, 2, 3] and categories(x) == ["NA", "cat", "dog", "Émile"]
+    assert categories(pickle.loads(pickle.dumps(x))) == categories(x)
+    for words in ["1st", "2nd"], ["18-24", "65+"], ["false", "half-true"], ["[deleted]", "a 1"]:
+        assert categories(column(*words)) == words
+    assert categories(column(1984, *"abcdefghijkl"))[0] == "1984"
+    assert column("007", 7, categories="X").tolist() == [0, 1]
+    assert column("b", "a", categories={"x": ["c", "b", "a"]}).tolist() == [1, 2]
+    with pytest.raises(DGLError, match=r"Line 3 .* 'd' as 'x', which categories does not list"):
+        column("b", "d", categories={"x": ["b"]})
+    with pytest.raises(DGLError, match=r"categories names \['y'\]"):
+        column("b", categories="y")
+    with pytest.raises(DGLError, match="no categories"):
+        categories(x[:2])
+
+
+def test_pandas_categories_keep_their_order():
+    sizes = pd.Categorical(["L", None, "S"], ["S", "M", "L"])
+    x = from_tables(pd.DataFrame({"src": 0, "dst": 1, "x": sizes}))[0].edata["x"]
+    assert x.tolist() == [2, -1, 0] and categories(x) == ["S", "M", "L"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("heavy", 1),
+        (*["unknown"] * 50, 1.5),
+        ("$5", "$6"),
+        ("1,200", "3,400"),
+        ("5%", "6%"),
+        ("12 kg", "3 kg"),
+        ("1.5kg", "2.5kg"),
+        ("01/02/24", "13/02/24"),
+        ("5-Jan-24", "6-Jan-24"),
+        ("", "[1e-5, 2]"),
+    ],
+)
+def test_what_stands_for_a_number_does_not_become_a_code(column, cells):
+    with pytest.raises(DGLError, match=r"Line \d .* not a number.* categories=\['x'\]"):
+        column(*cells)
+
+
+NOON = 1709208000  # of 29 February 2024, in UTC
+
+
+@pytest.mark.parametrize(
+    "cell, seconds",
+    [
+        ("2024-02-29", NOON - 43200),
+        ("2024/2/29 12:00", NOON),
+        ("2024-02-29T12:00:01Z", NOON + 1),
+        ("2024-02-29 13:30:00+01:30", NOON),
+        ("2024-02-29T07:00-0500", NOON),
+        ("2024-02-29 12:00:00 UTC", NOON),
+        ("29/02/2024 12:00", NOON),
+        ("2/29/2024 1:00 PM", NOON + 3600),
+        ("29.02.2024 12:00:00", NOON),
+        ("Feb 29, 2024", NOON - 43200),
+        ("29 February 2024", NOON - 43200),
+        ("1969-12-31 23:59:59", -1),
+        ("9999-12-31", 253402214400),
+        ("9:30", 34200),
+    ],
+)
+def test_dates_and_times(column, cell, seconds):
+    x = column(cell)
+    assert x.dtype is torch.int64 and x.item() == seconds * 10**6
+
+
+def test_times_are_exact_or_refused(column):
+    fine = "2024-02-29 12:00:00.123456789"
+    assert column(fine, time_unit="ns").item() == NOON * 10**9 + 123456789
+    assert column("1969-12-31 23:59:59.5", time_unit="ms").item() == -500
+    assert column("01/02/2024", date_format="%d/%m/%Y", time_unit="s").item() == 1706745600
+    assert column("01/02/2024", "13/02/2024", time_unit="s")[0].item() == 1706745600
+    gap, known = column("", fine[:-3]).tolist()
+    assert gap != gap and known == NOON * 10**6 + 123456
+    for cells, options, message in [
+        ((fine,), {}, "time_unit='us' would round"),
+        ((fine, ""), {"time_unit": "ns"}, "coarser time_unit"),
+        (("9999-12-31",), {"time_unit": "ns"}, "coarser time_unit"),
+        (("01/02/2024",), {}, "day or the month .* date_format='%d/%m/%Y' or '%m/%d/%Y'"),
+        (("2024-01-01", "2023-02-29"), {}, "Line 3 .* not a date"),
+        (("2024-01-01", "soon"), {}, "Line 3 .* not a date"),
+        (("13/01/2024", "14/01/24"), {}, "Line 3 .* not a date"),
+    ]:
+        with pytest.raises(DGLError, match=message):
+            column(*cells, **options)
+
+
+def test_times_of_frames_and_parquet(tmp_path):
+    t = pd.to_datetime([NOON * 10**9 + 1])
+    frame = pd.DataFrame({"src": 0, "dst": 1, "t": t, "day": t.date, "clock": t.time})
+    frame["zoned"] = t.floor("s").tz_localize("UTC").tz_convert("Asia/Tokyo")
+    frame.to_parquet(tmp_path / "e.parquet")
+    for edges in frame, tmp_path / "e.parquet":
+        found = [x.item() for x in from_tables(edges, time_unit="ns")[0].edata.values()]
+        assert found == [NOON * 10**9 + 1, (NOON - 43200) * 10**9, 43200 * 10**9, NOON * 10**9]
+
+
+@pytest.mark.parametrize("sep", [",", "\t"])
+def test_node_tables_without_a_header(file, sep):
+    edges = file("35,7\n".replace(",", sep))
+    nodes = file("7,0,1,Theory\n9,1,1,Neural\n35,1,0,Theory\n".replace(",", sep), "n.content")
+    g, ids = from_tables(edges, nodes, names=["src", "dst"], node_names=["paper", "*x", "y"])
+    assert ids.tolist() == [7, 9, 35] and named_edges(g, ids) == [(35, 7)]
+    assert g.ndata["x"].tolist() == [[0, 1], [1, 1], [1, 0]] and g.ndata["y"].tolist() == [1, 0, 1]
+    g, ids = from_tables(edges, nodes, names=["src", "dst"])
+    assert ids.tolist() == [7, 9, 35] and list(g.ndata) == ["column1", "column2", "column3"]
+    assert from_tables(edges, file("7\n35\n1\n", "n"), names=["src", "dst"])[1].tolist() == [
+        7,
+        35,
+        1,
+    ]
+    with pytest.raises(DGLError, match=r"no header .* node_names"):
+        from_tables(edges, file("paper\n7\n35\n", "n"), names=["src", "dst"])
+
+
+def test_names_that_repeat_the_header_make_no_edge(file):
+    assert named_edges(*from_tables(file(CLEAN), names=["src", "dst", "w"])) == EDGES
+
+
+def test_undirected_edges(file):
+    text = "Source,Target,Type,Weight,Label\n"
+    text += "a,b,Undirected,1,x\nb,c,Directed,2,y\nc,c,undirected,3,x\n"
+    g, ids = from_tables(file(text))
+    assert named_edges(g, ids) == [("a", "b"), ("b", "c"), ("c", "c"), ("b", "a")]
+    assert {k: x.tolist() for k, x in g.edata.items()} == {
+        "weight": [1, 2, 3, 1],
+        "label": [0, 1, 0, 0],
+    }
+    assert categories(g.edata["label"]) == ["x", "y"]
+    assert [from_tables(file(text), undirected=b)[0].num_edges() for b in (False, True)] == [3, 5]
+    with pytest.raises(DGLError, match=r"Line 3 .* Type 'Direced'"):
+        from_tables(file(text.replace("Directed", "Direced")))
+    g, _ = from_tables(file("src,dst,type\na,b,friend\n"))
+    assert g.num_edges() == 1 and categories(g.edata["type"]) == ["friend"]
