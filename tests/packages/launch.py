@@ -10,7 +10,7 @@ FOLDER = Path(os.environ.get("MINIDGL_PACKAGES", ROOT / ".venv-packages")).absol
 PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
-def launch(script, *args, alias, cwd=ROOT):
+def launch(script, *args, alias, cwd=ROOT, timeout=900):
     """Run `script` to its end, and return what it printed."""
     env = os.environ | {
         "PYTHONPATH": str(ROOT),
@@ -20,7 +20,7 @@ def launch(script, *args, alias, cwd=ROOT):
     }
     command = [PYTHON, *(["-m", "minidgl", "run"] if alias else []), script, *args]
     done = subprocess.run(
-        command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=900
+        command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
     )
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-4000:]
     return done.stdout.decode()
