@@ -11,5 +11,6 @@ from minidgl.nn.factory import *
 from minidgl.nn.functional import edge_softmax as edge_softmax
 from minidgl.nn.glob import *
 from minidgl.nn.link import *
+from minidgl.nn.typed import *
 from minidgl.nn.utils import *
 from minidgl.utils import expand_as_pair as expand_as_pair

@@ -19,9 +19,11 @@ from minidgl.nn.conv.ginconv import GINConv
 from minidgl.nn.conv.gineconv import GINEConv
 from minidgl.nn.conv.gmmconv import GMMConv
 from minidgl.nn.conv.graphconv import GraphConv
+from minidgl.nn.conv.hgtconv import HGTConv
 from minidgl.nn.conv.lightgcn import LightGCN
 from minidgl.nn.conv.nnconv import NNConv
 from minidgl.nn.conv.pnaconv import PNAConv
+from minidgl.nn.conv.relgraphconv import RelGraphConv
 from minidgl.nn.conv.sageconv import SAGEConv
 from minidgl.nn.conv.sgconv import SGConv
 from minidgl.nn.conv.tagconv import TAGConv
@@ -46,9 +48,11 @@ __all__ = [
     "GatedGCNConv",
     "GatedGraphConv",
     "GraphConv",
+    "HGTConv",
     "LightGCN",
     "NNConv",
     "PNAConv",
+    "RelGraphConv",
     "SAGEConv",
     "SGConv",
     "TAGConv",

@@ -1,0 +1,100 @@
+"""The relational graph convolution of Schlichtkrull et al. (2018)."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from minidgl import ops
+from minidgl.graph import Graph
+from minidgl.nn.checks import check_features, is_eager
+from minidgl.nn.inputs import both_ends, check_edges
+from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.typed import TypedLinear, check_types, rows_for
+
+
+class RelGraphConv(nn.Module):
+    """h'ᵢ = σ(b + hᵢ W₀ + Σⱼ cⱼᵢ hⱼ Wᵣ), over the edges j → i, each of some relation r.
+
+    It takes one graph whose edges are labelled with their relations, as `to_homogeneous` makes.
+    `regularizer` and `num_bases`, by default `num_rels`, are those of `TypedLinear`. `self_loop`
+    adds the term in W₀, `layer_norm` normalises the sum, and `dropout` applies last.
+
+    >>> import minidgl, torch
+    >>> g = minidgl.graph(([0, 1, 2], [1, 2, 1]))
+    >>> RelGraphConv(8, 2, num_rels=3)(g, torch.ones(3, 8), torch.tensor([0, 2, 0])).shape
+    torch.Size([3, 2])
+    """
+
+    def __init__(
+        self,
+        in_feat: int,
+        out_feat: int,
+        num_rels: int,
+        regularizer: str | None = None,
+        num_bases: int | None = None,
+        bias: bool = True,
+        activation: Callable[[Tensor], Tensor] | None = None,
+        self_loop: bool = True,
+        dropout: float = 0.0,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        num_bases = num_rels if num_bases is None else num_bases
+        self.linear_r = TypedLinear(in_feat, out_feat, num_rels, regularizer, num_bases)
+        self.bias, self.self_loop, self.layer_norm = bias, self_loop, layer_norm
+        if bias:
+            self.h_bias = nn.Parameter(torch.zeros(out_feat))
+        if layer_norm:
+            self.layer_norm_weight = nn.LayerNorm(out_feat)
+        if self_loop:
+            self.loop_weight = nn.Parameter(torch.empty(in_feat, out_feat))
+            nn.init.xavier_uniform_(self.loop_weight, RELU_GAIN)
+        self.activation, self.dropout = activation, nn.Dropout(dropout)
+
+    def forward(
+        self,
+        g: Graph,
+        feat: Tensor,
+        etypes: Tensor,
+        norm: Tensor | None = None,
+        *,
+        presorted: bool = False,
+    ) -> Tensor:
+        """`(num_src, in_feat)` to `(num_dst, out_feat)`. `etypes`, `(num_edges,)`, holds each r.
+
+        `norm`, `(num_edges, 1)`, holds each c, or they are 1. `presorted` is not needed.
+        """
+        if self.self_loop:
+            feat, own = both_ends(g, feat, self.linear_r.in_size)
+        else:
+            check_features(g, feat, self.linear_r.in_size)
+        check_types(etypes, "etypes", g.num_edges(), self.linear_r.num_types)
+        if norm is not None:
+            check_edges(g, norm, "norm", 1)
+            norm = norm.reshape(-1)
+        out = self._sum(g, feat, etypes.reshape(-1), norm)
+        if self.layer_norm:
+            out = self.layer_norm_weight(out)
+        bias = self.h_bias if self.bias else None
+        if self.self_loop:
+            out = out + ops.linear(own, self.loop_weight.T, bias)
+        elif bias is not None:
+            out = out + bias
+        return self.dropout(out if self.activation is None else self.activation(out))
+
+    def _sum(self, g: Graph, feat: Tensor, etypes: Tensor, norm: Tensor | None) -> Tensor:
+        linear = self.linear_r
+        # A sum for each node and basis needs one product in all. That pays if there are fewer of
+        # those sums than of the sums for each node and relation, which the edges limit.
+        if linear.regularizer == "basis" and (
+            not is_eager()
+            or linear.num_bases * g.num_dst_nodes()
+            <= min(g.num_edges(), linear.num_types * g.num_dst_nodes())
+        ):
+            mix = linear.coeff.index_select(0, etypes)
+            mix = mix if norm is None else mix * norm[:, None]
+            sums = ops.u_mul_e_sum(g, feat[:, None], mix[:, :, None])
+            return ops.linear(sums.flatten(1), linear.W.flatten(0, 1).T)
+        weight = linear.matrices()
+        return ops.typed_spmm(g, rows_for(weight, feat), weight, etypes, norm).flatten(1)
