@@ -18,6 +18,7 @@ from minidgl.convert import (
     rand_graph,
 )
 from minidgl.files import *
+from minidgl.hetero import *
 from minidgl.random import seed
 from minidgl.runtime import moved as _moved
 from minidgl.runtime.imports import optional as _optional

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 ALL = "__ALL__"  # DGL's default for "every node" and "every edge"
 NID = EID = "_ID"  # the field in which a derived graph keeps its parent's ids
+NTYPE = ETYPE = "_TYPE"  # the field in which `to_homogeneous` keeps each row's type
 
 
 class DGLError(Exception):

@@ -9,10 +9,16 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
+from minidgl.hetero.building import from_relations
+from minidgl.methods.functions import as_function
 from minidgl.random import next_seed
+from minidgl.structure import host
 from minidgl.structure.ids import as_ids, checked_count
 from minidgl.structure.parse import inverse_permutation, networkx_edges, topology_from
 from minidgl.structure.state import State
+from minidgl.structure.typed import DST
+
+to_networkx = as_function(Graph.to_networkx, __name__)
 
 
 def graph(
@@ -42,33 +48,49 @@ def heterograph(
     idtype: torch.dtype | None = None,
     device: Any = None,
 ) -> Graph:
-    """A graph of one named relation. With two node types it is bipartite.
+    """A graph from `{(source type, edge type, destination type): edges}`, each as for `graph`.
+
+    The nodes of each type are numbered from 0. `num_nodes_dict` gives their numbers, where the
+    largest id is not the last, and may name types that no relation has.
 
     >>> g = heterograph({("user", "buys", "item"): ([0, 1], [4, 4])})
     >>> g.num_src_nodes(), g.num_dst_nodes()
     (2, 5)
     """
-    if not isinstance(data_dict, Mapping) or len(data_dict) != 1:
-        found = list(data_dict) if isinstance(data_dict, Mapping) else type(data_dict).__name__
-        raise DGLError(
-            f"data_dict must be a dict of exactly one relation, but is {found}. minidgl has no "
-            "graphs with several relations; make one graph for each."
-        )
-    [(types, data)] = data_dict.items()
-    if not isinstance(types, tuple) or len(types) != 3:
-        raise DGLError(
-            f"A relation is named (source type, edge type, destination type), not {types!r}."
-        )
-    ntypes, counts = list(dict.fromkeys(types[::2])), num_nodes_dict or {}
-    if unused := set(counts) - set(ntypes):
-        raise DGLError(
-            f"num_nodes_dict names {sorted(unused)}, but the relation joins only {ntypes}."
-        )
-    state = State.bare(
-        *topology_from(data, tuple(map(counts.get, ntypes)), idtype, device), len(ntypes) == 2
-    )
-    state.types = types
-    return Graph(state)
+    return from_relations(data_dict, _counts(num_nodes_dict, "num_nodes_dict"), idtype, device)
+
+
+def create_block(
+    data_dict: Any,
+    num_src_nodes: Any = None,
+    num_dst_nodes: Any = None,
+    idtype: torch.dtype | None = None,
+    device: Any = None,
+) -> Graph:
+    """A block from `(src, dst)`, where each side is numbered from 0.
+
+    As in `heterograph`, the edges may be a dict by relation, and the counts dicts by type.
+
+    >>> create_block(([0, 1, 2], [0, 0, 1])).num_dst_nodes()
+    2
+    """
+    if not isinstance(data_dict, Mapping):
+        data_dict = {("_N", "_E", "_N"): data_dict}
+    counts = {}
+    for i, name, given in (0, "num_src_nodes", num_src_nodes), (2, "num_dst_nodes", num_dst_nodes):
+        types = {etype[i] for etype in data_dict if isinstance(etype, tuple) and len(etype) == 3}
+        if not isinstance(given, Mapping) and len(types) == 1:
+            given = {types.pop(): given}
+        counts |= {DST + key if i else key: n for key, n in _counts(given, name).items()}
+    return from_relations(data_dict, counts, idtype, device, is_block=True)
+
+
+def _counts(given: Any, name: str) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        raise DGLError(f"{name} must be a dict from the name of a type to a count, not {given!r}.")
+    return given
 
 
 def rand_graph(
@@ -107,6 +129,7 @@ def _random_edges(num_src: int, num_dst: int, num_edges: int) -> tuple[np.ndarra
             f"num_edges is {num_edges}, but these nodes allow only "
             f"{num_src * num_dst} distinct edges."
         )
+    host.check_size(num_edges, "A random graph", 32)
     pairs = np.random.default_rng(next_seed()).choice(num_src * num_dst, num_edges, replace=False)
     return np.divmod(pairs, max(num_dst, 1))
 

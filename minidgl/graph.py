@@ -10,8 +10,8 @@ from torch.serialization import add_safe_globals
 from minidgl import engine
 from minidgl.base import DGLError
 from minidgl.init import zero_initializer
-from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs
-from minidgl.methods.views import Data, DataByType
+from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs, Types
+from minidgl.methods.views import Data, by_type
 from minidgl.ops.checks import topology_of
 from minidgl.structure.parse import topology_from
 from minidgl.structure.state import State
@@ -19,7 +19,7 @@ from minidgl.structure.topology import Topology
 from minidgl.udf import MessageFn, NodeFn, Selection
 
 
-class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies):
+class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Types):
     """A directed graph with tensors on its nodes (`ndata`) and edges (`edata`).
 
     >>> import torch
@@ -85,7 +85,7 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies):
     @property
     def ndata(self) -> Data:
         """The nodes' fields: a dict of `(num_nodes, ...)` tensors."""
-        return DataByType(self) if self.state.is_bipartite else Data(self, "u")  # type: ignore[return-value]
+        return by_type(self) if self.state.is_bipartite else Data(self, "u")
 
     @property
     def edata(self) -> Data:
@@ -131,7 +131,8 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies):
         self, message: Any, reduce: Any, update: Any, etype: Any, dgl_names: dict
     ) -> tuple[Any, Any, Any]:
         """The three functions, under whichever names they came."""
-        self.state.check_etype(etype)
+        if etype is not None:
+            self.to_canonical_etype(etype)  # raises unless it is the one relation
         found = {"message_func": message, "reduce_func": reduce, "apply_node_func": update}
         for name, function in dgl_names.items():
             if name not in found:

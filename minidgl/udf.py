@@ -64,6 +64,11 @@ class EdgeBatch:
         """The fields of each edge's destination node."""
         self._ids, self._graph = ids, graph
 
+    @property
+    def canonical_etype(self) -> tuple[str, str, str]:
+        """The edges' relation."""
+        return self._graph.canonical_etypes[0]
+
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """The ids of the sources, the destinations and the edges."""
         return self._ids()
@@ -87,6 +92,11 @@ class NodeBatch:
         self.mailbox = mailbox
         """For a reducer, each message as `(nodes, degree, ...)`, in order of edge id."""
         self._ids, self._graph = ids, graph
+
+    @property
+    def ntype(self) -> str:
+        """The nodes' type."""
+        return self._graph.dsttypes[0]
 
     def nodes(self) -> Tensor:
         """The ids of the nodes."""

@@ -1,5 +1,6 @@
 """Helpers for layers that work on ordinary graphs, bipartite graphs and blocks alike."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from minidgl.base import DGLError
@@ -13,6 +14,8 @@ def expand_as_pair(input_: Any, g: Any = None) -> tuple[Any, Any]:
     if isinstance(input_, tuple):
         return input_
     if g is not None and g.is_block:
+        if isinstance(input_, Mapping):
+            return input_, {ntype: x[: g.num_dst_nodes(ntype)] for ntype, x in input_.items()}
         return input_, input_[: g.num_dst_nodes()]
     return input_, input_
 
@@ -25,3 +28,16 @@ def check_eq_shape(input_: Any) -> None:
             f"Source features have rows of shape {src} and destination features {dst}; "
             "they must match."
         )
+
+
+def apply_each(data: Any, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`fn(x, *args, **kwargs)` for each value of a dict, each item of a list, or `data` itself.
+
+    >>> apply_each({"user": -1, "item": 2}, abs)
+    {'user': 1, 'item': 2}
+    """
+    if isinstance(data, Mapping):
+        return {key: fn(x, *args, **kwargs) for key, x in data.items()}
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        return [fn(x, *args, **kwargs) for x in data]
+    return fn(data, *args, **kwargs)

@@ -112,7 +112,7 @@ FAILURES = {
     "no field 'z'": lambda: minidgl.batch([ONE], ["z"]),
     "Blocks": lambda: minidgl.batch([minidgl.create_block(([0], [0]))]),
     "add up to the graph's 2 nodes": lambda: ONE.set_batch_num_nodes([1, 2]),
-    "Edge 0 leaves its graph": lambda: minidgl.unbatch(ONE, [1, 1]),
+    "an edge leaves its graph": lambda: minidgl.unbatch(ONE, [1, 1]),
     "edges among 2": lambda: minidgl.unbatch(ONE, None, [1, 0]),
     "op='median'": lambda: minidgl.readout_nodes(ONE, "x", op="median"),
     "each of the 2 graphs": lambda: minidgl.broadcast_nodes(

@@ -61,11 +61,6 @@ def test_bad_edges_are_named(data, options, message):
         minidgl.graph(data, **options)
 
 
-def test_several_relations_are_refused_by_name():
-    with pytest.raises(DGLError, match="several relations"):
-        minidgl.heterograph({("a", "x", "b"): ([0], [0]), ("b", "y", "a"): ([0], [0])})
-
-
 def test_networkx_nodes_are_numbered_by_sorted_label():
     source = nx.Graph([("c", "a", {"w": 1.0}), ("b", "b", {"w": 2.0}), ("a", "b", {"w": 3.0})])
     nx.set_node_attributes(source, {"a": [1, 2], "b": [3, 4], "c": [5, 6]}, "x")

@@ -65,8 +65,6 @@ def test_dropping_follows_its_probability():
 
 FAILURES = {
     "probability": lambda: minidgl.DropEdge(1.5),
-    "second relation": lambda: minidgl.AddReverse()(awkward_graph(0, 7, 5)),
-    "new_etypes": lambda: minidgl.AddSelfLoop(new_etypes=True),
     "no field 'x'": lambda: minidgl.FeatMask(0.5, ["x"])(awkward_graph(0)),
     "nan or inf": lambda: minidgl.knn_graph(torch.full((3, 2), torch.nan), 1),
     "dist='l2'": lambda: minidgl.knn_graph(torch.ones(3, 2), 1, dist="l2"),

@@ -1,21 +1,22 @@
 """Mini-batches of edges, for edge classification and link prediction."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.dataloading.samplers import BlockSampler, Fields, Sampler, prefetch
-from minidgl.graph import Graph
-from minidgl.sampling.blocks import rows_of
-from minidgl.sampling.picks import checked_seeds, renumbered, to_tensor
-from minidgl.structure.ids import Ids, as_ids, paired
-from minidgl.structure.state import State
-from minidgl.structure.topology import Topology
+from minidgl.graph import Graph, checked_graph
+from minidgl.hetero.graph import graph_of
+from minidgl.structure import host, pairs
+from minidgl.structure.host import Array
+from minidgl.structure.ids import Ids, as_ids
+from minidgl.structure.parts import Edges, compacted, edges_at, take
+from minidgl.structure.typed import Etype, Typed
+from minidgl.utils import apply_each
 
 
 class EdgePredictionSampler(Sampler):
@@ -25,7 +26,10 @@ class EdgePredictionSampler(Sampler):
     pair_graph, negative_graph, blocks)`. The two graphs hold the pairs to score, on the nodes
     that the last block computes. `exclude` keeps edges out of the blocks, so that a model cannot
     see its answers: `"self"` the batch's own, `"reverse_id"` those and `reverse_eids` of them,
-    or a function of the batch's ids. `prefetch_labels` names edge fields of the pair graph.
+    `"reverse_types"` those and their reverses in the relations that `reverse_etypes` pairs, or a
+    function of the batch's ids. `prefetch_labels` names edge fields of the pair graph.
+
+    With several relations, all ids of edges are dicts by relation, as are the negative pairs.
     """
 
     seed_place = "e"
@@ -33,10 +37,10 @@ class EdgePredictionSampler(Sampler):
     def __init__(
         self,
         sampler: BlockSampler,
-        exclude: str | Callable[[Tensor], Ids] | None = None,
+        exclude: Any = None,
         reverse_eids: Ids = None,
         reverse_etypes: Any = None,
-        negative_sampler: Callable[[Graph, Tensor], tuple[Ids, Ids]] | None = None,
+        negative_sampler: Callable[[Graph, Any], Any] | None = None,
         prefetch_labels: Fields = None,
     ) -> None:
         if not hasattr(sampler, "sample"):
@@ -48,63 +52,102 @@ class EdgePredictionSampler(Sampler):
                 "negative_sampler must be a function of (g, eids), as negative_sampler.Uniform(5) "
                 f"is, but is {negative_sampler!r}."
             )
-        if reverse_etypes is not None:
-            raise DGLError("reverse_etypes needs several relations; use exclude='reverse_id'.")
-        if not callable(exclude):
-            check_option("exclude", exclude, (None, "self", "reverse_id"))
-        if exclude == "reverse_id" and reverse_eids is None:
+        if not (callable(exclude) or isinstance(exclude, Tensor | Mapping)):
+            check_option("exclude", exclude, (None, "self", "reverse_id", "reverse_types"))
+        mode = exclude if isinstance(exclude, str) else None
+        if mode == "reverse_types" and not isinstance(reverse_etypes, Mapping):
+            raise DGLError(
+                "exclude='reverse_types' needs reverse_etypes: a dict from each relation to its "
+                "reverse, such as {'buys': 'rev_buys'}."
+            )
+        if exclude is None and reverse_etypes is not None:
+            warnings.warn(
+                "reverse_etypes hides no edge without exclude='reverse_types'.", stacklevel=2
+            )
+        if mode == "reverse_id" and reverse_eids is None:
             raise DGLError("exclude='reverse_id' needs reverse_eids: each edge's reverse, by id.")
         if exclude is None and reverse_eids is not None:
             warnings.warn("reverse_eids hides no edge without exclude='reverse_id'.", stacklevel=2)
         self.sampler, self.exclude, self.negative_sampler = sampler, exclude, negative_sampler
-        self.reverse_eids = None if reverse_eids is None else as_ids(reverse_eids, "reverse_eids")
+        if isinstance(reverse_eids, Mapping):
+            reverse_eids = apply_each(reverse_eids, as_ids, "reverse_eids")
+        elif reverse_eids is not None:
+            reverse_eids = as_ids(reverse_eids, "reverse_eids")
+        self.reverse_eids, self.reverse_etypes = reverse_eids, reverse_etypes
         self.prefetch_labels = prefetch_labels
 
     def sample(self, g: Graph, seed_edges: Ids) -> tuple[Any, ...]:
         """The batch for the edges `seed_edges`."""
-        eids = to_tensor(checked_seeds(g, seed_edges, "seed_edges", "e"), g)
-        g._require_ordinary("Edge prediction")
-        ends = [g.topology.src[eids], g.topology.dst[eids]]
+        old = checked_graph(g)._not_a_block("Edge prediction")
+        eids = old.edge_ids(seed_edges, "seed_edges")
+        own: Any = {e: g._tensor(eids[e].copy()) for e in old.by_etype(seed_edges, "seed_edges")}
+        own = own if isinstance(seed_edges, Mapping) else own.popitem()[1]
+        sets = [{etype: edges_at(old.relations[etype].topology, x) for etype, x in eids.items()}]
         if self.negative_sampler is not None:
-            u, v = (
-                torch.from_numpy(checked_seeds(g, ids, "The negative sampler's result"))
-                for ids in self.negative_sampler(g, eids)
-            )
-            ends += paired(u, v)
-        every = np.concatenate([ids.cpu().numpy() for ids in ends])
-        nodes, places = renumbered(every, every[:0], g.num_nodes())
-        seeds = to_tensor(nodes, g)
-        local = to_tensor(places, g, torch.int32).split([len(ids) for ids in ends])
-        graphs = []
-        for src, dst in zip(local[::2], local[1::2]):
-            state = State.bare(Topology(src, dst, len(nodes), len(nodes)), g.idtype)
-            state.src = state.dst = rows_of(g.state.src, seeds)
-            state.types = g.state.types
-            graphs.append(Graph(state))
-        graphs[0].state.edges = rows_of(g.state.edges, eids)
-        prefetch(graphs[0].state.edges, self.prefetch_labels)
-        inputs, _, blocks = self.sampler.sample(g, seeds.clone(), self._excluded(g, eids))
+            sets.append(_negatives(g, old, self.negative_sampler(g, own)))
+        nodes, sets = compacted(old, sets)
+        graphs = [graph_of(take(old, nodes, edges)) for edges in sets]
+        prefetch(graphs[0], "e", self.prefetch_labels)
+        seeds: Any = {ntype: g._tensor(ids.copy()) for ntype, ids in nodes.items()}
+        seeds = seeds if len(seeds) > 1 else seeds.popitem()[1]
+        inputs, _, blocks = self.sampler.sample(g, seeds, self._excluded(g, old, eids, own))
         return inputs, *graphs, blocks
 
-    def _excluded(self, g: Graph, eids: Tensor) -> Ids:
-        if callable(self.exclude):
-            return self.exclude(eids)
-        if self.exclude != "reverse_id" or (reverse := self.reverse_eids) is None:
-            return None if self.exclude is None else eids
-        if len(reverse) != g.num_edges():
-            raise DGLError(
-                f"reverse_eids has {len(reverse)} ids, but needs one for each of the "
-                f"{g.num_edges()} edges."
-            )
-        back = to_tensor(checked_seeds(g, reverse[eids.to(reverse.device)], "reverse_eids", "e"), g)
-        src, dst = g.topology.src, g.topology.dst
-        if not (torch.equal(src[back], dst[eids]) and torch.equal(dst[back], src[eids])):
-            warnings.warn(  # and no error, because DGL runs such programs
-                "reverse_eids pairs edges that are not each other's reverse, so the model can see "
-                "the edges it predicts. With u, v = g.edges(), use reverse_eids=g.edge_ids(v, u).",
-                stacklevel=2,
-            )
-        return torch.cat([eids, back])
+    def _excluded(self, g: Graph, old: Typed, eids: dict[Etype, Array], own: Ids) -> Ids:
+        if not isinstance(self.exclude, str):
+            return self.exclude(own) if callable(self.exclude) else self.exclude
+        hidden = {etype: [ids] for etype, ids in eids.items()}
+        if self.exclude == "reverse_id":
+            reverses = old.by_etype(self.reverse_eids, "reverse_eids")
+            for etype in [etype for etype in eids if len(eids[etype])]:
+                hidden[etype].append(_by_id(old, etype, eids[etype], reverses.get(etype, ())))
+        elif self.exclude == "reverse_types":
+            named = [(old.etype(a), old.etype(b)) for a, b in self.reverse_etypes.items()]
+            for etype, other in {*named, *[pair[::-1] for pair in named]}:
+                hidden[other].append(_by_type(old, etype, eids[etype], other))
+        found = {etype: g._tensor(np.concatenate(lists)) for etype, lists in hidden.items()}
+        return found if len(found) > 1 else found.popitem()[1]
+
+
+def _negatives(g: Graph, old: Typed, result: Any) -> dict[Etype, Edges]:
+    name = "The negative sampler's result"
+    found = dict.fromkeys(old.relations, Edges(host.NONE, host.NONE, False))
+    for etype, (u, v) in old.by_etype(result, name).items():
+        found[etype] = Edges(*g[etype]._pairs(u, v, (name, name)), False)
+    return found
+
+
+def _by_id(old: Typed, etype: Etype, eids: Array, reverse: Any) -> Array:
+    """The reverses of `eids`, as `reverse_eids` has them."""
+    count = old.frame(etype).rows
+    if len(reverse) != count:
+        raise DGLError(
+            f"reverse_eids has {len(reverse)} ids, but needs one for each of the {count} edges"
+            f"{f' of {etype}' * (len(old.relations) > 1)}."
+        )
+    back = host.checked(reverse[host.tensor(eids, reverse.device)], "reverse_eids", count, "edges")
+    if not _reverses(old, etype, eids, etype, back):
+        warnings.warn(  # and no error, because DGL runs such programs
+            "reverse_eids pairs edges that are not each other's reverse, so the model can see "
+            "the edges it predicts. With u, v = g.edges(), use reverse_eids=g.edge_ids(v, u).",
+            stacklevel=2,
+        )
+    return back
+
+
+def _by_type(old: Typed, etype: Etype, eids: Array, other: Etype) -> Array:
+    """The reverses of `eids` in `other`: the same ids, as a rule, or else found by their ends."""
+    if (etype[0], etype[2]) != (other[2], other[0]):
+        raise DGLError(f"reverse_etypes pairs {etype} with {other}, which is not its reverse.")
+    if eids.max(initial=-1) < old.frame(other).rows and _reverses(old, etype, eids, other, eids):
+        return eids
+    src, dst, *_ = edges_at(old.relations[etype].topology, eids)
+    return pairs.between(old.relations[other].topology, dst, src)[1]
+
+
+def _reverses(old: Typed, etype: Etype, eids: Array, other: Etype, back: Array) -> bool:
+    a, b = (edges_at(old.relations[e].topology, ids) for e, ids in ((etype, eids), (other, back)))
+    return np.array_equal(a.src, b.dst) and np.array_equal(a.dst, b.src)
 
 
 as_edge_prediction_sampler = EdgePredictionSampler

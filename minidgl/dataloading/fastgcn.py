@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from minidgl.dataloading.samplers import LayerSampler, at_least_one, per_layer
-from minidgl.graph import Graph
-from minidgl.sampling.blocks import block_of
-from minidgl.sampling.picks import generator, pick, to_tensor
+from minidgl.base import DGLError
+from minidgl.dataloading.samplers import Excluded, LayerSampler, at_least_one, per_layer
+from minidgl.random import generator
+from minidgl.structure.host import Array
+from minidgl.structure.parts import Nodes
+from minidgl.structure.picks import block_of, pick
 from minidgl.structure.topology import Topology
+from minidgl.structure.typed import Typed
 
 
 class FastGCNSampler(LayerSampler):
@@ -37,23 +39,27 @@ class FastGCNSampler(LayerSampler):
         self.sizes = [at_least_one(*named) for named in per_layer(sizes, "sizes")]
         self.neighbors_only = neighbors_only
 
-    def block(self, g: Graph, seeds: np.ndarray, size: int, excluded: np.ndarray | None) -> Graph:
-        q, src_scale, dst_scale = (x.numpy() for x in g.topology.cached("v", _importance))
-        edges = pick(g.topology, "v", seeds).without(excluded)
+    def block(self, old: Typed, nodes: Nodes, size: Any, excluded: Excluded) -> tuple[Any, Nodes]:
+        if len(nodes) > 1:
+            raise DGLError(f"FastGCNSampler needs one set of nodes, but there are {list(nodes)}.")
+        [seeds], topology = nodes.values(), old.topology
+        q, src_scale, dst_scale = topology.cached("v", _importance)
+        edges = pick(topology, "v", seeds).without(excluded[old.types] if excluded else None)
         neighbors, which = np.unique(edges.ends, return_inverse=True)
         q = q[neighbors] / (q[neighbors].sum() if self.neighbors_only else 1)
         # How often each neighbour comes up in t draws. The last count is for all other nodes.
         draws = generator().multinomial(size, np.append(q, max(1 - q.sum(), 0)))[:-1]
         factors = (draws / (size * q) * src_scale[neighbors])[which]
         factors *= dst_scale[seeds].repeat(np.diff(edges.offsets))
-        block = block_of(g, seeds, edges.only(factors > 0))
-        block.edata["weight"] = to_tensor(factors[factors > 0], g, torch.get_default_dtype())
-        return block
+        state, sources = block_of(old, nodes, {old.types: edges.only(factors > 0)})
+        weights = torch.from_numpy(factors[factors > 0])
+        state.edges["weight"] = weights.to(torch.get_default_dtype()).to(old.device)
+        return state, sources
 
 
-def _importance(topology: Topology, end: str) -> list[Tensor]:
+def _importance(topology: Topology, end: str) -> list[Array]:
     """q, and the two diagonals that make S from the adjacency matrix."""
     src_scale, dst_scale = (topology.degrees(e).cpu().clamp(min=1).double().rsqrt() for e in "uv")
     squares = dst_scale.square().index_select(0, topology.dst.cpu())
     norms = torch.zeros_like(src_scale).index_add_(0, topology.src.cpu(), squares) * src_scale**2
-    return [norms / norms.sum(), src_scale, dst_scale]
+    return [x.numpy() for x in (norms / norms.sum(), src_scale, dst_scale)]

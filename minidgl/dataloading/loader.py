@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -14,18 +14,21 @@ from minidgl.base import DGLError
 from minidgl.dataloading import transport
 from minidgl.dataloading.ranks import compare_indices, rank_and_size
 from minidgl.dataloading.samplers import Sampler, at_least_one
-from minidgl.graph import Graph
-from minidgl.ops.checks import topology_of
-from minidgl.random import next_seed
-from minidgl.sampling.picks import checked_seeds, seeded, to_tensor
-from minidgl.structure.ids import Ids, as_ids
+from minidgl.graph import Graph, checked_graph
+from minidgl.random import next_seed, seeded
+from minidgl.structure.ids import Ids, as_ids, extent
+from minidgl.structure.typed import typed
 
 Task = tuple[np.ndarray, tuple[int, ...]]  # a batch's ids, and the seed of its random numbers
+TYPE = 2**40  # ids by type are kept in one array, as id + TYPE * the position of the type
 
 
-@dataclass
-class _Tasks:
-    """This rank's batches. Each has a seed of its own, so any worker would sample it alike."""
+@dataclass(eq=False)
+class _Tasks(torch.utils.data.DistributedSampler):
+    """This rank's batches. Each has a seed of its own, so any worker would sample it alike.
+
+    The base class tells trainers such as Lightning that they need not divide the work again.
+    """
 
     ids: np.ndarray
     batch_size: int
@@ -41,7 +44,7 @@ class _Tasks:
         step = self.batch_size * self.ranks
         return len(self.ids) // step if self.drop_last else -(-len(self.ids) // step)
 
-    def __iter__(self) -> Iterator[Task]:
+    def __iter__(self) -> Iterator[Task]:  # type: ignore[override]
         ids, seed, epoch = self.ids, self.seed, self.epoch
         self.epoch += 1
         if self.shuffle:  # alike on all ranks
@@ -57,21 +60,32 @@ class _Tasks:
 class _Job(torch.utils.data.Dataset):
     """What runs in a worker, or without workers in the loop itself."""
 
-    def __init__(self, graph: Graph, sampler: Sampler, length: int, packs: bool) -> None:
+    def __init__(
+        self, graph: Graph, sampler: Sampler, length: int, types: Any, packs: bool
+    ) -> None:
         self.graph, self.sampler, self.length, self.packs = graph, sampler, length, packs
+        self.types = types
+        self.packed: transport.Packed | None = None
 
     def __len__(self) -> int:
         return self.length
 
     def __getitem__(self, task: Task) -> Any:
+        ids, tensor = task[0], self.graph._tensor
+        if self.types is None:
+            indices: Any = tensor(ids)
+        else:
+            kinds, ids = np.divmod(ids, TYPE)
+            indices = {self.types[i]: tensor(ids[kinds == i]) for i in np.unique(kinds).tolist()}
         with seeded(task[1]):
-            batch = self.sampler.sample(self.graph, to_tensor(task[0], self.graph))
+            batch = self.sampler.sample(self.graph, indices)
         return transport.pack(batch, transport.parts(self.graph)) if self.packs else batch
 
     # A worker that is spawned, not forked, gets the graph and its CSC through shared memory.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "graph": transport.pack(self.graph, {})}
+        self.packed = self.packed or transport.pack(self.graph, {})  # one copy for all of them
+        return {**self.__dict__, "graph": self.packed, "packed": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, graph=transport.unpack(state["graph"], {}))
@@ -80,6 +94,7 @@ class _Job(torch.utils.data.Dataset):
 class DataLoader(torch.utils.data.DataLoader):
     """Yields `graph_sampler.sample(graph, batch)` on `device`, for each batch of `indices`.
 
+    With several types, `indices` is a dict of ids by type, and so is a batch, which may mix them.
     With `use_ddp`, the ranks divide `indices` in an order that `ddp_seed` and the epoch give; up
     to one id a rank is repeated, so that all take the same steps. Other keywords, such as
     `num_workers`, are torch's. Workers share one copy of the graph, and the batches do not depend
@@ -112,22 +127,20 @@ class DataLoader(torch.utils.data.DataLoader):
         gpu_cache: Any = None,
         **kwargs: Any,
     ) -> None:
-        topology_of(graph)
+        checked_graph(graph)
         if isinstance(graph_sampler, type) or not hasattr(graph_sampler, "sample"):
             raise DGLError(
                 "graph_sampler must have a method sample(g, indices), as NeighborSampler([10, 10]) "
                 f"does, but is {graph_sampler!r:.80}. The order is graph, indices, graph_sampler."
             )
-        if place := getattr(graph_sampler, "seed_place", None):
-            ids = checked_seeds(graph, indices, "indices", place)
-            if len(ids) == graph.topology.count(place) > 2 and ids.max() == 1:
-                warnings.warn(
-                    "indices looks like a mask, but is read as the ids 0 and 1. To turn a mask "
-                    "into ids, use mask.nonzero().flatten().",
-                    stacklevel=2,
+        types, ids = _flat(graph, indices, getattr(graph_sampler, "seed_place", None))
+        for name in "dataset", "sampler", "batch_sampler", "collate_fn":
+            given = kwargs.pop(name, None)  # a trainer that rebuilds a loader passes its parts back
+            if not (given is None or given is _as_it_is or isinstance(given, _Job | _Tasks)):
+                raise DGLError(
+                    f"DataLoader has its own {name}. Choose the batches with indices, shuffle and "
+                    "use_ddp, and what they hold with graph_sampler."
                 )
-        else:  # they may number anything, such as clusters
-            ids = as_ids(indices, "indices", "cpu").long().numpy().copy()
         if workers := kwargs.get("num_workers", 0) > 0:
             if graph.device.type != "cpu":
                 raise DGLError(
@@ -149,14 +162,16 @@ class DataLoader(torch.utils.data.DataLoader):
         )
         if use_ddp:
             compare_indices(ids)
-        self._job = _Job(graph, graph_sampler, len(ids), packs=workers)
+        self._job = _Job(graph, graph_sampler, len(ids), types, packs=workers)
         self._shared: dict[Any, Any] = {}
         super().__init__(self._job, None, sampler=self._tasks, collate_fn=_as_it_is, **kwargs)
-        self.__dict__["batch_size"] = self._tasks.batch_size  # which torch must not act on
+        # For those who read them. Torch must not act on them.
+        self.__dict__.update(batch_size=self._tasks.batch_size, drop_last=drop_last)
+        self.ddp_seed = ddp_seed
 
     def set_epoch(self, epoch: int) -> None:
         """Say which epoch is next, as after resuming. Otherwise each pass is one more."""
-        self._tasks.epoch = epoch
+        self._tasks.set_epoch(epoch)
 
     def enable_cpu_affinity(self, *args: Any, **kwargs: Any) -> AbstractContextManager[None]:
         """A hint to DGL. Here the operating system places the workers."""
@@ -178,10 +193,37 @@ class DataLoader(torch.utils.data.DataLoader):
         """Get the graph ready for workers to start on."""
         old, self._shared = self._shared, transport.parts(self.graph)
         if old.keys() != self._shared.keys() or any(old[k] is not self._shared[k] for k in old):
-            self._iterator = None  # persistent workers hold the graph as it was
-        if old.get("topology") is not self.graph.topology and len(self):
+            self._iterator = self._job.packed = None  # workers hold the graph as it was
+        edges = [key for key in self._shared if key[0] == "edges"]
+        if any(old.get(key) is not self._shared[key] for key in edges) and len(self):
             # A trial batch builds the indices and loads the compiled loops once, for all workers.
-            self._job[self._tasks.ids[: self._tasks.batch_size].copy(), (0,)]
+            size = self._tasks.batch_size
+            self._job[self._tasks.ids[:: len(self._tasks.ids) // size or 1][:size].copy(), (0,)]
+
+
+def _flat(g: Graph, indices: Ids, place: str | None) -> tuple[list[Any] | None, np.ndarray]:
+    """The keys of `indices`, if it is a dict, and all its ids in one array."""
+    whole, given = typed(g.state), indices if isinstance(indices, Mapping) else {None: indices}
+    found = []
+    for key, ids in given.items():
+        if place is None:  # they may number anything, such as clusters
+            ids = as_ids(ids, "indices", "cpu")
+            if key is not None and extent(ids, "indices") > TYPE:
+                raise DGLError(f"indices[{key!r}] holds {ids.max()}, but ids must be under {TYPE}.")
+            found.append(ids.long().numpy())
+            continue
+        check = whole.edge_ids if place == "e" else whole.node_ids
+        checked: Any = check(ids if key is None else {key: ids}, "indices")
+        name = whole.etype(key) if place == "e" else whole.node_place(key)
+        found.append(ids := checked[name])
+        if len(ids) == whole.frame(name).rows > 2 and ids.max() == 1:
+            warnings.warn(
+                "indices looks like a mask, but is read as the ids 0 and 1. To turn a mask "
+                "into ids, use mask.nonzero().flatten().",
+                stacklevel=3,
+            )
+    ids = np.concatenate([np.empty(0, np.int64), *[x + i * TYPE for i, x in enumerate(found)]])
+    return list(given) if given is indices else None, ids
 
 
 def _as_it_is(batch: Any) -> Any:

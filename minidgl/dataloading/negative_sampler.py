@@ -1,36 +1,57 @@
 """Negative examples for link prediction: `sampler(g, eids)` gives sources and destinations."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from torch import Tensor
 
 from minidgl.dataloading.samplers import at_least_one
-from minidgl.graph import Graph
+from minidgl.graph import Graph, checked_graph
+from minidgl.random import generator
 from minidgl.sampling.negative import global_uniform_negative_sampling
-from minidgl.sampling.picks import checked_seeds, generator, to_tensor
+from minidgl.structure import host
 from minidgl.structure.ids import Ids
+from minidgl.structure.typed import Etype, typed
 
 
-class PerSourceUniform:
-    """For each edge u → v, `k` pairs of u and any node. As in DGL, a pair may be a real edge."""
+class _BaseNegativeSampler:
+    """Given a dict of edges by relation, returns a dict of pairs. Subclasses write `_generate`."""
+
+    def _generate(self, g: Graph, eids: Tensor, canonical_etype: Etype) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def __call__(self, g: Graph, eids: Ids) -> Any:
+        whole = typed(checked_graph(g).state)
+        given, checked = whole.by_etype(eids, "eids"), whole.edge_ids(eids, "eids")
+        found = {etype: self._generate(g, g._tensor(checked[etype]), etype) for etype in given}
+        return found if isinstance(eids, Mapping) else found.popitem()[1]
+
+
+class PerSourceUniform(_BaseNegativeSampler):
+    """For each edge u → v, `k` pairs of u and any node of v's type. As in DGL, it may be real."""
 
     def __init__(self, k: int) -> None:
         self.k = at_least_one(k, "k")
 
-    def __call__(self, g: Graph, eids: Ids) -> tuple[Tensor, Tensor]:
-        eids = to_tensor(checked_seeds(g, eids, "eids", "e"), g)
-        src = g.topology.src[eids].to(g.idtype).repeat_interleave(self.k)
-        return src, to_tensor(generator().integers(g.num_dst_nodes(), size=len(src)), g)
+    def _generate(self, g: Graph, eids: Tensor, canonical_etype: Etype) -> tuple[Tensor, Tensor]:
+        topology = g[canonical_etype].topology
+        host.check_size(len(eids) * self.k, "Negative sampling")
+        src = host.ends(topology)[0].take(host.array(eids)).repeat(self.k)
+        dst = generator().integers(max(topology.num_dst, 1), size=len(src))
+        return g._tensor(src), g._tensor(dst)
 
 
 Uniform = PerSourceUniform
 
 
-class GlobalUniform:
-    """For each edge, `k` pairs from all those that have no edge."""
+class GlobalUniform(_BaseNegativeSampler):
+    """For each edge, `k` pairs from all those that have no edge of its relation."""
 
     def __init__(self, k: int, exclude_self_loops: bool = True, replace: bool = False) -> None:
         self.k = at_least_one(k, "k")
         self.exclude_self_loops, self.replace = exclude_self_loops, replace
 
-    def __call__(self, g: Graph, eids: Ids) -> tuple[Tensor, Tensor]:
-        count = self.k * len(checked_seeds(g, eids, "eids", "e"))
-        return global_uniform_negative_sampling(g, count, self.exclude_self_loops, self.replace)
+    def _generate(self, g: Graph, eids: Tensor, canonical_etype: Etype) -> tuple[Tensor, Tensor]:
+        return global_uniform_negative_sampling(
+            g, self.k * len(eids), self.exclude_self_loops, self.replace, canonical_etype
+        )

@@ -3,19 +3,21 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from torch import Tensor
-
 from minidgl.base import NID, DGLError
-from minidgl.graph import Graph
-from minidgl.sampling.blocks import block_of
-from minidgl.sampling.neighbors import seed_end
-from minidgl.sampling.picks import checked_fanout, checked_seeds, edge_weights, pick
+from minidgl.graph import Graph, checked_graph
+from minidgl.hetero.graph import graph_of
+from minidgl.random import seeded
 from minidgl.structure.frame import Frame
+from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.parts import Nodes
+from minidgl.structure.picks import block_of, checked_fanout, pick_all, seed_end
+from minidgl.structure.typed import Etype, Typed, typed
+from minidgl.utils import apply_each
 
-Sample = tuple[Tensor, Tensor, list[Graph]]
-Fields = Sequence[str] | None
+Sample = tuple[Any, Any, list[Graph]]  # nodes are tensors, or dicts of them by type
+Fields = Sequence[str] | Mapping[Any, Sequence[str]] | None
+Excluded = dict[Etype, Array] | None
 
 
 class Sampler:
@@ -23,7 +25,7 @@ class Sampler:
 
     seed_place: str | None = None  # "v" if `indices` are nodes and "e" if edges, for checking them
 
-    def sample(self, g: Graph, indices: Tensor) -> Any:
+    def sample(self, g: Graph, indices: Ids) -> Any:
         """The mini-batch for `indices`: graphs and tensors, in any tuples, lists and dicts."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(g, indices).")
 
@@ -33,6 +35,7 @@ class BlockSampler(Sampler):
 
     Fields are gathered when first read. The `prefetch` arguments name those to gather at once,
     and so in the worker: for the first block's sources, the last one's destinations, and all edges.
+    Each is a list, or a dict of lists by type.
     """
 
     seed_place = "v"
@@ -67,47 +70,64 @@ class BlockSampler(Sampler):
                 f"blocks), with the blocks in a list, but returned {found!r:.80}."
             )
         inputs, outputs, blocks = found
-        prefetch(blocks[0].state.src, self.prefetch_node_feats)
-        prefetch(blocks[-1].state.dst, self.prefetch_labels)
+        prefetch(blocks[0], "u", self.prefetch_node_feats)
+        prefetch(blocks[-1], "v", self.prefetch_labels)
         for block in blocks:
-            prefetch(block.state.edges, self.prefetch_edge_feats)
+            prefetch(block, "e", self.prefetch_edge_feats)
         return inputs, outputs, blocks
 
 
-def prefetch(frame: Frame, fields: Fields) -> None:
+def prefetch(g: Graph, place: str, fields: Fields) -> None:
     """Gather `fields` now, except those with a gradient, which cannot leave a worker."""
-    if isinstance(fields, Mapping) and len(fields) == 1:  # DGL's form, by node or edge type
-        [fields] = fields.values()
-    for field in [fields] if isinstance(fields, str) else fields or ():
-        column = frame.columns.get(field)
-        if frame[field].requires_grad:
-            frame.columns[field] = column
+    if not fields:
+        return
+    whole = typed(g.state)
+    if not isinstance(fields, Mapping):
+        keys = whole.relations if place == "e" else whole.places(place).values()
+        given: dict[Any, Any] = dict.fromkeys(keys, fields)
+    elif place == "e":
+        given = whole.by_etype(fields, "prefetch", shared=True)
+    else:
+        given = whole.by_ntype(fields, "prefetch", place)
+    wanted: dict[str, list[Frame]] = {}
+    for key, names in given.items():
+        for field in [names] if isinstance(names, str) else names:
+            wanted.setdefault(field, []).append(whole.frame(key))
+    for field, frames in wanted.items():
+        for frame in [frame for frame in frames if field in frame] or frames:
+            column = frame.columns.get(field)
+            if frame[field].requires_grad:
+                frame.columns[field] = column
 
 
 class LayerSampler(BlockSampler):
     """Works back from the seeds, one block for each of `sizes`. Subclasses write `block`."""
 
-    sizes: list[int]
+    sizes: list[Any]
 
-    def block(self, g: Graph, seeds: np.ndarray, size: int, excluded: np.ndarray | None) -> Graph:
-        """One layer's block into `seeds`, without the edges `excluded`."""
+    def block(self, old: Typed, seeds: Nodes, size: Any, excluded: Excluded) -> tuple[Any, Nodes]:
+        """The state of one layer's block into `seeds`, without `excluded`; and its sources."""
         raise NotImplementedError
 
     def sample_blocks(self, g: Graph, seed_nodes: Ids, exclude_eids: Ids = None) -> Sample:
         """`(input_nodes, output_nodes, blocks)`, with the first layer's block first."""
-        seeds = checked_seeds(g, seed_nodes, "seed_nodes")
-        g._require_ordinary(type(self).__name__)
-        if exclude_eids is not None:
-            exclude_eids = checked_seeds(g, exclude_eids, "exclude_eids", "e")
+        old = checked_graph(g)._not_a_block(type(self).__name__)
+        seeds = old.node_ids(seed_nodes, "seed_nodes")
+        excluded = None if exclude_eids is None else old.edge_ids(exclude_eids, "exclude_eids")
         blocks: list[Graph] = []
-        for size in reversed(self.sizes):
-            if blocks:
-                seeds = blocks[0].srcdata[NID].to("cpu", copy=True).long().numpy()
-            blocks.insert(0, self.block(g, seeds, size, exclude_eids))
-        inputs, outputs = blocks[0].srcdata[NID], blocks[-1].dstdata[NID]
+        with seeded():
+            for size in reversed(self.sizes):
+                state, seeds = self.block(old, seeds, size, excluded)
+                blocks.insert(0, graph_of(state))
+        inputs = blocks[0].srcdata[NID]
+        if isinstance(seed_nodes, Mapping):
+            outputs: Any = {ntype: blocks[-1].dstnodes[ntype].data[NID] for ntype in seed_nodes}
+        else:
+            outputs = blocks[-1].dstdata[NID]
+        found = inputs, outputs, blocks
         if (device := self.output_device) is None:
-            return inputs, outputs, blocks
-        return inputs.to(device), outputs.to(device), [block.to(device) for block in blocks]
+            return found
+        return tuple(apply_each(part, lambda x: x.to(device)) for part in found)
 
 
 def per_layer(values: Any, name: str) -> list[tuple[Any, str]]:
@@ -125,6 +145,7 @@ class NeighborSampler(LayerSampler):
     """GraphSAGE's sampler: layer `i` sees `fanouts[i]` in-edges of each node, or all for -1.
 
     `prob` names an edge field of weights and `mask` one of booleans; see `sample_neighbors`.
+    With several relations a fan-out counts for each, or is a dict with a number for each.
     With `edge_dir="out"`, nodes hear from their successors. `fused` is a hint to DGL.
 
     >>> import minidgl
@@ -135,7 +156,7 @@ class NeighborSampler(LayerSampler):
 
     def __init__(
         self,
-        fanouts: Sequence[int],
+        fanouts: Sequence[Any],
         edge_dir: str = "in",
         prob: str | None = None,
         mask: str | None = None,
@@ -154,15 +175,15 @@ class NeighborSampler(LayerSampler):
         self.edge_dir, self.prob, self.replace = edge_dir, mask if prob is None else prob, replace
 
     @property
-    def sizes(self) -> list[int]:  # type: ignore[override]
+    def sizes(self) -> list[Any]:  # type: ignore[override]
         return self.fanouts
 
-    def block(self, g: Graph, seeds: np.ndarray, size: int, excluded: np.ndarray | None) -> Graph:
-        end, weights = seed_end(self.edge_dir), edge_weights(g, self.prob)
-        picked = pick(
-            g.topology, end, seeds, checked_fanout(size, "fanouts"), self.replace, weights
-        )
-        return block_of(g, seeds, picked.without(excluded))
+    def block(self, old: Typed, seeds: Nodes, size: Any, excluded: Excluded) -> tuple[Any, Nodes]:
+        end = seed_end(self.edge_dir)
+        if end == "u" and (odd := [etype for etype in old.relations if etype[0] != etype[2]]):
+            raise DGLError(f"edge_dir='out' would turn {odd[0]} round. Sample g.reverse() instead.")
+        picked = pick_all(old, end, seeds, size, self.replace, self.prob, excluded)
+        return block_of(old, seeds, picked)
 
 
 MultiLayerNeighborSampler = NeighborSampler

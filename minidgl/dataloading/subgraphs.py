@@ -14,8 +14,8 @@ from torch import Tensor
 from minidgl.base import EID, DGLError, check_option
 from minidgl.dataloading.samplers import Fields, NeighborSampler, Sampler, at_least_one, prefetch
 from minidgl.graph import Graph
+from minidgl.random import generator
 from minidgl.sampling import random_walk
-from minidgl.sampling.picks import generator
 from minidgl.structure import host
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
@@ -25,8 +25,8 @@ from minidgl.transforms.partition import metis_partition_assignment
 
 
 def _ready(part: Graph, on_nodes: Fields, on_edges: Fields, device: Any) -> Graph:
-    prefetch(part.state.src, on_nodes)
-    prefetch(part.state.edges, on_edges)
+    prefetch(part, "u", on_nodes)
+    prefetch(part, "e", on_edges)
     return part.to(device)
 
 

@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from minidgl.graph import Graph
-from minidgl.structure.members import Members
+from minidgl.hetero.graph import graph_of
+from minidgl.methods.pickling import lent
 from minidgl.structure.topology import Topology
+from minidgl.structure.typed import Typed, typed
 
 
 class Packed(NamedTuple):
@@ -24,11 +26,12 @@ class Packed(NamedTuple):
 
 def parts(g: Graph) -> dict[Any, Any]:
     """What a worker and its parent both hold, under names that mean the same in both."""
-    found: dict[Any, Any] = {"topology": g.topology}
-    for place in "uve":
-        frame = g.state.frame(place)
-        found[place] = frame.initializers
-        found |= {(place, field): x for field, x in frame.items()}
+    whole = typed(g.state)
+    found: dict[Any, Any] = {("edges", e): s.topology for e, s in whole.relations.items()}
+    for place in *whole.nodes, *whole.relations:
+        frame = whole.frame(place)
+        found["initializers", place] = frame.initializers
+        found |= {("field", place, field): x for field, x in frame.items()}
     return found
 
 
@@ -60,10 +63,12 @@ class _Packer(pickle.Pickler):
     def reducer_override(self, x: Any) -> Any:
         # Their own ways of pickling would gather every field, and check and copy the ids.
         if isinstance(x, Graph):
-            return Graph, (x.state,)
+            return graph_of, (x.state,)
         if isinstance(x, Topology):
-            csc = x.compressed("v") if x.has_compressed("v") else None
-            return Topology.shared, (x.src, x.dst, x.num_src, x.num_dst, csc)
+            csc = list(map(lent, x.compressed("v"))) if x.has_compressed("v") else None
+            return Topology.shared, (lent(x.src), lent(x.dst), x.num_src, x.num_dst, csc)
+        if isinstance(x, Typed):  # without its cache
+            return Typed, (x.nodes, x.relations, x.sizes)
         return NotImplemented
 
 
@@ -82,13 +87,4 @@ def to_device(batch: Any, device: torch.device) -> Any:
 def _moved(x: Any, device: torch.device) -> Any:
     if isinstance(x, Tensor) or x.device == device:
         return x.to(device)
-    state, old, move = x.state.copy(), x.topology, partial(Tensor.to, device=device)
-    csc = [move(ids) for ids in old.compressed("v")] if old.has_compressed("v") else None
-    state.topology = Topology.shared(move(old.src), move(old.dst), old.num_src, old.num_dst, csc)
-    for frame in state.src, state.dst, state.edges:
-        if frame.device != device:  # in an ordinary graph, the first two are one
-            frame.columns, frame.device = frame.mapped(move, frame.rows).columns, device
-    if batch := state.batch:
-        runs = None if batch.edge_runs is None else move(batch.edge_runs)
-        state.batch = Members(move(batch.src), move(batch.dst), runs)
-    return Graph(state)
+    return graph_of(typed(x.state).moved(device, lazy=True))

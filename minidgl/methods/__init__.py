@@ -7,3 +7,4 @@ from minidgl.methods.matrices import Matrices as Matrices
 from minidgl.methods.queries import Queries as Queries
 from minidgl.methods.selections import Selections as Selections
 from minidgl.methods.subgraphs import Subgraphs as Subgraphs
+from minidgl.methods.types import Types as Types

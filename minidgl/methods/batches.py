@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.structure.frame import Frame
 from minidgl.structure.ids import as_ids
 from minidgl.structure.members import Members
+from minidgl.structure.state import State
+from minidgl.structure.typed import Etype, assemble, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -22,54 +24,58 @@ class Batches:
     @property
     def batch_size(self: Graph) -> int:
         """The number of graphs in this batch."""
-        batch = self.state.batch
-        return 1 if batch is None else batch.src.shape[0]
+        state = self.state
+        if isinstance(state, State):
+            return 1 if state.batch is None else state.batch.src.shape[0]
+        return 1 if state.sizes is None else next(iter(state.sizes.values())).shape[0]
 
     def batch_num_nodes(self: Graph, ntype: str | None = None) -> Tensor:
         """The number of nodes in each graph, `(batch_size,)`."""
-        state = self.state
-        return state.members().sizes(state.topology, state.node_place(ntype)).clone()
+        state, place = self._holder(ntype)
+        return state.members().sizes(state.topology, place).clone()
 
     def batch_num_edges(self: Graph, etype: Any = None) -> Tensor:
         """The number of edges in each graph, `(batch_size,)`."""
-        state = self.state
-        state.check_etype(etype)
+        state = self[etype].state
         return state.members().sizes(state.topology, "e").clone()
 
     def set_batch_num_nodes(self: Graph, val: Any) -> None:
-        """Divide the nodes into consecutive runs of `val[i]`; a dict by type, if bipartite."""
-        state = self.state
-        sizes = {
-            place: self._sizes(runs, place, "nodes")
-            for place, runs in state.by_node_place(val, "val").items()
-        }
-        src, dst = sizes.get("u"), sizes.get("v" if state.is_bipartite else "u")
-        if src is None or dst is None or len(src) != len(dst):
-            raise DGLError(f"val needs equally many sizes for both node types, but is {val}.")
-        self._divide(src, dst, state.members().edge_runs)
+        """Divide the nodes into consecutive runs of `val[i]`; a dict, for several types."""
+        old = typed(self.state)
+        given = old.by_ntype(val, "val")
+        sizes = {key: _sizes(runs, old.nodes[key], "nodes") for key, runs in given.items()}
+        if len(sizes) < len(old.nodes) or len(set(map(len, sizes.values()))) > 1:
+            raise DGLError(
+                f"val needs equally many sizes for each of {list(old.nodes)}, but is {val}."
+            )
+        self._divide(sizes, old.runs())
 
     def set_batch_num_edges(self: Graph, val: Any) -> None:
         """Say how many edges each graph has. They are found from their ends, if that agrees."""
-        members = self.state.members()
-        self._divide(members.src, members.dst, self._sizes(self._of_etype(val), "e", "edges"))
+        old = typed(self.state)
+        given = old.by_etype(val, "val")
+        runs = {etype: _sizes(x, old.frame(etype), "edges") for etype, x in given.items()}
+        self._divide({key: old.sizes_of(key) for key in old.nodes}, old.runs() | runs)
 
-    def _divide(self: Graph, src: Tensor, dst: Tensor, edges: Tensor | None) -> None:
-        members = Members(src, dst)
-        if edges is not None and not torch.equal(edges, members.sizes(self.topology, "e")):
-            members = Members(src, dst, edges)
-        self.state.batch = members
+    def _divide(self: Graph, sizes: dict[str, Tensor], runs: dict[Etype, Tensor]) -> None:
+        old = typed(self.state)
+        new = assemble(old.frames(), old.wiring(), old.idtype, old.is_block, sizes)
+        for etype, given in runs.items():
+            state = typed(new).relations[etype]
+            members = state.members()
+            if not torch.equal(given, members.sizes(state.topology, "e")):
+                state.batch = Members(members.src, members.dst, given)
+        self.state = new
 
-    def _sizes(self: Graph, val: Any, place: str, what: str) -> Tensor:
-        sizes = as_ids(val, "val", self.device).to(torch.int64, copy=True)
-        count = self.topology.count(place)
-        if len(sizes) == 0 or ((sizes < 0) | (sizes > count)).any() or sizes.sum() != count:
-            raise DGLError(f"The sizes must add up to the graph's {count} {what}, but are {sizes}.")
-        return sizes
+    def _holder(self: Graph, ntype: str | None) -> tuple[State, str]:
+        """A one-relation state that has the nodes `ntype`, and the place where it has them."""
+        state = self.state
+        place = state.node_place(ntype)
+        return (state, place) if isinstance(state, State) else state.holder(place)
 
-    def _of_etype(self: Graph, value: Any) -> Any:
-        """`value`, or its entry for the one relation if it is a dict by edge type."""
-        if not isinstance(value, Mapping):
-            return value
-        for etype in value:
-            self.state.check_etype(etype)
-        return next(iter(value.values()), [])
+
+def _sizes(val: Any, frame: Frame, what: str) -> Tensor:
+    sizes, count = as_ids(val, "val", frame.device).to(torch.int64, copy=True), frame.rows
+    if len(sizes) == 0 or ((sizes < 0) | (sizes > count)).any() or sizes.sum() != count:
+        raise DGLError(f"The sizes must add up to the graph's {count} {what}, but are {sizes}.")
+    return sizes

@@ -11,9 +11,8 @@ from minidgl.init import Initializer
 from minidgl.methods.pickling import from_plain, to_plain
 from minidgl.structure.frame import Frame, Scheme
 from minidgl.structure.ids import checked_idtype
-from minidgl.structure.members import Members
 from minidgl.structure.state import State
-from minidgl.structure.topology import Topology
+from minidgl.structure.typed import assemble, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -28,8 +27,7 @@ class Copies:
 
     def edge_attr_schemes(self: Graph, etype: Any = None) -> dict[str, Scheme]:
         """The shape of a row, and the dtype, of each edge field."""
-        self.state.check_etype(etype)
-        return self.state.edges.schemes()
+        return self[etype].state.edges.schemes()
 
     def set_n_initializer(
         self: Graph, initializer: Initializer, field: str | None = None, ntype: str | None = None
@@ -44,8 +42,7 @@ class Copies:
         self: Graph, initializer: Initializer, field: str | None = None, etype: Any = None
     ) -> None:
         """`set_n_initializer`, for edges."""
-        self.state.check_etype(etype)
-        _set_initializer(self.state.edges, initializer, field)
+        _set_initializer(self[etype].state.edges, initializer, field)
 
     # Copies, id types and devices
 
@@ -83,15 +80,16 @@ class Copies:
     @property
     def device(self: Graph) -> torch.device:
         """Where the edges and all fields are."""
-        return self.topology.device
+        return self.state.device
 
     def astype(self: Graph, idtype: torch.dtype | None) -> Graph:
         """This graph with ids of `torch.int32` or `torch.int64`."""
         if idtype is None or checked_idtype(idtype) is self.idtype:
             return self
-        other = self.clone()
-        other.state.idtype = idtype
-        return other
+        old = typed(self.state)
+        return self._with(
+            assemble(old.frames(), old.wiring(), idtype, old.is_block, old.sizes, old.runs())
+        )
 
     def to(self: Graph, device: Any, **kwargs: Any) -> Graph:
         """This graph with its edges and fields on `device`. Keywords go to `Tensor.to`."""
@@ -99,18 +97,9 @@ class Copies:
             raise DGLError(
                 f"device is {device}, which is a dtype. To change the ids' type, use astype."
             )
-        old = self.topology
-        if device is None or (src := old.src.to(device)).device == old.device:
+        if device is None or (device := torch.empty(0).to(device).device) == self.device:
             return self
-        state = self.state.copy()
-        state.topology = Topology(src, old.dst.to(device), old.num_src, old.num_dst)
-        for frame in state.src, state.dst, state.edges:
-            frame.columns = {field: x.to(device, **kwargs) for field, x in frame.items()}
-            frame.device = src.device
-        if batch := state.batch:
-            runs = None if batch.edge_runs is None else batch.edge_runs.to(device)
-            state.batch = Members(batch.src.to(device), batch.dst.to(device), runs)
-        return self._with(state)
+        return self._with(typed(self.state).moved(device, **kwargs))
 
     def cpu(self: Graph) -> Graph:
         """This graph on the CPU."""
@@ -125,11 +114,10 @@ class Copies:
             for name in [formats] if isinstance(formats, str) else formats:
                 check_option("formats", name, ("coo", "csr", "csc"))
             return self.clone()
-        built = {
-            "coo": True,
-            "csr": self.topology.has_compressed("u"),
-            "csc": self.topology.has_compressed("v"),
-        }
+        parts = [state.topology for state in typed(self.state).relations.values()]
+        built = {"coo": True}
+        for name, end in ("csr", "u"), ("csc", "v"):
+            built[name] = all(topology.has_compressed(end) for topology in parts)
         return {
             "created": [f for f in built if built[f]],
             "not created": [f for f in built if not built[f]],
@@ -137,16 +125,18 @@ class Copies:
 
     def create_formats_(self: Graph) -> None:
         """Build CSR and CSC now, for instance so that forked workers share them."""
-        for end in "uv":
-            self.topology.compressed(end)
+        for state in typed(self.state).relations.values():
+            for end in "uv":
+                state.topology.compressed(end)
 
     def __repr__(self: Graph) -> str:
         state, topology = self.state, self.topology
-        sizes, frames = f"num_nodes={topology.num_src}", [state.src, state.edges]
+        sizes, frames = f"num_nodes={topology.num_src}", {"ndata": state.src}
         if state.is_bipartite:
             sizes = f"num_src_nodes={topology.num_src}, num_dst_nodes={topology.num_dst}"
-            frames.insert(1, state.dst)
-        schemes = "".join(f"\n      {frame.name}_schemes={frame.schemes()}" for frame in frames)
+            frames = {"srcdata": state.src, "dstdata": state.dst}
+        frames["edata"] = state.edges
+        schemes = "".join(f"\n      {name}_schemes={x.schemes()}" for name, x in frames.items())
         kind = "Block" if state.is_block else "Graph"
         return f"{kind}({sizes}, num_edges={topology.num_edges},{schemes})"
 

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 
-from minidgl.base import EID, DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.kernels.formula import REDUCERS
 from minidgl.ops import gspmm
 from minidgl.structure import host, pairs, paths
+from minidgl.structure.frame import Frame
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, as_ids, checked_count, extent, node_count, paired
-from minidgl.structure.members import Members
+from minidgl.structure.parts import edges_at, induced, rows_of, take
 from minidgl.structure.rows import extended
 from minidgl.structure.state import State
+from minidgl.structure.topology import Topology
+from minidgl.structure.typed import DST, Etype, assemble, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
+
+Wired = tuple[Topology, Frame]
 
 
 class Edits:
@@ -29,31 +34,31 @@ class Edits:
         self: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
     ) -> None:
         """Add `num` nodes in place. Their fields come from `data`, or the initialisers."""
-        state = self.state.copy()
-        _add_rows(state, state.node_place(ntype), checked_count(num, "num"), data)
-        none = np.empty(0, np.int32)
-        state.topology = host.extended(state.topology, none, none, state.src.rows, state.dst.rows)
-        self.state = state
+        old = typed(self.state)
+        nodes, key = old.frames(), old.node_place(ntype)
+        nodes[key] = _with_rows(nodes[key], checked_count(num, "num"), data)
+        self.state = old.remade(nodes, old.wiring())
 
     def add_edges(
         self: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: Any = None
     ) -> None:
         """Add the edges `u[i]` → `v[i]` in place, and any nodes that they need."""
-        self.state.check_etype(etype)
+        old = typed(self.state)
+        nodes, edges, etype = old.frames(), old.wiring(), old.etype(etype)
         u, v = paired(as_ids(u, "u", self.device), as_ids(v, "v", self.device))
-        state, old = self.state.copy(), self.topology
-        _add_rows(state, "e", len(u), data)
-        for place, ids in ("u", u), ("v", v):
-            if (needed := extent(ids, place)) > (rows := state.frame(place).rows):
-                _add_rows(
-                    state, place, node_count(None, needed, state.edges.rows + rows) - rows, None
-                )
-        state.rewire(
-            host.extended(old, host.array(u), host.array(v), state.src.rows, state.dst.rows)
-        )
-        if state.batch and state.batch.crossing(state.topology)[old.num_edges :].any():
-            state.batch = None
-        self.state = state
+        u, v, (topology, frame), keys = u.clone(), v.clone(), edges[etype], old.ends(etype)
+        frame = _with_rows(frame, len(u), data)
+        for key, ids, name in zip(keys, (u, v), "uv"):
+            if (needed := extent(ids, name)) > (rows := nodes[key].rows):
+                count = node_count(None, needed, frame.rows + rows)
+                nodes[key] = _with_rows(nodes[key], count - rows, None)
+        counts = [nodes[key].rows for key in keys]
+        edges[etype] = host.extended(topology, host.array(u), host.array(v), *counts), frame
+        new = old.remade(nodes, edges)
+        part = typed(new).relations[etype]
+        if part.batch and part.batch.crossing(part.topology)[topology.num_edges :].any():
+            new = old.remade(nodes, edges, batched=False)
+        self.state = new
 
     def remove_nodes(
         self: Graph, nids: Ids, ntype: str | None = None, store_ids: bool = False
@@ -62,39 +67,26 @@ class Edits:
 
         With `store_ids`, `ndata[NID]` and `edata[EID]` hold the old ids.
         """
-        self._refuse_block("remove_nodes")
-        old = self.state
-        place = old.node_place(ntype)
-        kept = self._all_but(nids, place, "nids").nonzero()[0]
-        src, dst = (
-            kept if frame is old.frame(place) else np.arange(frame.rows)
-            for frame in (old.src, old.dst)
-        )
-        if len(kept) < old.frame(place).rows:
-            state = self._induced((src, dst), True, store_ids).state
+        old = self._not_a_block("remove_nodes")
+        nodes = {key: np.arange(frame.rows) for key, frame in old.nodes.items()}
+        key = old.node_place(ntype)
+        nodes[key] = kept = _all_but(nids, "nids", old.nodes[key].rows, "nodes").nonzero()[0]
+        if len(kept) < old.nodes[key].rows:
+            new = typed(induced(old, nodes, True, store_ids))
         else:  # the edges keep their order
-            eids = np.arange(old.edges.rows)
-            state = self._part(*self._ends(eids), eids, (src, dst), store_ids).state
-        if old.batch is not None:
-            state.batch = old.batch.among(src, dst)
-        self.state = state
+            parts = old.relations.items()
+            edges = {etype: edges_at(s.topology, np.arange(s.edges.rows)) for etype, s in parts}
+            new = typed(take(old, nodes, edges, store_ids))
+        if sizes := old.sizes:
+            stops = kept.searchsorted(host.array(sizes[key]).cumsum())
+            sizes = sizes | {key: host.tensor(np.diff(stops, prepend=0), old.device)}
+        self.state = assemble(new.nodes, new.wiring(), old.idtype, sizes=sizes)
 
     def remove_edges(self: Graph, eids: Ids, etype: Any = None, store_ids: bool = False) -> None:
         """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids."""
-        self.state.check_etype(etype)
-        self._keep_edges(self._all_but(eids, "e", "eids"), store_ids)
-
-    def _all_but(self: Graph, ids: Ids, place: str, name: str) -> Array:
-        kept = np.ones(self.topology.count(place), bool)
-        kept[self._ids(ids, place, name)] = False
-        return kept
-
-    def _keep_edges(self: Graph, mask: Array, store_ids: bool) -> None:
-        eids = mask.nonzero()[0]
-        state = self._rewired(*self._ends(eids), eids).state
-        if store_ids:
-            state.edges[EID] = self._tensor(eids.copy())
-        self.state = state
+        etype = self.to_canonical_etype(etype)
+        kept = _all_but(eids, "eids", self.num_edges(etype), "edges")
+        self.state = self._changed(lambda state: only(state, kept, store_ids), [etype])
 
     def add_self_loop(
         self: Graph,
@@ -107,30 +99,30 @@ class Edits:
         On the loops, the fields `edge_feat_names` (by default all) are `fill_data`: a number, or
         the `sum`, `mean`, `max` or `min` over the node's in-edges. Other fields are 0.
         """
-        self._require_ordinary("add_self_loop")
         if not isinstance(fill_data, int | float):
             check_option("fill_data", fill_data, REDUCERS)
-        data = {}
-        for field in self.edata if edge_feat_names is None else edge_feat_names:
-            x = self.edata[field]
-            if isinstance(fill_data, str):
-                data[field] = gspmm(self, "copy_rhs", fill_data, None, x)
-            else:
-                data[field] = x.new_full((self.num_nodes(), *x.shape[1:]), fill_data)
-        self.state.check_etype(etype)
-        nodes = np.arange(self.num_nodes(), dtype=np.int32)
-        state = self.state.copy()
-        _add_rows(state, "e", len(nodes), data)
-        state.rewire(host.extended(state.topology, nodes, nodes, len(nodes), len(nodes)))
-        return self._with(state)
+
+        def looped(state: State) -> Wired:
+            count, data = _one_set(state, "add_self_loop"), {}
+            for field in state.edges if edge_feat_names is None else edge_feat_names:
+                x = state.edges[field]
+                if isinstance(fill_data, str):
+                    data[field] = gspmm(state.topology, "copy_rhs", fill_data, None, x)
+                else:
+                    data[field] = x.new_full((count, *x.shape[1:]), fill_data)
+            frame, nodes = _with_rows(state.edges, count, data), np.arange(count, dtype=np.int32)
+            return host.extended(state.topology, nodes, nodes, count, count), frame
+
+        return self._with(self._changed(looped, [self.to_canonical_etype(etype)]))
 
     def remove_self_loop(self: Graph, etype: Any = None) -> Graph:
         """A new graph without the edges from a node to itself."""
-        self._require_ordinary("remove_self_loop")
-        self.state.check_etype(etype)
-        other = self.clone()
-        other._keep_edges(np.not_equal(*host.ends(self.topology)), store_ids=False)
-        return other
+
+        def without(state: State) -> Wired:
+            _one_set(state, "remove_self_loop")
+            return only(state, np.not_equal(*host.ends(state.topology)))
+
+        return self._with(self._changed(without, [self.to_canonical_etype(etype)]))
 
     def reverse(
         self: Graph,
@@ -144,18 +136,17 @@ class Edits:
 
         `share_ndata` and `share_edata` are older names for the other two arguments.
         """
-        other = self.clone()
-        state = other.state
-        state.rewire(state.topology.reverse())
-        if not (copy_ndata if share_ndata is None else share_ndata):
-            state.src.columns, state.dst.columns = {}, {}
-        if not (copy_edata if share_edata is None else share_edata):
-            state.edges.columns = {}
-        if state.is_bipartite:
-            state.src, state.dst = state.dst.copy("srcdata"), state.src.copy("dstdata")
-            state.types, state.is_block = state.types[::-1], False
-            state.batch = state.batch and Members(state.batch.dst, state.batch.src)
-        return other
+        old = typed(self.state).stripped(
+            copy_ndata if share_ndata is None else share_ndata,
+            copy_edata if share_edata is None else share_edata,
+        )
+        keys = {key: key for key in old.nodes}
+        if any(key.startswith(DST) for key in keys):  # the two sides change places
+            keys = {key: key[4:] if key.startswith(DST) else DST + key for key in keys}
+        nodes = {keys[key]: frame for key, frame in old.frames().items()}
+        edges = {etype[::-1]: (t.reverse(), frame) for etype, (t, frame) in old.wiring().items()}
+        sizes = old.sizes and {keys[key]: x for key, x in old.sizes.items()}
+        return self._with(assemble(nodes, edges, old.idtype, sizes=sizes))
 
     def add_reverse_edges(
         self: Graph,
@@ -166,26 +157,31 @@ class Edits:
         exclude_self: bool = True,
     ) -> Graph:
         """A new graph with the reverse of each edge added last; not of loops, if `exclude_self`."""
-        src, dst = host.ends(self.topology)
-        if self.state.is_bipartite and ignore_bipartite:
-            back: Any = slice(0)
-        else:
-            self._require_ordinary("add_reverse_edges")
-            back = src != dst if exclude_self else slice(None)
-        eids = None
-        if copy_edata:
-            eids = np.arange(len(src))
-            eids = np.concatenate([eids, eids[back]])
-        src, dst = np.concatenate([src, dst[back]]), np.concatenate([dst, src[back]])
-        other = self._rewired(src, dst, eids, copy_ndata)
-        if eids is not None:
-            other.edata[EID] = self._tensor(eids.copy())
-        return other
+
+        def both_ways(state: State) -> Wired:
+            src, dst = host.ends(state.topology)
+            if state.is_bipartite and ignore_bipartite:
+                back: Any = slice(0)
+            else:
+                _one_set(state, "add_reverse_edges")
+                back = src != dst if exclude_self else slice(None)
+            eids = None
+            if copy_edata:
+                eids = np.arange(len(src))
+                eids = np.concatenate([eids, eids[back]])
+            ends = np.concatenate([src, dst[back]]), np.concatenate([dst, src[back]])
+            return rewired(state, *ends, eids, store_ids=True)
+
+        return self._with(self._changed(both_ways, copy_ndata=copy_ndata))
 
     def to_bidirected(self: Graph, copy_ndata: bool = False, readonly: Any = None) -> Graph:
         """A new graph with each edge once in each direction, sorted by their ends."""
-        self._require_ordinary("to_bidirected")
-        return self._rewired(*pairs.both_ways(self.topology), None, copy_ndata)
+
+        def both_ways(state: State) -> Wired:
+            _one_set(state, "to_bidirected")
+            return rewired(state, *pairs.both_ways(state.topology))
+
+        return self._with(self._changed(both_ways, copy_ndata=copy_ndata))
 
     def to_simple(
         self: Graph,
@@ -199,23 +195,31 @@ class Edits:
 
         `edata[return_counts]` says how many each stands for. With `copy_edata`, their fields are
         those of the one with the lowest id (`arbitrary`), or their `sum` or `mean`. With
-        `writeback_mapping`, returns the graph and the new id of each old edge.
+        `writeback_mapping`, returns the graph and the new id of each old edge, by relation if there
+        are several.
         """
-        self._refuse_block("to_simple")
+        self._not_a_block("to_simple")
         check_option("aggregator", aggregator, ("arbitrary", "sum", "mean"))
-        merged = pairs.merged(self.topology)
-        eids = merged.lowest() if copy_edata and aggregator == "arbitrary" else None
-        simple = self._rewired(merged.src, merged.dst, eids, copy_ndata)
-        reduced = copy_edata and eids is None
-        if writeback_mapping or reduced:
-            groups = host.groups(merged.counts, merged.eids, self.topology)
-        for field, x in self.edata.items() if reduced else ():
-            simple.edata[field] = gspmm(groups, "copy_rhs", aggregator, None, x)
-        if eids is not None:
-            simple.edata[EID] = self._tensor(eids)
-        if return_counts is not None:
-            simple.edata[return_counts] = self._tensor(merged.counts)
-        return (simple, groups.dst.to(self.idtype, copy=True)) if writeback_mapping else simple
+        new_ids = {}
+
+        def simple(state: State) -> Wired:
+            merged = pairs.merged(state.topology)
+            eids = merged.lowest() if copy_edata and aggregator == "arbitrary" else None
+            topology, frame = rewired(state, merged.src, merged.dst, eids, store_ids=True)
+            reduced = copy_edata and eids is None
+            if writeback_mapping or reduced:
+                groups = host.groups(merged.counts, merged.eids, topology)
+                new_ids[state.types] = groups.dst.to(self.idtype, copy=True)
+            for field, x in state.edges.items() if reduced else ():
+                frame[field] = gspmm(groups, "copy_rhs", aggregator, None, x)
+            if return_counts is not None:
+                frame[return_counts] = self._tensor(merged.counts)
+            return topology, frame
+
+        other = self._with(self._changed(simple, copy_ndata=copy_ndata))
+        if not writeback_mapping:
+            return other
+        return other, new_ids if len(new_ids) > 1 else new_ids.popitem()[1]
 
     def line_graph(self: Graph, backtracking: bool = True, shared: bool = False) -> Graph:
         """A graph with a node for each edge, and an edge from u → v to each other edge v → w.
@@ -230,30 +234,53 @@ class Edits:
             state.src = state.dst = self.state.edges.copy("ndata")
         return self._with(state)
 
-    def _rewired(
-        self: Graph, src: Array, dst: Array, eids: Array | None, copy_ndata: bool = True
-    ) -> Graph:
-        """These nodes with other edges, whose fields are this graph's rows `eids`, if given."""
-        state = self.state.copy()
-        count = checked_count(len(src), "The new number of edges")
-        state.rewire(host.topology_of(src, dst, state.src.rows, state.dst.rows, state.topology))
-        if eids is None or not state.edges:
-            state.edges = state.edges.empty(count)
-        else:
-            state.edges = state.edges.select(host.tensor(eids, self.device))
-        if not copy_ndata:
-            state.src.columns, state.dst.columns = {}, {}
-        return self._with(state)
+    def _changed(
+        self: Graph,
+        change: Callable[[State], Wired],
+        etypes: Sequence[Etype] | None = None,
+        copy_ndata: bool = True,
+    ) -> Any:
+        """A state with these nodes, and `change(state)` for the relations `etypes`, or all."""
+        old = typed(self.state)
+        edges = old.wiring()
+        for etype in old.relations if etypes is None else etypes:
+            edges[etype] = change(old.relations[etype])
+        return old.remade(old.frames(copy_ndata), edges)
 
 
-def _add_rows(state: State, place: str, count: int, data: Mapping[str, Tensor] | None) -> None:
+def rewired(
+    state: State, src: Array, dst: Array, eids: Array | None = None, store_ids: bool = False
+) -> Wired:
+    """Other edges between a relation's nodes. Their fields are its rows `eids`, if given."""
+    count, old = checked_count(len(src), "The new number of edges"), state.edges
+    frame = old.empty(count) if eids is None else rows_of(old, eids, count, state.idtype, store_ids)
+    return host.topology_of(src, dst, state.src.rows, state.dst.rows, old), frame
+
+
+def only(state: State, mask: Array, store_ids: bool = False) -> Wired:
+    """The edges of a relation for which `mask` is true."""
+    src, dst, *_ = edges_at(state.topology, eids := mask.nonzero()[0])
+    return rewired(state, src, dst, eids, store_ids)
+
+
+def _all_but(ids: Ids, name: str, count: int, what: str) -> Array:
+    kept = np.ones(count, bool)
+    kept[host.checked(ids, name, count, what)] = False
+    return kept
+
+
+def _one_set(state: State, action: str) -> int:
+    """The number of nodes of a relation that has one set of them."""
+    if state.is_bipartite:
+        raise DGLError(
+            f"{action} needs one set of nodes, but the sources and destinations of {state.types} "
+            "differ. AddReverse() gives such a relation a reverse of its own."
+        )
+    return state.src.rows
+
+
+def _with_rows(frame: Frame, count: int, data: Mapping[str, Tensor] | None) -> Frame:
     if data is not None and not isinstance(data, Mapping):
         raise DGLError(f"data must be a dict of tensors, but is a {type(data).__name__}.")
-    old = state.frame(place)
-    checked_count(old.rows + count, "The new number of nodes or edges")
-    new = extended(old, count, data)
-    if count and place != "e":  # nothing says which graph of a batch a new node is in
-        state.batch = None
-    state.src, state.dst, state.edges = (
-        new if f is old else f for f in (state.src, state.dst, state.edges)
-    )
+    checked_count(frame.rows + count, "The new number of nodes or edges")
+    return extended(frame, count, data)

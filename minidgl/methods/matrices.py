@@ -34,11 +34,11 @@ class Matrices:
         """
         if isinstance(etype, bool):  # those versions took `transpose` first
             etype, transpose = None, etype
-        self.state.check_etype(etype)
+        g = self[etype]
         check_option("scipy_fmt", scipy_fmt, (None, "coo", "csr"))
-        topology = self.topology.reverse() if transpose else self.topology
+        topology = g.topology.reverse() if transpose else g.topology
         shape, count = (topology.num_src, topology.num_dst), topology.num_edges
-        values = None if eweight_name is None else self.edata[eweight_name]
+        values = None if eweight_name is None else g.edata[eweight_name]
         if scipy_fmt is None:
             index = torch.empty(2, count, dtype=torch.int64, device=self.device)
             index[0], index[1] = topology.src, topology.dst
@@ -73,11 +73,10 @@ class Matrices:
 
     def adj_tensors(self: Graph, fmt: str, etype: Any = None) -> tuple[Tensor, ...]:
         """The index: `(src, dst)` for `coo`, and `(indptr, indices, eids)` for `csr` or `csc`."""
-        self.state.check_etype(etype)
         check_option("fmt", fmt, ("coo", "csr", "csc"))
         if fmt == "coo":
-            return self.all_edges()
-        index = self.topology.compressed("u" if fmt == "csr" else "v")
+            return self.all_edges(etype=etype)
+        index = self[etype].topology.compressed("u" if fmt == "csr" else "v")
         return tuple(x.to(self.idtype, copy=True) for x in index)
 
     def to_networkx(self: Graph, node_attrs: Any = None, edge_attrs: Any = None) -> Any:

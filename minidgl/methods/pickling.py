@@ -2,48 +2,80 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.runtime.memory import has_memory
-from minidgl.structure.members import Members
+from minidgl.structure import host
+from minidgl.structure.frame import Frame
 from minidgl.structure.parse import Parsed, topology_from
-from minidgl.structure.state import State
+from minidgl.structure.typed import DST, assemble, ends_of, typed
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2
 
 
-def to_plain(state: State) -> dict[str, Any]:
+def to_plain(state: Any) -> dict[str, Any]:
     """`state` as tensors and built-in types, so that pickles outlive changes to classes."""
-    frames = [state.src, state.dst, state.edges] if state.is_bipartite else [state.src, state.edges]
+
+    def plain(frame: Frame) -> tuple[Any, ...]:
+        return frame.rows, {name: _alone(x) for name, x in frame.items()}, frame.initializers
+
+    whole = typed(state)
     return {
         "version": PICKLE_VERSION,
-        "edges": (_alone(state.topology.src), _alone(state.topology.dst)),
-        "counts": tuple(frame.rows for frame in frames[:-1]),
-        "fields": [{name: _alone(x) for name, x in frame.items()} for frame in frames],
-        "initializers": [frame.initializers for frame in frames],
-        "idtype": state.idtype,
-        "types": state.types,
-        "is_block": state.is_block,
-        "batch": state.batch and (state.batch.src, state.batch.dst, state.batch.edge_runs),
+        "nodes": {key: plain(frame) for key, frame in whole.nodes.items()},
+        "relations": {
+            etype: (lent(_alone(s.topology.src)), lent(_alone(s.topology.dst)), plain(s.edges))
+            for etype, s in whole.relations.items()
+        },
+        "idtype": whole.idtype,
+        "is_block": whole.is_block,
+        "sizes": whole.sizes,
+        "runs": whole.runs(),
     }
 
 
-def from_plain(plain: dict[str, Any]) -> State:
+def from_plain(plain: dict[str, Any]) -> Any:
+    """The state that `to_plain` was given. Ids and numbers of rows are checked."""
     if plain["version"] > PICKLE_VERSION:
         raise DGLError("This graph was pickled by a newer minidgl; upgrade to open it.")
-    counts = plain["counts"]
-    state = State.bare(
-        *topology_from(Parsed(*plain["edges"]), counts, plain["idtype"], None), len(counts) == 2
-    )
-    for place, fields, initializers in zip(
-        "uve" if len(counts) == 2 else "ue", plain["fields"], plain["initializers"]
-    ):
-        state.frame(place).write(fields)
-        state.frame(place).initializers = initializers
-    state.types, state.is_block = plain["types"], plain["is_block"]
-    state.batch = plain["batch"] and Members(*plain["batch"])
-    return state
+    if plain["version"] == 1:
+        plain = _from_version_1(plain)
+
+    def frame(rows: int, fields: dict[str, Tensor], initializers: dict) -> Frame:
+        found = Frame("the pickle", rows, next(iter(plain["relations"].values()))[0].device)
+        found.write(fields)
+        found.initializers = initializers
+        return found
+
+    nodes, edges = {key: frame(*saved) for key, saved in plain["nodes"].items()}, {}
+    for etype, (src, dst, (_, *saved)) in plain["relations"].items():
+        counts = tuple(nodes[key].rows for key in ends_of(nodes, etype))
+        topology, _ = topology_from(Parsed(src, dst), counts, plain["idtype"], None)
+        edges[etype] = topology, frame(topology.num_edges, *saved)
+    return assemble(nodes, edges, *(plain[k] for k in ("idtype", "is_block", "sizes", "runs")))
+
+
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    """It had one relation, and lists with the nodes' frames first and then the edges'."""
+    types, (*frames, edges) = old["types"], zip(old["fields"], old["initializers"])
+    sided = len(frames) == 2 and (old["is_block"] or types[0] == types[2])
+    keys, batch = (types[0], DST * sided + types[2]), old["batch"]
+    return old | {
+        "nodes": {key: (rows, *frame) for key, rows, frame in zip(keys, old["counts"], frames)},
+        "relations": {types: (*old["edges"], (None, *edges))},
+        "sizes": batch and dict(zip(keys, batch)),
+        "runs": batch and {types: batch[2]},
+    }
+
+
+def lent(ids: Tensor) -> Tensor:
+    """`ids` in a storage of their own that borrows their memory.
+
+    Sending a tensor to another process frees its memory, which a compiled loop may be reading.
+    """
+    return torch.from_numpy(host.array(ids)) if ids.is_cpu and not ids.is_shared() else ids
 
 
 def _alone(x: Tensor) -> Tensor:

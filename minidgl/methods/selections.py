@@ -11,10 +11,12 @@ from torch import Tensor
 
 from minidgl import engine
 from minidgl.base import ALL, DGLError, is_all
+from minidgl.methods.views import OfType
 from minidgl.passing.messages import messages
 from minidgl.structure import host
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids
+from minidgl.structure.parts import edges_at
 from minidgl.structure.rows import write_rows
 from minidgl.structure.subgraphs import distinct, incident, numbered
 from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
@@ -36,9 +38,12 @@ class Selections:
         **dgl_names: Any,
     ) -> None:
         """`update_all` for the nodes `v` alone, along their in-edges."""
-        functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
-        nodes = distinct(self._ids(v, "v", "v"))
-        self._update_some(incident(self.topology, "v", nodes)[2], nodes, functions)
+        g, functions = (
+            self[etype],
+            self._functions(message_fn, reduce_fn, update_fn, None, dgl_names),
+        )
+        nodes = distinct(g._ids(v, "v", "v"))
+        g._update_some(incident(g.topology, "v", nodes)[2], nodes, functions)
 
     def push(
         self: Graph,
@@ -50,8 +55,9 @@ class Selections:
         **dgl_names: Any,
     ) -> None:
         """`update_all` along the out-edges of the nodes `u`, for the nodes that they reach."""
-        eids = incident(self.topology, "u", distinct(self._ids(u, "u", "u")))[2]
-        self.send_and_recv(eids, message_fn, reduce_fn, update_fn, etype, **dgl_names)
+        g = self[etype]
+        eids = incident(g.topology, "u", distinct(g._ids(u, "u", "u")))[2]
+        g.send_and_recv(eids, message_fn, reduce_fn, update_fn, **dgl_names)
 
     def send_and_recv(
         self: Graph,
@@ -63,15 +69,19 @@ class Selections:
         **dgl_names: Any,
     ) -> None:
         """`update_all` along `edges`, ids or a tuple `(u, v)`, for the nodes that they reach."""
-        functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
-        eids = self._edge_selection(edges)
-        self._update_some(eids, distinct(self._ends(eids)[1]), functions)
+        g, functions = (
+            self[etype],
+            self._functions(message_fn, reduce_fn, update_fn, None, dgl_names),
+        )
+        eids = g._edge_selection(edges)
+        g._update_some(eids, distinct(edges_at(g.topology, eids).dst), functions)
 
     def apply_edges(self: Graph, func: MessageFn, edges: Ids = ALL, etype: Any = None) -> None:
         """Store the messages of `func` in `edata`, for all edges or for `edges`."""
-        on = self._some_edges(edges, etype)
+        g = self[etype]
+        on = g._some_edges(edges)
         fields = engine.apply_edges(on, func)
-        write_rows(self.state.edges, fields, on.eids)
+        write_rows(g.state.edges, fields, on.eids)
 
     def apply_nodes(self: Graph, func: NodeFn, v: Ids = ALL, ntype: str | None = None) -> None:
         """Store the result of `func(nodes)` in `ndata`, for all nodes or for `v`."""
@@ -111,15 +121,14 @@ class Selections:
         ntype: str | None = None,
     ) -> Tensor:
         """Those of `nodes` for which `predicate`, a function of a batch of nodes, is true."""
-        with self.local_scope():  # as in DGL, a predicate's writes are not kept
-            result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
+        result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
         return self._where(result["mask"], ids)
 
     def filter_edges(
         self: Graph, predicate: Callable[[EdgeBatch], Tensor], edges: Ids = ALL, etype: Any = None
     ) -> Tensor:
         """Those of `edges` for which `predicate`, a function of a batch of edges, is true."""
-        on = self._some_edges(edges, etype)
+        on = self[etype]._some_edges(edges)
         result = messages(
             on._replace(edges=on.edges.copy()), lambda batch: {"mask": predicate(batch)}
         )
@@ -131,12 +140,6 @@ class Selections:
         found = host.array(mask.bool()).ravel().nonzero()[0]
         return self._tensor(found if ids is None else host.array(ids).take(found))
 
-    def sample_neighbors(self: Graph, *args: Any, **kwargs: Any) -> Graph:
-        """`minidgl.sampling.sample_neighbors` on this graph."""
-        from minidgl.sampling import sample_neighbors
-
-        return sample_neighbors(self, *args, **kwargs)
-
     @contextmanager
     def _all_or_nothing(self: Graph) -> Iterator[None]:
         before = self.state.copy()
@@ -146,13 +149,12 @@ class Selections:
             self.state = before
             raise
 
-    def _some_edges(self: Graph, edges: Ids, etype: Any) -> Selection:
-        self.state.check_etype(etype)
+    def _some_edges(self: Graph, edges: Ids) -> Selection:
         on = self._whole()
         if is_all(edges):
             return on
         found, old = self._edge_selection(edges), on.topology
-        topology = host.topology_of(*self._ends(found), old.num_src, old.num_dst, old)
+        topology = host.topology_of(*edges_at(old, found)[:2], old.num_src, old.num_dst, old)
         eids = host.tensor(found, old.device)
         return on._replace(topology=topology, edges=on.edges.select(eids), eids=eids)
 
@@ -160,13 +162,14 @@ class Selections:
         self: Graph, func: NodeFn, v: Ids, ntype: str | None
     ) -> tuple[Fields, Tensor | None]:
         place = self.state.node_place(ntype)
-        data = self.state.frame(place)
-        if is_all(v):
-            return engine.apply_nodes(data, func, lambda: self.nodes(ntype), self), None
-        found = self._ids(v, place, "v")
+        data, graph = self.state.frame(place), self if ntype is None else OfType(self, ntype)
+        if is_all(v):  # as in DGL, a change in place must not reach the caller's tensors
+            copies = data.mapped(Tensor.clone, data.rows)
+            return engine.apply_nodes(copies, func, lambda: self.nodes(ntype), graph), None
+        found = host.checked(v, "v", data.rows, "nodes")
         ids = host.tensor(found, self.device)
         return engine.apply_nodes(
-            data.select(ids), func, lambda: self._tensor(found.copy()), self
+            data.select(ids), func, lambda: self._tensor(found.copy()), graph
         ), ids
 
     def _update_some(
@@ -176,7 +179,7 @@ class Selections:
         if len(nodes) == 0:
             return
         state, eids = self.state, np.sort(eids)
-        src, dst = self._ends(eids)
+        src, dst, *_ = edges_at(state.topology, eids)
         dst = numbered(nodes, state.dst.rows).take(dst)
         topology = host.topology_of(src, dst, state.src.rows, len(nodes), state.topology)
         rows, edges = host.tensor(nodes, self.device), host.tensor(eids, self.device)

@@ -6,26 +6,22 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from minidgl.base import NID, DGLError
-from minidgl.structure import host, subgraphs
-from minidgl.structure.frame import Frame
-from minidgl.structure.host import Array
+from minidgl.base import DGLError
+from minidgl.random import seeded
+from minidgl.structure import host, picks, subgraphs
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.state import State
+from minidgl.structure.parts import Edges, Nodes, compacted, edges_at, induced, take
+from minidgl.structure.typed import Etype, Typed, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
-
-Nodes = tuple[Array, Array]  # of the sources and the destinations; one array, if they are one set
 
 
 class Subgraphs:
     """The methods of `Graph` that take a part of it.
 
-    Nodes and edges are ids or a bool mask, in a dict by type if the graph is bipartite. With
+    Nodes and edges are ids or a bool mask, in a dict by type if there are several. With
     `relabel_nodes` only the part's nodes remain, numbered from 0. With `store_ids`, `ndata[NID]`
     and `edata[EID]` hold the ids that they had here. `output_device` moves the result.
     """
@@ -39,8 +35,9 @@ class Subgraphs:
         output_device: Any = None,
     ) -> Graph:
         """The distinct `nodes`, in that order, and the edges among them, grouped by source."""
-        part = self._induced(self._node_sets(nodes, "subgraph"), relabel_nodes, store_ids)
-        return part.to(output_device)
+        old = self._not_a_block("subgraph")
+        part = induced(old, old.node_ids(nodes, "nodes", masks=True), relabel_nodes, store_ids)
+        return self._with(part).to(output_device)
 
     def edge_subgraph(
         self: Graph,
@@ -51,10 +48,12 @@ class Subgraphs:
         output_device: Any = None,
     ) -> Graph:
         """The `edges`, in that order, and the nodes that they touch, in order of appearance."""
-        if relabel_nodes:
-            self._refuse_block("edge_subgraph with relabel_nodes")
-        eids = self._ids_or_mask(self._of_etype(edges), "e", "edges")
-        return self._spanned(*self._ends(eids), eids, relabel_nodes, store_ids).to(output_device)
+        old = self._not_a_block("edge_subgraph") if relabel_nodes else typed(self.state)
+        found = {
+            etype: edges_at(old.relations[etype].topology, eids)
+            for etype, eids in old.edge_ids(edges, "edges", masks=True).items()
+        }
+        return self._spanned(old, found, relabel_nodes, store_ids).to(output_device)
 
     def in_subgraph(
         self: Graph,
@@ -65,8 +64,9 @@ class Subgraphs:
         output_device: Any = None,
     ) -> Graph:
         """The edges into `nodes`, node by node."""
-        edges = self._incident("v", self._node_sets(nodes, "in_subgraph")[1])
-        return self._spanned(*edges, relabel_nodes, store_ids).to(output_device)
+        old = self._not_a_block("in_subgraph")
+        edges = _incident(old, "v", old.node_ids(nodes, "nodes", masks=True))
+        return self._spanned(old, edges, relabel_nodes, store_ids).to(output_device)
 
     def out_subgraph(
         self: Graph,
@@ -77,8 +77,9 @@ class Subgraphs:
         output_device: Any = None,
     ) -> Graph:
         """The edges out of `nodes`, node by node."""
-        edges = self._incident("u", self._node_sets(nodes, "out_subgraph")[0])
-        return self._spanned(*edges, relabel_nodes, store_ids).to(output_device)
+        old = self._not_a_block("out_subgraph")
+        edges = _incident(old, "u", old.node_ids(nodes, "nodes", masks=True))
+        return self._spanned(old, edges, relabel_nodes, store_ids).to(output_device)
 
     def khop_in_subgraph(
         self: Graph,
@@ -110,93 +111,81 @@ class Subgraphs:
     def _khop(
         self: Graph, end: str, nodes: Ids, k: int, relabel: bool, ids: bool, device: Any
     ) -> Any:
-        state, k = self.state, checked_count(k, "k")
-        seeds = dict(zip("uv", self._node_sets(nodes, "A k-hop subgraph")))
-        if state.is_bipartite:  # no path is longer than one edge
-            reached = subgraphs.incident(state.topology, end, seeds[end][: None if k else 0])[1]
-            found = {
-                place: subgraphs.distinct(x if place == end else np.concatenate([x, reached]))
-                for place, x in seeds.items()
-            }
-        else:
-            found = dict.fromkeys("uv", subgraphs.within(state.topology, end, seeds[end], k))
-        part = self._induced((found["u"], found["v"]), relabel, ids).to(device)
+        old = self._not_a_block("A k-hop subgraph")
+        seeds = old.node_ids(nodes, "nodes", masks=True)
+        found = {key: subgraphs.distinct(x) for key, x in seeds.items()}
+        for _ in range(checked_count(k, "k")):
+            known, far = dict(found), int(end == "u")
+            for etype, edges in _incident(old, end, known).items():
+                key = old.ends(etype)[far]
+                found[key] = subgraphs.distinct(np.concatenate([found[key], edges[far]], dtype="i"))
+            if all(len(found[key]) == len(known[key]) for key in found):
+                break
+        part = self._with(induced(old, found, relabel, ids)).to(device)
         if not relabel:
             return part
+        new = {key: host.tensor(found[key].searchsorted(seeds[key]), part.device) for key in seeds}
+        return part, {t: new[t] for t in nodes} if isinstance(nodes, Mapping) else new.popitem()[1]
 
-        def new_ids(ntype: str | None) -> Tensor:
-            place = state.node_place(ntype)
-            return host.tensor(found[place].searchsorted(seeds[place]), part.device)
+    def sample_neighbors(
+        self: Graph,
+        nodes: Ids,
+        fanout: Any,
+        edge_dir: str = "in",
+        prob: str | None = None,
+        replace: bool = False,
+        copy_ndata: bool = True,
+        copy_edata: bool = True,
+        *,
+        exclude_edges: Ids = None,
+        output_device: Any = None,
+    ) -> Graph:
+        """All nodes, with `fanout` edges into (or out of) each of `nodes`; -1 takes all.
 
-        return part, {t: new_ids(t) for t in nodes} if isinstance(nodes, Mapping) else new_ids(None)
+        `fanout` counts for each relation, and may be a dict by relation. `prob` names an edge
+        field of weights, or a mask. Without `replace`, edges are drawn one by one from those that
+        are left, until none is. `exclude_edges` are dropped after the draw, as in DGL.
+        `edata[EID]` holds the edges' ids in this graph.
 
-    def _induced(self: Graph, nodes: Nodes, relabel: bool, store_ids: bool) -> Graph:
-        src, dst, eids = subgraphs.induced(self.topology, *nodes)
-        if relabel:
-            return self._part(src, dst, eids, nodes, store_ids)
-        return self._part(nodes[0].take(src), nodes[1].take(dst), eids, None, store_ids)
+        >>> import minidgl
+        >>> g = minidgl.graph(([1, 2, 3, 0], [0, 0, 0, 1]))
+        >>> g.sample_neighbors([0, 1], 2).in_degrees()
+        tensor([2, 1, 0, 0])
+        """
+        old, end, edges = typed(self.state), picks.seed_end(edge_dir), {}
+        nodes = old.only_type(nodes, next(iter(old.relations))[0 if end == "u" else 2])
+        seeds = old.node_ids(nodes, "nodes", side=end if old.is_block else None)
+        excluded = None if exclude_edges is None else old.edge_ids(exclude_edges, "exclude_edges")
+        with seeded():
+            picked = picks.pick_all(old, end, seeds, fanout, replace, prob, excluded)
+        for etype, found in picked.items():
+            near = (
+                seeds[old.ends(etype)[end == "v"]].astype(np.int32).repeat(np.diff(found.offsets))
+            )
+            src, dst = (found.ends, near) if end == "v" else (near, found.ends)
+            edges[etype] = Edges(src, dst, found.eids())
+        old = old.stripped(copy_ndata, copy_edata)
+        return self._with(take(old, None, edges)).to(output_device)
 
     def _spanned(
-        self: Graph, src: Array, dst: Array, eids: Array, relabel: bool, store_ids: bool
+        self: Graph, old: Typed, edges: dict[Etype, Edges], relabel: bool, store_ids: bool
     ) -> Graph:
-        topology, nodes = self.topology, None
-        if relabel and self.state.is_bipartite:
-            sources, src = subgraphs.renumbered(src, topology.num_src)
-            destinations, dst = subgraphs.renumbered(dst, topology.num_dst)
-            nodes = sources, destinations
-        elif relabel:
-            kept, ends = subgraphs.renumbered(np.concatenate([src, dst]), topology.num_src)
-            nodes, src, dst = (kept, kept), ends[: len(src)], ends[len(src) :]
-        return self._part(src, dst, eids, nodes, store_ids)
+        nodes = None
+        if relabel:
+            nodes, [edges] = compacted(old, [edges])
+        return self._with(take(old, nodes, edges, store_ids, old.is_block))
 
-    def _part(
-        self: Graph,
-        src: Array,
-        dst: Array,
-        eids: Array | None,
-        nodes: Nodes | None,
-        store_ids: bool,
-    ) -> Graph:
-        """A graph of these edges, with the rows `eids` and `nodes` of the fields. None is all."""
-        old = self.state
-
-        def rows(frame: Frame, ids: Array | None) -> Frame:
-            if ids is None:
-                return frame.copy()
-            frame = frame.select(host.tensor(ids, frame.device)) if frame else frame.empty(len(ids))
-            if store_ids:  # a copy, which the caller may change before a field is gathered
-                frame.columns[NID] = self._tensor(ids.copy())
-            return frame
-
-        sources = rows(old.src, nodes and nodes[0])
-        destinations = rows(old.dst, nodes and nodes[1]) if old.is_bipartite else sources
-        topology = host.topology_of(src, dst, sources.rows, destinations.rows, old.topology)
-        edges = rows(old.edges, eids)
-        return self._with(
-            State(topology, sources, destinations, edges, old.idtype, old.types, old.is_block)
-        )
-
-    def _node_sets(self: Graph, nodes: Ids, action: str, name: str = "nodes") -> Nodes:
-        self._refuse_block(action)
-        given = self.state.by_node_place(nodes, name)
-        src = self._ids_or_mask(given.get("u", []), "u", name)
-        if self.state.is_bipartite:
-            return src, self._ids_or_mask(given.get("v", []), "v", name)
-        return src, src
-
-    def _ids_or_mask(self: Graph, ids: Ids, place: str, name: str) -> Array:
-        dtype = getattr(ids, "dtype", None)
-        if dtype is not torch.bool and not (isinstance(ids, np.ndarray) and dtype == np.bool_):
-            return self._ids(ids, place, name).copy()  # it is read again when fields are gathered
-        if ids.shape != (count := self.topology.count(place),):
-            raise DGLError(
-                f"{name} is a mask of shape {tuple(ids.shape)}, but needs shape ({count},)."
-            )
-        return (host.array(ids) if isinstance(ids, Tensor) else ids).nonzero()[0]
-
-    def _refuse_block(self: Graph, action: str) -> None:
+    def _not_a_block(self: Graph, action: str) -> Typed:
         if self.state.is_block:
             raise DGLError(
                 f"{action} cannot take a block, whose destinations must stay its first sources. "
                 "Apply it to the graph that the block was made from."
             )
+        return typed(self.state)
+
+
+def _incident(old: Typed, end: str, nodes: Nodes) -> dict[Etype, Edges]:
+    return {
+        etype: Edges(*subgraphs.edges(state.topology, end, nodes[old.ends(etype)[end == "v"]]))
+        for etype, state in old.relations.items()
+    }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -10,8 +10,10 @@ from torch import Tensor
 
 from minidgl.base import ALL, DGLError, is_all
 from minidgl.structure import host
+from minidgl.structure.frame import Frame
 from minidgl.structure.ids import checked_ids
 from minidgl.structure.rows import write_rows
+from minidgl.structure.typed import typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 class Data(MutableMapping[str, Tensor]):
     """A dict of a graph's fields at one place: all their rows, or the rows `ids`."""
 
-    def __init__(self, graph: Graph, place: str, ids: Tensor | None = None) -> None:
+    def __init__(self, graph: Graph, place: Any, ids: Tensor | None = None) -> None:
         self._graph, self._place, self._ids = graph, place, ids
 
     def __getitem__(self, field: str) -> Tensor:
@@ -55,40 +57,78 @@ class Data(MutableMapping[str, Tensor]):
 
 
 class DataByType(MutableMapping[str, Any]):
-    """`ndata` of a bipartite graph: each field is a dict from node type to tensor."""
+    """Fields at several places: each is a dict from type to tensor, for the types that have it."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, places: dict[Any, Any]) -> None:
+        self._graph, self._places = graph, places
 
-    def __getitem__(self, field: str) -> dict[str, Tensor]:
+    def _frames(self) -> dict[Any, Frame]:
         state = self._graph.state
-        sides = zip(state.types[::-2], (state.dst, state.src))  # a block's one type is its sources
-        return {ntype: frame[field] for ntype, frame in sides if field in frame} or state.src[field]  # type: ignore[return-value]
+        return {name: state.frame(place) for name, place in self._places.items()}
 
-    def __setitem__(self, field: str, values: dict[str, Tensor]) -> None:
-        if not isinstance(values, dict):
-            raise DGLError(
-                f"This graph has two sets of nodes, so ndata[{field!r}] takes a dict by node "
-                "type. To set one side, use srcdata or dstdata."
-            )
-        state = self._graph.state.copy()
-        for ntype, value in values.items():
-            state.frame(state.node_place(ntype))[field] = value
-        self._graph.state = state
+    def __getitem__(self, field: str) -> dict[Any, Tensor]:
+        return {name: frame[field] for name, frame in self._frames().items() if field in frame}
+
+    def __setitem__(self, field: str, values: Mapping[Any, Tensor]) -> None:
+        self.update({field: values})
+
+    def update(self, *args: Any, **fields: Any) -> None:
+        """Store several fields: all of them, or none if one is bad."""
+        frames, writes = self._frames(), []
+        for field, values in dict(*args, **fields).items():
+            if not isinstance(values, Mapping):
+                raise DGLError(
+                    f"The field {field!r} takes a dict by type, of {list(frames)}. To set one, use "
+                    "nodes[ntype].data or edges[etype].data, or srcdata or dstdata."
+                )
+            for name, x in values.items():
+                if name not in frames and isinstance(next(iter(frames)), tuple):
+                    name = self._graph.to_canonical_etype(name)
+                if name not in frames:
+                    raise DGLError(f"{field!r} names {name!r}, but the types are {list(frames)}.")
+                frames[name].check(field, x, frames[name].rows)
+                writes.append((frames[name], field, x))
+        for frame, field, x in writes:
+            frame[field] = x
 
     def __delitem__(self, field: str) -> None:
-        self[field]  # raises if it is missing
-        for frame in self._graph.state.src, self._graph.state.dst:
-            frame.pop(field, None)
+        for frame in self._frames().values():
+            frame.columns.pop(field, None)
+
+    def __contains__(self, field: object) -> bool:
+        return any(field in frame for frame in self._frames().values())
+
+    def get(self, field: str, default: Any = None) -> Any:
+        """The field, or `default` if no type has it."""
+        return self[field] or default
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self._graph.state.src, *self._graph.state.dst]))
+        return iter({field: None for frame in self._frames().values() for field in frame})
 
     def __len__(self) -> int:
         return len(list(iter(self)))
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+def by_type(graph: Graph, side: str | None = None) -> Any:
+    """The fields of all the nodes, or of those on a `side`: by type, if there is more than one."""
+    state, whole = graph.state, typed(graph.state)
+    places = {name: state.node_place(name, side) for name in whole.places(side)}
+    if len(places if side else whole.nodes) == 1:
+        return Data(graph, *places.values())
+    return DataByType(graph, places)
+
+
+class OfType:
+    """A graph as a batch of its nodes sees it, which has their type as the only destination."""
+
+    def __init__(self, graph: Graph, ntype: str) -> None:
+        self._graph, self.dsttypes = graph, [ntype]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._graph, name)
 
 
 class Rows(NamedTuple):
@@ -104,18 +144,13 @@ def _everything(key: Any) -> bool:
 class Nodes:
     """`g.nodes()` gives the ids, and `g.nodes[ids].data` or `g.nodes[ntype].data` the fields."""
 
-    def __init__(self, graph: Graph, place: str | None = None) -> None:
-        self._graph, self._place = graph, place
-
-    def _find(self, ntype: str | None) -> str:
-        state = self._graph.state
-        if self._place and ntype in (None, state.types[0 if self._place == "u" else 2]):
-            return self._place
-        return state.node_place(ntype)
+    def __init__(self, graph: Graph, side: str | None = None) -> None:
+        self._graph, self._side = graph, side
 
     def __call__(self, ntype: str | None = None) -> Tensor:
-        count = self._graph.topology.count(self._find(ntype))
-        return torch.arange(count, dtype=self._graph.idtype, device=self._graph.device)
+        state = self._graph.state
+        frame = state.frame(state.node_place(ntype, self._side))
+        return torch.arange(frame.rows, dtype=state.idtype, device=frame.device)
 
     def __getitem__(self, key: Any) -> Rows:
         ids, ntype = key, None
@@ -123,10 +158,11 @@ class Nodes:
             ids, ntype = key
         elif isinstance(key, str) and not is_all(key):
             ids, ntype = ALL, key
-        place, topology = self._find(ntype), self._graph.topology
+        state = self._graph.state
+        place = state.node_place(ntype, self._side)
         if _everything(ids):
             return Rows(Data(self._graph, place))
-        ids = checked_ids(ids, "nodes[...]", topology.count(place), "nodes", topology.device)
+        ids = checked_ids(ids, "nodes[...]", state.frame(place).rows, "nodes", state.device)
         return Rows(Data(self._graph, place, ids.clone()))
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -143,13 +179,12 @@ class Edges:
         return self._graph.all_edges(form, order, etype)
 
     def __getitem__(self, key: Any) -> Rows:
-        if _everything(key):
-            return Rows(Data(self._graph, "e"))
+        if key is None or _everything(key):
+            return Rows(Data(self._graph[None], "e"))
         if isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3):
-            self._graph.state.check_etype(key)
-            return Rows(Data(self._graph, "e"))
-        eids = self._graph._edge_selection(key).copy()
-        return Rows(Data(self._graph, "e", host.tensor(eids, self._graph.device)))
+            return Rows(Data(self._graph[self._graph.to_canonical_etype(key)], "e"))
+        g = self._graph[None]
+        return Rows(Data(g, "e", host.tensor(g._edge_selection(key), g.device)))
 
     def __iter__(self) -> Iterator[Tensor]:
         raise TypeError("g.edges is not iterable; call it: g.edges()")

@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from minidgl.graph import Graph
-from minidgl.ops.checks import topology_of
-from minidgl.sampling.picks import generator, to_tensor
+from minidgl.graph import Graph, checked_graph
+from minidgl.random import generator
+from minidgl.structure import host, pairs
+from minidgl.structure.host import Array
 from minidgl.structure.ids import checked_count
-from minidgl.structure.search import distinct_pairs
+from minidgl.structure.subgraphs import distinct
 from minidgl.structure.topology import Topology
 
 
@@ -31,19 +31,21 @@ def global_uniform_negative_sampling(
     >>> global_uniform_negative_sampling(minidgl.graph(([0], [1])), 5)
     (tensor([1]), tensor([0]))
     """
-    topology, count = topology_of(g), checked_count(num_samples, "num_samples")
-    g.state.check_etype(etype)
+    g = checked_graph(g)[etype]
+    topology, count = g.topology, checked_count(num_samples, "num_samples")
     no_loops = bool(exclude_self_loops) and not g.state.is_bipartite
-    gaps = topology.cached("u", _free_before_each_edge, no_loops).numpy()
+    gaps = topology.cached("u", _free_before_each_edge, no_loops)
     free = topology.num_src * topology.num_dst - len(gaps)
-    ranks = generator().choice(free, count if replace and free else min(count, free), replace)
+    host.check_size(count := count if replace and free else min(count, free), "Sampling", 40)
+    ranks = generator().choice(free, count, replace)
     src, dst = np.divmod(ranks + gaps.searchsorted(ranks, "right"), max(topology.num_dst, 1))
-    return to_tensor(src, g), to_tensor(dst, g)
+    return g._tensor(src), g._tensor(dst)
 
 
-def _free_before_each_edge(topology: Topology, end: str, no_loops: bool) -> Tensor:
+def _free_before_each_edge(topology: Topology, end: str, no_loops: bool) -> Array:
     """With all pairs in sorted order, how many free ones come before each that is taken."""
-    taken = distinct_pairs(topology).cpu()
+    taken = pairs.taken(topology)
     if no_loops:
-        taken = torch.cat([taken, torch.arange(topology.num_src) * (topology.num_dst + 1)]).unique()
-    return taken - torch.arange(len(taken))
+        loops = np.arange(topology.num_src) * (topology.num_dst + 1)
+        taken = distinct(np.concatenate([taken, loops]))
+    return taken - np.arange(len(taken))

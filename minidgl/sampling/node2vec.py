@@ -8,12 +8,13 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
+from minidgl.random import generator
 from minidgl.runtime import threads
 from minidgl.runtime.compiling import compiled
-from minidgl.sampling.picks import edge_weights, generator
 from minidgl.structure import host
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.picks import edge_weights, numbers_of
 from minidgl.structure.topology import Topology
 from minidgl.transforms.arguments import ordinary
 
@@ -44,12 +45,12 @@ def node2vec_random_walk(
     if not (p > 0 and q > 0):
         raise DGLError(f"p and q must be positive, but are {p!r} and {q!r}.")
     starts = host.checked(nodes, "nodes", topology.num_src, "nodes")
-    length, weights = checked_count(walk_length, "walk_length"), edge_weights(g, prob)
+    length, weights = checked_count(walk_length, "walk_length"), edge_weights(g.state.edges, prob)
     traces = np.full((len(starts), length + 1), -1, np.int64)
     traces[:, 0], eids = starts, np.full((len(starts), length * bool(return_eids)), -1, np.int64)
     bias = np.array([1 / p, 1, 1 / q], float)  # by the next node's distance to the previous one
     edges = *host.compressed(topology, "u"), *topology.cached("v", _sorted_sources)
-    given = np.empty(0, np.float32) if weights is None else weights
+    given = np.empty(0, np.float32) if weights is None else numbers_of(weights)
     loop, seed = compiled(_walk, 500 * traces.size) or _walk, int(generator().integers(2**63))
 
     def run(i: int) -> int:

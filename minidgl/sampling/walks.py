@@ -1,6 +1,6 @@
 """Random walks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.graph import Graph
-from minidgl.sampling.picks import checked_seeds, edge_weights, generator, pick, to_tensor
+from minidgl.graph import Graph, checked_graph
+from minidgl.random import generator, seeded
+from minidgl.structure import host
 from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.picks import pick, weights_by_relation
 
 
 def random_walk(
@@ -25,31 +27,47 @@ def random_walk(
 ) -> tuple[Tensor, ...]:
     """From each of `nodes`, follow `length` random out-edges, weighted by the edge field `prob`.
 
-    Returns the nodes visited, `(walks, length + 1)`; with `return_eids` the edges, `(walks,
-    length)`; and each column's node type, which is 0. A walk ends where no edge leaves, and before
-    each step with `restart_prob`, one number or one a step. The rest of its row is -1.
+    With several types, step `i` follows the relation `metapath[i]` instead. Returns the nodes
+    visited, `(walks, length + 1)`; with `return_eids` the edges, `(walks, length)`; and each
+    column's position in `ntypes`. A walk ends where no edge leaves, and before each step with
+    `restart_prob`, one number or one a step. The rest of its row is -1.
 
     >>> import minidgl
     >>> random_walk(minidgl.graph(([0, 1], [1, 2])), [0], length=3)[0]
     tensor([[ 0,  1,  2, -1]])
     """
-    at = checked_seeds(g, nodes, "nodes", "u")
-    g._require_ordinary("random_walk")
-    for etype in metapath or ():
-        g.state.check_etype(etype)
-    length = checked_count(length, "length") if metapath is None else len(metapath)
-    weights, stops = edge_weights(g, prob), _stops(restart_prob, length)
-    traces, eids = np.full((length + 1, len(at)), -1), np.full((length, len(at)), -1)
+    old = checked_graph(g)._not_a_block("random_walk")
+    if metapath is None:
+        g._require_ordinary("random_walk without a metapath")
+        metapath = g.canonical_etypes * checked_count(length, "length")
+    else:
+        metapath = old.metapath(metapath) if len(metapath) or not g.is_homogeneous else []
+    types = [metapath[0][0] if metapath else g.ntypes[0], *[etype[2] for etype in metapath]]
+    at, length = (
+        old.node_ids(nodes if isinstance(nodes, Mapping) else {types[0]: nodes}, "nodes")[types[0]],
+        len(metapath),
+    )
+    host.check_size(len(at) * length, "random_walk", 32)
+    weights, stops = weights_by_relation(old, prob), _stops(restart_prob, length)
+    traces, eids = (
+        np.full((length + 1, len(at)), -1),
+        np.full((length * bool(return_eids), len(at)), -1),
+    )
     traces[0], walks = at, np.arange(len(at))
-    for step, stop in enumerate(stops):
-        if stop:
-            walks = walks[generator().random(len(walks)) >= stop]
-        picked = pick(g.topology, "u", traces[step, walks], 1, True, weights)
-        walks = walks[np.diff(picked.offsets) > 0]
-        traces[step + 1, walks], eids[step, walks] = picked.ends, picked.eids()
-    found = [traces, eids] if return_eids else [traces]
-    types = np.zeros(length + 1, np.int64)
-    return *(to_tensor(x, g).T.contiguous() for x in found), to_tensor(types, g)
+    with seeded():
+        for step, (etype, stop) in enumerate(zip(metapath, stops)):
+            if stop:
+                kept = generator().random(len(walks)) >= stop
+                walks, at = walks[kept], at[kept]
+            picked = pick(old.relations[etype].topology, "u", at, 1, True, weights.get(etype))
+            if len(at := picked.ends) < len(walks):
+                walks = walks[np.diff(picked.offsets) > 0]
+            traces[step + 1][walks] = at
+            if return_eids:
+                eids[step][walks] = picked.eids()
+    found, order = [traces, eids] if return_eids else [traces], list(old.nodes)
+    columns = g._tensor(np.array([order.index(ntype) for ntype in types]))
+    return *(g._tensor(x).T.contiguous() for x in found), columns
 
 
 def _stops(restart_prob: Any, length: int) -> list[float]:

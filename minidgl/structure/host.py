@@ -1,18 +1,24 @@
 """Topologies as NumPy arrays, which index work handles several times faster than tensors.
 
-On the CPU the arrays share the tensors' memory. For another device they are a copy, made once.
+On the CPU the arrays share the tensors' memory, so none is kept: sending a tensor to another
+process moves its memory, and would leave them dangling. For another device they are a copy.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.base import is_all
-from minidgl.runtime import private
-from minidgl.structure.ids import Ids, as_ids, checked_ids
+from minidgl.base import DGLError, is_all
+from minidgl.runtime import memory, private, threads
+from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
 from minidgl.structure.topology import Topology, _build, _degrees
 
 Array = np.ndarray
+NONE = np.empty(0, np.int64)
+lasting = _build  # for tensors that a topology keeps
 _CPU = torch.device("cpu")
 
 
@@ -29,47 +35,85 @@ def long(ids: Array) -> Array:
     return np.ascontiguousarray(ids, np.int64)
 
 
-def tensor(ids: Array, device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
-    """`ids` as an int64 or int32 tensor, which may share its memory."""
-    if len(ids) > 2**18:  # torch converts on all its threads
+def tensor(ids: Array, device: torch.device, dtype: torch.dtype | None = torch.int64) -> Tensor:
+    """`ids` as a tensor of int64, int32 or their own type, which may share its memory."""
+    if len(ids) > 2**16:  # torch converts on all its threads
         return torch.from_numpy(ids).to(device, dtype)
-    x = torch.from_numpy(ids.astype(np.int64 if dtype is torch.int64 else np.int32, copy=False))
-    return x if device == _CPU else x.to(device)
+    if dtype is not None:
+        ids = ids.astype(np.int64 if dtype is torch.int64 else np.int32, copy=False)
+    return torch.from_numpy(ids) if device == _CPU else torch.from_numpy(ids).to(device)
 
 
-def checked(ids: Ids, name: str, count: int, what: str) -> Array:
-    """`ids.checked_ids`, as an array."""
+def checked(ids: Ids, name: str, count: int, what: str, masks: bool = False) -> Array:
+    """`ids.checked_ids` as an array, which is a copy: nobody can change it after the check."""
     if type(ids) is int and 0 <= ids < count:
         return np.array([ids], np.int64)
+    if masks and str(getattr(ids, "dtype", "")) in ("torch.bool", "bool"):
+        if ids.shape != (count,):
+            raise DGLError(
+                f"{name} is a mask of shape {tuple(ids.shape)}, but needs shape ({count},)."
+            )
+        return (array(ids) if isinstance(ids, Tensor) else ids).nonzero()[0]
     if is_all(ids) or isinstance(ids, slice):
         return np.arange(*(slice(None) if is_all(ids) else ids).indices(count), dtype=np.int64)
-    found = long(array(as_ids(ids, name)))
+    found = array(as_ids(ids, name)).astype(np.int64)
     if len(found) and np.maximum.reduce(found.view(np.uint64)) >= count:  # as negative ids are
         checked_ids(found, name, count, what, _CPU)  # raises
     return found
 
 
+def check_size(edges: float, action: str, each: int = 24) -> None:
+    """Refuse to make more `edges` than a graph holds, or than fit in memory at `each` bytes."""
+    if not edges <= MAX_COUNT:
+        limit = f"a graph holds at most {MAX_COUNT:,}"
+    elif edges * each > 2**28 and edges * each > (room := memory.room()):
+        limit = f"they need {edges * each / 1e9:.1f} GB, of the {room / 1e9:.1f} GB that there is"
+    else:
+        return
+    raise DGLError(f"{action} would make {edges:.3g} edges, but {limit}. Take a part at a time.")
+
+
+def in_shares(function: Callable[[int, int], Any], rows: int, work: int) -> list[Any]:
+    """`function(start, stop)` for runs of the `rows`, on all threads if there is enough `work`."""
+    if work < 2**13 or (shares := min(threads.count(), work >> 12, rows)) < 2:
+        return [function(0, rows)]
+    return threads.parallel(
+        lambda i: function(rows * i // shares, rows * (i + 1) // shares), shares
+    )
+
+
 def ends(topology: Topology) -> tuple[Array, Array]:
     """The source and the destination of each edge."""
-    if topology.src.is_cpu:  # not kept, since sending a tensor to another process moves its memory
+    if topology.src.is_cpu:
         return array(topology.src), array(topology.dst)
     return topology.cached("u", _end), topology.cached("v", _end)
 
 
 def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
     """`topology.compressed(end)`: `indptr`, the other ends, and the edge ids."""
-    return topology.cached(end, _compressed)
+    return _compressed(topology, end) if topology.src.is_cpu else topology.cached(end, _compressed)
 
 
-def topology_of(src: Array, dst: Array, num_src: int, num_dst: int, like: Topology) -> Topology:
+def topology_of(src: Array, dst: Array, num_src: int, num_dst: int, like: Any) -> Topology:
     """These edges, on the device of `like`. It keeps the arrays, so they must never change."""
     return _build(lambda: Topology.shared(_kept(src, like), _kept(dst, like), num_src, num_dst))
 
 
+def grouped(indptr: Array, src: Array, num_src: int, like: Any) -> Topology:
+    """`topology_of`, for edges that are grouped by destination, and so are their own CSC."""
+    count = len(indptr) - 1
+    dst = np.arange(count, dtype=np.int32).repeat(indptr[1:] - indptr[:-1])
+
+    def make() -> Topology:
+        csc = [_kept(x, like) for x in (indptr, src, np.arange(len(src), dtype=np.int32))]
+        return Topology.shared(csc[1], _kept(dst, like), num_src, count, csc)
+
+    return _build(make)
+
+
 def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
     """An edge from each row into its group, `i` for the next `sizes[i]` of `rows` or of all."""
-    count, indptr = len(sizes), np.zeros(len(sizes) + 1, np.int32)
-    sizes.cumsum(out=indptr[1:])
+    count, indptr = len(sizes), offsets(sizes)
     owners = ends = np.arange(count, dtype=np.int32).repeat(sizes)
     if rows is not None:
         ends = np.empty_like(owners)
@@ -99,9 +143,16 @@ def extended(old: Topology, src: Array, dst: Array, num_src: int, num_dst: int) 
     return _build(make)
 
 
-def _kept(ids: Array, like: Topology) -> Tensor:
+def _kept(ids: Array, like: Any) -> Tensor:
     x = torch.from_numpy(np.ascontiguousarray(ids, np.int32))
     return x if like.device == _CPU else x.to(like.device)
+
+
+def offsets(counts: Array) -> Array:
+    """Where each run starts, if they stand end to end, and where the last one stops."""
+    found = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, out=found[1:], dtype=np.int64)
+    return found
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
@@ -116,4 +167,5 @@ def _end(topology: Topology, end: str) -> Array:
 
 
 def _compressed(topology: Topology, end: str) -> tuple[Array, ...]:
-    return tuple(array(x) for x in topology.compressed(end))
+    indptr, others, eids = topology.compressed(end)
+    return array(indptr), array(others), array(eids)

@@ -4,79 +4,61 @@ They never run interpreted. Nodes and edges asked for are int64 and indices int3
 compiled once. Nothing checks bounds, and unsigned subscripts skip the test for negative ones.
 """
 
-import sys
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from minidgl import config
-
-LARGE = 100_000  # ids in a call that repays loading numba
-PATIENCE = 2**24  # ids that NumPy handles, in smaller calls, in about the time that this takes
-CALL = 2_000  # a call's own cost, in ids
-_work = 0
+from minidgl.runtime.compiling import prefetch
 
 
-def compiled(loop: Callable[..., Any], size: int) -> Callable[..., Any] | None:
-    """`loop` as machine code, or None while numba is not worth loading for `size` ids."""
-    global _work
-    if config.backend == "auto" and "minidgl.runtime.jit" not in sys.modules:
-        _work += size + CALL
-        if size < LARGE and _work < PATIENCE:
-            return None
-    return None if config.backend == "torch" else _jit(loop)
+def incident(index: Any, nodes: Any, offsets: Any, out: Any) -> None:
+    """See `subgraphs.incident`. The edges of `nodes[i]` are written from `offsets[i]` on."""
+    (indptr, others, eids), (own, reached, ids) = index, out
+    for i, node in enumerate(nodes):
+        soon = indptr[nodes[min(i + 8, len(nodes) - 1)]]
+        prefetch(others, soon)
+        prefetch(eids, soon)
+        start, first = np.uint64(indptr[node]), np.uint64(offsets[i])
+        for j in range(np.uint64(offsets[i + 1] - offsets[i])):
+            own[first + j], reached[first + j] = node, others[start + j]
+            ids[first + j] = eids[start + j]
 
 
-@cache
-def _jit(loop: Callable[..., Any]) -> Callable[..., Any]:
-    from minidgl.runtime.jit import jit
-
-    return jit(loop)
-
-
-def incident(indptr: Any, others: Any, eids: Any, nodes: Any) -> Any:
-    """See `subgraphs.incident`."""
-    total = 0
-    for node in nodes:
-        total += indptr[node + 1] - indptr[node]
-    own, reached = np.empty(total, np.int32), np.empty(total, np.int32)
-    ids, filled = np.empty(total, np.int64), np.uint64(0)
-    for node in nodes:
-        for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-            own[filled], reached[filled], ids[filled] = node, others[at], eids[at]
-            filled += np.uint64(1)
-    return own, reached, ids
-
-
-def induced(indptr: Any, others: Any, eids: Any, src: Any, dst: Any, table: Any) -> Any:
-    """See `subgraphs.induced`. `dst` is not empty."""
+def induced(indptr: Any, others: Any, eids: Any, src: Any, skip: int, dst: Any, table: Any) -> Any:
+    """See `subgraphs.induced`, for the sources after the first `skip`. `dst` is not empty."""
     total = 1
     for node in src:
         total += indptr[node + 1] - indptr[node]
-    u, v, ids = np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total, np.int64)
+    u, v, ids = np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total, np.int32)
     filled, last = np.uint64(0), np.uint32(len(dst) - 1)
-    for row, node in enumerate(src):
+    for row, node in enumerate(src, skip):
         for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
             column = min(np.uint32(table[np.uint32(others[at])]), last)
             u[filled], v[filled], ids[filled] = row, column, eids[at]
             filled += np.uint64(dst[column] == others[at])  # a branch here would be a coin toss
-    return u[:filled].copy(), v[:filled].copy(), ids[:filled]
+    return u[:filled].copy(), v[:filled].copy(), ids[:filled].copy()
 
 
-def renumbered(ids: Any, count: int) -> Any:
-    """See `subgraphs.renumbered`."""
-    table, places = np.empty(count, np.int32), np.empty(len(ids), np.int32)
-    for node in ids:
-        table[node] = -1
-    distinct, found = np.empty(min(len(ids), count) + 1, np.int64), 0
-    for i, node in enumerate(ids):
-        new = table[node] < 0
-        places[i] = table[node] = found if new else table[node]
-        distinct[found] = node
-        found += new
-    return distinct[:found], places
+def renumbered(ids: Any, table: Any, nodes: Any, known: int, out: Any) -> int:
+    """Add new `ids` to the first `known` of `nodes`, put their places in `out`, and count nodes.
+
+    `table` has a zero for each node of the graph, before and after.
+    """
+    for i in range(known):
+        table[nodes[i]] = i + 1
+    count = np.uint64(known)
+    for i in range(len(ids)):  # without a branch, which would be mispredicted half of the time
+        prefetch(table, ids[min(i + 24, len(ids) - 1)])
+        node = np.uint32(ids[i])
+        place = np.uint64(table[node])
+        new = np.uint64(place == 0)
+        nodes[count] = node
+        count += new
+        place += new * count
+        table[node], out[i] = place, place - np.uint64(1)
+    for at in range(count):
+        table[np.uint64(nodes[at])] = 0
+    return int(count)
 
 
 def search(starts: Any, keys: Any, rows: Any, wanted: Any) -> Any:

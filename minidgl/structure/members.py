@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from minidgl.structure import host
-from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology, Traced
 
 
 class Members:
@@ -31,9 +31,9 @@ class Members:
         runs = self._runs(place)
         if torch.compiler.is_compiling():
             if runs is None:
-                return _Traced(self.segments(topology, "v").dst[topology.dst], self.dst.shape[0])
+                return _traced(self.segments(topology, "v").dst[topology.dst], self.dst.shape[0])
             graphs = torch.repeat_interleave(runs, output_size=topology.count(place))
-            return _Traced(graphs.int(), runs.shape[0])
+            return _traced(graphs.int(), runs.shape[0])
         if place not in self._segments:
             if runs is None:
                 owners = self.of(topology, "v").take(host.ends(topology)[1])
@@ -61,23 +61,11 @@ class Members:
     def _runs(self, place: str) -> Tensor | None:
         return self.src if place == "u" else self.dst if place == "v" else self.edge_runs
 
-    def among(self, src: np.ndarray, dst: np.ndarray) -> "Members":
-        """The same graphs with only these sources and destinations, which are sorted."""
-        sizes = []
-        for runs, kept in (self.src, src), (self.dst, dst):
-            stops = kept.searchsorted(host.array(runs).cumsum())
-            sizes.append(host.tensor(np.diff(stops, prepend=0), runs.device))
-        return Members(sizes[0], sizes[1])
-
     def crossing(self, topology: Topology) -> np.ndarray:
         """Whether each edge has its ends in two graphs."""
         src, dst = host.ends(topology)
         return self.of(topology, "u").take(src) != self.of(topology, "v").take(dst)
 
 
-class _Traced(Topology):
-    """The little that compiled ops read. They build the indices when they run."""
-
-    def __init__(self, graphs: Tensor, count: int) -> None:
-        self.src, self.dst, self.device = graphs, graphs, graphs.device
-        self.num_src, self.num_dst, self.num_edges = count, count, graphs.shape[0]
+def _traced(graphs: Tensor, count: int) -> Topology:
+    return Traced(graphs, graphs, count, count)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minidgl.runtime.compiling import compiled
 from minidgl.structure import host, loops
 from minidgl.structure.host import Array
 from minidgl.structure.subgraphs import distinct
@@ -59,6 +60,7 @@ def between(topology: Topology, u: Array, v: Array) -> tuple[Array, Array]:
     eids, wanted = by_ends(topology).eids, _keys(topology, u, v)
     starts = _search(topology, u, wanted)
     counts = _search(topology, u, wanted + 1) - starts
+    host.check_size(counts.sum(), "edge_ids")
     return counts, eids.take(host.ranges(starts, counts))
 
 
@@ -74,13 +76,19 @@ def first_between(topology: Topology, u: Array, v: Array) -> Array:
 
 def _search(topology: Topology, u: Array, wanted: Array) -> Array:
     keys = by_ends(topology).keys
-    if len(u) > 64 and (loop := loops.compiled(loops.search, 16 * len(u))):
+    if len(u) > 64 and (loop := compiled(loops.search, 16 * len(u))):
         return loop(topology.cached("u", _starts), keys, host.long(u), wanted)
     return keys.searchsorted(wanted)
 
 
 def _starts(topology: Topology, end: str) -> Array:
-    return np.concatenate([[0], host.array(topology.degrees(end)).cumsum()], dtype=np.int32)
+    return host.offsets(host.array(topology.degrees(end))).astype(np.int32)
+
+
+def taken(topology: Topology) -> Array:
+    """`u * num_dst + v` for each pair with an edge u → v, sorted."""
+    src, dst = host.ends(topology)
+    return distinct(host.long(src) * topology.num_dst + dst)
 
 
 def has_parallel_edges(topology: Topology, end: str) -> bool:

@@ -26,16 +26,7 @@ def topology_from(
     data: Any, counts: tuple[Any, ...], idtype: torch.dtype | None, device: Any
 ) -> tuple[Topology, torch.dtype]:
     """Check `data` and make its topology. `counts` holds one node count, or two if bipartite."""
-    src, dst, *stated, found = _parse(data)
-    if len(src) != len(dst):
-        raise DGLError(
-            f"Got {len(src)} sources but {len(dst)} destinations; give one of each per edge."
-        )
-    if src.device != dst.device:
-        raise DGLError(f"The sources are on {src.device}, but the destinations on {dst.device}.")
-    needed = [
-        max(extent(ids, name), n or 0) for ids, name, n in zip((src, dst), ("src", "dst"), stated)
-    ]
+    (src, dst, *stated, found), needed = parsed(data)
     if len(counts) == 1:
         needed, stated = [max(needed)], [stated[0] or stated[1]]
     sizes = [
@@ -45,6 +36,18 @@ def topology_from(
     if device is not None:
         src, dst = src.to(device), dst.to(device)
     return Topology(src, dst, sizes[0], sizes[-1]), checked_idtype(idtype or found)
+
+
+def parsed(data: Any) -> tuple[Parsed, list[int]]:
+    """The checked edges of `data`, and how many sources and destinations they need."""
+    src, dst, num_src, num_dst, _ = edges = _parse(data)
+    if len(src) != len(dst):
+        raise DGLError(
+            f"Got {len(src)} sources but {len(dst)} destinations; give one of each per edge."
+        )
+    if src.device != dst.device:
+        raise DGLError(f"The sources are on {src.device}, but the destinations on {dst.device}.")
+    return edges, [max(extent(src, "src"), num_src or 0), max(extent(dst, "dst"), num_dst or 0)]
 
 
 def _parse(data: Any) -> Parsed:

@@ -1,11 +1,13 @@
 """Follow edges from one to the next: line graphs, powers, and traversals."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from minidgl.base import DGLError
+from minidgl.runtime.compiling import compiled
 from minidgl.structure import host, loops
 from minidgl.structure.host import Array
-from minidgl.structure.ids import MAX_COUNT
 from minidgl.structure.subgraphs import incident, renumbered
 from minidgl.structure.topology import Topology
 
@@ -14,7 +16,7 @@ def line_edges(topology: Topology, backtracking: bool) -> tuple[Array, Array]:
     """The pairs of different edges of which the second starts where the first ends."""
     src, dst = host.ends(topology)
     counts = host.array(topology.degrees("u")).take(dst)
-    _check_size(counts.sum(), "line_graph")
+    host.check_size(counts.sum(), "line_graph")
     _, reached, second = incident(topology, "u", dst)
     first = np.arange(len(src), dtype=np.int32).repeat(counts)
     kept = first != second if backtracking else reached != src.repeat(counts)
@@ -23,22 +25,54 @@ def line_edges(topology: Topology, backtracking: bool) -> tuple[Array, Array]:
 
 def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
     """The two ends of every path of `length` edges."""
+    steps, most = _matrix(topology, np.float64), 0.0
+    counts, reach = np.ones(topology.num_src), np.zeros(topology.num_src, np.int64)
+    for _ in range(length):  # how many paths start at each node, and how long the longest is
+        counts = np.minimum(steps @ counts, 1e100)
+        reach += counts > 0
+        if not 0 < (total := counts.sum()) < 1e100 * topology.num_src:
+            break
+        most = max(most, total)
+    host.check_size(total := counts.sum(), "khop_graph", 40)
+    if not total:
+        return host.NONE, host.NONE
+    if length < 2 or most <= 4 * max(total, topology.num_edges):
+        paths = steps if length == 1 else steps.tocsr() ** length
+    else:  # most shorter paths lead nowhere, and might not fit
+        paths = steps.multiply(reach >= length - 1).tocsr()
+        for left in range(length - 2, -1, -1):
+            paths.eliminate_zeros()
+            onward = steps.multiply(reach >= left).tocsr()
+            onward.eliminate_zeros()
+            paths = paths @ onward
+    paths = paths.tocoo(copy=False)
+    repeats = paths.data.astype(np.int64)
+    return paths.row.repeat(repeats), paths.col.repeat(repeats)
+
+
+def reachable(steps: Sequence[Topology]) -> tuple[Array, Array]:
+    """The pairs of nodes that are joined by a path with one edge from each of `steps`."""
+    pairs = _matrix(steps[0], bool).tocsr()
+    for step in steps[1:]:
+        onward = _matrix(step, bool).tocsr()
+        # Paths are quick to count, but many may join one pair: then go by a sample of the rows.
+        if np.diff(onward.indptr).take(pairs.indices).sum(dtype=np.int64) > 2**23:
+            rows = np.random.default_rng(0).integers(
+                pairs.shape[0], size=pairs.shape[0] // 1000 + 9
+            )
+            found = sum((pairs[part] @ onward).nnz for part in np.array_split(rows[:256], 8))
+            host.check_size(found / len(rows[:256]) * pairs.shape[0], "The metapath", 16)
+        pairs = pairs @ onward
+    pairs.sort_indices()
+    pairs = pairs.tocoo(copy=False)
+    return pairs.row, pairs.col
+
+
+def _matrix(topology: Topology, dtype: Any) -> Any:
     from scipy import sparse
 
-    shape, ones = (topology.num_src, topology.num_dst), np.ones(topology.num_edges)
-    steps = sparse.coo_matrix((ones, host.ends(topology)), shape)
-    paths = (steps if length == 1 else steps.tocsr() ** length).tocoo(copy=False)
-    _check_size(paths.data.sum(), "khop_graph")
-    counts = paths.data.astype(np.int64)
-    return paths.row.repeat(counts), paths.col.repeat(counts)
-
-
-def _check_size(edges: float, action: str) -> None:
-    if not edges <= MAX_COUNT:
-        raise DGLError(
-            f"{action} would make {edges:.3g} edges, but a graph holds at most {MAX_COUNT:,}. "
-            "Apply it to a subgraph."
-        )
+    shape = topology.num_src, topology.num_dst
+    return sparse.coo_matrix((np.ones(topology.num_edges, dtype), host.ends(topology)), shape)
 
 
 def _cost(topology: Topology) -> int:
@@ -47,7 +81,7 @@ def _cost(topology: Topology) -> int:
 
 def breadth_first(topology: Topology, end: str, sources: Array) -> tuple[Array, list[int]]:
     """The nodes in the order that a search from `sources` finds them, and each level's size."""
-    if loop := loops.compiled(loops.breadth_first, _cost(topology)):
+    if loop := compiled(loops.breadth_first, _cost(topology)):
         nodes, sizes = loop(*host.compressed(topology, end)[:2], sources)
         return nodes, sizes.tolist()
     unseen, levels, level = np.ones(topology.num_src, bool), [sources[:0]], sources
@@ -65,7 +99,7 @@ def topological(topology: Topology, end: str) -> tuple[Array, list[int]]:
     Nodes on a cycle, or after one, are left out.
     """
     waiting = host.array(topology.degrees("v" if end == "u" else "u")).copy()
-    if loop := loops.compiled(loops.topological, _cost(topology)):
+    if loop := compiled(loops.topological, _cost(topology)):
         nodes, sizes = loop(*host.compressed(topology, end)[:2], waiting)
         return nodes, sizes.tolist()
     level = (waiting == 0).nonzero()[0]

@@ -3,18 +3,41 @@
 import numpy as np
 
 from minidgl.base import DGLError
+from minidgl.runtime.compiling import compiled
 from minidgl.structure import host, loops
 from minidgl.structure.host import Array
 from minidgl.structure.topology import Topology
 
+_tables: list[Array] = []  # of zeros, each lent to one call of `renumbered` at a time
+
 
 def incident(topology: Topology, end: str, nodes: Array) -> tuple[Array, Array, Array]:
     """The edges whose `end` is in `nodes`, node by node: that end, the other, and their ids."""
-    indptr, others, eids = host.compressed(topology, end)
-    if loop := loops.compiled(loops.incident, _expected(topology, end, nodes)):
-        return loop(indptr, others, eids, host.long(nodes))
-    counts, at = _slots(indptr, nodes)
+    index = indptr, others, eids = host.compressed(topology, end)
+    starts, counts = spans(indptr, nodes)
+    offsets = host.offsets(counts)
+    host.check_size(total := int(offsets[-1]), "Following these nodes' edges")
+    if loop := compiled(loops.incident, total):
+        nodes = host.long(nodes)
+        out = np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total, np.int32)
+        host.in_shares(
+            lambda i, j: loop(index, nodes[i:j], offsets[i:], out), len(nodes), total // 4
+        )
+        return out
+    at = host.ranges(starts, counts)
     return nodes.repeat(counts), others.take(at), eids.take(at)
+
+
+def edges(topology: Topology, end: str, nodes: Array) -> tuple[Array, Array, Array]:
+    """`incident`, as sources, destinations and ids."""
+    own, others, eids = incident(topology, end, nodes)
+    return (own, others, eids) if end == "u" else (others, own, eids)
+
+
+def spans(indptr: Array, nodes: Array) -> tuple[Array, Array]:
+    """Where each node's edges start in a CSR or CSC, and how many they are."""
+    starts = indptr.take(nodes)
+    return starts, indptr[1:].take(nodes) - starts
 
 
 def induced(topology: Topology, src: Array, dst: Array) -> tuple[Array, Array, Array]:
@@ -25,46 +48,58 @@ def induced(topology: Topology, src: Array, dst: Array) -> tuple[Array, Array, A
         numbered(src, topology.num_src)  # refuses repeats
     if len(dst) == 0:
         return eids[:0].copy(), eids[:0].copy(), eids[:0].copy()
-    if loop := loops.compiled(loops.induced, _expected(topology, "u", src)):
-        return loop(indptr, others, eids, host.long(src), host.long(dst), table)
-    counts, at = _slots(indptr, src)
+    work = len(src) * topology.num_edges // (topology.num_src or 1)
+    if loop := compiled(loops.induced, work):
+        src, dst = host.long(src), host.long(dst)
+        found = host.in_shares(
+            lambda i, j: loop(indptr, others, eids, src[i:j], i, dst, table), len(src), work // 4
+        )
+        return found[0] if len(found) == 1 else tuple(map(np.concatenate, zip(*found)))
+    starts, counts = spans(indptr, src)
+    at = host.ranges(starts, counts)
     others = others.take(at)
-    found = table.take(others)
-    kept = (dst.take(found, mode="clip") == others).nonzero()[0]
+    places = table.take(others)
+    kept = (dst.take(places, mode="clip") == others).nonzero()[0]
     rows = np.arange(len(src), dtype=np.int32).repeat(counts)
-    return rows.take(kept), found.take(kept), eids.take(at.take(kept))
+    return rows.take(kept), places.take(kept), eids.take(at.take(kept))
 
 
-def _expected(topology: Topology, end: str, nodes: Array) -> int:
-    return len(nodes) * topology.num_edges // (topology.count(end) or 1)
-
-
-def _slots(indptr: Array, nodes: Array) -> tuple[Array, Array]:
-    starts = indptr.take(nodes)
-    counts = indptr.take(nodes + 1) - starts
-    return counts, host.ranges(starts, counts)
-
-
-def numbered(nodes: Array, count: int) -> Array:
+def numbered(nodes: Array, count: int, name: str = "nodes") -> Array:
     """The position of each of `nodes`, by id. The rest is junk, as clearing it takes O(count)."""
     table, positions = np.empty(count, np.int32), np.arange(len(nodes), dtype=np.int32)
     table[nodes] = positions
     if np.count_nonzero(repeated := table.take(nodes) != positions):
-        raise DGLError(f"nodes holds the id {nodes[repeated][0]} twice; use nodes.unique().")
+        raise DGLError(f"{name} holds the id {nodes[repeated][0]} twice; use {name}.unique().")
     return table
 
 
-def renumbered(ids: Array, count: int) -> tuple[Array, Array]:
-    """The distinct `ids`, all below `count`, as they appear; and where each id is among them."""
-    ids = host.long(ids)
-    if loop := loops.compiled(loops.renumbered, len(ids)):
-        return loop(ids, count)
-    table, positions = np.empty(count, np.int64), np.arange(len(ids))
+def renumbered(ids: Array, count: int, first: Array = host.NONE) -> tuple[Array, Array]:
+    """The nodes `first` and then the other `ids` as they appear; and each id's place among them.
+
+    The graph has `count` nodes.
+    """
+    if loop := compiled(loops.renumbered, len(ids)):
+        try:
+            table = _tables.pop()
+        except IndexError:
+            table = np.zeros(count, np.int32)
+        table = table if len(table) >= count else np.zeros(count, np.int32)
+        nodes = np.empty(len(first) + min(len(ids), count) + 1, np.int64)
+        nodes[: len(first)], places = first, np.empty(len(ids), np.int32)
+        found = loop(np.ascontiguousarray(ids, np.int32), table, nodes, len(first), places)
+        _tables.append(table)
+        return nodes[:found], places
+    ids, table, positions = (
+        host.long(ids),
+        np.empty(count, np.int32),
+        np.arange(len(ids), dtype="i"),
+    )
     table[ids] = len(ids)
     np.minimum.at(table, ids, positions)
-    distinct = ids[table.take(ids) == positions]
-    table[distinct] = positions[: len(distinct)]
-    return distinct, table.take(ids)
+    table[first] = -1
+    nodes = np.concatenate([first, ids[table.take(ids) == positions]])
+    table[nodes] = np.arange(len(nodes), dtype=np.int32)
+    return nodes, table.take(ids)
 
 
 def distinct(ids: Array) -> Array:
@@ -74,14 +109,3 @@ def distinct(ids: Array) -> Array:
     first[:1] = True
     np.not_equal(ids[1:], ids[:-1], out=first[1:])
     return ids[first]
-
-
-def within(topology: Topology, end: str, nodes: Array, hops: int) -> Array:
-    """`nodes` and those up to `hops` away, sorted, along in-edges (`v`) or out-edges (`u`)."""
-    nodes = distinct(nodes)
-    for _ in range(hops):
-        reached = incident(topology, end, nodes)[1]
-        known, nodes = nodes, distinct(np.concatenate([nodes, reached], dtype=np.int32))
-        if len(nodes) == len(known):
-            break
-    return nodes

@@ -1,8 +1,15 @@
 """Functions and objects that make one graph from another."""
 
+from minidgl.convert import to_networkx
 from minidgl.transforms.arranging import merge, reorder_graph, slice_batch
 from minidgl.transforms.bipartite import bipartite_from_scipy, block_to_graph
-from minidgl.transforms.derived import compact_graphs, khop_graph, knn_graph, laplacian_lambda_max
+from minidgl.transforms.derived import (
+    compact_graphs,
+    khop_graph,
+    knn_graph,
+    laplacian_lambda_max,
+    metapath_reachable_graph,
+)
 from minidgl.transforms.distances import khop_adj, shortest_dist
 from minidgl.transforms.encodings import (
     LaplacianPE,
@@ -18,11 +25,13 @@ from minidgl.transforms.functional import (
     add_reverse_edges,
     add_self_loop,
     edge_subgraph,
+    edge_type_subgraph,
     in_subgraph,
     khop_in_subgraph,
     khop_out_subgraph,
     line_graph,
     node_subgraph,
+    node_type_subgraph,
     out_subgraph,
     remove_edges,
     remove_nodes,
@@ -33,10 +42,10 @@ from minidgl.transforms.functional import (
     to_double,
     to_float,
     to_half,
-    to_networkx,
     to_simple,
 )
 from minidgl.transforms.modules import (
+    AddMetaPaths,
     AddReverse,
     AddSelfLoop,
     BaseTransform,
@@ -61,6 +70,7 @@ from minidgl.transforms.searches import (
 )
 
 __all__ = [
+    "AddMetaPaths",
     "AddReverse",
     "AddSelfLoop",
     "BaseTransform",
@@ -86,6 +96,7 @@ __all__ = [
     "dfs_edges_generator",
     "dfs_labeled_edges_generator",
     "edge_subgraph",
+    "edge_type_subgraph",
     "in_subgraph",
     "khop_adj",
     "khop_graph",
@@ -97,9 +108,11 @@ __all__ = [
     "laplacian_pe",
     "line_graph",
     "merge",
+    "metapath_reachable_graph",
     "metis_partition",
     "metis_partition_assignment",
     "node_subgraph",
+    "node_type_subgraph",
     "norm_by_dst",
     "out_subgraph",
     "prop_edges_dfs",

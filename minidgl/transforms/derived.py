@@ -1,7 +1,7 @@
 """Graphs, and numbers, that are computed from other graphs or from points."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,14 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph, checked_graph
-from minidgl.structure import host, paths, spectrum, subgraphs
+from minidgl.hetero.graph import graph_of
+from minidgl.methods.edits import rewired
+from minidgl.structure import host, paths, spectrum
+from minidgl.structure.frame import Frame
 from minidgl.structure.ids import Ids, checked_count
 from minidgl.structure.members import Members
 from minidgl.structure.nearest import nearest, widest
+from minidgl.structure.parts import Edges, compacted, take
 from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
 
@@ -33,33 +37,42 @@ def compact_graphs(
     graphs = [checked_graph(g) for g in graphs]
     if not graphs:
         return []
-    first, bipartite = graphs[0], graphs[0].state.is_bipartite
-    kinds = [
-        (g.state.types[::2], g.topology.num_src, g.topology.num_dst, g.is_block) for g in graphs
-    ]
-    if len(set(kinds)) > 1:
-        raise DGLError(f"graphs must have the same nodes, but have {[k[:3] for k in kinds]}.")
-    kept = first._node_sets(
-        {} if always_preserve is None else always_preserve, "compact_graphs", "always_preserve"
+    olds = [g._not_a_block("compact_graphs") for g in graphs]
+    kinds = [{key: frame.rows for key, frame in old.nodes.items()} for old in olds]
+    if kinds.count(kinds[0]) != len(kinds):
+        raise DGLError(f"graphs must have the same nodes, but have {kinds}.")
+    kept = olds[0].node_ids(
+        {} if always_preserve is None else always_preserve, "always_preserve", masks=True
     )
-    ends = [host.ends(g.topology) for g in graphs]
-    if bipartite:
-        groups = [[kept[side], *[pair[side] for pair in ends]] for side in (0, 1)]
-    else:
-        groups = [[kept[0], *[ids for pair in ends for ids in pair]]]
-    nodes, pieces = [], []
-    for group, count in zip(groups, kinds[0][1:3]):
-        distinct, ids = subgraphs.renumbered(np.concatenate(group), count)
-        nodes.append(distinct)
-        pieces.append(np.split(ids, np.cumsum([len(x) for x in group[:-1]]))[1:])
-    sources, destinations = pieces if bipartite else (pieces[0][::2], pieces[0][1::2])
-    found = []
-    for g, src, dst in zip(graphs, sources, destinations):
-        found.append(g._part(src, dst, None, (nodes[0], nodes[-1]), store_ids=True))
-        for place, copied in ("u", copy_ndata), ("v", copy_ndata), ("e", copy_edata):
-            if not copied:
-                found[-1].state.frame(place).columns = {}
-    return found
+    sets = [
+        {etype: Edges(*host.ends(state.topology), None) for etype, state in old.relations.items()}
+        for old in olds
+    ]
+    nodes, sets = compacted(olds[0], sets, kept)
+    return [
+        g._with(take(old.stripped(copy_ndata, copy_edata), nodes, edges, copy_ndata))
+        for g, old, edges in zip(graphs, olds, sets)
+    ]
+
+
+def metapath_reachable_graph(g: Graph, metapath: Sequence[Any]) -> Graph:
+    """An edge u → v, once, wherever a path along the relations `metapath` leads from u to v.
+
+    The edges are sorted by their ends, and the nodes keep their fields.
+
+    >>> import minidgl
+    >>> g = minidgl.heterograph({("a", "r", "b"): ([0, 1], [0, 0]), ("b", "s", "a"): ([0], [1])})
+    >>> metapath_reachable_graph(g, ["r", "s"]).edges()
+    (tensor([0, 1]), tensor([1, 1]))
+    """
+    old = checked_graph(g)._not_a_block("metapath_reachable_graph")
+    steps = old.metapath(metapath)
+    src, dst = paths.reachable([old.relations[etype].topology for etype in steps])
+    first, last = steps[0][0], steps[-1][2]
+    nodes = {key: frame for key, frame in old.frames().items() if key in (first, last)}
+    topology = host.topology_of(src, dst, nodes[first].rows, nodes[last].rows, old)
+    edges = {(first, "_E", last): (topology, Frame("", len(src), old.device))}
+    return graph_of(old.remade(nodes, edges))
 
 
 def khop_graph(g: Graph, k: int, copy_ndata: bool = True) -> Graph:
@@ -69,7 +82,8 @@ def khop_graph(g: Graph, k: int, copy_ndata: bool = True) -> Graph:
     (tensor([0, 1]), tensor([2, 3]))
     """
     checked_graph(g)._require_ordinary("khop_graph")
-    return g._rewired(*paths.path_edges(g.topology, checked_count(k, "k")), None, copy_ndata)
+    ends = paths.path_edges(g.topology, checked_count(k, "k"))
+    return g._with(g._changed(lambda state: rewired(state, *ends), copy_ndata=copy_ndata))
 
 
 def laplacian_lambda_max(g: Graph) -> list[float]:
@@ -117,7 +131,7 @@ def knn_graph(
         points = torch.nn.functional.normalize(points.to(widest(x)), dim=2, eps=1e-37)
     sets, n, _ = points.shape
     k = min(int(k), n - exclude_self)
-    checked_count(sets * n * k, "The number of edges")
+    host.check_size(sets * n * k, "knn_graph")
     src = nearest(points, k, exclude_self)
     if sets > 1:
         src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]

@@ -1,14 +1,21 @@
 """Transforms as objects, to compose and to hand to a data set."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
+from minidgl.hetero.graph import graph_of
+from minidgl.methods.edits import only
+from minidgl.structure import host
 from minidgl.structure.frame import Frame
+from minidgl.structure.typed import Etype, Wiring, typed
+from minidgl.transforms.derived import metapath_reachable_graph
 
 
 class BaseTransform:
@@ -44,7 +51,8 @@ class Compose(BaseTransform):
 class AddSelfLoop(BaseTransform):
     """`add_self_loop`, after removing the old loops unless `allow_duplicate`.
 
-    A bipartite graph is returned as it is.
+    Relations between two types stay as they are. With `new_etypes`, each type also gets the
+    relation `(ntype, "self", ntype)`.
     """
 
     def __init__(
@@ -54,40 +62,77 @@ class AddSelfLoop(BaseTransform):
         edge_feat_names: Sequence[str] | None = None,
         fill_data: float | str = 1.0,
     ) -> None:
-        if new_etypes:
-            raise _second_relation("new_etypes=True")
         self.allow_duplicate, self.new_etypes = allow_duplicate, new_etypes
         self.edge_feat_names, self.fill_data = edge_feat_names, fill_data
 
     def __call__(self, g: Graph) -> Graph:
-        if _has_two_types(g):
+        for etype in _within_a_type(g):
+            g = g if self.allow_duplicate else g.remove_self_loop(etype)
+            g = g.add_self_loop(self.edge_feat_names, self.fill_data, etype)
+        if not self.new_etypes:
             return g
-        g = g if self.allow_duplicate else g.remove_self_loop()
-        return g.add_self_loop(self.edge_feat_names, self.fill_data)
+        loops: Wiring = {}
+        for ntype, frame in g._not_a_block("AddSelfLoop").nodes.items():
+            ids, n = np.arange(frame.rows), frame.rows
+            loops[ntype, "self", ntype] = (
+                host.topology_of(ids, ids, n, n, g),
+                Frame("", n, g.device),
+            )
+        return _with_relations(g, loops | typed(g.state).wiring())
 
 
 class RemoveSelfLoop(BaseTransform):
-    """`remove_self_loop`. A bipartite graph is returned as it is."""
+    """`remove_self_loop`. Relations between two types stay as they are."""
 
     def __call__(self, g: Graph) -> Graph:
-        return g if _has_two_types(g) else g.remove_self_loop()
+        for etype in _within_a_type(g):
+            g = g.remove_self_loop(etype)
+        return g
 
 
 class AddReverse(BaseTransform):
-    """Add the reverse of every edge, loops too. Its fields are 0, or copies if `copy_edata`."""
+    """Add the reverse of every edge, loops too. Its fields are 0, or copies if `copy_edata`.
+
+    A relation between two types, or any if `sym_new_etype`, gets them in a new relation instead,
+    `(dst, "rev_" + name, src)`, in which they keep their ids. It has fields only if `copy_edata`.
+    """
 
     def __init__(self, copy_edata: bool = False, sym_new_etype: bool = False) -> None:
-        if sym_new_etype:
-            raise _second_relation("sym_new_etype=True")
         self.copy_edata, self.sym_new_etype = copy_edata, sym_new_etype
 
     def __call__(self, g: Graph) -> Graph:
-        if _has_two_types(g):
-            raise _second_relation("AddReverse on a bipartite graph")
-        both = g.add_reverse_edges(exclude_self=False)
-        for field, x in g.edata.items():
-            both.edata[field] = torch.cat([x, x if self.copy_edata else torch.zeros_like(x)])
-        return both
+        edges = checked_graph(g)._not_a_block("AddReverse").wiring()
+        for (src, name, dst), (topology, frame) in list(edges.items()):
+            if src != dst or self.sym_new_etype:
+                fields = frame.copy() if self.copy_edata else frame.empty(frame.rows)
+                _add(edges, (dst, f"rev_{name}", src), topology.reverse(), fields)
+                continue
+            both = g[src, name, dst].add_reverse_edges(exclude_self=False)
+            for field, x in frame.items():
+                both.edata[field] = torch.cat([x, x if self.copy_edata else torch.zeros_like(x)])
+            edges[src, name, dst] = both.topology, both.state.edges
+        return _with_relations(g, edges)
+
+
+class AddMetaPaths(BaseTransform):
+    """Add each of `metapaths`, a dict from a name to a list of relations, as a relation.
+
+    Its edges are those of `metapath_reachable_graph`. Without `keep_orig_edges`, only these remain.
+    """
+
+    def __init__(
+        self, metapaths: Mapping[str, Sequence[Any]], keep_orig_edges: bool = True
+    ) -> None:
+        if not isinstance(metapaths, Mapping) or not metapaths:
+            raise DGLError(f"metapaths must be a dict of lists of relations, not {metapaths!r}.")
+        self.metapaths, self.keep_orig_edges = metapaths, keep_orig_edges
+
+    def __call__(self, g: Graph) -> Graph:
+        edges = typed(checked_graph(g).state).wiring() if self.keep_orig_edges else {}
+        for name, metapath in self.metapaths.items():
+            found = metapath_reachable_graph(g, metapath).state
+            _add(edges, (found.types[0], name, found.types[2]), found.topology, found.edges)
+        return _with_relations(g, edges)
 
 
 class ToSimple(BaseTransform):
@@ -106,22 +151,23 @@ class GCNNorm(BaseTransform):
     """Set `edata[eweight_name]` of the graph itself to `w / sqrt(d[u] * d[v])`.
 
     `w` is that field, or 1 if there is none, and `d` its sum over each node's in-edges. Where
-    `d` is 0, so is the result. A bipartite graph is returned as it is.
+    `d` is 0, so is the result. Relations between two types stay as they are.
     """
 
     def __init__(self, eweight_name: str = "w") -> None:
         self.eweight_name = eweight_name
 
     def __call__(self, g: Graph) -> Graph:
-        if _has_two_types(g):
-            return g
-        g._require_ordinary("GCNNorm")
-        w = g.edata.get(self.eweight_name)
-        degrees = g.in_degrees() if w is None else ops.gspmm(g, "copy_rhs", "sum", None, w)
-        none = degrees == 0
-        norm = degrees.masked_fill(none, 1).rsqrt().masked_fill(none, 0)
-        both = ops.gsddmm(g, "mul", norm, norm)
-        g.edata[self.eweight_name] = both if w is None else both * w
+        for part in [g[etype] for etype in _within_a_type(g)]:
+            part._require_ordinary("GCNNorm")
+            w = part.edata.get(self.eweight_name)
+            degrees = (
+                part.in_degrees() if w is None else ops.gspmm(part, "copy_rhs", "sum", None, w)
+            )
+            none = degrees == 0
+            norm = degrees.masked_fill(none, 1).rsqrt().masked_fill(none, 0)
+            both = ops.gsddmm(part, "mul", norm, norm)
+            part.edata[self.eweight_name] = both if w is None else both * w
         return g
 
 
@@ -178,10 +224,10 @@ class DropEdge(BaseTransform):
         self.p = _probability(p)
 
     def __call__(self, g: Graph) -> Graph:
-        g = checked_graph(g).clone()
-        if self.p:
-            g._keep_edges(~_drawn(g.num_edges(), self.p).numpy(), store_ids=False)
-        return g
+        if not self.p:
+            return checked_graph(g).clone()
+        state = checked_graph(g)._changed(lambda s: only(s, ~_drawn(s.edges.rows, self.p).numpy()))
+        return g._with(state)
 
 
 class DropNode(BaseTransform):
@@ -197,13 +243,19 @@ class DropNode(BaseTransform):
         return g
 
 
-def _has_two_types(g: Graph) -> bool:
-    src, _, dst = checked_graph(g).state.types
-    return src != dst
+def _within_a_type(g: Graph) -> list[Etype]:
+    return [etype for etype in checked_graph(g).canonical_etypes if etype[0] == etype[2]]
 
 
-def _second_relation(what: str) -> DGLError:
-    return DGLError(f"{what} would add a second relation, but a minidgl graph has only one.")
+def _add(edges: Wiring, etype: Etype, topology: Any, frame: Frame) -> None:
+    if etype in edges:
+        raise DGLError(f"The graph has the relation {etype} already, which this would replace.")
+    edges[etype] = topology, frame
+
+
+def _with_relations(g: Graph, edges: Wiring) -> Graph:
+    old = typed(g.state)
+    return graph_of(old.remade(old.frames(), dict(sorted(edges.items()))))
 
 
 def _probability(p: float) -> float:
@@ -226,8 +278,9 @@ def _replace(
         for name in [names] if isinstance(names, str) else names:
             yield from ((frame, name) for frame in [f for f in frames if name in f] or frames)
 
-    sides = [state.frame(state.node_place(ntype)) for ntype in g.ntypes]
-    for frame, name in [*holders(nodes, sides), *holders(edges, [state.edges])]:
+    sides = [state.frame(state.node_place(ntype)) for ntype in dict.fromkeys(g.ntypes)]
+    relations = [part.edges for part in typed(state).relations.values()]
+    for frame, name in [*holders(nodes, sides), *holders(edges, relations)]:
         frame[name] = new(frame[name])
     g.state = state
     return g

@@ -15,6 +15,7 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.kernels.formula import REDUCERS
 from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.structure import host
+from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
 
 __all__ = [
@@ -34,6 +35,8 @@ __all__ = [
     "topk_nodes",
 ]
 
+Rows = tuple[Topology, Frame]  # an edge from each row into its graph, and the rows' fields
+
 
 def readout_nodes(
     graph: Graph, feat: str, weight: str | None = None, *, op: str = "sum", ntype: Any = None
@@ -48,65 +51,66 @@ def readout_nodes(
     >>> readout_nodes(g, "h", op="max")
     tensor([2., 5.])
     """
-    return _reduce(graph, _nodes(graph, ntype), feat, weight, op)
+    return _reduce(_nodes(graph, ntype), feat, weight, op)
 
 
 def readout_edges(
     graph: Graph, feat: str, weight: str | None = None, *, op: str = "sum", etype: Any = None
 ) -> Tensor:
     """`readout_nodes`, for `edata`."""
-    return _reduce(graph, _edges(graph, etype), feat, weight, op)
+    return _reduce(_edges(graph, etype), feat, weight, op)
 
 
 def sum_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
     """The sum of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
-    return _reduce(graph, _nodes(graph, ntype), feat, weight, "sum")
+    return _reduce(_nodes(graph, ntype), feat, weight, "sum")
 
 
 def sum_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
     """The sum of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
-    return _reduce(graph, _edges(graph, etype), feat, weight, "sum")
+    return _reduce(_edges(graph, etype), feat, weight, "sum")
 
 
 def mean_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
     """The mean of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
-    return _reduce(graph, _nodes(graph, ntype), feat, weight, "mean")
+    return _reduce(_nodes(graph, ntype), feat, weight, "mean")
 
 
 def mean_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
     """The mean of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
-    return _reduce(graph, _edges(graph, etype), feat, weight, "mean")
+    return _reduce(_edges(graph, etype), feat, weight, "mean")
 
 
 def max_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
     """The maximum of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
-    return _reduce(graph, _nodes(graph, ntype), feat, weight, "max")
+    return _reduce(_nodes(graph, ntype), feat, weight, "max")
 
 
 def max_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
     """The maximum of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
-    return _reduce(graph, _edges(graph, etype), feat, weight, "max")
+    return _reduce(_edges(graph, etype), feat, weight, "max")
 
 
 def softmax_nodes(graph: Graph, feat: str, *, ntype: Any = None) -> Tensor:
     """The softmax of `ndata[feat]` over the nodes of each graph, `(num_nodes, ...)`."""
-    place = _nodes(graph, ntype)
-    return edge_softmax(_segments(graph, place), graph.state.frame(place)[feat])
+    segments, data = _nodes(graph, ntype)
+    return edge_softmax(segments, data[feat])
 
 
 def softmax_edges(graph: Graph, feat: str, *, etype: Any = None) -> Tensor:
     """`softmax_nodes`, for `edata`."""
-    return edge_softmax(_segments(graph, _edges(graph, etype)), graph.edata[feat])
+    segments, data = _edges(graph, etype)
+    return edge_softmax(segments, data[feat])
 
 
 def broadcast_nodes(graph: Graph, graph_feat: Tensor, *, ntype: Any = None) -> Tensor:
     """Give each node its graph's row: from `(batch_size, ...)` to `(num_nodes, ...)`."""
-    return _broadcast(_segments(graph, _nodes(graph, ntype)), graph_feat)
+    return _broadcast(_nodes(graph, ntype)[0], graph_feat)
 
 
 def broadcast_edges(graph: Graph, graph_feat: Tensor, *, etype: Any = None) -> Tensor:
     """`broadcast_nodes`, for edges."""
-    return _broadcast(_segments(graph, _edges(graph, etype)), graph_feat)
+    return _broadcast(_edges(graph, etype)[0], graph_feat)
 
 
 def topk_nodes(
@@ -124,7 +128,7 @@ def topk_nodes(
     rows are ranked by that column, and positions are `(batch_size, k)`. A graph of fewer than
     `k` nodes is padded with zeros, at positions past its end.
     """
-    return _topk(graph, _nodes(graph, ntype), feat, k, descending, sortby)
+    return _topk(_nodes(graph, ntype), feat, k, descending, sortby)
 
 
 def topk_edges(
@@ -137,25 +141,22 @@ def topk_edges(
     etype: Any = None,
 ) -> tuple[Tensor, Tensor]:
     """`topk_nodes`, for `edata`."""
-    return _topk(graph, _edges(graph, etype), feat, k, descending, sortby)
+    return _topk(_edges(graph, etype), feat, k, descending, sortby)
 
 
-def _nodes(graph: Graph, ntype: Any) -> str:
-    return checked_graph(graph).state.node_place(ntype)
+def _nodes(graph: Graph, ntype: Any) -> Rows:
+    state, place = checked_graph(graph)._holder(ntype)
+    return state.members().segments(state.topology, place), state.frame(place)
 
 
-def _edges(graph: Graph, etype: Any) -> str:
-    checked_graph(graph).state.check_etype(etype)
-    return "e"
+def _edges(graph: Graph, etype: Any) -> Rows:
+    state = checked_graph(graph)[etype].state
+    return state.members().segments(state.topology, "e"), state.edges
 
 
-def _segments(graph: Graph, place: str) -> Topology:
-    return graph.state.members().segments(graph.topology, place)
-
-
-def _reduce(graph: Graph, place: str, feat: str, weight: str | None, op: str) -> Tensor:
+def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
     check_option("op", op, REDUCERS)
-    data = graph.state.frame(place)
+    segments, data = rows
     x = data[feat]
     if weight is not None:
         w = data[weight]  # rows line up with rows, and the rest from the right, as in built-ins
@@ -167,7 +168,7 @@ def _reduce(graph: Graph, place: str, feat: str, weight: str | None, op: str) ->
                 f"broadcast with the {tuple(data[feat].shape)} of {feat!r}."
             )
         x = x * w
-    return gspmm(_segments(graph, place), "copy_rhs", op, None, x)
+    return gspmm(segments, "copy_rhs", op, None, x)
 
 
 def _broadcast(segments: Topology, x: Tensor) -> Tensor:
@@ -191,16 +192,17 @@ def _broadcast(segments: Topology, x: Tensor) -> Tensor:
 
 
 def _topk(
-    graph: Graph, place: str, feat: str, k: int, descending: bool, sortby: int | None
+    ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None
 ) -> tuple[Tensor, Tensor]:
-    x = graph.state.frame(place)[feat]
+    segments, data = ranked
+    x = data[feat]
+    data.check(feat, x, data.rows)
     if x.dim() != 2:
         raise DGLError(f"{feat!r} must be (rows, columns) to rank, but is {tuple(x.shape)}.")
     if not isinstance(k, Integral) or k < 1:
         raise DGLError(f"k must be a positive integer, but is {k!r}.")
     if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
         raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
-    segments = _segments(graph, place)
     indptr, _, rows = host.compressed(segments, "v")
     sizes = indptr[1:] - indptr[:-1]
     if len(x) == 0:
@@ -210,9 +212,12 @@ def _topk(
     padding = torch.from_numpy(slots >= sizes[:, None]).to(x.device)[..., None]
 
     keys = x.detach() if sortby is None else x.detach()[:, sortby, None]
-    keys = torch.embedding(keys if x.is_floating_point() else keys.double(), table)
-    largest = torch.finfo(keys.dtype).max  # padding must lose even to an infinite value
-    keys.clamp_(-largest, largest).masked_fill_(padding, -torch.inf if descending else torch.inf)
+    if x.is_floating_point():
+        largest = torch.finfo(x.dtype).max  # padding must lose even to an infinite value
+        keys, worst = torch.embedding(keys, table).clamp_(-largest, largest), torch.inf
+    else:  # ranks, since padding could tie with the integers themselves, and a float would round
+        keys, worst = torch.embedding(keys.unique(return_inverse=True)[1], table), 2**62
+    keys.masked_fill_(padding, -worst if descending else worst)
     positions = keys.topk(k, 1, largest=descending).indices  # (graphs, k, columns or 1)
     chosen = table.gather(1, positions.flatten(1))
     if sortby is None:

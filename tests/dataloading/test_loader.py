@@ -191,7 +191,7 @@ def test_edge_batches_are_dgls(dgl, g, exclude):
 def test_ranks_take_even_steps_over_all_seeds(g, kind, count, ranks, monkeypatch):
     monkeypatch.setattr(dist, "is_initialized", lambda: True)
     monkeypatch.setattr(dist, "get_world_size", lambda: ranks)
-    monkeypatch.setattr(dist, "get_backend", lambda: "none")
+    monkeypatch.setattr("minidgl.dataloading.loader.compare_indices", lambda ids: None)
     options, loaders = {"use_ddp": True, "batch_size": 2, "shuffle": True}, []
     for rank in range(ranks):
         monkeypatch.setattr(dist, "get_rank", lambda rank=rank: rank)

@@ -5,6 +5,8 @@
 import copy
 import inspect
 import pickle
+import re
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -304,7 +306,7 @@ def test_signatures_accept_what_dgls_do(dgl):
         "update_fn": "apply_node_func",
     }
     for name, ours, theirs, is_method in shared_callables(dgl):
-        if name == "sample_neighbors":  # the method hands all its arguments to the function
+        if name == "sample_neighbors":  # DGL has a private argument before the last two
             continue
         if ours is minidgl.Graph:  # DGL's other arguments are its internals
             continue
@@ -320,7 +322,10 @@ def test_signatures_accept_what_dgls_do(dgl):
 
 def test_every_shared_name_is_compared(dgl):
     source = ANY_GRAPH + NO_BLOCK + BIPARTITE + ORDINARY + ALONE + inspect.getsource(sizes)
-    missing = {name for name, *_ in shared_callables(dgl) if f".{name}" not in source}
+    for path in Path(__file__).parents[1].glob("*/test_*.py"):  # the other subjects' own tests
+        text = path.read_text("utf-8")
+        source += text if "dgl" in text.replace("minidgl", "") and path != Path(__file__) else ""
+    missing = {name for name, *_ in shared_callables(dgl) if not re.search(rf"\b{name}\b", source)}
     # These fail in DGL without its sparse library, are abstract, or have no result to compare.
     assert missing <= {
         "adj",
@@ -329,6 +334,8 @@ def test_every_shared_name_is_compared(dgl):
         "seed",
         "local_scope",
         "DGLHeteroGraph",
+        "laplacian_pe",  # older names of two that are compared
+        "LaplacianPE",
     }
 
 

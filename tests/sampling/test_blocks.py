@@ -108,7 +108,7 @@ def test_sample_neighbors_options_and_bipartite_graphs():
     expected = [e for e, v in enumerate(g.edges()[1].tolist()) if v in (1, 3) and e]
     assert sorted(frontier.edata[EID].tolist()) == expected and list(frontier.edata) == [EID]
     block = minidgl.to_block(frontier, {"b": [3, 1]})
-    assert block.srcdata[NID].sort().values.tolist() == frontier.edges()[0].unique().tolist()
+    assert block.srcdata[NID]["a"].sort()[0].tolist() == frontier.edges()[0].unique().tolist()
     assert not sampling.sample_neighbors(g, [1], 1, copy_ndata=False).srcdata
     assert set(g.srcdata) == {"x"} and set(g.edata) == {"w"}
 
@@ -212,11 +212,14 @@ def weighted(*values, **options):
         (lambda g: sampling.sample_neighbors(g, [-1], 1), "nodes holds the id -1"),
         (lambda g: sampling.sample_neighbors(g, [0.5], 1), "nodes holds 0.5"),
         (lambda g: sampling.sample_neighbors(g, g.nodes() > 2, 1), "nonzero"),
-        (lambda g: sampling.sample_neighbors(g, {"user": [1]}, 1), r"keys \['user'\]"),
+        (lambda g: sampling.sample_neighbors(g, {"user": [1]}, 1), r"types are \['_N'\]"),
         (lambda g: sampling.sample_neighbors(g, [1], -2), "fanout must.*-2"),
         (lambda g: sampling.sample_neighbors(g, [1], 1.5), "fanout must.*1.5"),
         (lambda g: sampling.sample_neighbors(g, [1], [1, 2]), "fanout must"),
-        (lambda g: sampling.sample_neighbors(g, [1, 1], 2**31 - 1, replace=True), "fewer seeds"),
+        (
+            lambda g: sampling.sample_neighbors(g, [1, 1], 2**31 - 1, replace=True),
+            "a part at a time",
+        ),
         (lambda g: sampling.sample_neighbors(g, [1], 1, "both"), "edge_dir='both'"),
         (lambda g: sampling.sample_neighbors(g, [1], 1, prob="p"), "prob='p' is not a field"),
         (lambda g: sampling.sample_neighbors(g, [1], 1, prob=torch.ones(20)), "must name"),
@@ -231,7 +234,7 @@ def weighted(*values, **options):
         (lambda g: NeighborSampler([5, -3]), r"fanouts\[1\] must"),
         (lambda g: NeighborSampler([5], prob="p", mask="m"), "not both"),
         (lambda g: NeighborSampler([5]).sample_blocks(g, [2**40]), "seed_nodes holds"),
-        (lambda g: NeighborSampler([5]).sample_blocks(awkward_graph(0, 3, 3), [1]), "one set"),
+        (lambda g: NeighborSampler([5]).sample_blocks(awkward_graph(0, 3, 3), [1]), "a dict by"),
         (lambda g: MultiLayerFullNeighborSampler(0), "num_layers must"),
         (lambda g: FastGCNSampler([0]), r"sizes\[0\] must"),
         (lambda g: minidgl.to_block(g, [1]), "dst_nodes lacks"),

@@ -11,7 +11,6 @@ from scipy.stats import chisquare
 import minidgl
 from minidgl import EID, NID, sampling
 from minidgl.dataloading import FastGCNSampler, NeighborSampler, negative_sampler
-from minidgl.sampling import loops
 from tests.reference import awkward_graph, skewed_graph
 
 DRAWS = 6000
@@ -153,10 +152,9 @@ def test_two_layers_of_fastgcn_estimate_s_squared_without_bias(neighbors_only):
 
 @pytest.mark.parametrize("replace", [False, True])
 @pytest.mark.parametrize("prob", [None, "w"])
-def test_compiled_and_interpreted_loops_give_one_sample(prob, replace, monkeypatch):
+def test_compiled_and_interpreted_loops_give_one_sample(prob, replace):
     g = skewed_graph(60, 600)
     g.edata["w"] = (torch.rand(600) - 0.3).relu()
-    monkeypatch.setattr(loops, "PATIENCE", float("inf"))
     found = []
     for backend in "torch", "numba":
         torch.manual_seed(1)

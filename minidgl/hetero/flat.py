@@ -1,0 +1,43 @@
+"""Several relations as one, with each row's type and old id in its fields."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from minidgl.base import ALL, NID, NTYPE
+from minidgl.structure import host
+from minidgl.structure.batches import Names, joined
+from minidgl.structure.frame import Frame
+from minidgl.structure.state import State
+from minidgl.structure.typed import DST, Etype, Typed, assemble
+
+
+def flattened(whole: Typed, etypes: Sequence[Etype]) -> State:
+    """The relations `etypes` as one, with the fields that all their types have."""
+    topology, *sides = whole.merged(etypes)
+    names = ["+".join(sorted(key.removeprefix(DST) for key in side)) for side in sides]
+    keys = names[0], DST * (names[0] == names[1] and sides[0] != sides[1]) + names[1]
+    nodes = {key: end_to_end(whole, side, ALL) for key, side in dict(zip(keys, sides)).items()}
+    etype = names[0], "+".join(sorted(etype[1] for etype in etypes)), names[1]
+    edges = {etype: (topology, end_to_end(whole, etypes, ALL))}
+    return assemble(nodes, edges, whole.idtype)
+
+
+def end_to_end(whole: Typed, places: Sequence, names: Names, store_type: bool = True) -> Frame:
+    """The rows of the node types or relations `places`, with the fields `names`, or the shared."""
+    frames = [whole.frame(place) for place in places]
+    counts = [frame.rows for frame in frames]
+    if names is ALL:
+        used = [frame for frame in frames if frame.rows] or frames
+        names = [name for name in used[0] if all(name in frame for frame in used)]
+    found = joined(frames, counts, names, "type")
+    sizes = np.array(counts)
+    found[NID] = host.tensor(host.ranges(sizes * 0, sizes), whole.device, whole.idtype)
+    if store_type:
+        order = {
+            x: i for i, x in enumerate(whole.nodes if places[0] in whole.nodes else whole.relations)
+        }
+        types = np.array([order[place] for place in places]).repeat(sizes)
+        found[NTYPE] = host.tensor(types, whole.device, torch.int64)
+    return found

@@ -1,0 +1,177 @@
+"""`concat` and `split`: many states as one, and long tensors as many states."""
+
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.base import DGLError, is_all
+from minidgl.runtime import memory
+from minidgl.structure import host
+from minidgl.structure.frame import Frame
+from minidgl.structure.host import Array
+from minidgl.structure.ids import MAX_COUNT, checked_count
+from minidgl.structure.state import State
+from minidgl.structure.topology import Topology
+from minidgl.structure.typed import Etype, assemble, ends_of, typed
+
+Names = Sequence[str] | str | None
+Fields = Mapping[str, Tensor]
+
+
+def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
+    """A batch of `states`, which have the same types, with the fields `ndata` and `edata`."""
+    first = typed(states[0])
+    if isinstance(states[0], State):  # which need not each be taken apart
+        relations, (src, dst) = {states[0].types: states}, first.ends(states[0].types)
+        frames = {src: [state.src for state in states]}
+        if dst != src:
+            frames[dst] = [state.dst for state in states]
+    else:
+        relations = {etype: [s.relations[etype] for s in states] for etype in first.relations}
+        frames = {key: [state.nodes[key] for state in states] for key in first.nodes}
+    nodes, sizes, starts, edges, runs = {}, {}, {}, {}, {}
+    for key in first.nodes:
+        counts = [frame.rows for frame in frames[key]]
+        nodes[key], rows = joined(frames[key], counts, ndata), np.array(counts, np.int64)
+        starts[key] = (rows.cumsum() - rows).astype(np.int32)
+        sizes[key] = host.tensor(rows, first.device)
+    for etype, parts in relations.items():
+        topologies = [part.topology for part in parts]
+        counts = [t.num_edges for t in topologies]
+        frame, rows = joined([part.edges for part in parts], counts, edata), np.array(counts)
+        src, dst = first.ends(etype)
+        u = host.array(_cat([t.src for t in topologies]))
+        v = host.array(_cat([t.dst for t in topologies]))
+        u += (shifts := starts[src].repeat(rows))
+        v += shifts if src == dst else starts[dst].repeat(rows)
+        edges[etype] = host.topology_of(u, v, nodes[src].rows, nodes[dst].rows, frame), frame
+    if any([part.batch for part in parts]):  # a batch counts as the graphs in it
+        wholes = [typed(state) for state in states]
+        sizes = {key: torch.cat([whole.sizes_of(key) for whole in wholes]) for key in nodes}
+        for etype in {etype for whole in wholes for etype in whole.runs()}:
+            runs[etype] = torch.cat([s.members().sizes(s.topology, "e") for s in relations[etype]])
+    return assemble(nodes, edges, first.idtype, sizes=sizes, runs=runs)
+
+
+def joined(frames: Sequence[Frame], counts: list[int], names: Names, what: str = "graph") -> Frame:
+    """The fields `names` of frames of `counts` rows, end to end. An empty one may lack them."""
+    total = checked_count(sum(counts), "The number of nodes or edges together")
+    whole = Frame(frames[0].name, total, frames[0].device)
+    used = frames if all(counts) or not total else [frame for frame in frames if frame.rows]
+
+    def refuse(describe: Any) -> DGLError:
+        odd = next(frame for frame in used if describe(frame) != describe(used[0]))
+        i, j = (next(i for i, f in enumerate(frames) if f is frame) for frame in (used[0], odd))
+        return DGLError(
+            f"Only like fields can be joined, but {what} {i} has {describe(used[0])} in "
+            f"{used[0].name}, and {what} {j} has {describe(odd)} in {odd.name}. To keep only "
+            "some fields, list them."
+        )
+
+    if is_all(names):
+        names = list(used[0].columns)
+        if len({len(frame.columns) for frame in used}) > 1:
+            raise refuse(set)
+    for name in [names] if isinstance(names, str) else names or ():
+        try:
+            pieces = [frame.columns[name] for frame in used]
+            dtypes = {x.dtype for x in pieces}
+        except (KeyError, AttributeError):  # a field that is missing, or not gathered yet
+            if len({name in frame for frame in used}) > 1:
+                raise refuse(lambda f, name=name: {name} & set(f) or "no such field") from None
+            pieces = [frame[name] for frame in used]
+            dtypes = {x.dtype for x in pieces}
+        try:
+            if len(dtypes) == 1:
+                whole[name] = _cat(pieces)
+                continue
+        except RuntimeError:
+            if len({x.shape[1:] for x in pieces}) == 1:
+                raise
+        raise refuse(lambda frame, name=name: {name: frame.schemes()[name]})
+    return whole
+
+
+def _cat(pieces: list[Tensor]) -> Tensor:
+    """`torch.cat` in two rounds: it is far quicker per piece for results under 2¹⁵ numbers."""
+    step = 2**14 // (max(pieces[0].numel(), pieces[-1].numel()) + 1)
+    if 8 <= step < len(pieces) // 2:
+        pieces = [torch.cat(pieces[i : i + step]) for i in range(0, len(pieces), step)]
+    return torch.cat(pieces)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector would take two thirds of the time of making many small graphs."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@collector_paused()
+def split(
+    nodes: Mapping[str, tuple[Array, Fields]],
+    edges: Mapping[Etype, tuple[Array, Tensor, Tensor, Fields]],
+    idtype: torch.dtype,
+    copy: bool = False,
+    is_block: bool = False,
+) -> list[Any]:
+    """Cut long tensors into states, or raise `ValueError` if they do not fit together.
+
+    Each entry starts with every graph's number of rows. Those of `edges` go on with their two
+    ends, as int32 ids that start at 0 in each graph. Without `copy`, the fields are views.
+    """
+    device = next(iter(edges.values()))[1].device
+    if len(lengths := {len(x[0]) for x in (*nodes.values(), *edges.values())}) > 1:
+        raise ValueError(f"the nodes and edges are divided among {sorted(lengths)} graphs")
+    frames = [_frames(counts, fields, device, copy) for counts, fields in nodes.values()]
+    wirings = []
+    for etype, (counts, src, dst, fields) in edges.items():
+        own, limits = _frames(counts, fields, device, copy), []
+        for key in ends_of(nodes, etype):
+            limits.append(nodes[key][0])
+        ends = [_cut_ids(ids, counts, limit) for ids, limit in zip((src, dst), limits)]
+        wirings.append(zip(map(Topology.shared, *ends, *[x.tolist() for x in limits]), own))
+    return [
+        assemble(dict(zip(nodes, own)), dict(zip(edges, wiring)), idtype, is_block)
+        for own, wiring in zip(zip(*frames), zip(*wirings))
+    ]
+
+
+def _frames(counts: Array, fields: Fields, device: torch.device, copy: bool) -> list[Frame]:
+    if len(counts) and not 0 <= counts.min() <= counts.max() <= MAX_COUNT:
+        raise ValueError(f"a graph's number of nodes or edges is outside 0 to {MAX_COUNT:,}")
+    frames = [Frame("", rows, device) for rows in counts.tolist()]
+    for name, x in fields.items():
+        for frame, piece in zip(frames, _cut(x, counts, f"the field {name!r}", copy)):
+            frame.columns[name] = piece
+    return frames
+
+
+def _cut(x: Tensor, counts: Array, what: str, copy: bool) -> Sequence[Tensor]:
+    if x.dim() == 0 or len(x) != counts.sum():
+        raise ValueError(f"{what} needs {counts.sum()} rows, but has shape {tuple(x.shape)}")
+    if len(counts) == 1:
+        return [memory.empty(x.shape, x.dtype, x.device).copy_(x) if copy else x]
+    # Copies, since pickling a view writes out the whole tensor.
+    return (torch.split_with_sizes_copy if copy else torch.split_with_sizes)(x, counts.tolist())  # type: ignore[return-value]
+
+
+def _cut_ids(ids: Tensor, counts: Array, limits: Array) -> Sequence[Tensor]:
+    if ids.dtype is not torch.int32 or ids.shape != (counts.sum(),):
+        raise ValueError(f"{counts.sum()} edges have {tuple(ids.shape)} ids of {ids.dtype}")
+    used = counts > 0
+    starts = (counts.cumsum() - counts)[used]
+    # Read as unsigned, a negative id is too large.
+    if (np.maximum.reduceat(host.array(ids).view(np.uint32), starts) >= limits[used]).any():
+        raise ValueError("an edge leaves its graph, and ends at a node that it does not have")
+    return host.lasting(lambda: _cut(ids, counts, "the list of edges", copy=True))

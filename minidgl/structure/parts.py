@@ -1,0 +1,151 @@
+"""`take`: some nodes and edges as a state of their own. Subgraphs and blocks are all made by it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.base import NID
+from minidgl.runtime import memory, private
+from minidgl.structure import host, subgraphs
+from minidgl.structure.frame import Frame
+from minidgl.structure.host import Array
+from minidgl.structure.topology import Topology
+from minidgl.structure.typed import DST, Etype, Typed, assemble, ends_of
+
+Nodes = dict[str, Array]
+# Ids, or a function that gives them when asked. None is all rows, and False is new ones.
+Rows = Array | Callable[[], Tensor] | Literal[False] | None
+
+
+class Edges(NamedTuple):
+    """Some edges of a relation: their ends, and which rows of its fields they have.
+
+    If they are grouped by destination, `dst` may be the bounds of the groups: see `grouped`.
+    """
+
+    src: Array
+    dst: Array
+    eids: Rows
+    grouped: bool = False
+
+
+def take(
+    old: Typed,
+    nodes: Nodes | None,
+    edges: Mapping[Etype, Edges],
+    store_ids: bool = True,
+    is_block: bool = False,
+) -> Any:
+    """The `nodes` of each type, or all, with `edges` whose ends are positions among those.
+
+    Fields are gathered when first read. The arrays are kept, so they must never change.
+    """
+    frames = old.frames() if nodes is None else {}
+    for key, ids in (nodes or {}).items():
+        frame = old.nodes[key if key in old.nodes else key.removeprefix(DST)]
+        frames[key] = rows_of(frame, ids, len(ids), old.idtype, store_ids)
+    wiring = {}
+    for etype, (src, dst, eids, grouped) in edges.items():
+        frame, count = old.relations[etype].edges, frames[etype[0]].rows
+        if grouped:
+            topology = host.grouped(dst, src, count, frame)
+        else:
+            other = frames[ends_of(frames, etype)[1]]
+            topology = host.topology_of(src, dst, count, other.rows, frame)
+        wiring[etype] = topology, rows_of(frame, eids, len(src), old.idtype, store_ids)
+    return assemble(frames, wiring, old.idtype, is_block)
+
+
+def rows_of(frame: Frame, ids: Rows, count: int, idtype: torch.dtype, store_ids: bool) -> Frame:
+    """The `count` rows `ids` of a frame, and the ids themselves as `NID`, which is `EID` too."""
+    if ids is None or ids is False:
+        return frame.copy() if ids is None else frame.empty(count)
+    index = ids if callable(ids) else partial(_same, host.tensor(ids, frame.device, None))
+    rows = frame.mapped(partial(_gather, index), count) if frame.columns else frame.empty(count)
+    if store_ids:
+        rows.columns[NID] = partial(_copy, index, idtype)
+    return rows
+
+
+def _same(ids: Tensor) -> Tensor:
+    return ids
+
+
+def _copy(index: Callable[[], Tensor], idtype: torch.dtype) -> Tensor:
+    """Ids that the caller may change, as other fields are still to be gathered by them."""
+    if torch.is_grad_enabled():
+        return index().to(idtype, copy=True)
+    with torch.inference_mode(False):  # they are kept, and may index a parameter later
+        return index().to(idtype, copy=True)
+
+
+def _gather(index: Callable[[], Tensor], x: Tensor) -> Tensor:
+    """`x[index()]`, on huge pages if it is large and no derivative forbids `out=`."""
+    ids = index()
+    plain = not (x.requires_grad or private.tracing() or private.transforming())
+    if plain and x.dim() > 1 and len(ids) > 2**12 and memory.has_memory(x):
+        out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
+        return torch.index_select(x, 0, ids, out=out)
+    return x.index_select(0, ids)
+
+
+def edges_at(topology: Topology, eids: Array) -> Edges:
+    """The edges `eids`."""
+    src, dst = host.ends(topology)
+    return Edges(src.take(eids), dst.take(eids), eids)
+
+
+def induced(old: Typed, nodes: Nodes, relabel: bool, store_ids: bool) -> Any:
+    """The `nodes`, and the edges among them by source. Without `relabel`, all nodes remain."""
+    edges = {}
+    for etype, state in old.relations.items():
+        src, dst = (nodes[key] for key in old.ends(etype))
+        u, v, eids = subgraphs.induced(state.topology, src, dst)
+        edges[etype] = Edges(u, v, eids) if relabel else Edges(src.take(u), dst.take(v), eids)
+    return take(old, nodes if relabel else None, edges, store_ids)
+
+
+def numbered(
+    old: Typed, lists: Sequence[tuple[str, Array]], first: Nodes | None = None
+) -> tuple[Nodes, list[Array]]:
+    """One numbering for each type: the nodes `first`, and then those of `lists` as they appear.
+
+    `lists` pairs keys with ids. Returns each type's nodes, and each list as positions among them.
+    """
+    nodes, found = {}, [ids for _, ids in lists]
+    groups: dict[str, list[int]] = {key: [] for key in old.nodes}
+    for i, (key, ids) in enumerate(lists):
+        if len(ids):
+            groups[key].append(i)
+    for key, group in groups.items():
+        nodes[key], start = first[key] if first else host.NONE, 0
+        if group:
+            ids = found[group[0]] if len(group) == 1 else np.concatenate([found[i] for i in group])
+            nodes[key], places = subgraphs.renumbered(ids, old.nodes[key].rows, nodes[key])
+        for i in group:
+            found[i], start = places[start : start + len(found[i])], start + len(found[i])
+    return nodes, found
+
+
+def compacted(
+    old: Typed, sets: Sequence[Mapping[Etype, Edges]], kept: Nodes | None = None
+) -> tuple[Nodes, list[dict[Etype, Edges]]]:
+    """The nodes `kept` and those that the `sets` of edges touch; and the sets, on those nodes."""
+    lists = list((kept or {}).items())
+    for edges in sets:
+        lists += [pair for etype, part in edges.items() for pair in zip(old.ends(etype), part)]
+    nodes, found = numbered(old, lists)
+    ends = iter(found[len(kept or {}) :])
+    return nodes, [
+        {etype: Edges(next(ends), next(ends), part.eids) for etype, part in edges.items()}
+        for edges in sets
+    ]
+
+
+def block(old: Typed, src: Nodes, dst: Nodes, edges: Mapping[Etype, Edges]) -> Any:
+    """`take`, with the nodes `src` and `dst` of each type as the two sides of a block."""
+    return take(old, src | {DST + key: ids for key, ids in dst.items()}, edges, is_block=True)

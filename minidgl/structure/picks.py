@@ -1,0 +1,239 @@
+"""What all samplers share: picking some of each seed's edges, and making a block of them.
+
+All of it runs on the CPU, in NumPy arrays, in time that depends on the sample and not on the graph.
+"""
+
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from minidgl.base import DGLError, check_option
+from minidgl.random import generator
+from minidgl.runtime import private
+from minidgl.runtime.compiling import compiled
+from minidgl.structure import draws, host, parts
+from minidgl.structure.frame import Frame
+from minidgl.structure.host import Array
+from minidgl.structure.ids import checked_count
+from minidgl.structure.subgraphs import spans
+from minidgl.structure.topology import Topology
+from minidgl.structure.typed import Etype, Typed
+
+HUB = 512  # edges of a node whose weights are summed once, and not for each sample
+STEP = 100  # an interpreted step, in ids that NumPy handles meanwhile
+
+
+def seed_end(edge_dir: str) -> str:
+    """The end of an edge at which the seeds are."""
+    check_option("edge_dir", edge_dir, ("in", "out"))
+    return "v" if edge_dir == "in" else "u"
+
+
+def checked_fanout(fanout: Any, name: str) -> Any:
+    """`fanout` as a number of edges, or -1 for all; or a dict of those."""
+    if isinstance(fanout, Mapping):
+        return {etype: checked_fanout(x, f"{name}[{etype!r}]") for etype, x in fanout.items()}
+    if type(fanout) is int and -1 <= fanout < 2**31:
+        return fanout
+    try:
+        return -1 if np.ndim(fanout) == 0 and fanout == -1 else checked_count(fanout, name)
+    except DGLError:
+        raise DGLError(
+            f"{name} must be a whole number of neighbours, or -1 for all, but is {fanout!r}."
+        ) from None
+
+
+def edge_weights(frame: Frame, prob: str | None) -> Tensor | None:
+    """The edge field that `prob` names, which must have one real number for each edge."""
+    if prob is None:
+        return None
+    if not isinstance(prob, str):
+        raise DGLError(
+            f"prob must name an edge field, but is a {type(prob).__name__}. Store the weights "
+            "with g.edata['p'] = ..., and pass prob='p'."
+        )
+    if prob not in frame:
+        raise DGLError(f"prob={prob!r} is not a field of {frame.name}, which has {list(frame)}.")
+    weights = frame[prob]
+    if weights.shape[:1] != (frame.rows,) or weights.numel() != frame.rows or weights.is_complex():
+        raise DGLError(
+            f"prob={prob!r} must hold one real number for each of {frame.rows} edges, but has "
+            f"shape {tuple(weights.shape)} and dtype {weights.dtype}."
+        )
+    return weights
+
+
+def numbers_of(weights: Tensor) -> Array:
+    """`edge_weights` as a flat array that compiled loops can read."""
+    values = weights.detach().resolve_neg()
+    half = values.is_floating_point() and values.dtype.itemsize < 4
+    return host.array(values.float() if half else values).reshape(len(values))
+
+
+def weights_by_relation(old: Typed, prob: str | None) -> dict[Etype, Tensor | None]:
+    """`edge_weights` for the relations that have the field. As in DGL, the rest are uniform."""
+    if prob is None:
+        return {}
+    frames = {etype: state.edges for etype, state in old.relations.items()}
+    having = {etype: x for etype, x in frames.items() if isinstance(prob, str) and prob in x}
+    return {etype: edge_weights(frame, prob) for etype, frame in (having or frames).items()}
+
+
+class Picked(NamedTuple):
+    """Seed `i` got the edges `offsets[i]:offsets[i + 1]`, of those that have it at `end`."""
+
+    topology: Topology
+    end: str
+    offsets: Array
+    slots: Array  # where the edges stand in `topology.compressed(end)`
+    ends: Array  # their other ends
+
+    def eids(self) -> Array:
+        """The edges' ids, which cost a cache miss each."""
+        return host.compressed(self.topology, self.end)[2].take(self.slots)
+
+    def only(self, keep: Array) -> "Picked":
+        """The edges for which `keep` is true."""
+        offsets = host.offsets(keep)[self.offsets]
+        return self._replace(offsets=offsets, slots=self.slots[keep], ends=self.ends[keep])
+
+    def without(self, eids: Array | None) -> "Picked":
+        """The edges that are not among `eids`."""
+        return self if eids is None or not len(eids) else self.only(~np.isin(self.eids(), eids))
+
+
+def pick_all(
+    old: Typed,
+    end: str,
+    seeds: parts.Nodes,
+    fanout: Any,
+    replace: bool,
+    prob: str | None,
+    excluded: Mapping[Etype, Array] | None,
+) -> dict[Etype, Picked]:
+    """`pick` on each relation, for the seeds of its type."""
+    fanout, weights, found = checked_fanout(fanout, "fanout"), weights_by_relation(old, prob), {}
+    if isinstance(fanout, dict):
+        fanouts = old.by_etype(fanout, "fanout", shared=True)
+        if missing := [etype for etype in old.relations if etype not in fanouts]:
+            raise DGLError(f"fanout has no number for {missing}. To take no edges, give 0.")
+    else:
+        fanouts = dict.fromkeys(old.relations, fanout)
+    for etype, state in old.relations.items():
+        nodes = seeds[old.ends(etype)[end == "v"]]
+        picked = pick(state.topology, end, nodes, fanouts[etype], replace, weights.get(etype))
+        found[etype] = picked.without(excluded[etype]) if excluded else picked
+    return found
+
+
+def pick(
+    topology: Topology,
+    end: str,
+    seeds: Array,
+    fanout: int = -1,
+    replace: bool = False,
+    weights: Tensor | None = None,
+) -> Picked:
+    """Up to `fanout` of the edges that have each seed at `end`. Weights of 0 are never picked.
+
+    The random numbers are drawn beforehand, so the result is the same on any number of threads.
+    """
+    if not (len(seeds) and fanout and topology.num_edges):
+        none = np.empty(0, np.int32)
+        return Picked(topology, end, np.zeros(len(seeds) + 1, np.int64), none, none)
+    indptr, indices, eids = host.compressed(topology, end)
+    starts, degrees = spans(indptr, seeds)
+    replace = bool(replace) and fanout > 0
+    if fanout == -1:
+        counts = degrees.copy()
+    else:
+        counts = (degrees > 0) * np.int32(fanout) if replace else np.minimum(degrees, fanout)
+    offsets = host.offsets(counts)
+    host.check_size(total := int(offsets[-1]), f"A fanout of {fanout}")
+    rows, slots = (starts, degrees, offsets[:-1], counts), np.empty(total, np.int32)
+    needed = 0 if fanout == -1 else total  # random numbers
+    if weights is None:
+        bits = generator().bit_generator.random_raw((needed + 1) // 2).view(np.uint32)
+        out = slots, np.empty(total, np.int32)
+        marks = 0 if replace or fanout == -1 else 4096 if fanout <= 64 else degrees.max()
+        run = _loop(draws.uniform, total, topology)
+        _in_shares(run, rows, total, lambda: (indices, bits, replace, np.zeros(marks, "i"), out))
+        return Picked(topology, end, offsets, *out)
+
+    numbers = numbers_of(weights).reshape(topology.num_edges)
+    given = eids, generator().random(needed), replace, numbers
+    hubs = degrees > (max(HUB, 0 if replace else fanout) if fanout > 0 else topology.num_edges)
+    others = np.where(hubs, 0, degrees)
+    work = int(others.sum()) + 8 * total
+    run = _loop(draws.weighted, work + STEP * int(hubs.any()) * int(degrees.max()), topology)
+    # Only these edges are checked: checking all would cost a batch as much as the graph.
+    wanted, size = counts[hubs], 2 * int(others.max()) + 1
+    rows = starts, others, offsets[:-1], counts
+    found = _in_shares(run, rows, work // 8, lambda: (*given, np.zeros(size), False, slots))
+    if len(wanted):
+        rows = starts[hubs], degrees[hubs], offsets[:-1][hubs], wanted
+        found.append(_on_hubs(run, topology, end, weights, rows, given, slots))
+        counts[hubs] = wanted
+    if bad := [eid for eid in found if eid != draws.FINE]:
+        raise DGLError(
+            f"prob gives edge {bad[0]} the weight {numbers[bad[0]]}, but weights must be finite "
+            "and not negative."
+        )
+    if counts.sum() < total:
+        slots, offsets = slots.take(host.ranges(offsets[:-1], counts)), host.offsets(counts)
+    return Picked(topology, end, offsets, slots, indices.take(slots))
+
+
+def _loop(loop: Callable[..., Any], steps: int, topology: Topology) -> Callable[..., Any]:
+    """`loop`, compiled unless both the graph and the work done so far are small."""
+    return compiled(loop, max(STEP * min(steps, 999), topology.num_edges, steps)) or loop
+
+
+def _in_shares(run: Any, rows: tuple[Array, ...], work: int, rest: Callable[[], Any]) -> list[Any]:
+    return host.in_shares(
+        lambda i, j: run(tuple([x[i:j] for x in rows]), *rest()), len(rows[0]), work
+    )
+
+
+def _on_hubs(
+    run: Any, topology: Topology, end: str, weights: Tensor, rows: Any, given: Any, slots: Array
+) -> int:
+    """Run the weighted loop on trees that are kept for as long as `weights` is unchanged."""
+    shelf: dict[int, Any] = topology.cached(end, _shelf)
+    stamp, wanted = (private.version(weights), weights.data_ptr()), rows[3].copy()
+    # Taken off the shelf while in use, since draws change them. Another thread makes its own.
+    owner, old, trees = shelf.pop(key := id(weights), (lambda: None, None, None))
+    found = draws.STALE
+    if owner() is weights and old == stamp:
+        found = run(rows, *given, trees, True, slots)
+    while found == draws.STALE:  # only the pages of the hubs that are met take up memory
+        rows[3][:], trees = wanted, np.zeros(2 * topology.num_edges)
+        found = run(rows, *given, trees, True, slots)
+    if found == draws.FINE:
+        shelf[key] = weakref.ref(weights, lambda _: shelf.pop(key, None)), stamp, trees
+    return found
+
+
+def _shelf(topology: Topology, end: str) -> dict[int, Any]:
+    return {}
+
+
+def block_of(
+    old: Typed, seeds: parts.Nodes, picked: Mapping[Etype, Picked]
+) -> tuple[Any, parts.Nodes]:
+    """The block of the edges that were picked for `seeds`, and its sources."""
+    nodes, places = parts.numbered(old, [(e[0], found.ends) for e, found in picked.items()], seeds)
+    edges = {}
+    for (etype, found), src in zip(picked.items(), places):
+        # Most models never ask which edges these are, so even their ids wait until they are read.
+        eids = partial(_eids, found.topology, found.end, host.tensor(found.slots, old.device, None))
+        edges[etype] = parts.Edges(src, found.offsets, eids, grouped=True)
+    return parts.block(old, nodes, seeds, edges), nodes
+
+
+def _eids(topology: Topology, end: str, slots: Tensor) -> Tensor:
+    return topology.compressed(end).eids.index_select(0, slots)
