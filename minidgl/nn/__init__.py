@@ -10,6 +10,7 @@ from minidgl.nn.explain import *
 from minidgl.nn.factory import *
 from minidgl.nn.functional import edge_softmax as edge_softmax
 from minidgl.nn.glob import *
+from minidgl.nn.hetero import *
 from minidgl.nn.link import *
 from minidgl.nn.typed import *
 from minidgl.nn.utils import *

@@ -85,6 +85,15 @@ def is_view(x: Tensor) -> bool:
     return getattr(x, "_base", x) is not None
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling `module` may do anything but run its class's `forward`."""
+    own, shared = vars(module), vars(torch.nn.modules.module)
+    for name in "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks":
+        if own.get(name, True) or shared.get("_global" + name, True):
+            return True
+    return "forward" in own
+
+
 def openmp_parallel() -> Any:
     """The C function that runs a task on torch's own threads, or None if it has no such."""
     try:

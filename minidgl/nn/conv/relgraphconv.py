@@ -85,11 +85,11 @@ class RelGraphConv(nn.Module):
 
     def _sum(self, g: Graph, feat: Tensor, etypes: Tensor, norm: Tensor | None) -> Tensor:
         linear = self.linear_r
-        # A sum for each node and basis needs one product in all. That pays if there are fewer of
-        # those sums than of the sums for each node and relation, which the edges limit.
+        # A sum for each node and basis needs one product in all. That pays if there are far fewer
+        # of those than of the sums for each node and relation, which the edges limit.
         if linear.regularizer == "basis" and (
             not is_eager()
-            or linear.num_bases * g.num_dst_nodes()
+            or 2 * linear.num_bases * g.num_dst_nodes()
             <= min(g.num_edges(), linear.num_types * g.num_dst_nodes())
         ):
             mix = linear.coeff.index_select(0, etypes)

@@ -1,0 +1,91 @@
+"""Relations into one type of node, as one graph between (relation, node) pairs."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from minidgl.graph import Graph
+from minidgl.structure.topology import Topology
+from minidgl.structure.typed import Etype, typed
+
+
+class Pairs(NamedTuple):
+    """The (relation, node) pairs that one end of the edges has, relation by relation."""
+
+    of_edge: Tensor
+    onto: Topology  # an edge from each pair to its node
+    kinds: Tensor  # each pair's relation
+    degrees: Tensor
+    lengths: list[int]  # how many pairs each relation has
+
+
+class Relations:
+    """The edges of `etypes`, one relation after another. The graph keeps what is built from them."""
+
+    def __init__(self, g: Graph, etypes: Sequence[Etype]) -> None:
+        state = typed(g.state)
+        parts = [state.relations[etype].topology for etype in etypes]
+        self.sizes = [(part.num_src, part.num_dst, part.num_edges) for part in parts]
+        self.topology, self._types, _ = state.merged(etypes)
+        self._counts = tuple(part.num_edges for part in parts)
+
+    def sources(self, by_type: Mapping[str, Tensor]) -> Tensor:
+        """The rows of all types that send."""
+        rows = [by_type[ntype] for ntype in self._types]
+        return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+    def pairs(self, end: str) -> Pairs:
+        """Those of the sources (`u`) or of the destinations (`v`)."""
+        return self.topology.cached(end, _pairs, self._counts)
+
+    def into(self) -> Topology:
+        """The edges, from their sources to their destinations' pairs."""
+        return self.topology.cached("v", _wired, self._counts, False)
+
+    def between(self) -> Topology:
+        """The edges, from their sources' pairs to their destinations'."""
+        return self.topology.cached("v", _wired, self._counts, True)
+
+    def norm(self, powers: tuple[float, ...], dtype: torch.dtype) -> Tensor:
+        """For each edge, its two ends' degrees in its relation, to these powers, multiplied."""
+        return self.topology.cached("v", _norm, self._counts, powers, dtype)
+
+
+def _pairs(topology: Topology, end: str, counts: tuple[int, ...]) -> Pairs:
+    n, device = max(topology.count(end), 1), topology.device
+    firsts = torch.arange(len(counts), device=device) * n
+    keys = firsts.repeat_interleave(torch.tensor(counts, device=device)) + topology.ends(end)
+    if len(counts) * n > 8 * len(keys):
+        found, of_edge, degrees = keys.unique(return_inverse=True, return_counts=True)
+    else:  # a table of all possible pairs is small, and spares the sort
+        table = keys.bincount()
+        found = table.nonzero().flatten()
+        degrees = table.index_select(0, found)
+        table[found] = torch.arange(len(found), device=device)
+        of_edge = table.index_select(0, keys)
+    kinds, ids = found // n, torch.arange(len(found), dtype=torch.int32, device=device)
+    onto = Topology.shared(ids, (found - kinds * n).int(), len(found), topology.count(end))
+    return Pairs(
+        of_edge.int(), onto, kinds, degrees, kinds.bincount(minlength=len(counts)).tolist()
+    )
+
+
+def _wired(topology: Topology, _: str, counts: tuple[int, ...], both: bool) -> Topology:
+    src, num_src, receivers = topology.src, topology.num_src, topology.cached("v", _pairs, counts)
+    if both:
+        senders = topology.cached("u", _pairs, counts)
+        src, num_src = senders.of_edge, len(senders.kinds)
+    return Topology.shared(src, receivers.of_edge, num_src, len(receivers.kinds))
+
+
+def _norm(
+    topology: Topology, _: str, counts: tuple[int, ...], powers: tuple, dtype: torch.dtype
+) -> Tensor:
+    norm = torch.ones(topology.num_edges, dtype=dtype, device=topology.device)
+    for end, power in zip("uv", powers):
+        if power:
+            pairs = topology.cached(end, _pairs, counts)
+            norm *= pairs.degrees.to(dtype).pow(power).index_select(0, pairs.of_edge)
+    return norm

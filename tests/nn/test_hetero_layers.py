@@ -1,0 +1,260 @@
+"""Layers that take a graph with several relations, against DGL's."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import minidgl
+from minidgl import DGLError, nn
+from minidgl.nn import together
+from tests.nn.test_library import assert_one_seed_gives_one_model
+from tests.nn.test_typed_layers import saved_numbers
+
+SIZES = {"a": 6, "b": 40, "c": 0}
+RELATIONS = [(u, f"{u}{v}{i}", v) for u in SIZES for v in SIZES for i in range(2)]
+LAYERS = {
+    **{norm: lambda nn, norm=norm: nn.GraphConv(4, 6, norm) for norm in together.POWERS},
+    "activated": lambda nn: nn.GraphConv(4, 6, activation=F.elu),
+    "activated in place": lambda nn: nn.GraphConv(4, 6, activation=torch.nn.ReLU(inplace=True)),
+    "no bias": lambda nn: nn.GraphConv(4, 3, bias=False, activation=torch.sigmoid),
+    "sage": lambda nn: nn.SAGEConv(4, 6, "mean"),
+    "gat": lambda nn: nn.GATConv(4, 3, 2),
+    "gat pair": lambda nn: nn.GATConv((4, 4), 3, 2, negative_slope=0.4, activation=F.elu),
+}
+ALONE = {  # these cannot run together
+    "softmax": lambda nn: nn.GraphConv(4, 6, activation=lambda h: h.softmax(0)),
+    "no weight": lambda nn: nn.GraphConv(4, 4, weight=False),
+    "dropout": lambda nn: nn.SAGEConv(4, 6, "mean", feat_drop=0.3),
+    "sage activated": lambda nn: nn.SAGEConv(4, 6, "mean", activation=F.relu),
+    "pool": lambda nn: nn.SAGEConv(4, 6, "pool"),
+    "residual": lambda nn: nn.GATConv(4, 3, 2, residual=True),
+}
+
+
+def build(lib, seed, block=False):
+    """Relations of 0 to 30 edges, some repeated, and a type without nodes."""
+    rng, edges = torch.Generator().manual_seed(seed), {}
+    into = {ntype: n // 2 if block else n for ntype, n in SIZES.items()}
+    for i, (u, name, v) in enumerate(RELATIONS):
+        count = [0, 2, 30, 5][(i + seed) % 4] * (SIZES[u] * SIZES[v] > 0) // (1 + 9 * (seed == 2))
+        ends = [torch.randint(max(n, 1), (count,), generator=rng) for n in (SIZES[u], into[v])]
+        edges[u, name, v] = tuple(ends)
+    return lib.create_block(edges, SIZES, into) if block else lib.heterograph(edges, SIZES)
+
+
+def rows(*shape):
+    return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
+
+
+def results(layer, g, inputs, more=(), **kwargs):
+    torch.manual_seed(1)
+    out = layer(g, inputs, **kwargs)
+    torch.manual_seed(2)
+    loss = sum((x * torch.randn_like(x.contiguous())).sum() for x in out.values())
+    leaves = [*inputs.values(), *more, *layer.parameters()]
+    return list(out), out, torch.autograd.grad(loss, leaves, materialize_grads=True)
+
+
+def both(make, dgl, aggregate="sum"):
+    def whole(nn):
+        return nn.HeteroGraphConv({r[1]: make(nn) for r in RELATIONS}, aggregate)
+
+    ours, theirs = whole(nn).double(), whole(dgl.nn).double()
+    with torch.no_grad():
+        for parameter in theirs.parameters():
+            parameter.add_(0.3 * torch.randn_like(parameter))
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    """The relations whose module was really called."""
+    found, run = [], together.Call.run
+    monkeypatch.setattr(together.Call, "run", lambda c, g: found.append(c.etype) or run(c, g))
+    return found
+
+
+@pytest.mark.parametrize("name", LAYERS | ALONE)
+@pytest.mark.parametrize("seed", range(3))
+def test_values_and_gradients_are_dgls(name, seed, dgl, alone):
+    ours, theirs = both((LAYERS | ALONE)[name], dgl, ["sum", "mean", "sum"][seed])
+    inputs = {t: rows(n, 4) for t, n in SIZES.items()}
+    if name in ("gat", "gat pair", "residual"):  # DGL's cannot shape a type without nodes
+        del inputs["c"]
+    graphs = [build(lib, seed, block=seed == 1) for lib in (minidgl, dgl)]
+    if "c" not in inputs:
+        kept = [r for r in RELATIONS if "c" not in r]
+        graphs[1] = graphs[1] if seed == 1 else graphs[1].edge_type_subgraph(kept)
+    torch.testing.assert_close(
+        results(ours, graphs[0], inputs)[1:], results(theirs, graphs[1], inputs)[1:]
+    )
+    assert bool(alone) == (name in ALONE)
+
+
+@pytest.mark.parametrize(
+    "aggregate", ["max", "min", "stack", lambda found, ntype: found[0] * len(ntype) - found[-1]]
+)
+def test_other_aggregates_are_dgls(aggregate, dgl):
+    ours, theirs = both(LAYERS["both"], dgl, aggregate)
+    inputs = {t: rows(n, 4) for t, n in SIZES.items()}
+    found, expected = (
+        results(ours, build(minidgl, 0), inputs),
+        results(theirs, build(dgl, 0), inputs),
+    )
+    assert found[0] == expected[0]
+    torch.testing.assert_close(found[1:], expected[1:])
+
+
+@pytest.mark.parametrize("name", ["no weight", "sage", "gat"])
+def test_further_arguments_reach_each_layer_as_in_dgl(name, dgl, alone):
+    ours, theirs = both((LAYERS | ALONE)[name], dgl)
+    kept = [r for r in RELATIONS if "c" not in r]
+    graphs = [build(lib, 0).edge_type_subgraph(kept) for lib in (minidgl, dgl)]
+    inputs = {t: rows(SIZES[t], 4) for t in "ab"}
+    kwargs = {r[1]: {"edge_weight": rows(graphs[0].num_edges(r))} for r in kept}
+    for options in kwargs.values() if name == "no weight" else ():
+        options["weight"] = rows(4, 4)
+    more = [x for options in kwargs.values() for x in options.values()]
+    expected = results(theirs, graphs[1], inputs, more, mod_kwargs=kwargs)[1:]
+    by_triple = {r: kwargs[r[1]] for r in kept}
+    found = results(ours, graphs[0], inputs, more, mod_kwargs=by_triple)[1:]
+    torch.testing.assert_close(found, expected)
+    assert not alone
+    args = {key: tuple(reversed(options.values())) for key, options in kwargs.items()}
+    torch.testing.assert_close(results(ours, graphs[0], inputs, more, mod_args=args)[1:], expected)
+
+
+def convolution(make=LAYERS["sage"]):
+    return nn.HeteroGraphConv({r: make(nn) for r in RELATIONS})
+
+
+def features():
+    return {t: torch.randn(n, 4) for t, n in SIZES.items()}
+
+
+def test_hooks_and_edits_are_seen():
+    g, layer, x = build(minidgl, 0), convolution(), features()
+    plain, part = layer(g, x), layer.mod_dict["a", "ab0", "b"].fc_self
+    handle = part.register_forward_hook(lambda module, args, out: out + 1)
+    torch.testing.assert_close(layer(g, x)["b"], plain["b"] + 1)
+    handle.remove()
+    g.add_edges([0, 1], [2, 2], etype="ab1")
+    fresh = minidgl.heterograph({r: g.edges(etype=r) for r in RELATIONS}, SIZES)
+    torch.testing.assert_close(layer(g, x), layer(fresh, x))
+    assert not torch.allclose(layer(g, x)["b"], plain["b"])
+
+
+@pytest.mark.parametrize("name", ["both", "sage", "gat"])
+def test_copies_other_dtypes_and_function_transforms(name):
+    g, layer, x = build(minidgl, 0), convolution(LAYERS[name]), features()
+    with torch.inference_mode():
+        expected = layer(g, x)["b"]
+    half = {t: h.bfloat16() for t, h in x.items()}
+    out = pickle.loads(pickle.dumps(copy.deepcopy(layer))).bfloat16()(g, half)["b"]
+    assert out.dtype == torch.bfloat16 and torch.dist(out, expected) < 0.03 * expected.norm()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.dist(layer(g, x)["b"], expected) < 0.03 * expected.norm()
+
+    def total(a):
+        return layer(build(minidgl, 0), x | {"a": a})["b"].square().sum()
+
+    leaf = x["a"].clone().requires_grad_()
+    torch.testing.assert_close(
+        torch.func.grad(total)(x["a"]), *torch.autograd.grad(total(leaf), leaf)
+    )
+
+
+@pytest.mark.slow
+def test_compiles_as_one_graph():
+    g, layer, x = build(minidgl, 0), convolution(), features()
+    torch.compiler.reset()
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(g, x), layer(g, x))
+
+
+@pytest.mark.parametrize("name", ["both", "activated", "sage", "gat"])
+def test_memory_does_not_grow_with_relations_times_nodes(name):
+    g = minidgl.heterograph(
+        {("n", f"r{i}", "n"): tuple(torch.randint(2000, (2, 10))) for i in range(50)}, {"n": 2000}
+    )
+    layer = nn.HeteroGraphConv({etype: LAYERS[name](nn) for etype in g.etypes})
+    x = torch.randn(2000, 4, requires_grad=True)
+    assert saved_numbers(lambda: layer(g, {"n": x})) < 50 * 2000 / 2
+
+
+def summing():
+    return nn.GraphConv(1, 1, "none", weight=False, bias=False)
+
+
+LIKES = {("user", "likes", "film"): ([0], [0]), ("user", "likes", "book"): ([0, 1], [0, 0])}
+RATINGS = {"user": torch.tensor([[-2.0], [5]]), "film": torch.ones(1, 1), "book": torch.ones(1, 1)}
+
+
+def test_a_relation_without_messages_competes_with_its_zero():
+    edges = {("user", "sees", "film"): ([0], [0]), ("user", "rates", "film"): ([], [])}
+    g = minidgl.heterograph(edges, {"user": 2, "film": 1})
+    for how, expected in ("max", 0), ("min", -2), ("mean", -1):
+        layer = nn.HeteroGraphConv({"sees": summing(), "rates": summing()}, how)
+        assert layer(g, RATINGS)["film"].item() == expected
+
+
+def test_a_bare_name_serves_both_relations_and_a_triple_overrules_it():
+    g, layer = minidgl.heterograph(LIKES), nn.HeteroGraphConv({"likes": summing()})
+    assert {t: h.item() for t, h in layer(g, RATINGS).items()} == {"book": 3, "film": -2}
+    mean = nn.GraphConv(1, 1, "right", weight=False, bias=False)
+    layer = nn.HeteroGraphConv({"likes": summing(), ("user", "likes", "book"): mean})
+    kwargs = {("user", "likes", "film"): {"edge_weight": torch.tensor([4.0])}}
+    out = layer(g, RATINGS, mod_kwargs=kwargs)
+    assert {t: h.item() for t, h in out.items()} == {"book": 1.5, "film": -8}
+
+
+def test_a_type_without_input_is_skipped_and_a_missing_module_is_named():
+    g, layer = (
+        minidgl.heterograph(LIKES),
+        nn.HeteroGraphConv({("user", "likes", "film"): summing()}),
+    )
+    assert list(layer(g, {t: RATINGS[t] for t in ("user", "film")})) == ["film"]
+    assert layer(g, {"film": RATINGS["film"]}) == {}
+    with pytest.raises(DGLError, match=r"no module for the relation \('user', 'likes', 'book'\)"):
+        layer(g, RATINGS)
+
+
+def test_names_that_torch_refuses_work():
+    g = minidgl.heterograph({("n", name, "n"): ([0], [1]) for name in ("to", "type", "/film./x")})
+    layer = nn.HeteroGraphConv({name: summing() for name in g.etypes})
+    assert layer(g, {"n": torch.ones(2, 1)})["n"].tolist() == [[0], [3]]
+    assert list(nn.HeteroEmbedding({"items": 2}, 3)({"items": torch.tensor([1])})) == ["items"]
+
+
+def test_layers_by_type_are_dgls(dgl):
+    sizes = {"user": 3, ("user", "likes", "film"): 2}
+    for make, inputs in [
+        (lambda nn: nn.HeteroLinear(sizes, 4), {t: torch.rand(5, n) for t, n in sizes.items()}),
+        (lambda nn: nn.HeteroEmbedding(sizes, 4), {"user": torch.tensor([2, 0])}),
+    ]:
+        assert_one_seed_gives_one_model(make, dgl)
+        ours, theirs = make(nn), make(dgl.nn)
+        ours.load_state_dict(theirs.state_dict())
+        torch.testing.assert_close(ours(inputs), theirs(inputs))
+    torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+MISTAKES = {
+    "aggregate='add'": lambda g, x: nn.HeteroGraphConv({}, "add"),
+    r"dict of features by node type, of \['a', 'b', 'c'\]": lambda g, x: convolution()(g, x["a"]),
+    r"\['A'\], but the node types are \['a'": lambda g, x: convolution()(g, {"A": x["a"]}),
+    r"shape \(5, 4\)": lambda g, x: convolution()(g, x | {"a": x["a"][:5]}),
+    r"shape \(6, 3\)": lambda g, x: convolution()(g, x | {"a": x["a"][:, :3]}),
+    r"of \['a'\], but has \['a', 'b'": lambda g, x: nn.HeteroLinear({"a": 4}, 2)(x),
+    "HeteroGraphConv": lambda g, x: nn.GraphConv(4, 2)(g, x["a"]),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_mistakes_are_named(message):
+    with pytest.raises(DGLError, match=message):
+        MISTAKES[message](build(minidgl, 0), features())
