@@ -96,7 +96,7 @@ class HeteroGraphConv(nn.Module):
                 if key not in mods:
                     raise DGLError(
                         f"HeteroGraphConv has no module for the relation {etype}, only for "
-                        f"{list(self._keys)}. Add one, or drop the relation with edge_type_subgraph."
+                        f"{list(self._keys)}. Add one, or drop it with edge_type_subgraph."
                     )
                 more = args.get(etype, args.get(name, ())), kwargs.get(etype, kwargs.get(name, {}))
                 calls.append(Call(etype, mods[key], (sources[src], destinations[dst]), *more))

@@ -22,7 +22,7 @@ class Pairs(NamedTuple):
 
 
 class Relations:
-    """The edges of `etypes`, one relation after another. The graph keeps what is built from them."""
+    """The edges of `etypes`, one relation after another. The graph keeps what is built here."""
 
     def __init__(self, g: Graph, etypes: Sequence[Etype]) -> None:
         state = typed(g.state)

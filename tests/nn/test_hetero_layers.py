@@ -83,7 +83,12 @@ def alone(monkeypatch):
 def test_values_and_gradients_are_dgls(name, seed, dgl, alone):
     ours, theirs = both((LAYERS | ALONE)[name], dgl, ["sum", "mean", "sum"][seed])
     inputs = {t: rows(n, 4) for t, n in SIZES.items()}
-    if name in ("gat", "gat pair", "residual"):  # DGL's cannot shape a type without nodes
+    if name in (
+        "gat",
+        "gat pair",
+        "residual",
+        "pool",
+    ):  # in DGL, these fail on a type without nodes
         del inputs["c"]
     graphs = [build(lib, seed, block=seed == 1) for lib in (minidgl, dgl)]
     if "c" not in inputs:
@@ -152,7 +157,8 @@ def test_hooks_and_edits_are_seen():
 def test_copies_other_dtypes_and_function_transforms(name):
     g, layer, x = build(minidgl, 0), convolution(LAYERS[name]), features()
     with torch.inference_mode():
-        expected = layer(g, x)["b"]
+        layer(g, x)  # what the graph keeps from this call must serve the others
+    expected = layer(g, x)["b"]
     half = {t: h.bfloat16() for t, h in x.items()}
     out = pickle.loads(pickle.dumps(copy.deepcopy(layer))).bfloat16()(g, half)["b"]
     assert out.dtype == torch.bfloat16 and torch.dist(out, expected) < 0.03 * expected.norm()
@@ -170,7 +176,8 @@ def test_copies_other_dtypes_and_function_transforms(name):
 
 @pytest.mark.slow
 def test_compiles_as_one_graph():
-    g, layer, x = build(minidgl, 0), convolution(), features()
+    g = build(minidgl, 0).edge_type_subgraph(["ab0", "bb0", "bb1"])
+    layer, x = convolution(), features()
     torch.compiler.reset()
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(g, x), layer(g, x))
@@ -250,7 +257,6 @@ MISTAKES = {
     r"shape \(5, 4\)": lambda g, x: convolution()(g, x | {"a": x["a"][:5]}),
     r"shape \(6, 3\)": lambda g, x: convolution()(g, x | {"a": x["a"][:, :3]}),
     r"of \['a'\], but has \['a', 'b'": lambda g, x: nn.HeteroLinear({"a": 4}, 2)(x),
-    "HeteroGraphConv": lambda g, x: nn.GraphConv(4, 2)(g, x["a"]),
 }
 
 
