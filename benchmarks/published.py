@@ -1,8 +1,9 @@
 """Whole training steps of published models, on DGL, on minidgl, and under `torch.compile`.
 
 A step draws and collates a new batch, runs forward and backward, and updates with Adam. "Inside"
-is the time in the library's functions, methods and layers, with the custom functions that they
-call, and in the backward passes of all that. Needs `make .venv-packages/.done`.
+is the time in graph calls (a graph's methods, the operators, readouts and batching, whether the
+model or a layer calls them), in the custom functions that they run, and in the backward passes of
+all that. Needs `make .venv-packages/.done`.
 """
 
 import argparse

@@ -7,6 +7,7 @@ leaves its weights there for the others.
 import inspect
 import json
 import random
+import re
 import statistics
 import sys
 from bisect import bisect
@@ -19,20 +20,26 @@ import dgl
 import dgl.nn
 import torch
 
+DENSE = {"linear", "scale_rows"}  # what our layers use where DGL's use torch
+
 
 class Inside:
-    """Adds up the time in the library's calls, and in the backward passes of what they did."""
+    """Adds up the time in graph calls, and in the backward passes of what they did."""
 
     def __init__(self):
         self.on, self.depth, self.seconds = False, 0, 0.0
         self.marks = []  # autograd numbers its nodes; those from marks[2i] to marks[2i+1] count
-        layers = [x for x in vars(dgl.nn).values() if inspect.isclass(x) and "forward" in vars(x)]
-        for owner in dgl, dgl.ops, dgl.nn.pytorch, dgl.nn.functional, dgl.DGLGraph:
+        owners = [dgl, dgl.ops, dgl.nn.functional, dgl.DGLGraph]
+        counted = {
+            x: self.counted(x)
+            for owner in owners
+            for name, x in inspect.getmembers_static(owner, inspect.isfunction)
+            if not name.startswith("_") and name not in DENSE
+        }
+        layers = [x for name, x in sys.modules.items() if re.match(r"(mini)?dgl\.nn\b", name)]
+        for owner in owners + layers:
             for name, x in inspect.getmembers_static(owner, inspect.isfunction):
-                if not name.startswith("_"):
-                    setattr(owner, name, self.counted(x))
-        for layer in set(layers):
-            layer.forward = self.counted(layer.forward)
+                setattr(owner, name, counted.get(x, x))
         self.run_backward = torch.autograd._engine_run_backward
         torch.autograd._engine_run_backward = self.backward
 
@@ -101,7 +108,7 @@ def prepared(case, folder, compiled):
 
 
 def measure(step, draw, seconds, inside):
-    """Milliseconds for a step and inside the library, as means over the same three batches."""
+    """Milliseconds for a step and inside graph calls, as means over the same three batches."""
 
     def once(batch):
         draw.seed(batch)
