@@ -1,7 +1,7 @@
 """Data sets, under DGL's names."""
 
 from minidgl.data import citation_graph, knowledge_graph, ppi, utils
-from minidgl.data.adapter import AsNodePredDataset
+from minidgl.data.adapter import AsGraphPredDataset, AsLinkPredDataset, AsNodePredDataset
 from minidgl.data.citation_graph import load_data, register_data_args
 from minidgl.data.csv_dataset import CSVDataset
 from minidgl.data.dgl_dataset import DGLBuiltinDataset, DGLDataset
@@ -24,7 +24,7 @@ from minidgl.data.planetoid import (
     PubmedGraphDataset,
 )
 from minidgl.data.ppi import LegacyPPIDataset, PPIDataset
-from minidgl.data.rdf import AIFBFullDataset
+from minidgl.data.rdf import AIFBDataset, AIFBFullDataset
 from minidgl.data.reddit import RedditDataset
 from minidgl.data.tu import LegacyTUDataset, TUDataset
 from minidgl.data.utils import (
@@ -43,9 +43,12 @@ from minidgl.data.utils import (
 citegrh, graph_serialize = citation_graph, utils
 
 __all__ = [
+    "AIFBDataset",
     "AIFBFullDataset",
     "AmazonCoBuyComputerDataset",
     "AmazonCoBuyPhotoDataset",
+    "AsGraphPredDataset",
+    "AsLinkPredDataset",
     "AsNodePredDataset",
     "CSVDataset",
     "CitationGraphDataset",

@@ -1,4 +1,4 @@
-"""`AsNodePredDataset`: any labelled graph, ready for node classification."""
+"""Any data set, split for a task on nodes, links or whole graphs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +9,45 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.convert import graph
+from minidgl.data.dataset import Parsed
 from minidgl.data.dgl_dataset import DGLDataset
-from minidgl.files.saved import load_labels, save_graphs
+from minidgl.data.utils import MASKS, load_tensors, save_tensors, split_masks
 from minidgl.graph import Graph
+from minidgl.random import seeded
+from minidgl.sampling import global_uniform_negative_sampling
 
-MASKS = "train_mask", "val_mask", "test_mask"
+PARTS = "train", "valid", "test"  # as OGB's data sets call them
 
 
-class AsNodePredDataset(DGLDataset):
+class _Task(Parsed):
+    def __init__(self, dataset: Any, ratio: Any, task: str, key: tuple, **kwargs: Any) -> None:
+        self.dataset, self.split_ratio = dataset, ratio
+        name, key = f"{dataset.name}-as-{task}", (*key, dataset.name, task)
+        DGLDataset.__init__(self, name, hash_key=key, **kwargs)
+
+    def _split(self, count: int) -> tuple[Tensor, list[Tensor]]:
+        """A random order of `count` things, and masks for its three runs."""
+        # Only the order is kept, so the graph itself is never stale.
+        path = Path(self.save_path, f"order_{count}_{self.hash}.graphs")
+        fresh = self._force_reload or not path.exists()
+        order = (
+            torch.from_numpy(np.random.permutation(count)) if fresh else load_tensors(path)["order"]
+        )
+        masks = split_masks(order.numpy(), self.split_ratio, "split_ratio")
+        if fresh:
+            save_tensors(path, {"order": order})
+        return order, list(masks.values())
+
+    def _graph(self, first: Any) -> Graph:
+        if not isinstance(first, Graph):
+            raise DGLError(f"dataset[0] must be a graph, but is a {type(first).__name__}.")
+        self.g = first.clone()
+        self.graphs = [self.g]
+        return self.g
+
+
+class AsNodePredDataset(_Task):
     """The first graph of `dataset`, with `num_classes`, `train_idx`, `val_idx` and `test_idx`.
 
     `split_ratio`, such as `[0.8, 0.1, 0.1]`, replaces the graph's masks by a split that NumPy's
@@ -31,45 +62,117 @@ class AsNodePredDataset(DGLDataset):
         target_ntype: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.dataset, self.split_ratio, self.target_ntype = dataset, split_ratio, target_ntype
-        key = split_ratio, target_ntype, dataset.name, "nodepred"
-        super().__init__(f"{dataset.name}-as-nodepred", hash_key=key, **kwargs)
-
-    def _download(self) -> None:
-        """There is nothing to fetch, so no folder to make."""
+        self.target_ntype = target_ntype
+        super().__init__(dataset, split_ratio, "nodepred", (split_ratio, target_ntype), **kwargs)
 
     def process(self) -> None:
-        first = self.dataset[0]
-        if not isinstance(first, Graph):
-            raise DGLError(f"dataset[0] must be a graph, but is a {type(first).__name__}.")
-        self.g = first.clone()
-        data = self.g.state.frame(self.g.state.node_place(self.target_ntype))
+        first, ogb = self.dataset[0], hasattr(self.dataset, "get_idx_split")
+        g = self._graph(first[0] if ogb else first)
+        data = g.state.frame(g.state.node_place(self.target_ntype))
+        if ogb:
+            data["label"] = self._own(first[1]).squeeze(-1)
+            ids, split = g.nodes(self.target_ntype), self.dataset.get_idx_split()
+            data.update({m: torch.isin(ids, self._own(split[p])) for m, p in zip(MASKS, PARTS)})
         labels = data["label"]
         if self.split_ratio is not None:
-            data.update(zip(MASKS, (m.to(self.g.device) for m in self._split(len(labels)))))
+            data.update({m: x.to(g.device) for m, x in zip(MASKS, self._split(len(labels))[1])})
         elif missing := [name for name in MASKS if name not in data]:
             raise DGLError(f"The graph has no {missing[0]}; give split_ratio to draw the masks.")
         self.train_idx, self.val_idx, self.test_idx = (data[m].nonzero()[:, 0] for m in MASKS)
         self.num_classes = getattr(self.dataset, "num_classes", None) or len(labels.unique())
 
-    def _split(self, count: int) -> list[Tensor]:
-        shares = np.asarray(self.split_ratio, dtype=float)
-        if shares.shape != (3,) or (shares < 0).any() or shares.sum() > 1 + 1e-6:
-            raise DGLError(
-                f"split_ratio must be three shares that add up to 1, but is {self.split_ratio}."
-            )
-        # Only the order of the nodes is kept, so the graph itself is never stale.
-        path = Path(self.save_path, f"order_{count}_{self.hash}.graphs")
-        if self._force_reload or not path.exists():
-            save_graphs(path, [], {"order": torch.from_numpy(np.random.permutation(count))})
-        rank = load_labels(path)["order"].argsort()
-        train, val = (count * shares[:2]).astype(int).cumsum().tolist()
-        return [rank < train, (train <= rank) & (rank < val), val <= rank]
+    def _own(self, x: Any) -> Tensor:
+        return torch.as_tensor(x[self.target_ntype] if isinstance(x, dict) else x)
 
-    def __getitem__(self, idx: int) -> Graph:
-        if idx not in (0, -1):
-            raise IndexError(f"{self!r} has no graph {idx}; the first is dataset[0].")
-        return self.g if self._transform is None else self._transform(self.g)
+
+class AsLinkPredDataset(_Task):
+    """The first graph of `dataset`, with `train_graph`, `val_edges` and `test_edges`.
+
+    The last two are `((sources, destinations), (the same of pairs without an edge))`, with
+    `neg_ratio` such pairs to an edge. `split_ratio` divides the edges, each direction on its own,
+    and is kept as `AsNodePredDataset`'s is. Without it, the split is that of an OGB data set.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        split_ratio: Sequence[float] | None = None,
+        neg_ratio: int = 3,
+        **kwargs: Any,
+    ) -> None:
+        self.neg_ratio = neg_ratio
+        super().__init__(dataset, split_ratio, "linkpred", (neg_ratio, split_ratio), **kwargs)
+
+    def process(self) -> None:
+        g = self.train_graph = self._graph(self.dataset[0])
+        self.num_nodes = g.num_nodes()
+        if self.split_ratio is None:
+            if not hasattr(self.dataset, "get_edge_split"):
+                raise DGLError("dataset has no get_edge_split; give split_ratio to draw a split.")
+            split = self.dataset.get_edge_split()
+            self.val_edges, self.test_edges = _ogb_pairs(split["valid"]), _ogb_pairs(split["test"])
+            return
+        order, masks = self._split(g.num_edges())
+        train, val, test = (g.find_edges(order[mask[order]].to(g.device)) for mask in masks)
+        self.train_graph = graph(train, num_nodes=self.num_nodes)
+        self.train_graph.ndata.update(g.ndata)
+        held = len(val[0]) + len(test[0])
+        with seeded(order[:16].tolist()):  # so a later run gets the same
+            u, v = global_uniform_negative_sampling(g, self.neg_ratio * held)
+        cut = len(u) * len(val[0]) // max(held, 1)
+        self.val_edges, self.test_edges = (val, (u[:cut], v[:cut])), (test, (u[cut:], v[cut:]))
+
+    @property
+    def feat_size(self) -> int:
+        """The width of `ndata["feat"]`."""
+        return self.train_graph.ndata["feat"].shape[-1]
+
+
+def _ogb_pairs(split: dict[str, Tensor]) -> tuple[Any, Any]:
+    if "edge" in split:
+        return tuple(split["edge"].T), tuple(split["edge_neg"].T)
+    src, wrong = split["source_node"], split["target_node_neg"]
+    return (src, split["target_node"]), (src.repeat_interleave(wrong.shape[-1]), wrong.flatten())
+
+
+class AsGraphPredDataset(_Task):
+    """The items of `dataset`, with `train_idx`, `val_idx`, `test_idx` and `num_classes`.
+
+    `split_ratio` draws a split, which is kept as `AsNodePredDataset`'s is. Without it, the split
+    is that of an OGB data set, or of the data set's `train_mask`, `val_mask` and `test_mask`.
+    """
+
+    def __init__(
+        self, dataset: Any, split_ratio: Sequence[float] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(dataset, split_ratio, "graphpred", (split_ratio,), **kwargs)
+
+    def process(self) -> None:
+        if self.split_ratio is not None:
+            order, masks = self._split(len(self))
+            parts = [order[mask[order]] for mask in masks]
+        elif hasattr(self.dataset, "get_idx_split"):
+            parts = list(map(self.dataset.get_idx_split().get, PARTS))
+        elif all(hasattr(self.dataset, name) for name in MASKS):
+            parts = [torch.as_tensor(getattr(self.dataset, m)).nonzero()[:, 0] for m in MASKS]
+        else:
+            raise DGLError("dataset has no split of its own; give split_ratio to draw one.")
+        self.train_idx, self.val_idx, self.test_idx = parts
+        self.num_classes = getattr(self.dataset, "num_classes", None)
+        self.num_tasks = getattr(self.dataset, "num_tasks", 1)
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self.dataset[idx]
 
     def __len__(self) -> int:
-        return 1
+        return len(self.dataset)
+
+    @property
+    def node_feat_size(self) -> int | None:
+        """The width of `ndata["feat"]`, if there is one."""
+        return data["feat"].shape[-1] if "feat" in (data := self[0][0].ndata) else None
+
+    @property
+    def edge_feat_size(self) -> int | None:
+        """The width of `edata["feat"]`, if there is one."""
+        return data["feat"].shape[-1] if "feat" in (data := self[0][0].edata) else None

@@ -13,13 +13,15 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLDataset, Transform
 from minidgl.data.utils import Subset, load_graphs, save_graphs
-from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath, as_path
 from minidgl.files.tables.cells import field, narrowed, numbers
 from minidgl.files.tables.ids import encode, node_rows
 from minidgl.files.tables.source import Table, database
 from minidgl.files.tables.text import Dialect
 from minidgl.graph import Graph
+from minidgl.hetero import graph_of
+from minidgl.structure.batches import split
+from minidgl.structure.typed import Etype
 
 Parser = Callable[[Any], Mapping[str, Any]]
 CACHE_VERSION = 2  # raise it when the same files come to give another result
@@ -32,7 +34,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 class CSVDataset(DGLDataset):
-    """The graphs in the folder `data_path`, whose `meta.yaml` names one file of edges.
+    """The graphs in the folder `data_path`, whose `meta.yaml` names a file for each type.
 
     An item is a graph; or with columns in a file of graphs, `(graph, label)` for one column and
     `(graph, dict)` for more. Nodes are sorted by id. A parser, or a dict of them by type, takes
@@ -48,7 +50,7 @@ class CSVDataset(DGLDataset):
         force_reload: bool = False,
         verbose: bool = True,
         ndata_parser: Parser | Mapping[str, Parser] | None = None,
-        edata_parser: Parser | Mapping[tuple[str, str, str], Parser] | None = None,
+        edata_parser: Parser | Mapping[Etype, Parser] | None = None,
         gdata_parser: Parser | None = None,
         transform: Transform | None = None,
     ) -> None:
@@ -96,16 +98,15 @@ class CSVDataset(DGLDataset):
 
     def process(self) -> None:
         with database() as db:
-            [about] = self.meta["edge_data"]
-            edges, relation = self._table(db, about, "src", "dst"), tuple(about["etype"])
+            edges = {m["etype"]: self._table(db, m, "src", "dst") for m in self.meta["edge_data"]}
             nodes = {m["ntype"]: self._table(db, m, "node") for m in self.meta["node_data"]}
             listed = [self._table(db, m, "graph") for m in self.meta["graph_data"]]
             # Without a column of graph ids, every row is in graph 0.
-            tables = [edges, *nodes.values(), *listed]
-            counts = [2] + [1] * len(nodes) + [0] * len(listed)  # of keys before the graph's
+            tables = [*edges.values(), *nodes.values(), *listed]
+            counts = [2] * len(edges) + [1] * len(nodes) + [0] * len(listed)  # of other keys
             codes, graph_ids = encode([(t, [*t.keys, "0"][n]) for t, n in zip(tables, counts)])
             owners = dict(zip(tables, codes))
-            graphs = self._graphs(edges, nodes, relation, owners, max(len(graph_ids), not listed))
+            graphs = self._graphs(edges, nodes, owners, max(len(graph_ids), not listed))
             self.graphs, self.data = graphs, {}
             for table in listed:
                 for other in tables[:-1]:
@@ -125,35 +126,38 @@ class CSVDataset(DGLDataset):
 
     def _graphs(
         self,
-        edges: Table,
+        edges: dict[Etype, Table],
         nodes: dict[str, Table],
-        relation: tuple[str, str, str],
         owners: dict[Table, np.ndarray],
         count: int,
     ) -> list[Graph]:
-        sizes, fields, ends = np.empty((count, 3), np.int64), [], []
-        sizes[:, 2] = np.bincount(owners[edges], minlength=count)
-        edge_order = owners[edges].argsort(kind="stable")
-        for ntype in dict.fromkeys(relation[::2]):
-            table, sides = nodes[ntype], [side for side in (0, 1) if relation[2 * side] == ntype]
-            columns = [(edges, edges.keys[side]) for side in sides]
-            codes, ids = encode([(table, table.keys[0]), *columns])
+        orders = {r: owners[table].argsort(kind="stable") for r, table in edges.items()}
+        sets, ends = {}, {}
+        for ntype, table in sorted(nodes.items()):
+            sides = [(r, side) for r in edges for side in (0, 1) if r[2 * side] == ntype]
+            columns = [(table, table.keys[0]), *((edges[r], edges[r].keys[i]) for r, i in sides)]
+            codes, ids = encode(columns)
             if count > 1:  # a node is a pair of a graph and an id
-                pairs = [owners[t] * len(ids) + c for t, c in zip((table, edges, edges), codes)]
+                pairs = [owners[t] * len(ids) + c for (t, _), c in zip(columns, codes)]
                 ids, joint = np.unique(np.concatenate(pairs), return_inverse=True)
-                codes = np.split(joint, np.cumsum([len(c) for c in pairs[:-1]]))
+                codes = np.split(joint, np.cumsum([len(c) for c in pairs[:-1]], dtype=int))
             # After this check every code is a node's, so codes number the nodes in order.
-            node_rows(table, codes[0], columns, codes[1:], len(ids))
+            node_rows(table, codes[0], columns[1:], codes[1:], len(ids))
             num_nodes = np.bincount(owners[table], minlength=count)
-            sizes[:, sides] = num_nodes[:, None]
-            offset = (num_nodes.cumsum() - num_nodes)[owners[edges]]
-            ends += [torch.from_numpy((c - offset)[edge_order]).int() for c in codes[1:]]
-            fields.append(_fields(table, self.ndata_parser, ntype, codes[0].argsort()))
-        fields.append(_fields(edges, self.edata_parser, relation, edge_order))
-        states = unpack(sizes, ends[0], ends[1], fields, copy=count > 1)
-        for state in states:
-            state.types = relation
-        return list(map(Graph, states))
+            for (r, side), c in zip(sides, codes[1:]):
+                local = c - (num_nodes.cumsum() - num_nodes)[owners[edges[r]]]
+                ends[r, side] = torch.from_numpy(local[orders[r]]).int()
+            sets[ntype] = num_nodes, _fields(table, self.ndata_parser, ntype, codes[0].argsort())
+        relations = {}
+        for r, table in sorted(edges.items()):
+            fields = _fields(table, self.edata_parser, r, orders[r])
+            relations[r] = (
+                np.bincount(owners[table], minlength=count),
+                ends[r, 0],
+                ends[r, 1],
+                fields,
+            )
+        return list(map(graph_of, split(sets, relations, torch.int64, copy=count > 1)))
 
     def __getitem__(self, i: Any) -> Any:
         if isinstance(i, Tensor) and i.dim() == 1:
@@ -225,11 +229,12 @@ def _read_meta(path: Path) -> dict[str, Any]:
             require_known(given, defaults)
             given = {k: v if k == "etype" else str(v) for k, v in given.items() if v is not None}
             meta[key][i] = defaults | given
-    require(len(meta["edge_data"]) == 1, "list one edge file: minidgl has graphs of one relation")
-    about = meta["edge_data"][0]
-    require(isinstance(about["etype"], list) and len(about["etype"]) == 3, "give etype 3 names")
-    about["etype"] = [str(name) for name in about["etype"]]
-    ntypes = sorted(set(about["etype"][::2]))
-    found = sorted(given["ntype"] for given in meta["node_data"])
-    require(found == ntypes, f"list one node file for each ntype of {ntypes}, not for {found}")
+    for about in meta["edge_data"]:
+        require(isinstance(about["etype"], list) and len(about["etype"]) == 3, "give etype 3 names")
+        about["etype"] = tuple(map(str, about["etype"]))
+    etypes, found = [m["etype"] for m in meta["edge_data"]], [m["ntype"] for m in meta["node_data"]]
+    require(0 < len(etypes) == len(set(etypes)), f"list one edge file for each etype, not {etypes}")
+    ntypes = sorted({ntype for etype in etypes for ntype in etype[::2]})
+    once = len(found) == len(set(found)) and set(ntypes) <= set(found)
+    require(once, f"list one node file for each ntype of {ntypes}, not for {found}")
     return meta

@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLBuiltinDataset, Transform
 from minidgl.data.utils import default_dir
-from minidgl.files.packed import collector_paused
 from minidgl.files.paths import AnyPath, as_path
 from minidgl.graph import Graph
+from minidgl.structure.batches import collector_paused, split
 
 
 class Parsed(DGLBuiltinDataset):
@@ -73,6 +75,11 @@ class Collection(Parsed):
     """Pairs of a graph and its label."""
 
     labels: Tensor
+
+    def _cut(self, nodes: tuple[np.ndarray, dict], edges: tuple[Any, ...]) -> None:
+        """Make `graphs` from long tensors, as `split` takes them."""
+        states = split({"_N": nodes}, {("_N", "_E", "_N"): edges}, torch.int64, copy=True)
+        self.graphs = list(map(Graph, states))
 
     def __getitem__(self, idx: Any) -> tuple[Graph, Tensor]:
         g = self.graphs[idx]  # a slice works too

@@ -10,9 +10,7 @@ import torch
 from minidgl.base import DGLError
 from minidgl.data.dataset import Collection
 from minidgl.data.dgl_dataset import Transform
-from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath
-from minidgl.graph import Graph
 
 URL = "https://raw.githubusercontent.com/weihua916/powerful-gnns/master/dataset.zip"
 
@@ -66,9 +64,9 @@ class GINDataset(Collection):
         num_edges = np.diff(np.r_[0, degrees.cumsum()][np.r_[starts, len(degrees)]])
         u, v = (torch.from_numpy(ids.astype(np.int32)) for ids in (local.repeat(degrees), dst))
         ndata = {"label": torch.from_numpy(label), "attr": torch.from_numpy(attr)}
-        states = unpack(np.stack([num_nodes, num_nodes, num_edges], 1), u, v, (ndata, {}))
-        self.graphs, self.labels = list(map(Graph, states)), torch.from_numpy(classes)
-        self.N, self.n, self.m = len(states), len(label), len(dst)
+        self._cut((num_nodes, ndata), (num_edges, u, v, {}))
+        self.labels = torch.from_numpy(classes)
+        self.N, self.n, self.m = len(classes), len(label), len(dst)
         self.gclasses, self.nclasses = len(self.glabel_dict), len(self.nlabel_dict)
         self.eclasses, self.dim_nfeats = 0, attr.shape[1]
         if self.verbose:

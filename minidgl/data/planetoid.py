@@ -19,6 +19,7 @@ from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
+from minidgl.transforms import reorder_graph
 
 COMMIT = "af6abf468a772cc055bec88c52e4d6f51b7c37e3"
 URL = f"https://raw.githubusercontent.com/kimiyoung/planetoid/{COMMIT}/data"
@@ -224,16 +225,4 @@ def _build(files: dict[str, Any], counts: Counts, reverse_edge: bool) -> Graph:
 
 def reordered(g: Graph) -> Graph:
     """With neighbours close together (reverse Cuthill-McKee), and edges by destination."""
-    from scipy.sparse import csgraph, csr_matrix
-
-    src, dst = g.edges()
-    n = g.num_nodes()
-    # Ties go by the order within a row, so keep the edges' own, as DGL does; SciPy would sort it.
-    columns, starts = dst[src.argsort(stable=True)].numpy(), np.r_[0, g.out_degrees().cumsum(0)]
-    adjacency = csr_matrix((np.ones(len(src)), columns, starts), shape=(n, n))
-    old_ids = torch.tensor(csgraph.reverse_cuthill_mckee(adjacency).tolist())
-    new_ids = old_ids.argsort()
-    dst, order = new_ids[dst].sort(stable=True)
-    result = graph((new_ids[src[order]], dst), num_nodes=n)
-    result.ndata.update({name: value[old_ids] for name, value in g.ndata.items()})
-    return result
+    return reorder_graph(g, "rcmk", "dst", store_ids=False)

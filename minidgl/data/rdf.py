@@ -1,21 +1,25 @@
 """AIFB, the people and papers of one institute (Bloehdorn and Sure, 2007), in two forms."""
 
 import gzip
+import json
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from minidgl.base import ETYPE, NID, NTYPE
 from minidgl.convert import graph
 from minidgl.data.dataset import GraphDataset, expect, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 from minidgl.data.knowledge_graph import numbered
 from minidgl.files.paths import AnyPath
+from minidgl.hetero import to_heterogeneous
 
 COMMIT = "44d9324f9a6821fb12dcea98f669ed0aa6ab401b"
 URL = f"https://raw.githubusercontent.com/pbloem/gated-rgcn/{COMMIT}/data/aifb"
 COUNTS = {"aifb_stripped.nt.gz": 29_043, "trainingSet.tsv": 140, "testSet.tsv": 36}
+HOME = "<http://www.aifb.uni-karlsruhe.de/"
 Rows = list[list[str]]
 
 
@@ -41,6 +45,49 @@ class AIFBFullDataset(GraphDataset):
         super().__init__(g, transform, raw_dir)
 
 
+class AIFBDataset(GraphDataset):
+    """AIFB as DGL has it: the institute's own entities and the literals, in 7 node types.
+
+    The nodes of the type `predict_category` have `label`, which is a research group or -1,
+    `train_mask` and `test_mask`. With `insert_reverse`, each relation has an inverse `rev-NAME`.
+    """
+
+    name, num_classes, predict_category = "aifb-hetero", 4, "Personen"
+
+    def __init__(
+        self,
+        print_every: int = 10000,
+        insert_reverse: bool = True,
+        raw_dir: AnyPath | None = None,
+        force_reload: bool = False,
+        verbose: bool = True,
+        transform: Transform | None = None,
+    ) -> None:
+        triples, train, test = _read(raw_dir)
+        # Sorted, with a literal after any address and by its text alone, they give DGL's numbers.
+        rows = sorted(
+            (s[:-1], p[1:-1], o[0] == '"', _text(o) if o[0] == '"' else o[:-1])
+            for s, p, o in triples
+            if s.startswith(HOME) and o.startswith((HOME, '"'))
+        )
+        terms = (x for s, _, text, o in rows for x in (f"{s}>", f'"{o}' if text else f"{o}>"))
+        entities, ends = numbered(terms)
+        ntypes, ntype = numbered("_Literal" if x[0] == '"' else x.split("/")[3] for x in entities)
+        etypes, etype = numbered(p.rpartition("/")[2] for _, p, _, _ in rows)
+        etypes = ["rdftype" if name == "type" else name for name in etypes]  # a Module has .type
+        src, dst = ends[::2], ends[1::2]
+        if insert_reverse:
+            src, dst, etype = np.r_[src, dst], np.r_[dst, src], np.r_[etype, etype + len(etypes)]
+            etypes += [f"rev-{name}" for name in etypes]
+        g = graph((src, dst))
+        g.ndata[NTYPE], g.edata[ETYPE] = torch.from_numpy(ntype), torch.from_numpy(etype)
+        g = to_heterogeneous(g, ntypes, etypes)
+        people = g.nodes[self.predict_category].data
+        people.update({k: x[people[NID]] for k, x in _labels(entities, train, test).items()})
+        people["labels"] = people["label"]
+        super().__init__(g, transform, raw_dir, verbose)
+
+
 def _read(raw_dir: AnyPath | None) -> list[Rows]:
     """The triples, with their terms as N-Triples writes them; the training and test rows."""
     return [_rows(path) for path in fetch(URL, "aifb", dict.fromkeys(COUNTS), raw_dir).values()]
@@ -56,6 +103,11 @@ def _rows(path: Path) -> Rows:
         expect("the number of rows", len(rows), COUNTS[path.name])
         expect("the number of cells in a row", set(map(len, rows)), {3})
     return rows
+
+
+def _text(literal: str) -> str:
+    """Without its quotes, escapes and datatype."""
+    return json.loads(literal[: literal.rindex('"') + 1], strict=False)
 
 
 def _labels(entities: list[str], train: Rows, test: Rows) -> dict[str, torch.Tensor]:

@@ -10,7 +10,6 @@ from minidgl.base import EID, NID, DGLError
 from minidgl.data.dataset import Collection
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.utils import loadtxt
-from minidgl.files.packed import unpack
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
 
@@ -56,10 +55,11 @@ class TUDataset(Collection):
                 f"{self._file('graph_indicator')} numbers the graphs from {first} to {last}, "
                 f"but {len(labels)} graphs have a label."
             )
-        self.graphs, self.labels = self._graphs(owner - first, len(labels)), torch.tensor(labels)
+        self._read_graphs(owner - first, len(labels))
+        self.labels = torch.tensor(labels)
         self.max_num_node = int(np.bincount(owner - first).max(initial=0))
 
-    def _graphs(self, owner: np.ndarray, count: int) -> list[Graph]:
+    def _read_graphs(self, owner: np.ndarray, count: int) -> None:
         given = self._integers("A", 2)
         edges = given - (given.min(initial=1) != 0)  # from 1, unless there is a node 0
 
@@ -77,10 +77,9 @@ class TUDataset(Collection):
         order = np.argsort(position[edges[:, 0]], kind="stable")  # by source, as DGL has them
         num_nodes = np.bincount(owner, minlength=count)
         local = (position - (num_nodes.cumsum() - num_nodes)[owner]).astype(np.int32)
-        sizes = np.stack([num_nodes, num_nodes, np.bincount(edge_owner, minlength=count)], 1)
         src, dst = (torch.from_numpy(local[ids[order]]) for ids in edges.T)
-        fields = self._fields(NODE_FILES, nodes, NID), self._fields(EDGE_FILES, order, EID)
-        return [Graph(state) for state in unpack(sizes, src, dst, fields)]
+        ndata, edata = self._fields(NODE_FILES, nodes, NID), self._fields(EDGE_FILES, order, EID)
+        self._cut((num_nodes, ndata), (np.bincount(edge_owner, minlength=count), src, dst, edata))
 
     def _fields(self, files: dict[str, str], order: np.ndarray, id_name: str) -> dict[str, Tensor]:
         fields = {}

@@ -104,7 +104,7 @@ def add_nodepred_split(dataset: Any, ratio: Sequence[float], ntype: str | None =
     """Give each graph's nodes training, validation and test masks, from NumPy's generator."""
     for g in map(dataset.__getitem__, range(len(dataset))):
         masks = split_masks(np.random.permutation(g.num_nodes(ntype)), ratio, "ratio")
-        (g.ndata if ntype is None else g.nodes[ntype].data).update(
+        g.state.frame(g.state.node_place(ntype)).update(
             {name: mask.to(g.device) for name, mask in masks.items()}
         )
 

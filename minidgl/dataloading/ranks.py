@@ -14,9 +14,9 @@ import torch.distributed as dist
 
 from minidgl.base import DGLError
 from minidgl.files.paths import mapped, scratch
-from minidgl.graph import Graph
-from minidgl.ops.checks import topology_of
+from minidgl.graph import Graph, checked_graph
 from minidgl.structure.topology import Topology
+from minidgl.structure.typed import typed
 
 
 def rank_and_size(use_ddp: bool) -> tuple[int, int]:
@@ -70,18 +70,21 @@ def share_graph(g: Graph) -> Graph:
     All ranks call it on the same graph, and then drop their own: `g = share_graph(g)`. The fields
     stay as they are; `load_graphs(mmap=True)` and `open_features` give ones that are shared too.
     """
-    own, (rank, _) = topology_of(g), rank_and_size(True)
-    if own.device.type != "cpu":
-        raise DGLError(f"g is on {own.device}, but only a graph on the CPU can be shared.")
-    size = own.num_src, own.num_dst, own.num_edges
-    checksum = zlib.crc32(own.src.numpy().data), zlib.crc32(own.dst.numpy().data)
+    shared, (rank, _) = checked_graph(g).clone(), rank_and_size(True)
+    if g.device.type != "cpu":
+        raise DGLError(f"g is on {g.device}, but only a graph on the CPU can be shared.")
+    states = list(typed(shared.state).relations.values())
+    owns = [state.topology for state in states]
+    size = tuple(n for own in owns for n in (own.num_src, own.num_dst, own.num_edges))
+    checksum = [zlib.crc32(ids.numpy().data) for own in owns for ids in (own.src, own.dst)]
     with ExitStack() as stack:
         name = None
         if local_rank() == 0:
             name = str(stack.enter_context(scratch()))
             with open(name, "wb") as file:
-                for ids in own.src, own.dst, *own.compressed("v"):
-                    file.write(ids.numpy().data)
+                for own in owns:
+                    for ids in own.src, own.dst, *own.compressed("v"):
+                        file.write(ids.numpy().data)
         found = gathered((name, size, checksum))
         if len(sizes := {size for _, size, _ in found}) > 1:
             raise DGLError(
@@ -95,9 +98,9 @@ def share_graph(g: Graph) -> Graph:
             )
         whole = np.frombuffer(mapped(Path(found[rank - local_rank()][0])), np.int32)
         gathered(None)  # then the file loses its name, and goes when the last rank does
-    edges = own.num_edges
-    arrays = np.split(whole, np.cumsum([edges, edges, own.num_dst + 1, edges]))
-    src, dst, *csc = map(torch.from_numpy, arrays)
-    shared = g.clone()
-    shared.state.topology = Topology.shared(src, dst, own.num_src, own.num_dst, csc)
+    for state, own in zip(states, owns):
+        edges = own.num_edges
+        *arrays, whole = np.split(whole, np.cumsum([edges, edges, own.num_dst + 1, edges, edges]))
+        src, dst, *csc = map(torch.from_numpy, arrays)
+        state.topology = Topology.shared(src, dst, own.num_src, own.num_dst, csc)
     return shared

@@ -5,21 +5,22 @@ and each record starts with a magic number. No count is trusted beyond the bytes
 """
 
 import math
-import mmap
 import re
 import struct
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.files.packed import copied
+from minidgl.files.paths import mapped
+from minidgl.runtime.memory import empty
+from minidgl.structure.frame import Frame
 from minidgl.structure.ids import MAX_COUNT
-from minidgl.structure.state import State
 from minidgl.structure.topology import Topology
+from minidgl.structure.typed import DST, assemble, ends_of
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ MASK = re.compile(r"mask(s?$|s?_|\d)")  # train_mask, val_masks, mask_0; not mas
 GRAPH_FILE, TENSOR_FILE = 0xDD2E4FF046B4A13F, 0xDD5A9FBE3FA2443F
 GRAPH, METAGRAPH, RELATION = 0xDD589FBE35224ABF, 0xDD3C5FFE20046ABF, 0xDD2E60F0F6B4A127
 COO, CSR, ARRAY = 0xDD61FFD305DFF127, 0xDD6CD31205DFF127, 0xDD5E40F096B4A13F
-HEADER_BYTES = 4096
+HEADER_BYTES, CPU = 4096, torch.device("cpu")
 BFLOAT16 = np.dtype("<u2")  # a stand-in, since NumPy lacks it and DGL has no uint16
 DTYPES = {  # by kind and bits
     **{(0, bits): np.dtype(f"<i{bits // 8}") for bits in (8, 16, 32, 64)},
@@ -49,8 +50,7 @@ class Reader:
     """An open file. Its methods raise `ValueError` or `struct.error` where it is damaged."""
 
     def __init__(self, path: Path) -> None:
-        with path.open("rb") as file:  # the map closes with the last array that looks into it
-            self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self.data = mapped(path)  # it closes with the last array that looks into it
         self.at = 0
         self.metagraphs: dict[bytes, Edges] = {}
         if self.numbers("<Q") == (TENSOR_FILE,):  # labels alone
@@ -74,37 +74,35 @@ class Reader:
         _expect(self.at == self.offsets[0], "the labels do not end where the graphs start")
         return labels
 
-    def graphs(self, indices: list[int] | None) -> list[State]:
+    def graphs(self, indices: list[int] | None) -> list[Any]:
         return [self.graph(i) for i in (range(self.num_graphs) if indices is None else indices)]
 
-    def graph(self, index: int) -> State:
+    def graph(self, index: int) -> Any:
         self.at = min(self.offsets[index], len(self.data))
         self.magic(GRAPH)
-        meta, relations = self.metagraph(), self.count()
-        if relations != 1 or len(meta.src) != 1 or meta.num_src != len({*meta.src, *meta.dst}):
-            raise ValueError(
-                f"graph {index} has {relations} relations and {meta.num_src} node types, "
-                "and minidgl has only graphs of one relation"
-            )
-        edges, counts = self.relation(), self.numbers(f"<{self.count()}q")
+        meta, relations = self.metagraph(), self.items(self.relation)
+        counts = self.numbers(f"<{self.count()}q")
         ndata, edata = self.items(self.tensors), self.items(self.tensors)
         ntypes, etypes = self.items(self.string), self.items(self.string)
-        u, v = int(meta.src[0]), int(meta.dst[0])
+        problem = "the parts of a graph do not fit together"
         _expect(
             len(counts) == len(ndata) == len(ntypes) == meta.num_src
-            and len(edata) == len(etypes) == 1
-            and (counts[u], counts[v]) == (edges.num_src, edges.num_dst)
+            and len(edata) == len(etypes) == len(relations) == len(meta.src) > 0
+            and 0 <= min(counts) <= max(counts) <= MAX_COUNT
             and self.at == self.offsets[index + 1],
-            "the parts of a graph do not fit together",
+            problem,
         )
-        ends = torch.from_numpy(edges.src), torch.from_numpy(edges.dst)
-        state = State.bare(Topology.shared(*ends, counts[u], counts[v]), edges.idtype, u != v)
-        state.types = ntypes[u], etypes[0], ntypes[v]
-        if u != v:
-            state.dst.write(ndata[v])
-        state.src.write(ndata[u])
-        state.edges.write(edata[0])
-        return state
+        # What was a block has each node type twice.
+        keys = [DST * (name in ntypes[:i]) + name for i, name in enumerate(ntypes)]
+        nodes, wiring = dict(zip(keys, map(_frame, counts, ndata))), {}
+        ends = meta.src.tolist(), meta.dst.tolist()
+        for e, u, v, name, fields in zip(relations, *ends, etypes, edata):
+            etype, sides = (ntypes[u], name, ntypes[v]), (e.num_src, e.num_dst)
+            fits = ends_of(nodes, etype) == (keys[u], keys[v]) and (counts[u], counts[v]) == sides
+            _expect(fits and len(nodes) == len(keys) and etype not in wiring, problem)
+            topology = Topology.shared(torch.from_numpy(e.src), torch.from_numpy(e.dst), *sides)
+            wiring[etype] = topology, _frame(len(e.src), fields)
+        return assemble(nodes, wiring, relations[0].idtype)
 
     def relation(self) -> Edges:
         """The edges, from the first of the sparse formats that were saved."""
@@ -169,7 +167,8 @@ class Reader:
             if array.nbytes < 2**22:
                 x = torch.from_numpy(array.copy())
             else:  # as bytes, because nothing in the file is aligned
-                raw = copied(torch.from_numpy(array.reshape(-1).view(np.uint8)))
+                raw = empty((array.nbytes,), torch.uint8)
+                raw.copy_(torch.from_numpy(array.reshape(-1).view(np.uint8)))
                 x = torch.from_numpy(raw.numpy().view(array.dtype).reshape(array.shape))
             if array.dtype == BFLOAT16:
                 x = x.view(torch.bfloat16)
@@ -212,6 +211,12 @@ class Reader:
         values = struct.unpack_from(layout, self.data, self.at)
         self.at += struct.calcsize(layout)
         return values
+
+
+def _frame(rows: int, fields: dict[str, Tensor]) -> Frame:
+    frame = Frame("a graph", rows, CPU)
+    frame.write(fields)
+    return frame
 
 
 def _ids(ids: np.ndarray, count: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from torch import Tensor
 from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
 from minidgl.graph import Graph, checked_graph
+from minidgl.structure.typed import DST, typed
 
 LAYOUTS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}
 
@@ -15,26 +16,25 @@ LAYOUTS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse
 def to_pyg(g: Graph) -> Any:
     """A PyG `Data` with `edge_index` and every field under its own name, sharing the tensors.
 
-    A graph with two sets of nodes becomes a `HeteroData`.
+    A graph with several sets of nodes or relations becomes a `HeteroData`. A block's node types
+    get the endings `_src` and `_dst`.
     """
     try:
         from torch_geometric.data import Data, HeteroData
     except ImportError:
         raise DGLError("to_pyg needs PyG: pip install torch_geometric.") from None
-    state = checked_graph(g).state
-    if state.is_bipartite:
-        u, name, v = state.types
-        u, v = (f"{u}_src", f"{v}_dst") if u == v else (u, v)  # a block
-        data = HeteroData()
-        stores = [(data[u], state.src), (data[v], state.dst), (data[u, name, v], state.edges)]
-    else:
-        data = Data()
-        stores = [(data, state.src), (data, state.edges)]
-    for store, frame in stores:
-        if frame is state.edges:
-            store.edge_index = torch.stack(g.edges()).long()
-        else:
-            store.num_nodes = frame.rows
+    whole = typed(checked_graph(g).state)
+    plain = len(whole.nodes) == len(whole.relations) == 1
+    data, names, stores = Data() if plain else HeteroData(), {}, []
+    for key, frame in whole.nodes.items():
+        ending = "_dst" if key.startswith(DST) else "_src" * (DST + key in whole.nodes)
+        names[key] = key.removeprefix(DST) + ending
+        stores.append((data if plain else data[names[key]], frame))
+        stores[-1][0].num_nodes = frame.rows
+    for etype, state in whole.relations.items():
+        u, v = (names[key] for key in whole.ends(etype))
+        stores.append((data if plain else data[u, etype[1], v], state.edges))
+        stores[-1][0].edge_index = torch.stack([state.topology.src, state.topology.dst]).long()
     for store, frame in stores:
         for field, x in frame.items():
             if field in store:
@@ -47,43 +47,45 @@ def to_pyg(g: Graph) -> Any:
 
 
 def from_pyg(data: Any, node_attrs: Any = None, edge_attrs: Any = None) -> Graph:
-    """A graph from PyG's `Data`, `Batch`, or `HeteroData` of one relation, sharing the tensors.
+    """A graph from PyG's `Data`, `HeteroData` or `Batch`, sharing the tensors.
 
-    The fields are those listed, or else all tensors that PyG counts as the nodes' or the edges'.
-    It goes by their lengths, and by "edge" in the name if there are as many edges as nodes.
+    The fields are those listed, for each type that has them, or else all tensors that PyG counts
+    as the nodes' or the edges'. In a `Data` it goes by their lengths, and by "edge" in the name if
+    there are as many edges as nodes.
     """
     if not hasattr(data, "edge_stores"):
         raise DGLError(f"data must be PyG's Data, but is a {type(data).__name__}.")
-    if len(data.edge_stores) != 1:
-        raise DGLError(f"data has the relations {data.edge_types}; minidgl has graphs of one.")
-    [edges] = data.edge_stores
-    relation = edges._key or ("_N", "_E", "_N")
-    nodes = {ntype: data[ntype] if edges._key else edges for ntype in relation[::2]}
-    if "edge_index" not in edges and ("adj_t" in edges or "adj" in edges):
-        raise DGLError("data has a sparse matrix, not edge_index. Use from_torch_sparse.")
-    index = edges.edge_index if "edge_index" in edges else torch.zeros(2, 0, dtype=torch.int64)
-    ends = tuple(index.as_tensor() if hasattr(index, "as_tensor") else index)  # an EdgeIndex
-    counts = {ntype: store.num_nodes or 0 for ntype, store in nodes.items()}
-    g = heterograph({relation: ends}, counts)
+    if hasattr(data, "edge_items"):
+        nodes, edges = dict(data.node_items()), dict(data.edge_items())
+    else:
+        nodes, edges = {"_N": data.node_stores[0]}, {("_N", "_E", "_N"): data.edge_stores[0]}
+    if not edges:
+        raise DGLError(f"data has the node types {list(nodes)} and no relation; a graph needs one.")
+    ends, none = {}, torch.zeros(2, 0, dtype=torch.int64)
+    for etype, store in edges.items():
+        if "edge_index" not in store and ("adj_t" in store or "adj" in store):
+            raise DGLError("data has a sparse matrix, not edge_index. Use from_torch_sparse.")
+        index = store.get("edge_index", none)
+        ends[etype] = tuple(index.as_tensor() if hasattr(index, "as_tensor") else index)
+    counts = {ntype: store.num_nodes for ntype, store in nodes.items()}
+    g = heterograph(ends, {ntype: count for ntype, count in counts.items() if count is not None})
     batched = hasattr(data, "num_graphs") and all("ptr" in store for store in nodes.values())
     if batched:
         g.set_batch_num_nodes({ntype: store.ptr.diff() for ntype, store in nodes.items()})
 
     listed = [[names] if isinstance(names, str) else names for names in (node_attrs, edge_attrs)]
     taken = ["edge_index", *(["batch", "ptr"] * batched), *(listed[0] or ()), *(listed[1] or ())]
-
-    def copy(store: Any, frame: Any, names: Any, belongs: Any) -> None:
-        if names is None:
-            tensors = [k for k, x in store.items() if isinstance(x, Tensor) and k not in taken]
-            names = [k for k in tensors if belongs(k) and store[k].shape[:1] == (frame.rows,)]
-        for name in names:
-            if name not in store:
-                raise DGLError(f"data has no attribute {name!r}; it has {list(store.keys())}.")
-            frame[name] = store[name]
-
-    for ntype, store in nodes.items():
-        copy(store, g.state.frame(g.state.node_place(ntype)), listed[0], store.is_node_attr)
-    copy(edges, g.state.edges, listed[1], edges.is_edge_attr)
+    whole = typed(g.state)
+    for stores, names, test in zip((nodes, edges), listed, ("is_node_attr", "is_edge_attr")):
+        known = list(dict.fromkeys(name for store in stores.values() for name in store))
+        if absent := [name for name in names or () if name not in known]:
+            raise DGLError(f"data has no attribute {absent[0]!r}; it has {known}.")
+        for key, store in stores.items():
+            for name, x in store.items() if key in whole.nodes or key in whole.relations else ():
+                frame = whole.frame(key)
+                fits = name not in taken and isinstance(x, Tensor) and x.shape[:1] == (frame.rows,)
+                if (fits and getattr(store, test)(name)) if names is None else name in names:
+                    frame[name] = x
     return g
 
 
@@ -147,5 +149,5 @@ def from_torch_sparse(
 
 
 def _weights(g: Graph, name: str | None) -> Tensor:
-    checked_graph(g)
-    return torch.ones(g.num_edges(), device=g.device) if name is None else g.edata[name]
+    count = checked_graph(g).topology.num_edges  # raises if there are several relations
+    return torch.ones(count, device=g.device) if name is None else g.edata[name]

@@ -1,220 +1,203 @@
-"""minidgl's file format: safetensors, with a description in JSON.
+"""minidgl's file format: graphs as the tensors of a `checked` file, with a description in JSON.
 
 Graphs of one *kind* (the same types, fields, shapes and dtypes) are joined into long tensors,
-so the header stays short however many graphs there are. The tensors are:
+so the header stays short however many graphs there are. A kind's *parts* are its sets of nodes
+and then its relations, numbered from 0. The tensors are:
 
-    kinds                   (graphs,)    the kind of each graph
-    K/sizes                 (graphs, 3)  sources, destinations and edges of each graph of kind K
-    K/src, K/dst            (edges,)     int32, from 0 in each graph
-    K/ndata/NAME, ...       (rows, ...)  the fields; srcdata and dstdata if bipartite
-    K/batch                 of batches: their members' sources, destinations and (if set) edges
-    K/batch_lengths         (3 * graphs,) the lengths of those lists
+    kinds                   (graphs,)        the kind of each graph
+    K/sizes                 (graphs, parts)  the rows of each part of each graph of kind K
+    K/P/data/NAME           (rows, ...)      the fields of part P
+    K/P/src, K/P/dst        (edges,)         of a relation: int32, from 0 in each graph
+    K/batch                 of batches: for each part, its members' sizes (for edges, if set)
+    K/batch_lengths         (graphs * parts,) the lengths of those lists
     labels/NAME
+
+Version 1 had one relation, and other names: see `_parts`.
 """
 
-import json
-import zlib
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.files.packed import copied, unpack
+from minidgl.files import checked
+from minidgl.files.codes import with_words, words_of
+from minidgl.structure.batches import split
 from minidgl.structure.frame import Frame
-from minidgl.structure.members import Members
-from minidgl.structure.state import State
+from minidgl.structure.typed import DST, Typed, assemble, typed
 
-VERSION = 1
 IDTYPES = {"torch.int32": torch.int32, "torch.int64": torch.int64}
 
 
-def write(path: Path, states: Sequence[State], labels: Mapping[str, Tensor]) -> None:
-    from safetensors.torch import save_file
-
+@torch.no_grad()
+def write(path: Path, states: Sequence[Any], labels: Mapping[str, Tensor]) -> None:
     groups: dict[tuple, list[int]] = {}
-    for i, state in enumerate(states):
-        schemes = [tuple((k, x.dtype, x.shape[1:]) for k, x in f.items()) for f in _frames(state)]
-        key = state.types, state.idtype, state.is_block, state.batch is None, *schemes
-        groups.setdefault(key, []).append(i)
+    wholes = list(map(typed, states))
+    frames = list(map(_frames, wholes))
+    for i, (whole, own) in enumerate(zip(wholes, frames)):
+        key = [*whole.nodes, *whole.relations, whole.idtype, whole.is_block, whole.sizes is None]
+        for frame in own:
+            key += [len(frame), *[(k, x.dtype, x.shape[1:], words_of(x)) for k, x in frame.items()]]
+        groups.setdefault(tuple(key), []).append(i)
 
-    parts, kinds = {f"labels/{name}": [x] for name, x in labels.items()}, []
-    kind_of = np.zeros(len(states), np.int32)
+    tensors = {f"labels/{name}": _joined([x], f"the label {name!r}") for name, x in labels.items()}
+    kinds, kind_of = [], np.zeros(len(states), np.int32)
     for k, members in enumerate(groups.values()):
         kind_of[members] = k
-        kind, tensors = _pack([states[i] for i in members])
+        kind, found = _pack([wholes[i] for i in members], [frames[i] for i in members])
         kinds.append(kind)
-        parts |= {f"{k}/{name}": xs for name, xs in tensors.items()}
-    parts["kinds"] = [torch.from_numpy(kind_of)]
-
-    storages: set[int] = set()
-    joined = {name: _joined(name, xs, storages) for name, xs in parts.items()}
-    description = json.dumps(
-        {
-            "version": VERSION,
-            "kinds": kinds,
-            "labels": list(labels),
-            "complex": [name for name, xs in parts.items() if xs[0].is_complex()],
-            "sums": {name: _checksum(x) for name, x in joined.items()},
-        }
-    )
-    save_file(joined, path, {"minidgl": description, "crc32": _crc(description)})
+        tensors |= {f"{k}/{name}": x for name, x in found.items()}
+    tensors["kinds"] = torch.from_numpy(kind_of)
+    checked.write(path, tensors, {"kinds": kinds, "labels": list(labels)})
 
 
-def _frames(state: State) -> tuple[Frame, ...]:
-    return (state.src, state.dst, state.edges) if state.is_bipartite else (state.src, state.edges)
+def _frames(whole: Typed) -> list[Frame]:
+    return [*whole.nodes.values(), *[state.edges for state in whole.relations.values()]]
 
 
-def _frame_names(count: int) -> tuple[str, ...]:
-    return ("srcdata", "dstdata", "edata") if count == 3 else ("ndata", "edata")
-
-
-def _batch(members: Members) -> list[Tensor]:
-    edges = members.src[:0] if members.edge_runs is None else members.edge_runs
-    return [members.src, members.dst, edges]
-
-
-def _members(state: State, src: Tensor, dst: Tensor, edges: Tensor) -> Members:
-    """The reverse of `_batch`, checked."""
-    for sizes, frame in (src, state.src), (dst, state.dst), (edges, state.edges):
-        wrong = sizes.dtype is not torch.int64 or sizes.dim() != 1 or len(src) != len(dst)
-        if wrong or ((sizes < 0) | (sizes > frame.rows)).any():
-            raise ValueError("a batch's sizes are out of range")
-        if sizes.sum() != frame.rows and (len(sizes) or sizes is not edges):
-            raise ValueError("a batch's sizes do not add up")
-    return Members(src.clone(), dst.clone(), edges.clone() if len(edges) else None)
-
-
-def _pack(states: list[State]) -> tuple[dict[str, Any], dict[str, list[Tensor]]]:
-    """The description of graphs of one kind, and the parts of each of its tensors."""
-    first, topologies = states[0], [state.topology for state in states]
-    tensors = {
-        "sizes": [torch.tensor([(t.num_src, t.num_dst, t.num_edges) for t in topologies])],
-        "src": [t.src for t in topologies],
-        "dst": [t.dst for t in topologies],
-    }
-    columns = list(zip(*map(_frames, states)))
-    for where, frames in zip(_frame_names(len(columns)), columns):
-        for name in frames[0]:
+def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[str, Tensor]]:
+    """The description of graphs of one kind, and its tensors."""
+    first, parts = wholes[0], []
+    tensors = {"sizes": torch.from_numpy(np.array([[f.rows for f in own] for own in frames]))}
+    for p, (key, column) in enumerate(zip([*first.nodes, *first.relations], zip(*frames))):
+        parts.append((key, {name: words_of(x) for name, x in column[0].items()}))
+        for name in column[0]:
+            what = f"the field {name!r} of {column[0].name}"
             if not isinstance(name, str):
-                raise DGLError(f"Cannot save the field {name!r} of {where}: its name is no string.")
-            tensors[f"{where}/{name}"] = [frame[name] for frame in frames]
-    batches = [sizes for state in states if state.batch for sizes in _batch(state.batch)]
-    if batches:
-        tensors |= {"batch_lengths": [torch.tensor([*map(len, batches)])], "batch": batches}
-    return {
-        "types": first.types,
-        "idtype": str(first.idtype),
-        "block": first.is_block,
-        "batched": bool(batches),
-        "fields": [list(frame) for frame in _frames(first)],
-    }, tensors
+                raise DGLError(f"Cannot save {what}: its name is no string.")
+            tensors[f"{p}/data/{name}"] = _joined([frame[name] for frame in column], what)
+        if isinstance(key, tuple):
+            topologies = [whole.relations[key].topology for whole in wholes]
+            tensors[f"{p}/src"] = _joined([t.src for t in topologies], "")
+            tensors[f"{p}/dst"] = _joined([t.dst for t in topologies], "")
+    if first.sizes is not None:
+        lists, none = [], torch.zeros(0, dtype=torch.int64)
+        for whole, runs in zip(wholes, map(Typed.runs, wholes)):
+            lists += [
+                *map(whole.sizes_of, whole.nodes),
+                *[runs.get(r, none) for r in whole.relations],
+            ]
+        tensors |= {"batch_lengths": torch.tensor([*map(len, lists)]), "batch": _joined(lists, "")}
+    kind = {"idtype": str(first.idtype), "block": first.is_block, "batched": "batch" in tensors}
+    return kind | {"parts": parts}, tensors
 
 
-@torch.no_grad()
-def _joined(name: str, parts: list[Tensor], storages: set[int]) -> Tensor:
-    """One tensor as safetensors wants it: real, contiguous and in memory of its own."""
-    if any(x.layout is not torch.strided for x in parts) or parts[0].is_quantized:
-        raise DGLError(f"Cannot save {name.split('/', 1)[1]!r}: make it dense, with to_dense().")
-    x = parts[0].cpu() if len(parts) == 1 else torch.cat([x.cpu() for x in parts])
-    x = x.detach().resolve_conj().resolve_neg().contiguous()
-    if x.untyped_storage().data_ptr() in storages:
-        x = x.clone()
-    storages.add(x.untyped_storage().data_ptr())
-    return torch.view_as_real(x) if x.is_complex() else x
+def _joined(pieces: list[Tensor], what: str) -> Tensor:
+    if any(x.layout is not torch.strided for x in pieces) or pieces[0].is_quantized:
+        raise DGLError(f"Cannot save {what}: make it dense, with to_dense().")
+    return pieces[0] if len(pieces) == 1 else torch.cat([x.cpu() for x in pieces])
 
 
-def _checksum(x: Tensor) -> int:
-    """A sum of 64-bit words: it sees any one changed word, and runs at the speed of memory."""
-    data = x.as_strided((x.numel(),), (1,)).view(torch.uint8).numpy()
-    whole = len(data) // 8 * 8
-    rest = zlib.crc32(f"{x.dtype}{list(x.shape)}".encode() + data[whole:].tobytes())
-    return int(data[:whole].view("<u8").sum()) ^ rest
+class Part(NamedTuple):
+    """Where a file has a set of nodes, or a relation."""
+
+    key: Any  # a string, or a triple
+    column: int  # of `sizes`, and among a batch's lists
+    ends: str  # what the names of `src` and `dst` start with
+    data: str  # and those of the fields
+    fields: Mapping[str, Sequence[str] | None]  # with their categories
 
 
-def _crc(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}"
+def _parts(k: int, kind: dict[str, Any]) -> list[Part]:
+    if "parts" in kind:
+        return [
+            Part(
+                key if isinstance(key, str) else tuple(key), p, f"{k}/{p}/", f"{k}/{p}/data/", data
+            )
+            for p, (key, data) in enumerate(kind["parts"])
+        ]
+    # Version 1: `sizes` is sources, destinations and edges, and the frames go by their names.
+    u, _, v = etype = tuple(kind["types"])
+    places = [(u, 0, "ndata"), (etype, 2, "edata")]
+    if len(kind["fields"]) == 3:
+        places[:1] = (u, 0, "srcdata"), (DST + v if kind["block"] or u == v else v, 1, "dstdata")
+    return [
+        Part(key, column, f"{k}/", f"{k}/{frame}/", dict.fromkeys(names))
+        for (key, column, frame), names in zip(places, kind["fields"], strict=True)
+    ]
 
 
 class Reader:
-    """An open file. With `mmap`, fields are views of it, and their checksums are not read."""
+    """An open file. With `mmap`, fields are views of it."""
 
     def __init__(self, path: Path, mmap: bool) -> None:
-        from safetensors import safe_open
-
-        self.file, self.mmap = safe_open(path, "pt"), mmap
-        metadata = self.file.metadata() or {}
-        if "minidgl" not in metadata:
-            raise ValueError("it is a safetensors file, but save_graphs did not write it")
-        if metadata.get("crc32") != _crc(metadata["minidgl"]):
-            raise ValueError("its header is damaged")
-        self.about = json.loads(metadata["minidgl"])
-        if self.about["version"] > VERSION:
-            raise ValueError("a newer minidgl wrote it; upgrade to open it")
-        self.complex = set(self.about["complex"])
-        self.kind_of = self.tensor("kinds").numpy()
+        self.file, self.mmap = checked.File(path), mmap
+        self.kinds, self.kind_of = self.file.about["kinds"], self.file.tensor("kinds").numpy()
         self.num_graphs = len(self.kind_of)
 
-    def tensor(self, name: str, check: bool = True) -> Tensor:
-        """A view of the file."""
-        x = self.file.get_tensor(name)
-        if check and _checksum(x) != self.about["sums"][name]:
-            raise ValueError(f"the tensor {name!r} is damaged")
-        return torch.view_as_complex(x) if name in self.complex else x
-
     def labels(self) -> dict[str, Tensor]:
-        return {name: copied(self.tensor(f"labels/{name}")) for name in self.about["labels"]}
+        return {x: self.file.tensor(f"labels/{x}").clone() for x in self.file.about["labels"]}
 
-    def graphs(self, indices: list[int] | None) -> list[State]:
-        counts = np.bincount(self.kind_of.clip(0, len(self.about["kinds"])))
-        if len(counts) != len(self.about["kinds"]) or self.kind_of.min(initial=0) < 0:
+    def graphs(self, indices: list[int] | None) -> list[Any]:
+        counts = np.bincount(self.kind_of.clip(0, len(self.kinds)))
+        if len(counts) != len(self.kinds) or self.kind_of.min(initial=0) < 0:
             raise ValueError("a graph is of an unknown kind")
-        # A graph's position among those of its kind.
-        rank = (
-            self.kind_of.argsort(kind="stable").argsort() - (counts.cumsum() - counts)[self.kind_of]
-        )
-        kinds = self.kind_of if indices is None else self.kind_of[indices]
-        wanted: dict[int, list[int]] = {}
-        for k, row in zip(kinds.tolist(), (rank if indices is None else rank[indices]).tolist()):
-            wanted.setdefault(k, []).append(row)
-        states = {
-            k: iter(self.of_kind(k, counts[k], None if indices is None else rows))
-            for k, rows in wanted.items()
-        }
-        return [next(states[k]) for k in kinds.tolist()]
+        wanted: dict[int, Any] = dict.fromkeys(range(len(counts)))
+        kinds = self.kind_of.tolist() if indices is None else self.kind_of[indices].tolist()
+        if indices is not None:  # each graph's position among those of its kind
+            ranks = self.kind_of.argsort(kind="stable").argsort()[indices]
+            wanted = {}
+            for k, row in zip(kinds, (ranks - (counts.cumsum() - counts)[kinds]).tolist()):
+                wanted.setdefault(k, []).append(row)
+        states = {k: iter(self.of_kind(k, counts[k], rows)) for k, rows in wanted.items()}
+        return [next(states[k]) for k in kinds]
 
-    def of_kind(self, k: int, count: int, rows: list[int] | None) -> list[State]:
+    def of_kind(self, k: int, count: int, rows: list[int] | None) -> list[Any]:
         """The graphs `rows` of the `count` of kind `k`, or all."""
-        kind, whole = self.about["kinds"][k], rows is None
-        sizes = self.tensor(f"{k}/sizes").numpy()
-        types, idtype = tuple(kind["types"]), IDTYPES[kind["idtype"]]
-        if (sizes.shape, sizes.dtype) != ((count, 3), np.int64) or [*map(type, types)] != [str] * 3:
+        kind, tensor = self.kinds[k], self.file.tensor
+        parts, sizes = _parts(k, kind), tensor(f"{k}/sizes").numpy()
+        width = parts[-1].column + 1
+        if (sizes.shape, sizes.dtype) != ((count, width), np.int64):
             raise ValueError("its description does not fit its tensors")
-        src, dst = self.tensor(f"{k}/src", whole), self.tensor(f"{k}/dst", whole)
-        fields = [
-            {name: self.tensor(f"{k}/{where}/{name}", whole and not self.mmap) for name in names}
-            for where, names in zip(_frame_names(len(kind["fields"])), kind["fields"], strict=True)
-        ]
+
+        def cut(sizes: np.ndarray, spans: Sequence[slice | None]) -> list[Any]:
+            nodes, edges = {}, {}
+            for key, column, ends, data, names in parts:
+                counts, span = sizes[:, column], spans[column]
+                fields = {name: tensor(data + name, span, self.mmap) for name in names}
+                if isinstance(key, str):
+                    nodes[key] = counts, fields
+                else:
+                    edges[key] = (
+                        counts,
+                        tensor(ends + "src", span),
+                        tensor(ends + "dst", span),
+                        fields,
+                    )
+            return split(nodes, edges, IDTYPES[kind["idtype"]], not self.mmap, bool(kind["block"]))
+
         if rows is None:
-            states = unpack(sizes, src, dst, fields, idtype, not self.mmap)
+            states = cut(sizes, [None] * width)
         else:
-            ends = sizes.cumsum(0)
-
-            def one(i: int) -> list[State]:
-                u, v, e = map(slice, (ends[i] - sizes[i]).tolist(), ends[i].tolist())
-                spans = (u, v, e) if len(fields) == 3 else (u, e)
-                own = [{name: x[span] for name, x in f.items()} for f, span in zip(fields, spans)]
-                return unpack(sizes[i : i + 1], src[e], dst[e], own, idtype, not self.mmap)
-
-            states = list(chain.from_iterable(map(one, rows)))
-        for state in states:
-            state.types, state.is_block = types, bool(kind["block"])
+            stops = sizes.cumsum(0)
+            spans = [[*map(slice, (stops[i] - sizes[i]).tolist(), stops[i].tolist())] for i in rows]
+            states = [cut(sizes[i : i + 1], own)[0] for i, own in zip(rows, spans)]
+        for part in parts:
+            for name, words in part.fields.items():
+                shared = words and tuple(words)
+                for state in states if shared else ():
+                    with_words(typed(state).frame(part.key)[name], shared)
         if kind["batched"]:
-            lists = self.tensor(f"{k}/batch").split(self.tensor(f"{k}/batch_lengths").tolist())
-            for i, state in zip(rows or range(count), states):
-                state.batch = _members(state, *lists[3 * i : 3 * i + 3])
+            lists = tensor(f"{k}/batch").split(tensor(f"{k}/batch_lengths").tolist())
+            states = [
+                _batch(typed(state), {p.key: lists[width * i + p.column].clone() for p in parts})
+                for i, state in zip(rows or range(count), states)
+            ]
         return states
+
+
+def _batch(whole: Typed, lists: dict[Any, Tensor]) -> Any:
+    """The graph as a batch, if the sizes of its members fit it."""
+    lists = {key: x for key, x in lists.items() if len(x) or key in whole.nodes}
+    for key, x in lists.items():
+        rows = whole.frame(key).rows
+        if x.dtype is not torch.int64 or x.dim() != 1 or ((x < 0) | (x > rows)).any():
+            raise ValueError("a batch's sizes are out of range")
+        if x.sum() != rows or len(x) != len(next(iter(lists.values()))):
+            raise ValueError("a batch's sizes do not add up")
+    sizes = {key: lists.pop(key) for key in whole.nodes}
+    return assemble(whole.nodes, whole.wiring(), whole.idtype, whole.is_block, sizes, lists)

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.files import dgl_format, own_format
-from minidgl.files.packed import collector_paused
 from minidgl.files.paths import AnyPath, as_path, replacing
 from minidgl.graph import Graph
+from minidgl.hetero import graph_of
+from minidgl.structure.batches import collector_paused
 from minidgl.structure.ids import Ids, as_ids
 
 
@@ -47,7 +48,7 @@ def save_graphs(
     from safetensors import SafetensorError
 
     try:
-        with replacing(path) as temporary:
+        with replacing(path) as temporary, collector_paused():
             own_format.write(temporary, [g.state for g in graphs], labels)
     except (OSError, SafetensorError) as error:
         raise DGLError(f"Cannot write {path}: {error}") from error
@@ -67,7 +68,7 @@ def load_graphs(
         for i in indices or ():
             if not 0 <= i < reader.num_graphs:
                 raise ValueError(f"idx_list holds {i}, but there are {reader.num_graphs} graphs")
-        return [Graph(state) for state in reader.graphs(indices)], reader.labels()
+        return list(map(graph_of, reader.graphs(indices))), reader.labels()
 
 
 def load_labels(filename: AnyPath) -> dict[str, Tensor]:

@@ -30,6 +30,13 @@ SHOP = {
     "i.csv": "|node_id|feat\n0|0|1.5, 2\n1|1|3, 4\n2|2|5, 6\n",
     "e.csv": "who|dst_id\n1|2\n0|0\n",
 }
+TYPES = {
+    "meta.yaml": "dataset_name: t\ngraph_data: {file_name: graphs.csv}\nnode_data:\n"
+    "- {file_name: nodes.csv, ntype: u}\n- {file_name: i.csv, ntype: i}\nedge_data:\n"
+    "- {file_name: edges.csv, etype: [u, knows, u]}\n- {file_name: e.csv, etype: [u, buys, i]}\n",
+    "i.csv": "graph_id,node_id,y\n3,9,0.5\n5,4,1.5\n3,4,2.5\n",
+    "e.csv": "graph_id,src_id,dst_id\n3,c,9\n5,b,4\n3,a,4\n",
+}
 TWO_LABELS = MANY | {"graphs.csv": 'graph_id,y,z\n3,0.5,"1,2"\n5,1.5,"3,4"\n'}
 
 
@@ -45,8 +52,9 @@ def folder(tmp_path):
 
 def parts(item):
     g, *labels = item if isinstance(item, tuple) else [item]
-    counts = g.num_src_nodes(), g.num_dst_nodes()
-    return counts, g.edges(), dict(g.srcdata), dict(g.dstdata), dict(g.edata), labels
+    nodes = {t: (g.num_nodes(t), dict(g.nodes[t].data)) for t in g.ntypes}
+    edges = {r: (g.edges(etype=r), dict(g.edges[r].data)) for r in g.canonical_etypes}
+    return nodes, edges, labels
 
 
 def doubled(frame):
@@ -61,6 +69,8 @@ def doubled(frame):
         (MANY, {}),
         (SHOP, {}),
         (TWO_LABELS, {}),
+        (MANY | TYPES, {}),
+        (MANY | TYPES, {"ndata_parser": {"i": doubled}}),
         (MANY, {"ndata_parser": doubled, "gdata_parser": doubled}),
         (MANY, {"edata_parser": {("_V", "_E", "_V"): doubled}, "ndata_parser": {"other": doubled}}),
     ],
@@ -72,7 +82,7 @@ def test_agrees_with_dgl(dgl, folder, files, parsers):
     assert (ours.name, len(ours)) == (theirs.name, len(theirs))
     for i in range(len(ours)):
         torch.testing.assert_close(parts(ours[i]), parts(theirs[i]), rtol=0, atol=0, equal_nan=True)
-    assert ours.graphs[0].state.types == theirs.graphs[0].canonical_etypes[0]
+    assert ours.graphs[0].canonical_etypes == theirs.graphs[0].canonical_etypes
 
 
 def test_changed_files_are_read_again(folder):
@@ -126,7 +136,7 @@ def test_transform_subset_and_text_for_a_parser(folder):
         ({"graphs.csv": "graph_id\n5\n"}, "Line 3 .* in a graph that .*graphs.csv lacks"),
         ({"graphs.csv": "graph_id;y\n5;0,5\n3;1,5\n"}, "Line 2 .* '0,5' .* fraction as 0.5"),
         ({"graphs.csv": "graph_id,y\n5,1\n3,cat\n"}, "Line 3 .* 'cat' .* gdata_parser"),
-        ({"meta.yaml": META + "- file_name: more.csv\n"}, "one relation"),
+        ({"meta.yaml": META + "- file_name: more.csv\n"}, "one edge file for each etype"),
         ({"meta.yaml": META + "  etype: [a, b, c]\n"}, r"each ntype of \['a', 'c'\]"),
         ({"meta.yaml": META + "seperator: ';'\n"}, r"not \['seperator'\]"),
         ({"meta.yaml": META.replace("nodes.csv", "gone.csv")}, "gone.csv: there is no such file"),

@@ -18,6 +18,7 @@ utils.download utils.get_download_dir utils.extract_archive utils.split_dataset 
 utils.save_graphs utils.load_graphs utils.load_labels utils.save_info utils.load_info
 KarateClubDataset CoraGraphDataset CiteseerGraphDataset PubmedGraphDataset RedditDataset PPIDataset
 CitationGraphDataset CoraFullDataset CoauthorCSDataset AmazonCoBuyPhotoDataset LegacyTUDataset
+AIFBDataset AsLinkPredDataset AsGraphPredDataset
 MiniGCDataset FB15k237Dataset utils.save_tensors utils.load_tensors utils.add_nodepred_split"""
 
 
@@ -137,3 +138,65 @@ def test_load_data():
         pytest.skip("needs planetoid/ in the folder that MINIDGL_DATA names")
     cora = data.load_data(parser.parse_args(["--dataset", "cora"]))
     assert (cora.num_labels, cora.features.shape, len(cora.graph.edges)) == (7, (2708, 1433), 10556)
+
+
+def test_node_split_of_one_type_and_of_ogbs_layout():
+    class Ogb(list):
+        name = "ogb"
+
+        def get_idx_split(self):
+            return {k: {"b": torch.tensor([i])} for i, k in enumerate(["test", "train", "valid"])}
+
+    g = minidgl.heterograph({("a", "x", "b"): ([0], [3]), ("a", "y", "a"): ([0], [1])})
+    task = data.AsNodePredDataset(Ogb([(g, {"b": torch.arange(4)[:, None] % 2})]), None, "b")
+    assert (task.train_idx.tolist(), task.test_idx.tolist(), task.num_classes) == ([1], [0], 2)
+    assert task[0].nodes["b"].data["label"].tolist() == [0, 1, 0, 1]
+
+
+def test_link_split_has_dgls_edges_and_unbiased_pairs(dgl):
+    found = []
+    for lib in dgl, minidgl:
+        np.random.seed(0)
+        source = labelled(lib, 400)
+        source[0].ndata["feat"] = torch.ones(400, 3)
+        task = lib.data.AsLinkPredDataset(source, [0.5, 0.25, 0.25], 2)
+        found.append((task.train_graph.edges(), task.val_edges[0], task.test_edges[0]))
+        assert (task.feat_size, task[0].num_edges(), task.num_nodes) == (3, 400, 400)
+    torch.testing.assert_close(*found)
+    for _, (u, v) in task.val_edges, task.test_edges:
+        assert len(u) == 200 and not (task[0].has_edges_between(u, v) | (u == v)).any()
+        assert 160 < u.float().mean() < 240  # DGL sorts them, and gives validation the low half
+    again = data.AsLinkPredDataset(source, [0.5, 0.25, 0.25], 2)
+    torch.testing.assert_close(again.test_edges, task.test_edges)
+    with pytest.raises(DGLError, match="give split_ratio"):
+        data.AsLinkPredDataset(source)
+
+
+@pytest.mark.parametrize("layout", ["edge", "source_node"])
+def test_link_split_of_ogbs_layouts(dgl, layout):
+    part = {"edge": torch.randint(9, (4, 2)), "edge_neg": torch.randint(9, (3, 2))}
+    if layout != "edge":
+        part = dict(zip(["source_node", "target_node"], part["edge"].T))
+        part["target_node_neg"] = torch.randint(9, (4, 3))
+    found = []
+    for lib in minidgl, dgl:
+        source = labelled(lib)
+        source.get_edge_split = lambda: {"valid": part, "test": part}
+        found.append(lib.data.AsLinkPredDataset(source).test_edges)
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("ratio", [None, [0.5, 0.3, 0.2]])
+def test_graph_split_agrees_with_dgl(dgl, ratio):
+    found = []
+    for lib in minidgl, dgl:
+        np.random.seed(0)
+        source = labelled(lib)
+        source[0].ndata["feat"] = torch.ones(23, 3)
+        source[:] = [(source[0], i) for i in range(11)]
+        source.train_mask, source.val_mask, source.test_mask = torch.eye(3, 11).bool()
+        task = lib.data.AsGraphPredDataset(source, ratio)
+        names = "num_classes", "num_tasks", "node_feat_size", "edge_feat_size"
+        indices = [x.tolist() for x in (task.train_idx, task.val_idx, task.test_idx)]
+        found.append((indices, attrgetter(*names)(task), len(task), task[4][1]))
+    assert found[0] == found[1]

@@ -1,5 +1,6 @@
 """Data sets whose loaders get the same made-up files as DGL's. Neither can download."""
 
+import gzip
 import json
 import os
 import zipfile
@@ -164,6 +165,22 @@ def test_aifb_as_in_the_paper():
     assert (train.sum(), test.sum()) == (140, 36) and torch.equal(train ^ test, label >= 0)
     assert label.unique().tolist() == [-1, 0, 1, 2, 3]
     assert not [name for name in dataset.relations if "affiliation" in name or "employs" in name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reverse", [True, False])
+def test_aifb_as_in_dgl(theirs, folder, tmp_path, reverse):
+    pytest.importorskip("rdflib")
+    path = folder("aifb-hetero", "rdf/aifb-hetero.zip")
+    for file in real("aifb").iterdir():
+        unpack = gzip.decompress if file.suffix == ".gz" else bytes
+        (path / file.name.removesuffix(".gz")).write_bytes(unpack(file.read_bytes()))
+    a, b = (lib.AIFBDataset(10**6, reverse, str(tmp_path))[0] for lib in (data, theirs))
+    assert (a.ntypes, a.canonical_etypes) == (b.ntypes, b.canonical_etypes)
+    for etype in a.canonical_etypes:
+        torch.testing.assert_close(a.edges(etype=etype), b.edges(etype=etype))
+    for ntype in a.ntypes:
+        torch.testing.assert_close(dict(a.nodes[ntype].data), dict(b.nodes[ntype].data))
 
 
 @pytest.mark.parametrize("arguments", [(21, 10, 20), (3, 6, 9), (40, 6, 35, 7)])

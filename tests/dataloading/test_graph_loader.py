@@ -37,3 +37,13 @@ def test_torchs_samplers_and_a_custom_collate_work():
 def test_use_ddp_needs_a_process_group():
     with pytest.raises(minidgl.DGLError, match="init_process_group"):
         GraphDataLoader(dataset(minidgl), use_ddp=True)
+
+
+def test_a_trainer_may_bring_its_own_distributed_sampler():
+    """As Lightning does, when it makes the loader again."""
+    samples = dataset(minidgl)
+    sampler = torch.utils.data.DistributedSampler(samples, 2, 1, shuffle=False)
+    batches = torch.utils.data.BatchSampler(sampler, 3, False)
+    for given in {"sampler": sampler, "batch_size": 3}, {"batch_sampler": batches}:
+        [(graphs, _, _)] = GraphDataLoader(samples, use_ddp=True, **given)
+        assert graphs.batch_num_nodes().tolist() == [2, 4, 1]

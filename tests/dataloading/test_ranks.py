@@ -75,6 +75,14 @@ def without_a_named_cpu_backend(folder, backend):
     g = share_graph(minidgl.graph(([0, 1, 2, 3], [1, 2, 3, 4])))
     with pytest.raises(minidgl.DGLError, match=r"ranks have \[4, 5"):
         DataLoader(g, range(4 + rank), MultiLayerFullNeighborSampler(1), use_ddp=True)
+    edges = {
+        ("a", "x", "b"): ([2, 0], [1, 1]),
+        ("b", "y", "a"): ([], []),
+        ("b", "z", "b"): ([0], [3]),
+    }
+    typed = share_graph(minidgl.heterograph(edges))
+    assert {r: tuple(ids.tolist() for ids in typed.edges(etype=r)) for r in edges} == edges
+    assert typed.in_edges(3, etype="z")[0].tolist() == [0]
     together = propagate_to_file(g, x, folder / "all.npy", use_ddp=True)
     assert torch.equal(together, propagate_to_file(g, x, folder / f"{rank}.npy"))
     dist.destroy_process_group()

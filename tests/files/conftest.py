@@ -7,26 +7,37 @@ import torch
 def contents(g):
     """All that a graph of either library holds, as plain values."""
 
-    frames = g.srcdata, g.dstdata, g.edata
-    return {
-        "edges": [ids.tolist() for ids in g.edges()],
-        "nodes": (g.num_src_nodes(), g.num_dst_nodes()),
-        "types": (
-            relation(g),
-            g.idtype,
-            g.is_block,
-        ),
-        "batch": (g.batch_size, g.batch_num_edges().tolist(), batch_num_nodes(g)),
-        "fields": [{k: (x.dtype, x.shape, raw(x)) for k, x in f.items()} for f in frames],
+    found = {"kind": (g.ntypes, g.canonical_etypes, g.idtype, g.is_block, g.batch_size)}
+    for ntype in g.srctypes:
+        found["from", ntype] = g.num_src_nodes(ntype), fields(g.srcnodes[ntype].data)
+    for ntype in g.dsttypes:
+        found["to", ntype] = g.num_dst_nodes(ntype), fields(g.dstnodes[ntype].data)
+    for etype in g.canonical_etypes:
+        ends = [ids.tolist() for ids in g.edges(etype=etype)]
+        found[etype] = ends, g.batch_num_edges(etype).tolist(), fields(g.edges[etype].data)
+    return found | {ntype: g.batch_num_nodes(ntype).tolist() for ntype in g.ntypes}
+
+
+def fields(frame):
+    return {name: (x.dtype, x.shape, raw(x)) for name, x in frame.items()}
+
+
+def typed_graph(lib, n=2):
+    """With two relations of one name, an empty one, an empty type and a type without edges."""
+    edges = {
+        ("user", "likes", "item"): ([1, 0], [n, 0]),
+        ("user", "likes", "user"): ([0], [1]),
+        ("item", "in", "shop"): ([], []),
     }
+    g = lib.heterograph(edges, {"user": 3, "item": n + 1, "shop": 0, "a/b": 1})
+    g.nodes["user"].data["x"], g.nodes["item"].data["x"] = torch.arange(3), torch.ones(n + 1, 2)
+    g.edges["user", "likes", "item"].data["w"] = torch.tensor([0.5, n])
+    return g
 
 
-def batch_num_nodes(g):
-    return [g.batch_num_nodes(ntype).tolist() for ntype in relation(g)[::2]]
-
-
-def relation(g):
-    return g.state.types if hasattr(g, "state") else g.canonical_etypes[0]
+@pytest.fixture(name="typed_graph")
+def typed_graph_fixture():
+    return typed_graph
 
 
 def raw(x):
@@ -59,7 +70,7 @@ def damaged():
 def check_sound():
     def check_sound(graphs):
         """What the kernels rely on."""
-        for g in graphs:
+        for g in (whole[etype] for whole in graphs for etype in whole.canonical_etypes):
             src, dst = g.edges()
             assert all(0 <= i < g.num_src_nodes() for i in src.tolist())
             assert all(0 <= i < g.num_dst_nodes() for i in dst.tolist())

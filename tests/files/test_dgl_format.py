@@ -44,12 +44,12 @@ def test_large_fields_and_masks(dgl, tmp_path):
     torch.testing.assert_close(dict(loaded.ndata), dict(g.ndata), rtol=0, atol=0)
 
 
-def test_several_relations_are_refused_by_name(dgl, tmp_path):
-    g = dgl.heterograph({("a", "x", "a"): ([0], [1]), ("a", "y", "b"): ([0], [1])})
-    dgl.save_graphs(str(tmp_path / "g.bin"), [dgl.rand_graph(3, 2), g])
-    with pytest.raises(DGLError, match="graph 1 has 2 relations"):
-        load_graphs(tmp_path / "g.bin")
-    assert load_graphs(tmp_path / "g.bin", [0])[0][0].num_edges() == 2
+@pytest.mark.parametrize("formats", [None, "csr", "csc"])
+def test_several_relations(dgl, tmp_path, contents, typed_graph, formats):
+    graphs = [typed_graph(dgl), dgl.rand_graph(3, 2), typed_graph(dgl, 5).int()]
+    graphs.append(dgl.heterograph({("b", "to", "a"): ([0], [1])}, {"a": 2, "b": 1, "c": 4}))
+    dgl.save_graphs(str(tmp_path / "g.bin"), graphs, formats=formats)
+    assert list(map(contents, load_graphs(tmp_path / "g.bin")[0])) == list(map(contents, graphs))
 
 
 @pytest.mark.parametrize("name", ["coo", "csr", "csc-int32"])
@@ -66,9 +66,14 @@ def test_files_of_dgl_2(name):
 
 
 @pytest.mark.parametrize("formats", ["coo", "csr", "csc"])
-def test_fuzz(dgl, tmp_path, damaged, check_sound, formats):
+def test_fuzz(dgl, tmp_path, damaged, check_sound, typed_graph, formats):
     path, refused = tmp_path / "g.bin", 0
-    dgl.save_graphs(str(path), graphs_of(dgl, torch.int64)[:3], {"y": torch.ones(2)}, formats)
+    dgl.save_graphs(
+        str(path),
+        [*graphs_of(dgl, torch.int64)[:2], typed_graph(dgl)],
+        {"y": torch.ones(2)},
+        formats,
+    )
     clean = path.read_bytes()
     for content in damaged(clean, 500, [*range(32), *range(4096, len(clean))]):
         path.write_bytes(content)

@@ -109,3 +109,30 @@ def test_matrix_errors(g):
     ]:
         with pytest.raises(DGLError, match=message):
             call()
+
+
+def test_hetero_data_both_ways(pyg, contents, typed_graph):
+    graphs = typed_graph(minidgl), typed_graph(minidgl, 4)
+    data = to_pyg(graphs[0])
+    assert data["user", "likes", "item"].edge_index.tolist() == [[1, 0], [2, 0]]
+    assert data["item"].x is graphs[0].nodes["item"].data["x"] and data["a/b"].num_nodes == 1
+    assert contents(from_pyg(data)) == contents(graphs[0])
+    batch = pyg.data.Batch.from_data_list(list(map(to_pyg, graphs)))
+    assert contents(from_pyg(batch)) == contents(minidgl.batch(graphs))
+    data["user"].age = torch.ones(3)
+    g = from_pyg(data, "age", [])
+    assert [list(g.nodes[t].data) for t in ("user", "item")] == [["age"], []]
+    assert not g.edges["user", "likes", "item"].data
+    with pytest.raises(DGLError, match="one relation"):
+        to_scipy(g)
+
+
+def test_hetero_data_without_fields_and_blocks(pyg, typed_graph):
+    data = pyg.data.HeteroData()
+    data["a", "to", "b"].edge_index = torch.tensor([[0], [2]])
+    data["b", "to", "a"].edge_index = torch.tensor([[4], [1]])
+    g = from_pyg(data)
+    assert (g.num_nodes("a"), g.num_nodes("b"), data.node_types) == (2, 5, [])
+    block = to_pyg(minidgl.to_block(typed_graph(minidgl), {"user": [1], "item": [0, 2]}))
+    assert (block["user_src"].num_nodes, block["user_dst"].num_nodes) == (2, 1)
+    assert block["user_src", "likes", "item_dst"].num_edges == 2

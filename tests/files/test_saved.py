@@ -1,8 +1,10 @@
 import gc
+import io
 import json
 import os
 import pickle
 import random
+import sys
 import zlib
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import torch
 
 import minidgl
 from minidgl import DGLError, load_graphs, save_graphs
+from minidgl.files import checked
 from minidgl.files.saved import load_labels
 
 DTYPES = (
@@ -67,6 +70,16 @@ def test_every_dtype(tmp_path, contents, dtype):
     loaded, labels = load_graphs(tmp_path / "g")
     assert list(map(contents, loaded)) == list(map(contents, graphs))
     assert (labels["scalar"].shape, labels["scalar"].dtype) == ((), getattr(torch, dtype))
+
+
+@pytest.mark.parametrize("name", ["z", "z" * 5])
+def test_complex_fields_are_aligned_wherever_the_file_has_them(tmp_path, name):
+    for count in 1, 2:
+        g = molecule(3)
+        g.ndata[name] = torch.randn(3, dtype=torch.complex128)
+        save_graphs(tmp_path / "g", g, {"before": torch.arange(count)})
+        z = load_graphs(tmp_path / "g", mmap=True)[0][0].ndata[name]
+        assert z.data_ptr() % 16 == 0 and torch.equal(z, g.ndata[name])
 
 
 def test_views_shared_tensors_and_odd_names(tmp_path, contents):
@@ -159,7 +172,7 @@ def test_bad_arguments(path):
         (lambda: save_graphs(path, g, torch.ones(2)), "give a dict"),
         (lambda: save_graphs(path, g, {"y": [1]}), "'y' to a list"),
         (lambda: save_graphs(path, g, formats="cs"), "formats='cs'"),
-        (lambda: save_graphs(path, sparse), "ndata/x.*to_dense"),
+        (lambda: save_graphs(path, sparse), "'x' of ndata.*to_dense"),
         (lambda: save_graphs(path, numbered), "field 3"),
         (lambda: load_graphs(path, [10]), "holds 10, but there are 10 graphs"),
         (lambda: load_graphs(path, [-1]), "holds -1"),
@@ -182,25 +195,21 @@ def test_foreign_files(path):
 
 def rewrite(path, change):
     """Edit a file's description and tensors, and give it checksums that fit."""
-    from minidgl.files.own_format import _checksum
-
-    tensors = {k: x.clone() for k, x in safetensors.torch.load_file(path).items()}
-    about = json.loads(safetensors.safe_open(path, "pt").metadata()["minidgl"])
+    tensors = {k: x.clone() for k, x in safetensors.torch.load_file(path).items() if k != "sums"}
+    about = checked.File(path).about
+    tensors |= {name: torch.view_as_complex(tensors[name]) for name in about["complex"]}
     change(about, tensors)
-    about["sums"] = {name: _checksum(x) for name, x in tensors.items()}
-    text = json.dumps(about)
-    metadata = {"minidgl": text, "crc32": f"{zlib.crc32(text.encode()):08x}"}
-    path.write_bytes(safetensors.torch.save(tensors, metadata))
+    checked.write(path, tensors, about)
 
 
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda about, t: about.update(version=2), "newer minidgl"),
-        (lambda about, t: t["0/src"][0].fill_(3), "node that its graph does not have"),
-        (lambda about, t: t["0/dst"][4].fill_(-1), "node that its graph does not have"),
-        (lambda about, t: t["3/sizes"][0, :2].fill_(2**40), "number of nodes or edges"),
-        (lambda about, t: t["3/sizes"][0, :2].fill_(4), "needs 4 rows"),
+        (lambda about, t: about.update(version=3), "newer minidgl"),
+        (lambda about, t: t["0/1/src"][0].fill_(3), "node that it does not have"),
+        (lambda about, t: t["0/1/dst"][4].fill_(-1), "node that it does not have"),
+        (lambda about, t: t["3/sizes"][0, 0].fill_(2**40), "number of nodes or edges"),
+        (lambda about, t: t["3/sizes"][0, 0].fill_(4), "needs 4 rows"),
         (lambda about, t: t["kinds"][0].fill_(2**31 - 1), "unknown kind"),
         (lambda about, t: t["4/batch"][0].fill_(2), "sizes do not add up"),
     ],
@@ -244,3 +253,104 @@ def test_fuzz_values_under_right_checksums(path, check_sound):
         else:
             check_sound(graphs)
     assert 50 < refused < 200
+
+
+def typed_graphs(typed_graph):
+    """`version-2.graphs` holds these, so keep them."""
+    a, b = typed_graph(minidgl), typed_graph(minidgl, 4)
+    block = minidgl.to_block(a, {"user": [1], "item": [2, 0]})
+    for frame in [
+        *(block.srcnodes[t].data for t in block.srctypes),
+        *(block.dstnodes[t].data for t in block.dsttypes),
+    ]:
+        frame.pop(minidgl.NID)
+    overruled = minidgl.batch([a, a])
+    overruled.set_batch_num_edges(dict(zip(a.canonical_etypes, ([0, 0], [1, 3], [1, 1]))))
+    return [a, molecule(3), b, minidgl.batch([a, b]), block, a.int(), overruled]
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("picked", [None, [2, 4, 3, 0, 6]])
+def test_several_relations(tmp_path, contents, typed_graph, picked, mmap):
+    graphs = typed_graphs(typed_graph)
+    save_graphs(tmp_path / "g", graphs)
+    expected = [contents(graphs[i]) for i in picked or range(len(graphs))]
+    for path in tmp_path / "g", Path(__file__).with_name("version-2.graphs"):
+        assert list(map(contents, load_graphs(path, picked, mmap=mmap)[0])) == expected
+
+
+def test_categories_are_saved(tmp_path):
+    graphs = [molecule(2), molecule(2), molecule(2)]
+    for g, words in zip(graphs, ["ab", "cd", None]):
+        g.ndata["y"] = minidgl.files.codes.with_words(torch.tensor([1, 0]), words)
+    save_graphs(tmp_path / "g", graphs)
+    found = load_graphs(tmp_path / "g", [1, 0])[0]
+    assert [minidgl.categories(g.ndata["y"]) for g in found] == [["c", "d"], ["a", "b"]]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("mmap", [False, True])
+def test_picked_graphs_are_never_damaged(path, contents, damaged, version, mmap):
+    clean = (Path(__file__).with_name("version-1.graphs") if version == 1 else path).read_bytes()
+    expected, refused = [contents(mixed()[i]) for i in (5, 1, 6)], 0
+    for content in damaged(clean, 100, range(8 + int.from_bytes(clean[:8], "little"), len(clean))):
+        (copy := path.with_name(f"{zlib.crc32(content)}")).write_bytes(content)
+        try:
+            assert list(map(contents, load_graphs(copy, [5, 1, 6], mmap=mmap)[0])) == expected
+        except DGLError:
+            refused += 1
+    assert refused > 50
+
+
+@pytest.mark.parametrize("damage", ["zeros", "swap"])
+def test_only_the_rows_that_are_picked_are_read(tmp_path, damage):
+    graphs = [minidgl.graph(([0], [1])) for _ in range(3)]
+    for i, g in enumerate(graphs):
+        g.ndata["x"] = torch.full((2, 10_000), 2.0**i, dtype=torch.float64)
+    graphs[2].ndata["x"][1, -10] = 5
+    save_graphs(path := tmp_path / "g", graphs)
+    old = torch.tensor([4.0, 4, 4, 4, 5], dtype=torch.float64)  # a sum of words would miss both
+    new = old.flip(0) if damage == "swap" else old * (old == 5)
+    path.write_bytes(path.read_bytes().replace(old.numpy().tobytes(), new.numpy().tobytes()))
+    assert (load_graphs(path, [0])[0][0].ndata["x"] == 1).all()
+    for picked in None, [2]:
+        with pytest.raises(DGLError, match="data/x' is damaged"):
+            load_graphs(path, picked)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
+def test_mmap_opens_a_file_larger_than_memory(tmp_path):
+    g, width = (
+        minidgl.graph(([0], [1])),
+        4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"),
+    )
+    g.ndata["x"] = torch.tensor([[7], [0]], dtype=torch.uint8)  # the narrowest comes last
+    save_graphs(path := tmp_path / "g", g)
+    content, file = path.read_bytes(), checked.File(path)
+    file.header["0/0/data/x"]["shape"][1] = width
+    file.header["0/0/data/x"]["data_offsets"][1] += 2 * width - 2
+    file.about["sums"]["0/0/data/x"][1] = f"torch.uint8[2, {width}]"
+    text = json.dumps(file.about)
+    metadata = {"minidgl": text, "crc32": f"{zlib.crc32(text.encode()):08x}"}
+    header = json.dumps(file.header | {"__metadata__": metadata}).encode().ljust(4096)
+    path.write_bytes(len(header).to_bytes(8, "little") + header + content[file.start :])
+    os.truncate(path, path.stat().st_size + 2 * width - 2)
+    try:
+        for picked in None, [0]:
+            x = load_graphs(path, picked, mmap=True)[0][0].ndata["x"]
+            assert (x.shape, x[0, 0], x[1, -1]) == ((2, width), 7, 0)
+    finally:
+        path.unlink()
+
+
+def test_torch_load_takes_our_initialiser_and_categories(typed_graph):
+    g, both = molecule(2), typed_graph(minidgl)
+    g.ndata["y"] = minidgl.files.codes.with_words(torch.tensor([1, 0]), "ab")
+    g.set_n_initializer(minidgl.init.zero_initializer)
+    g.set_e_initializer(minidgl.init.zero_initializer, "w")
+    both.set_n_initializer(minidgl.init.zero_initializer, ntype="user")
+    torch.save([g, both], file := io.BytesIO())
+    g, both = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert minidgl.categories(g.ndata["y"]) == ["a", "b"] and both.num_edges() == 3
+    g.add_nodes(1)
+    assert g.ndata["x"][2].tolist() == [0, 0]

@@ -454,3 +454,54 @@ def test_undirected_edges(file):
         from_tables(file(text.replace("Directed", "Direced")))
     g, _ = from_tables(file("src,dst,type\na,b,friend\n"))
     assert g.num_edges() == 1 and categories(g.edata["type"]) == ["friend"]
+
+
+BUYS, FOLLOWS, SELLS = (
+    ("user", "buys", "item"),
+    ("user", "follows", "user"),
+    ("shop", "has", "item"),
+)
+
+
+@pytest.fixture
+def tables(file):
+    edges = {
+        BUYS: file("userId,item_id,when,how\nbo,7,1970-01-02,web\nal,7,1970-01-01,app\n", "b.csv"),
+        FOLLOWS: file("cy;al\n", "f.csv"),
+        SELLS: pd.DataFrame({"seller": [7], "item": [3]}),
+    }
+    nodes = {"item": file("item,kind\n7,toy\n5,book\n3,toy\n", "i.csv")}
+    return edges, nodes, {"src": {"has": "seller"}, "names": {FOLLOWS: ["src", "dst"]}}
+
+
+def test_several_tables(tables):
+    edges, nodes, options = tables
+    g, ids = from_tables(edges, nodes, time_unit="s", undirected={"buys": True}, **options)
+    expected = {"user": ["al", "bo", "cy"], "item": [7, 5, 3], "shop": [7]}
+    assert {t: x.tolist() for t, x in ids.items()} == expected
+    assert {r: torch.stack(g.edges(etype=r)).T.tolist() for r in g.canonical_etypes} == {
+        BUYS: [[1, 0], [0, 0]],
+        ("item", "rev_buys", "user"): [[0, 1], [0, 0]],
+        FOLLOWS: [[2, 0]],
+        SELLS: [[0, 2]],
+    }
+    assert g.nodes["item"].data["kind"].tolist() == [1, 0, 1]
+    for data in g.edges["buys"].data, g.edges["rev_buys"].data:
+        assert data["when"].tolist() == [86400, 0] and categories(data["how"]) == ["app", "web"]
+
+
+def test_errors_of_several_tables(tables, file):
+    edges, nodes, options = tables
+    for changes, message in [
+        ({"nodes": {"items": nodes["item"]}}, "key 'items', but the types are .*'item'"),
+        ({"nodes": nodes["item"]}, "nodes must be a dict"),
+        ({"edge_attrs": {"buy": []}}, "edge_attrs has the key 'buy'"),
+        ({"edges": {"buys": edges[BUYS]}}, "A relation is 'buys'"),
+        ({"nodes": {"user": file("id\nal\nbo\n", "u.csv")}}, r"Line 1 of .*f.csv has the id 'cy'"),
+        (
+            {"edges": edges | {("item", "rev_buys", "user"): edges[BUYS]}, "undirected": True},
+            "already",
+        ),
+    ]:
+        with pytest.raises(DGLError, match=message):
+            from_tables(**{"edges": edges, "nodes": nodes} | options | changes)

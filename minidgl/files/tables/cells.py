@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError
-from minidgl.files.packed import CATEGORIES
+from minidgl.files.codes import with_words
 from minidgl.files.tables import times
 from minidgl.files.tables.source import INTEGER, Table, literal
 from minidgl.files.tables.text import positions
@@ -34,16 +33,6 @@ class Rules(NamedTuple):
     categories: Mapping[str, Sequence[str] | None]
     date_format: str | None
     time_unit: str
-
-
-def categories(field: Tensor) -> list[str]:
-    """The words that a field of `from_tables` stands for: code `i` was `categories(field)[i]`."""
-    if not hasattr(field, CATEGORIES):
-        raise DGLError(
-            "This field has no categories. Ask for those of the very tensor that from_tables made "
-            "of a column of words, before it is indexed or moved to another device."
-        )
-    return list(getattr(field, CATEGORIES))
 
 
 def field(table: Table, title: str, advice: str, rules: Rules | None = None) -> Tensor:
@@ -167,9 +156,7 @@ def _codes(table: Table, column: str, words: Sequence[str] | None) -> Tensor:
     codes = np.array([place.get(word, -2) for word in found], np.int64)[table.places(key, "words")]
     problem = f"has {{}} as {table.title(column)!r}, which categories does not list"
     table.refuse_rows(codes == -2, problem, column)
-    x = torch.from_numpy(codes)
-    setattr(x, CATEGORIES, tuple(words))
-    return x
+    return with_words(torch.from_numpy(codes), words)
 
 
 def _split_lists(table: Table, column: str, sample: str, problem: str) -> tuple[str, list[int]]:

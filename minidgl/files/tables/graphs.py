@@ -9,7 +9,7 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
-from minidgl.files.packed import CATEGORIES
+from minidgl.files.codes import with_words, words_of
 from minidgl.files.tables.cells import Rules, field
 from minidgl.files.tables.ids import encode, node_rows
 from minidgl.files.tables.source import Table, database, literal
@@ -102,12 +102,8 @@ def from_tables(
             own = [[], []] if r[0] == r[2] else [[f"{t}_id", t] for t in r[::2]]
             keys = _key(_of(src, r), *SOURCES, *own[0]), _key(_of(dst, r), *DESTINATIONS, *own[1])
             tables[r] = Table(db, source, "edges", keys, dialect, _listed(_of(names, r)))
-        ids, ndata, ends, titles = (
-            {},
-            {},
-            {},
-            [t for table in tables.values() for t in table.header],
-        )
+        ids, ndata, titles = {}, {}, [title for table in tables.values() for title in table.header]
+        ends: dict[tuple[Relation, int], Tensor] = {}
         for t in ntypes:
             sides = [(r, side) for r in tables for side in (0, 1) if r[2 * side] == t]
             columns = [(tables[r], tables[r].keys[side]) for r, side in sides]
@@ -223,8 +219,4 @@ def _add_reverses(r: Relation, both: np.ndarray, pairs: dict, edata: dict, taken
         raise DGLError(f"undirected would add the relation {reverse}, which edges has already.")
     else:
         pairs[reverse] = v[rows], u[rows]
-    old = edata[r]
-    edata[reverse] = {name: x[rows] for name, x in old.items()}
-    for name, x in old.items():
-        if hasattr(x, CATEGORIES):
-            setattr(edata[reverse][name], CATEGORIES, getattr(x, CATEGORIES))
+    edata[reverse] = {name: with_words(x[rows], words_of(x)) for name, x in edata[r].items()}

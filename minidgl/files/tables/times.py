@@ -63,16 +63,16 @@ def _reader(table: Table, title: str, rows: str, sample: str, form: str | None) 
     readers = {day: _parsed([day + hour for hour in HOURS]) for day in DAYS.split("|")}
     top = table.first(", ".join(readers.values()), rows=f"(SELECT {literal(sample)} AS x)")
     readers = {day: sql for (day, sql), found in zip(readers.items(), top) if found is not None}
-    whole = {
+    complete = {
         day: sql for day, sql in readers.items() if not table.first("1", f"{sql} IS NULL", rows)
     }
-    for (a, one), (b, other) in product(whole.items(), repeat=2):
+    for (a, one), (b, other) in product(complete.items(), repeat=2):
         if a < b and (found := table.first("x", f"{one} <> {other}", rows)):
             raise DGLError(
                 f"{table.label} has {found[0]!r} as {title!r}, where the day or the month may come "
                 f"first. Pass date_format={a!r} or {b!r}, with the time's format if there is one."
             )
-    return next(iter((whole or readers).values()), None)
+    return next(iter((complete or readers).values()), None)
 
 
 def _parsed(forms: list[str]) -> str:
