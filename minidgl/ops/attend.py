@@ -141,14 +141,14 @@ class _Attention(torch.autograd.Function):
             found = iter(torch.autograd.grad(again, list(wanted), grad, create_graph=True))
             return None, None, *[next(found) if needed else None for needed in needs]
 
-        # Side by side, a destination's three numbers come from memory together.
-        tensors, places, count = [*every, out, grad], plan.places + "vv", len(every)
-        packed = torch.stack(
-            torch.broadcast_tensors(aligned(every[1], every[3].dim()), *every[3:5]), 1
-        )
-        tensors[1], tensors[3], tensors[4] = packed.unbind(1)
+        count, places, heads = len(every), plan.places + "vv", every[3].shape
+        level = (grad.to(out.dtype) * out).sum_to_size(aligned(every[3], out.dim()).shape).reshape(heads)
+        level *= level.numel() / max(out.numel(), 1)  # each feature takes a share of g · out
+        # Side by side, a destination's four numbers come from memory together.
+        own = torch.stack([aligned(every[1], len(heads)).expand(heads), *every[3:5], level], 1)
+        tensors = [every[0], own[:, 0], every[2], own[:, 1], own[:, 2], *every[VALUE:], own[:, 3], grad]
         slope = ("where", ("lt", ZERO, ("add", 0, 1)), WEIGHT, ("mul", WEIGHT, 2))
-        of_score = ("mul", slope, ("mul", count + 1, ("sub", plan.formula[2], count)))
+        of_score = ("mul", slope, ("sub", ("mul", count + 1, plan.formula[2]), count))
 
         def gradient(i: int) -> Tensor:
             formula: Any = of_score if i < 2 else derivative(plan.formula, i, count + 1)

@@ -136,6 +136,18 @@ class Traced(Topology):
         ids = self.ends(end).long()
         return ids.new_zeros(self.count(end)).scatter_add(0, ids, torch.ones_like(ids))
 
+    def cached(self, end: str, make: Callable[..., T], *args: Any) -> T:
+        return make(self, end, *args)
+
+    def reverse(self) -> Topology:
+        return Traced(self.dst, self.src, self.num_dst, self.num_src)
+
+    @property
+    def has_zero_in_degree(self) -> bool:  # type: ignore[override]
+        """No, and the traced program checks that: it cannot branch on it."""
+        private.assert_when_run(self.degrees("v").min() > 0, "There are 0-in-degree nodes.")
+        return False
+
 
 _alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
 
