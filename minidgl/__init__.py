@@ -8,7 +8,7 @@ from minidgl.graph import DGLGraph, Graph
 
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
-from minidgl import dataloading, geometry
+from minidgl import dataloading, geometry, serving
 from minidgl.convert import (
     from_networkx,
     from_scipy,

@@ -23,9 +23,11 @@ def backend(request):
         yield request.param
 
 
-@pytest.fixture(params=["torch", "numba", pytest.param("triton", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=["reference", "torch", "numba", pytest.param("triton", marks=pytest.mark.slow)]
+)
 def every_backend(request):
-    """The same, and on Triton too: under its interpreter, unless there is a GPU."""
+    """The same, on the reference kernel, and on Triton: under its interpreter, unless there is a GPU."""
     device = "cpu"
     if request.param == "triton":
         needed("triton")

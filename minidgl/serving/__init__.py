@@ -1,5 +1,5 @@
 """Models as functions of plain tensors, to export and run where minidgl is not installed."""
 
-from minidgl.serving.export import TensorModel, export
+from minidgl.serving.tensors import TensorModel, export
 
 __all__ = ["TensorModel", "export"]

@@ -1,0 +1,237 @@
+"""The compiled back end among threads, processes and caches. Each program runs in a new process."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+import minidgl
+from minidgl import ops
+from minidgl.runtime import threads
+from tests.reference import skewed_graph
+
+START = """
+import sys, torch, minidgl
+from minidgl import ops
+
+def check(edges=200_000):
+    g = minidgl.graph(tuple(torch.randint(1000, (2, edges))), num_nodes=1000)
+    assert torch.equal(ops.copy_u_sum(g, torch.ones(1000, 16))[:, 0], g.in_degrees().float())
+"""
+
+
+def run(folder, program, **env):
+    script = folder / "program.py"
+    script.write_text(START + program, "utf-8")
+    env = {k: v for k, v in os.environ.items() if not k.startswith("MINIDGL")} | env
+    done = subprocess.run(
+        [sys.executable, script], env=env, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_small_work_loads_no_compiler_and_much_of_it_does(tmp_path):
+    run(
+        tmp_path,
+        """
+assert not {"numba", "scipy", "networkx", "pooch", "torch._dynamo"} & set(sys.modules)
+g = minidgl.add_self_loop(minidgl.rand_graph(3000, 10_000))
+minidgl.nn.GATConv(64, 8, 8)(g, torch.ones(3000, 64)).sum().backward()
+minidgl.nn.SGConv(100, 6, k=2)(g, torch.ones(3000, 100))
+for _ in range(100):
+    ops.copy_u_max(minidgl.graph(([0], [1])), torch.ones(2, 500))
+assert "llvmlite" not in sys.modules
+for _ in range(20):
+    ops.copy_u_max(g, torch.ones(3000, 64))
+assert "llvmlite" in sys.modules and "numba" not in sys.modules
+""",
+    )
+
+
+@pytest.mark.slow
+def test_workers_after_the_parent_has_used_the_kernels(tmp_path):
+    run(
+        tmp_path,
+        """
+import multiprocessing
+
+def collate(_):
+    check()
+    return 1
+
+def child(g, x, expected):  # uses no threaded op of torch's own, which would hang after a fork
+    assert ops.copy_u_sum(g, x)[:5].tolist() == expected
+
+if __name__ == "__main__":
+    check()
+    for method in "fork", "spawn":
+        loader = torch.utils.data.DataLoader(
+            range(4), num_workers=2, collate_fn=collate, multiprocessing_context=method, timeout=60
+        )
+        assert sum(loader) == 4
+    g, x = minidgl.rand_graph(1000, 200_000), torch.randn(1000, 16)
+    args = g, x, ops.copy_u_sum(g, x)[:5].tolist()
+    process = multiprocessing.get_context("fork").Process(target=child, args=args, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+""",
+    )
+
+
+SAMPLE = """
+def sample():
+    g = minidgl.rand_graph(5000, 120_000)
+    found = minidgl.sampling.sample_neighbors(g, g.nodes(), 30)
+    assert torch.equal(found.in_degrees(), g.in_degrees().clamp(max=30))
+    assert found.subgraph(g.nodes()).num_edges() == found.num_edges()
+"""
+
+
+@pytest.mark.slow
+def test_the_cache_is_used_and_survives_damage(tmp_path):
+    cache, program = tmp_path / "cache", SAMPLE + "check(); sample()"
+
+    def written():
+        before = {path: path.stat().st_mtime_ns for path in cache.rglob("*") if path.is_file()}
+        run(tmp_path, program, NUMBA_CACHE_DIR=str(cache))
+        files = [path for path in cache.rglob("*") if path.is_file()]
+        return {path for path in files if path.stat().st_mtime_ns != before.get(path)}
+
+    files = written()
+    assert {path.suffix for path in files} >= {"", ".nbc"} and not written()
+
+    def zeroed(data):  # in the machine code, where no parser would notice
+        at = max(data.find(b"\x7fELF"), 0) + 128
+        return data[:at] + bytes(256) + data[at + 256 :]
+
+    for damage in zeroed, lambda data: data[:50]:
+        for path in files:
+            if path.suffix != ".sum":
+                path.write_bytes(damage(path.read_bytes()))
+        assert written() == files
+    assert not written()
+
+
+@pytest.mark.parametrize("switch", ["NUMBA_DISABLE_JIT=1", "MINIDGL_BACKEND=torch"])
+@pytest.mark.slow
+def test_nothing_is_compiled_when_that_is_switched_off(tmp_path, switch):
+    program = SAMPLE + "check(); sample(); assert not {'numba', 'llvmlite'} & set(sys.modules)"
+    run(tmp_path, program, **dict([switch.split("=")]))
+
+
+@pytest.mark.slow
+def test_first_calls_from_several_threads(tmp_path):
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+
+def custom():
+    g = minidgl.graph(([0, 1], [2, 2]))
+    g.ndata["h"] = torch.ones(3)
+    g.update_all(lambda e: {"m": e.src["h"]}, lambda n: {"o": n.mailbox["m"].sum(1)})
+    assert g.ndata["o"].tolist() == [0, 0, 2]
+
+with ThreadPoolExecutor(12) as pool:
+    list(pool.map(lambda job: job(), [custom, check, sample, lambda: minidgl.explain] * 3))
+"""
+    run(tmp_path, SAMPLE + program, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+def test_a_child_forked_at_any_time(tmp_path):
+    """Before anything is compiled but torch's threads have run, and while a thread compiles."""
+    program = """
+import multiprocessing, threading, time
+
+g, xs = minidgl.rand_graph(500, 40_000), [torch.ones(500, width) for width in range(9, 35)]
+
+def work(xs):
+    for x in xs:
+        assert ops.copy_u_sum(g, x)[0, 0] == g.in_degrees(0)
+    assert minidgl.sampling.sample_neighbors(g, [0], 2).num_edges() == 2
+
+def fork():
+    child = multiprocessing.get_context("fork").Process(target=work, args=[xs[:1]], daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+torch.ones(10**6).sum()
+minidgl.config.backend = "numba"
+assert "llvmlite" not in sys.modules
+fork()
+thread = threading.Thread(target=work, args=[xs[1:]])
+thread.start()
+for _ in range(3):
+    time.sleep(0.1)
+    fork()
+"""
+    run(tmp_path, program, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+
+
+@pytest.mark.slow
+def test_an_install_with_nowhere_to_write(tmp_path):
+    # Permissions do not stop root, so files stand where the folders would be made.
+    package = tmp_path / "minidgl"
+    shutil.copytree(
+        Path(minidgl.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for path in package / "structure/__pycache__", tmp_path / "home":
+        path.touch()
+    home = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
+    assert str(package) in run(
+        tmp_path, SAMPLE + "check(); sample(); print(minidgl.__file__)", **home
+    )
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_it_follows_torchs_thread_count(monkeypatch):
+    g, x, before = skewed_graph(1000, 200_000), torch.randn(1000, 16), torch.get_num_threads()
+    ops.copy_u_sum(g, x)
+    teams, results, start = [], [], threads._openmp
+    if start is None:
+        pytest.skip("this build of torch does not use OpenMP")
+    monkeypatch.setattr(threads, "_openmp", lambda *args: (teams.append(args[2]), start(*args)))
+    try:
+        for count in 1, 3, 2:
+            torch.set_num_threads(count)
+            results.append(ops.copy_u_sum(g, x))
+    finally:
+        torch.set_num_threads(before)
+    assert teams == [3, 2]
+    monkeypatch.setattr(threads, "_openmp", None)
+    assert all(torch.equal(result, ops.copy_u_sum(g, x)) for result in results)
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_shares_run_once_and_errors_come_back(monkeypatch, openmp):
+    if not openmp:
+        monkeypatch.setattr(threads, "_openmp", None)
+    assert threads.parallel(lambda i: i * i, 50) == [i * i for i in range(50)]
+    with pytest.raises(ZeroDivisionError):
+        threads.parallel(lambda i: 1 / (i - 3), 50)
+
+
+def test_several_threads_share_a_new_graph():
+    g, xs = skewed_graph(1000, 200_000), torch.randn(16, 1000, 16)
+
+    def step(x):
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(ops.copy_u_max(g, x).square().sum(), x)
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(step, xs))
+    torch.testing.assert_close(together, [step(x) for x in xs], rtol=0, atol=0)
+
+
+def test_a_misspelt_back_end(monkeypatch):
+    monkeypatch.setattr(minidgl.config, "backend", "cpu")
+    with pytest.raises(minidgl.DGLError, match="backend='cpu'"):
+        ops.copy_u_sum(minidgl.graph(([0], [1])), torch.ones(2))
