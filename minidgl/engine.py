@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from minidgl import config, passing, record
-from minidgl.function import Message, Reduce
 from minidgl.ops.spmm import send
+from minidgl.passing.builtins import Message, Reduce
 from minidgl.passing.checks import check_pair, check_role, checked
 from minidgl.passing.messages import operands
 from minidgl.record import Call, name_of

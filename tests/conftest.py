@@ -27,7 +27,7 @@ def backend(request):
     params=["reference", "torch", "numba", pytest.param("triton", marks=pytest.mark.slow)]
 )
 def every_backend(request):
-    """The same, on the reference kernel, and on Triton: under its interpreter, unless there is a GPU."""
+    """Also on the reference kernel, and on Triton: under its interpreter, without a GPU."""
     device = "cpu"
     if request.param == "triton":
         needed("triton")

@@ -2,14 +2,14 @@
 
 from minidgl.ops.attend import attention as attention
 from minidgl.ops.dense import linear as linear
+from minidgl.ops.general import gsddmm as gsddmm
+from minidgl.ops.general import gspmm as gspmm
 from minidgl.ops.named import *
 from minidgl.ops.rows import scale_rows as scale_rows
 from minidgl.ops.rows import sparse_matmul as sparse_matmul
 from minidgl.ops.segment import segment_reduce as segment_reduce
 from minidgl.ops.segment import segment_softmax as segment_softmax
 from minidgl.ops.softmax import edge_softmax as edge_softmax
-from minidgl.ops.spmm import gsddmm as gsddmm
-from minidgl.ops.spmm import gspmm as gspmm
 from minidgl.ops.typed import gather_mm as gather_mm
 from minidgl.ops.typed import segment_mm as segment_mm
 from minidgl.ops.typed import typed_pairs as typed_pairs

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.ops.spmm import gsddmm, gspmm
+from minidgl.ops.general import gsddmm, gspmm
 
 Unary = Callable[[Any, Tensor], Tensor]
 Binary = Callable[[Any, Tensor, Tensor], Tensor]

@@ -9,7 +9,7 @@ from minidgl.base import DGLError
 from minidgl.kernels.formula import Formula, Plan
 from minidgl.ops.autograd import run
 from minidgl.ops.checks import FLOATS
-from minidgl.ops.spmm import gspmm
+from minidgl.ops.general import gspmm
 from minidgl.runtime import private
 from minidgl.structure.parse import Parsed, topology_from
 from minidgl.structure.topology import Topology

@@ -1,4 +1,4 @@
-"""gSpMM and gSDDMM: the two fused operators that built-in functions run on."""
+"""A built-in as one pass over the edges: a gSpMM if it is reduced, and else a gSDDMM."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,81 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError, check_option
-from minidgl.kernels.formula import MESSAGES, REDUCERS, Plan, Shape
+from minidgl.base import DGLError
+from minidgl.kernels.formula import MESSAGES, Plan, Shape
 from minidgl.ops.autograd import run
-from minidgl.ops.checks import PLACES, as_float, as_total, broadcast, check_operand, topology_of
-from minidgl.record import watched
+from minidgl.ops.checks import as_float, as_total, broadcast
 from minidgl.runtime import private
 from minidgl.structure.topology import Topology
-
-_OPS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
-
-
-@watched
-def gspmm(
-    g: Any,
-    op: str,
-    reduce_op: str,
-    lhs_data: Tensor | None,
-    rhs_data: Tensor | None,
-    *,
-    reverse: bool = False,
-) -> Tensor:
-    """Reduce `op(lhs_data[u], rhs_data[e])` over the edges `e = u → v` into each node `v`.
-
-    `op` is `add`, `sub`, `mul`, `div`, `dot`, `copy_lhs` or `copy_rhs`, and `reduce_op` is
-    `sum`, `mean`, `max` or `min`. Takes `(num_src, ...)` and `(num_edges, ...)`, and returns
-    `(num_dst, ...)`, with zeros for nodes without in-edges. No message is ever stored.
-    With `reverse`, messages go against the edges, from destinations to sources.
-
-    >>> import minidgl
-    >>> g = minidgl.graph(([0, 1], [2, 2]))
-    >>> gspmm(g, "mul", "sum", torch.tensor([1.0, 2.0, 3.0]), torch.tensor([10.0, 100.0]))
-    tensor([  0.,   0., 210.])
-    """
-    check_option("reduce_op", reduce_op, REDUCERS)
-    topology = topology_of(g)
-    start, to = "vu" if reverse else "uv"
-    return send(topology, *_operands(topology, op, lhs_data, rhs_data, start + "e"), reduce_op, to)
-
-
-@watched
-def gsddmm(
-    g: Any,
-    op: str,
-    lhs_data: Tensor | None,
-    rhs_data: Tensor | None,
-    lhs_target: str = "u",
-    rhs_target: str = "v",
-) -> Tensor:
-    """Compute `op(lhs_data, rhs_data)` on each edge; returns `(num_edges, ...)`.
-
-    A target says whose row an edge reads: its source's (`u`), its destination's (`v`) or
-    its own (`e`). `op` is as for `gspmm`; `dot` keeps a last axis of 1.
-
-    >>> import minidgl
-    >>> x = torch.tensor([1.0, 2.0, 4.0])
-    >>> gsddmm(minidgl.graph(([0, 1], [2, 2])), "sub", x, x)
-    tensor([-3., -2.])
-    """
-    check_option("lhs_target", lhs_target, PLACES)
-    check_option("rhs_target", rhs_target, PLACES)
-    topology = topology_of(g)
-    return send(topology, *_operands(topology, op, lhs_data, rhs_data, lhs_target + rhs_target))
-
-
-def _operands(
-    topology: Topology, op: str, lhs: Any, rhs: Any, places: str
-) -> tuple[str, str, list[Tensor]]:
-    check_option("op", op, _OPS)
-    if op != "copy_rhs":
-        check_operand(topology, lhs, places[0], "lhs_data")
-    if op != "copy_lhs":
-        check_operand(topology, rhs, places[1], "rhs_data")
-    if op.startswith("copy"):
-        return ("copy", places[0], [lhs]) if op == "copy_lhs" else ("copy", places[1], [rhs])
-    return op, places, [lhs, rhs]
 
 
 def send(

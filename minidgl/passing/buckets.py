@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, FieldError
-from minidgl.function import Reduce
-from minidgl.passing.checks import checked
+from minidgl.passing.builtins import Reduce
+from minidgl.passing.checks import check_buckets, checked
 from minidgl.passing.messages import reduce_builtin
-from minidgl.record import Call, name_of
+from minidgl.record import Call
 from minidgl.runtime import private
 from minidgl.structure import host, subgraphs
 from minidgl.structure.frame import Frame
@@ -83,15 +83,7 @@ def reduce_bucket(reduce: NodeFn, batch: NodeBatch) -> Fields:
 def merge(on: Selection, reduce: NodeFn, results: list[Fields]) -> dict[str, Tensor]:
     """The buckets' results in node order. Nodes in no bucket get their initialiser's value."""
     (degrees, _), (nodes, _) = bucket_sizes(on.topology), bucket_order(on.topology)
-    schemes = [{field: tuple(x.shape[1:]) for field, x in result.items()} for result in results]
-    for degree, scheme in zip(degrees, schemes):
-        if scheme != schemes[0]:
-            raise DGLError(
-                f"reduce function {name_of(reduce)!r} returned rows of shapes {schemes[0]} for "
-                f"degree {degrees[0]}, but {scheme} for degree {degree}. Fields and shapes must "
-                "not depend on the degree: the mailbox is (nodes, messages, ...), so reduce over "
-                "dim=1."
-            )
+    check_buckets(reduce, degrees, results)
     return {
         field: filled(on.dst, field, nodes, torch.cat([result[field] for result in results]))
         for field in results[0]

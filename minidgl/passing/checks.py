@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.function import Message, Reduce
+from minidgl.passing.builtins import Message, Reduce
 from minidgl.record import name_of
 from minidgl.structure.frame import Frame
 from minidgl.udf import Fields
@@ -67,3 +67,16 @@ def check_pair(message: Any, reduce: Any) -> None:
             f"{reduce} reads the message {reduce.msg_field!r}, but {message} "
             f"sends only {message.out_field!r}. Use one name in both."
         )
+
+
+def check_buckets(reduce: Any, degrees: list[int], results: list[Fields]) -> None:
+    """Raise unless `reduce` returned the same fields for every degree."""
+    schemes = [{field: tuple(x.shape[1:]) for field, x in result.items()} for result in results]
+    for degree, scheme in zip(degrees, schemes):
+        if scheme != schemes[0]:
+            raise DGLError(
+                f"reduce function {name_of(reduce)!r} returned rows of shapes {schemes[0]} for "
+                f"degree {degrees[0]}, but {scheme} for degree {degree}. Fields and shapes must "
+                "not depend on the degree: the mailbox is (nodes, messages, ...), so reduce over "
+                "dim=1."
+            )

@@ -5,9 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from minidgl.function import Message, Reduce
 from minidgl.ops.checks import DTYPES, check_operand
 from minidgl.ops.spmm import send
+from minidgl.passing.builtins import Message, Reduce
 from minidgl.passing.checks import checked
 from minidgl.passing.limits import check_fits
 from minidgl.record import Call, Stop

@@ -74,7 +74,7 @@ def export(
     edata: Sequence[str] = (),
     batched: bool | None = None,
 ) -> Any:
-    """`torch.export.export` of `TensorModel(model, ...)`, for any number of nodes, edges and graphs.
+    """`torch.export.export` of a `TensorModel`, for any number of nodes, edges and graphs.
 
     `model(g, *args)` is the example. `ndata` and `edata` name the fields that the model reads.
     `batched` is by default whether `g` is a batch. The result holds only torch's own operators.
