@@ -6,7 +6,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 # Two test workers share the cores, so idle threads should sleep and not spin.
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-gpu lint docs bench bench-gpu
+.PHONY: demo test test-all test-oldest test-gpu lint docs bench bench-gpu
 
 demo: $(VENV)/.core
 	$(BIN)/python -m minidgl demo $(ARGS)
@@ -16,6 +16,18 @@ test: $(VENV)/.test
 
 test-all: $(VENV)/.test $(VENV)/.peers docs
 	$(PYTEST) $(ARGS)
+
+# The oldest versions that pyproject.toml allows. PyPI's torch brings gigabytes of CUDA, so that
+# one comes from conda-forge, through micromamba.
+OLDEST = .venv-oldest
+test-oldest: $(OLDEST)/.ready
+	OMP_WAIT_POLICY=passive CI= $(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal -m "not slow" \
+	  --ignore tests/gpu --ignore tests/teaching --ignore tests/compat $(ARGS)
+
+$(OLDEST)/.ready: pyproject.toml tests/oldest.txt
+	micromamba create -q -y -p $(CURDIR)/$(OLDEST) -c conda-forge python=3.11 pip "pytorch-cpu=2.9" "numpy=2.0"
+	$(OLDEST)/bin/python -m pip install --quiet -r tests/oldest.txt --editable .
+	@touch $@
 
 # The two GPU targets use the Python at hand, which must have a CUDA build of torch: they
 # install nothing, so that they work offline. See docs/gpu.md.

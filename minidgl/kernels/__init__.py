@@ -73,4 +73,4 @@ def plain(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """The reference kernel, for torch to differentiate, trace or export."""
     if plan.reduce in SOFTMAX:
         return _softmax(reference.run, plan, topology, operands)[0]
-    return reference.run(plan, topology, operands, track=True)[0]
+    return reference.run(plan, topology, operands, track=not torch.compiler.is_exporting())[0]

@@ -50,20 +50,20 @@ def _leaf(rows: list[Tensor], dtype: torch.dtype, leaf: Formula) -> Tensor:
 def _extreme(
     plan: Plan, zeros: Tensor, receivers: Tensor, messages: Tensor, track: bool
 ) -> list[Tensor]:
-    """NaN wins, and of equal messages the first. A node without any picks an added row of 0."""
-    values, none = messages.detach(), messages.shape[0]
-    best = zeros.scatter_reduce(0, receivers, values, "a" + plan.reduce, include_self=False)
+    """NaN wins, and of equal messages the first. A node without any has the winner `none`."""
+    best = zeros.scatter_reduce(0, receivers, messages, "a" + plan.reduce, include_self=False)
     if not track:
         return [best.to(plan.dtype)]
-    wins = (values == best.gather(0, receivers)) | values.isnan()
-    ids = torch.where(wins, _edge_ids(values), none)
-    winners = (zeros.long() + none).scatter_reduce(0, receivers, ids, "amin")
-    padded = torch.cat([messages, messages.new_zeros((1, *plan.shape))])
-    return [padded.gather(0, winners).to(plan.dtype), winners.int()]
+    none, wins = messages.shape[0], (messages == best.gather(0, receivers)) | messages.isnan()
+    ids = torch.where(wins, _edge_ids(messages), none)
+    winners = (zeros.int() + none).scatter_reduce(0, receivers, ids, "amin")
+    if best.requires_grad:  # torch would split the gradient between ties
+        best = torch.cat([messages, zeros[:1]]).gather(0, winners.long())
+    return [best.to(plan.dtype), winners]
 
 
 def _edge_ids(like: Tensor) -> Tensor:
-    return aligned(torch.arange(like.shape[0], device=like.device), like.dim())
+    return aligned(torch.arange(like.shape[0], dtype=torch.int32, device=like.device), like.dim())
 
 
 def working_dtype(plan: Plan, dtypes: Sequence[torch.dtype], device: str = "cpu") -> torch.dtype:

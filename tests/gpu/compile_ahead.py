@@ -7,7 +7,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
 import minidgl
-from minidgl import kernels, ops
+from minidgl import ops
 from minidgl.kernels import gpu
 from minidgl.kernels.formula import OPERATORS, Plan
 from minidgl.ops.autograd import run
@@ -55,7 +55,7 @@ def main():
     gpu.loops.map_edges = Compiler(gpu.loops.map_edges)
     gpu.loops.reduce_runs = Compiler(gpu.loops.reduce_runs)
     ops.attend.STORED = 0
-    kernels._choose = lambda *_: gpu
+    minidgl.config.backend, gpu.INTERPRETED = "triton", True  # so that CPU tensors reach it
 
     g = minidgl.graph((torch.arange(300) % 9, torch.zeros(300).long()))  # a hub, so two rounds
     x, heads, scores = features(9, 64), features(9, 4, 16), features(9, 4, 1)

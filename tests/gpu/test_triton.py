@@ -35,10 +35,11 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90(tmp_path):
 
 
 def test_triton_runs_only_when_it_is_selected():
-    x = torch.ones(1, device=DEVICE)
-    assert kernels._choose(10**6, 64, [x]).__name__.endswith("gpu")
+    topology, x = minidgl.graph(([0], [0]), device=DEVICE).topology, torch.ones(1, device=DEVICE)
+    plan = Plan(0, "u", "v", "sum", (), (), x.dtype)
+    assert kernels.choose(plan, topology, [x]).__module__.endswith("gpu")
     with minidgl.config.using(backend="auto"):
-        assert not kernels._choose(10, 64, [x]).__name__.endswith("gpu")
+        assert not kernels.choose(plan, topology, [x]).__module__.endswith("gpu")
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
