@@ -29,6 +29,8 @@ def run(
     out = messages.new_zeros((topology.count(plan.to), *plan.out_shape))
     if plan.reduce in ("max", "min"):
         return _extreme(plan, out, receivers, messages, track)
+    if dtype is torch.float32 and topology.is_cpu and topology.num_edges > 128:
+        out, messages = out.double(), messages.double()  # or a hub's sum would lose digits
     out = out.scatter_add(0, receivers, messages)  # the sum: out[receivers[e]] += messages[e]
     if plan.reduce == "mean":
         out = out / aligned(topology.degrees(plan.to).clamp(min=1), out.dim())

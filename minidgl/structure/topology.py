@@ -128,6 +128,8 @@ class Topology:
 class Traced(Topology):
     """What stands for a topology while torch traces: only its tensors and sizes."""
 
+    is_cpu = False  # what is traced may run anywhere
+
     def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
         self.src, self.dst, self.device = src, dst, src.device
         self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]

@@ -96,8 +96,6 @@ def test_random_cases(seed):
 
 @pytest.mark.parametrize("width", [1, 7, 16, 80, 300])
 def test_threads_and_hubs_against_a_dense_matrix(width):
-    if minidgl.config.backend == "reference":
-        pytest.skip("it adds one message after another, on one thread")
     g = skewed_graph(500, 40_000)
     x, w = torch.randn(500, width), torch.rand(40_000)
     dense = torch.zeros(500, 500).double().index_put_(g.edges()[::-1], w.double(), accumulate=True)
