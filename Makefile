@@ -14,7 +14,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-all: $(VENV)/.test $(VENV)/.peers docs
+test-all: $(VENV)/.test $(VENV)/.peers .venv-packages/.done docs
 	$(PYTEST) $(ARGS)
 
 # The oldest versions that pyproject.toml allows. PyPI's torch brings gigabytes of CUDA, so that
@@ -27,6 +27,12 @@ test-oldest: $(OLDEST)/.ready
 $(OLDEST)/.ready: pyproject.toml tests/oldest.txt
 	micromamba create -q -y -p $(CURDIR)/$(OLDEST) -c conda-forge python=3.11 pip "pytorch-cpu=2.9" "numpy=2.0"
 	$(OLDEST)/bin/python -m pip install --quiet -r tests/oldest.txt --editable .
+	@touch $@
+
+# Published packages, whose requirements conflict with those of the peers.
+.venv-packages/.done: tests/packages/requirements.txt
+	$(PYTHON) -m venv --clear .venv-packages
+	.venv-packages/bin/python -m pip install --quiet --no-deps --requirement $<
 	@touch $@
 
 # The two GPU targets use the Python at hand, which must have a CUDA build of torch: they
@@ -47,7 +53,7 @@ lint: $(VENV)/.lint $(VENV)/.test
 docs: $(VENV)/.docs
 	$(BIN)/sphinx-build -q -W -b html -d build/doctrees docs site
 
-bench: $(VENV)/.peers
+bench: $(VENV)/.peers .venv-packages/.done
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:

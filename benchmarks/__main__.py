@@ -25,6 +25,7 @@ MORE = [
     "scripts",
     "files",
     "sampling",
+    "algorithms",
 ]  # each a module with its own targets
 SUITES = {
     "ops": ops.cases,
