@@ -3,12 +3,14 @@
 import ctypes
 import gc
 import math
+import os
 import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -147,6 +149,8 @@ def measure(case, seconds, memory=False):
     if "minidgl" in skipped:
         runners = {}
 
+    if "LIBXSMM_TARGET" in os.environ:  # libxsmm has no max or min for AVX2, and DGL then loops
+        import_module("dgl").use_libxsmm(not re.search(r"\b(max|min)\b|pool|PNA|Edge|DGCNN", case.name))
     samples, mb, ours = {name: [] for name in runners}, {}, None
     fused = False
     for name, runner in runners.items():
