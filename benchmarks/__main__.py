@@ -26,6 +26,7 @@ MORE = [
     "files",
     "sampling",
     "algorithms",
+    "typed",
 ]  # each a module with its own targets
 SUITES = {
     "ops": ops.cases,

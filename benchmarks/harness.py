@@ -150,7 +150,9 @@ def measure(case, seconds, memory=False):
         runners = {}
 
     if "LIBXSMM_TARGET" in os.environ:  # libxsmm has no max or min for AVX2, and DGL then loops
-        import_module("dgl").use_libxsmm(not re.search(r"\b(max|min)\b|pool|PNA|Edge|DGCNN", case.name))
+        import_module("dgl").use_libxsmm(
+            not re.search(r"\b(max|min)\b|pool|PNA|Edge|DGCNN", case.name)
+        )
     samples, mb, ours = {name: [] for name in runners}, {}, None
     fused = False
     for name, runner in runners.items():

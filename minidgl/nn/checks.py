@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph
+from minidgl.ops.checks import topology_of
 from minidgl.runtime import private
 
 
@@ -15,7 +16,7 @@ def check_features(graph: Graph, feat: Any, widths: Any = None) -> None:
 
     `widths` is the size of the last axis, or a pair of sizes.
     """
-    checked_graph(graph)
+    topology_of(graph)  # refuses what is no graph, or one of several relations
     pair = feat if isinstance(feat, tuple) else (feat,)
     for x, rows, width in zip(
         pair,

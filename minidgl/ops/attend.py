@@ -142,11 +142,24 @@ class _Attention(torch.autograd.Function):
             return None, None, *[next(found) if needed else None for needed in needs]
 
         count, places, heads = len(every), plan.places + "vv", every[3].shape
-        level = (grad.to(out.dtype) * out).sum_to_size(aligned(every[3], out.dim()).shape).reshape(heads)
+        level = (
+            (grad.to(out.dtype) * out)
+            .sum_to_size(aligned(every[3], out.dim()).shape)
+            .reshape(heads)
+        )
         level *= level.numel() / max(out.numel(), 1)  # each feature takes a share of g · out
         # Side by side, a destination's four numbers come from memory together.
         own = torch.stack([aligned(every[1], len(heads)).expand(heads), *every[3:5], level], 1)
-        tensors = [every[0], own[:, 0], every[2], own[:, 1], own[:, 2], *every[VALUE:], own[:, 3], grad]
+        tensors = [
+            every[0],
+            own[:, 0],
+            every[2],
+            own[:, 1],
+            own[:, 2],
+            *every[VALUE:],
+            own[:, 3],
+            grad,
+        ]
         slope = ("where", ("lt", ZERO, ("add", 0, 1)), WEIGHT, ("mul", WEIGHT, 2))
         of_score = ("mul", slope, ("sub", ("mul", count + 1, plan.formula[2]), count))
 
