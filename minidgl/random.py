@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from minidgl.base import DGLError
 
@@ -23,6 +25,27 @@ def seed(val: int) -> None:
         _own = torch.Generator().manual_seed(int(val)), torch.initial_seed()
     except (TypeError, ValueError, RuntimeError):
         raise DGLError(f"val must be an integer of at most 64 bits, but is {val!r}.") from None
+
+
+def choice(a: int | Tensor, size: Any, replace: bool = True, prob: Tensor | None = None) -> Tensor:
+    """Random rows of the tensor `a`, or numbers below it, in a shape of `size`.
+
+    `prob` has a weight for each, and need not sum to 1.
+
+    >>> choice(3, (1, 2), prob=torch.tensor([0.0, 5.0, 0.0]))
+    tensor([[1, 1]])
+    """
+    rows = isinstance(a, Tensor) and a.dim() > 0
+    try:
+        weights = None if prob is None else torch.as_tensor(prob).detach().cpu().double().numpy()
+        if weights is not None and not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+            raise ValueError("prob must be finite and not negative, with some above 0")
+        chances = None if weights is None else weights / weights.sum()
+        found = generator().choice(len(a) if rows else int(a), size, replace, chances)  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        raise DGLError(f"Cannot choose {size!r} from {a!r:.60}: {error}.") from None
+    ids = torch.as_tensor(found, dtype=torch.int64)
+    return a[ids.to(a.device)] if rows else ids  # type: ignore[index, union-attr]
 
 
 def next_seed() -> int:

@@ -8,10 +8,11 @@ import torch
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.hetero.graph import graph_of
+from minidgl.runtime import private
 from minidgl.structure.frame import Frame
 from minidgl.structure.ids import checked_idtype, node_count
 from minidgl.structure.parse import parsed
-from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology, Traced
 from minidgl.structure.typed import DST, assemble
 
 
@@ -39,21 +40,23 @@ def from_relations(
             needed[key] = max(needed.get(key, 0), size)
             stated |= {key} if known else set()
     every = [edges for edges, _ in found.values()]
-    devices = {edges.src.device for edges in every if len(edges.src)} or {every[0].src.device}
+    if not private.exporting():  # empty lists say nothing of the device or the idtype
+        every = [edges for edges in every if len(edges.src)] or every
+    devices = {edges.src.device for edges in every}
     if device is None and len(devices) > 1:
         raise DGLError(f"The relations are on {devices}. Move them to one, or pass device.")
     device = devices.pop() if device is None else torch.empty(0, device=device).device
-    kinds = {edges.idtype for edges in every if len(edges.src)} or {every[0].idtype}
+    kinds = {edges.idtype for edges in every}
     idtype = checked_idtype(idtype or (torch.int64 if len(kinds) > 1 else kinds.pop()))
-    nodes, total = {}, sum(len(edges.src) for edges in every)
+    nodes, total = {}, sum(edges.src.shape[0] for edges in every)
     for key in sorted(needed, key=lambda key: (key.startswith(DST), key)):
         given = needed[key] if counts.get(key) is None and key in stated else counts.get(key)
         try:
             nodes[key] = Frame("", node_count(given, needed[key], total), device)
         except DGLError as error:
             raise DGLError(f"For the node type {key!r}: {error}") from None
-    wiring = {}
+    wiring, make = {}, Traced if private.exporting() else Topology
     for etype, ((src, dst, *_), (u, v)) in found.items():
-        topology = Topology(src.to(device), dst.to(device), nodes[u].rows, nodes[v].rows)
-        wiring[etype] = topology, Frame("", len(src), device)
+        topology = make(src.to(device), dst.to(device), nodes[u].rows, nodes[v].rows)
+        wiring[etype] = topology, Frame("", src.shape[0], device)
     return graph_of(assemble(nodes, wiring, idtype, is_block))

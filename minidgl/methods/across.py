@@ -102,7 +102,7 @@ def multi_update_all(g: Graph, etype_dict: Any, how: Any, update: NodeFn | None)
         raise DGLError(f"etype_dict must be a dict by relation, of {list(whole.relations)}.")
     given, crosses = whole.by_etype(etype_dict, "etype_dict", shared=True), {}
     CrossReducer(how)  # raises before any work is done
-    for etype in [etype for etype in whole.relations if etype in given]:
+    for etype in [e for e in whole.relations if e in given] if how == "stack" else given:
         if not isinstance(given[etype], tuple | list) or len(given[etype]) not in (2, 3):
             raise DGLError(
                 f"The entry for {etype} must be (message, reduce) or (message, reduce, update), "

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.runtime import private
 from minidgl.structure.frame import Frame
 from minidgl.structure.ids import as_ids
 from minidgl.structure.members import Members
@@ -44,17 +45,19 @@ class Batches:
         old = typed(self.state)
         given = old.by_ntype(val, "val")
         sizes = {key: _sizes(runs, old.nodes[key], "nodes") for key, runs in given.items()}
-        if len(sizes) < len(old.nodes) or len(set(map(len, sizes.values()))) > 1:
+        if len(sizes) < len(old.nodes) or _uneven(sizes):
             raise DGLError(
                 f"val needs equally many sizes for each of {list(old.nodes)}, but is {val}."
             )
-        self._divide(sizes, old.runs())
+        self._divide(sizes, {} if private.exporting() else old.runs())
 
     def set_batch_num_edges(self: Graph, val: Any) -> None:
         """Say how many edges each graph has. They are found from their ends, if that agrees."""
         old = typed(self.state)
         given = old.by_etype(val, "val")
         runs = {etype: _sizes(x, old.frame(etype), "edges") for etype, x in given.items()}
+        if private.exporting() and old.sizes:  # there are no values to compare: go by the ends
+            return
         self._divide({key: old.sizes_of(key) for key in old.nodes}, old.runs() | runs)
 
     def _divide(self: Graph, sizes: dict[str, Tensor], runs: dict[Etype, Tensor]) -> None:
@@ -63,7 +66,7 @@ class Batches:
         for etype, given in runs.items():
             state = typed(new).relations[etype]
             members = state.members()
-            if not torch.equal(given, members.sizes(state.topology, "e")):
+            if private.exporting() or not torch.equal(given, members.sizes(state.topology, "e")):
                 state.batch = Members(members.src, members.dst, given)
         self.state = new
 
@@ -74,8 +77,14 @@ class Batches:
         return (state, place) if isinstance(state, State) else state.holder(place)
 
 
+def _uneven(sizes: dict[str, Tensor]) -> bool:
+    return not private.exporting() and len(set(map(len, sizes.values()))) > 1
+
+
 def _sizes(val: Any, frame: Frame, what: str) -> Tensor:
     sizes, count = as_ids(val, "val", frame.device).to(torch.int64, copy=True), frame.rows
+    if private.exporting():
+        return sizes
     if len(sizes) == 0 or ((sizes < 0) | (sizes > count)).any() or sizes.sum() != count:
         raise DGLError(f"The sizes must add up to the graph's {count} {what}, but are {sizes}.")
     return sizes

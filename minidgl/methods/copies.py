@@ -105,6 +105,16 @@ class Copies:
         """This graph on the CPU."""
         return self.to("cpu")
 
+    def pin_memory_(self: Graph) -> Graph:
+        """A hint to DGL, whose GPU samplers read pinned memory. Here sampling runs on the CPU."""
+        return self
+
+    unpin_memory_ = pin_memory_
+
+    def is_pinned(self: Graph) -> bool:
+        """Never: see `pin_memory_`."""
+        return False
+
     def formats(self: Graph, formats: Any = None) -> Any:
         """Which of COO, CSR and CSC have been built.
 

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.kernels.formula import REDUCERS
+from minidgl.methods import exported
 from minidgl.ops import gspmm
+from minidgl.runtime import private
 from minidgl.structure import host, pairs, paths
 from minidgl.structure.frame import Frame
 from minidgl.structure.host import Array
@@ -110,7 +112,10 @@ class Edits:
                     data[field] = gspmm(state.topology, "copy_rhs", fill_data, None, x)
                 else:
                     data[field] = x.new_full((count, *x.shape[1:]), fill_data)
-            frame, nodes = _with_rows(state.edges, count, data), np.arange(count, dtype=np.int32)
+            frame = _with_rows(state.edges, count, data)
+            if private.exporting():
+                return exported.with_loops(state.topology), frame
+            nodes = np.arange(count, dtype=np.int32)
             return host.extended(state.topology, nodes, nodes, count, count), frame
 
         return self._with(self._changed(looped, [self.to_canonical_etype(etype)]))
@@ -120,6 +125,8 @@ class Edits:
 
         def without(state: State) -> Wired:
             _one_set(state, "remove_self_loop")
+            if private.exporting():
+                return exported.without_loops(state)
             return only(state, np.not_equal(*host.ends(state.topology)))
 
         return self._with(self._changed(without, [self.to_canonical_etype(etype)]))
@@ -159,12 +166,12 @@ class Edits:
         """A new graph with the reverse of each edge added last; not of loops, if `exclude_self`."""
 
         def both_ways(state: State) -> Wired:
-            src, dst = host.ends(state.topology)
-            if state.is_bipartite and ignore_bipartite:
-                back: Any = slice(0)
-            else:
+            if not (skipped := state.is_bipartite and ignore_bipartite):
                 _one_set(state, "add_reverse_edges")
-                back = src != dst if exclude_self else slice(None)
+            if private.exporting():
+                return exported.both_ways(state, skipped, exclude_self, copy_edata)
+            src, dst = host.ends(state.topology)
+            back: Any = slice(0) if skipped else src != dst if exclude_self else slice(None)
             eids = None
             if copy_edata:
                 eids = np.arange(len(src))

@@ -130,8 +130,8 @@ class Types:
 
         Each entry is `(message, reduce)` or `(message, reduce, update)`, and all read the fields
         as they were before the call. `cross_reducer` is `sum`, `mean`, `max`, `min`, `stack` (on
-        axis 1, in the order of `canonical_etypes`) or a function of a list of tensors. What
-        `apply_node_func` then returns is stored too.
+        axis 1, in the order of `canonical_etypes`) or a function of a list of tensors, in the
+        order of `etype_dict`. What `apply_node_func` then returns is stored too.
 
         >>> import torch, minidgl, minidgl.function as fn
         >>> g = minidgl.heterograph({("a", "r", "b"): ([0], [0]), ("a", "s", "b"): ([1], [0])})

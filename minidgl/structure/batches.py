@@ -43,6 +43,7 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
     for etype, parts in relations.items():
         topologies = [part.topology for part in parts]
         counts = [t.num_edges for t in topologies]
+        host.check_size(sum(counts), "The batch", 12)
         frame, rows = joined([part.edges for part in parts], counts, edata), np.array(counts)
         src, dst = first.ends(etype)
         u = host.array(_cat([t.src for t in topologies]))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.runtime import private
 
 MAX_COUNT = 2**31 - 1  # of nodes, and of edges: indices are stored as int32
 Ids = Any  # an int, or a sequence, range, array or tensor of them
@@ -76,6 +77,10 @@ def checked_ids(ids: Ids, name: str, count: int, what: str, device: torch.device
 
 def checked_count(count: Any, name: str) -> int:
     """`count` as an int that a graph can hold."""
+    if type(count) is int and 0 <= count <= MAX_COUNT:
+        return count
+    if private.exporting() and isinstance(count, Tensor | torch.SymInt):
+        return count  # type: ignore[return-value]
     if isinstance(count, Tensor | np.ndarray) and count.reshape(-1).shape == (1,):
         count = count.item()
     if isinstance(count, float) and count.is_integer():
@@ -87,6 +92,13 @@ def checked_count(count: Any, name: str) -> int:
 
 def node_count(given: Any, needed: int, num_edges: int) -> int:
     """The number of nodes: `given` if there is one, else as many as the ids need."""
+    if private.exporting():
+        if given is None:
+            raise DGLError(
+                "An exported model cannot count the nodes by their ids. Give num_nodes, as in "
+                "graph((src, dst), num_nodes=x.shape[0])."
+            )
+        return checked_count(given, "num_nodes")
     if given is None:
         # Raw user or product ids would make millions of empty nodes, and fail much later.
         if needed > min(MAX_COUNT, max(10**8, 100 * num_edges)):

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.runtime import private
 from minidgl.structure import host
 from minidgl.structure.topology import Topology, Traced
 
@@ -29,11 +30,13 @@ class Members:
     def segments(self, topology: Topology, place: str) -> Topology:
         """An edge from each row at `place` into its graph: a readout is message passing on it."""
         runs = self._runs(place)
-        if torch.compiler.is_compiling():
+        if private.tracing():
             if runs is None:
                 return _traced(self.segments(topology, "v").dst[topology.dst], self.dst.shape[0])
-            graphs = torch.repeat_interleave(runs, output_size=topology.count(place))
-            return _traced(graphs.int(), runs.shape[0])
+            # ONNX has no repeat_interleave: mark where each graph stops, and count the marks.
+            marks = runs.new_zeros(topology.count(place) + 1)
+            marks = marks.scatter_add(0, runs.cumsum(0), torch.ones_like(runs))
+            return _traced(marks[:-1].cumsum(0).int(), runs.shape[0])
         if place not in self._segments:
             if runs is None:
                 owners = self.of(topology, "v").take(host.ends(topology)[1])
@@ -52,11 +55,7 @@ class Members:
         runs = self._runs(place)
         if runs is not None:
             return runs
-        segments = self.segments(topology, place)
-        if torch.compiler.is_compiling():
-            ones = self.dst.new_ones(topology.num_edges)
-            return torch.zeros_like(self.dst).index_add(0, segments.dst, ones)
-        return segments.degrees("v")
+        return self.segments(topology, place).degrees("v")
 
     def _runs(self, place: str) -> Tensor | None:
         return self.src if place == "u" else self.dst if place == "v" else self.edge_runs

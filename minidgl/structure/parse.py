@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
+from minidgl.runtime import private
 from minidgl.structure.ids import as_ids, checked_idtype, extent, node_count
-from minidgl.structure.topology import Topology
+from minidgl.structure.topology import Topology, Traced
 
 
 class Parsed(NamedTuple):
@@ -30,17 +31,20 @@ def topology_from(
     if len(counts) == 1:
         needed, stated = [max(needed)], [stated[0] or stated[1]]
     sizes = [
-        node_count(n if given is None and known else given, n, len(src))
+        node_count(n if given is None and known else given, n, src.shape[0])
         for given, n, known in zip(counts, needed, stated)
     ]
     if device is not None:
         src, dst = src.to(device), dst.to(device)
-    return Topology(src, dst, sizes[0], sizes[-1]), checked_idtype(idtype or found)
+    make = Traced if private.exporting() else Topology
+    return make(src, dst, sizes[0], sizes[-1]), checked_idtype(idtype or found)
 
 
 def parsed(data: Any) -> tuple[Parsed, list[int]]:
     """The checked edges of `data`, and how many sources and destinations they need."""
     src, dst, num_src, num_dst, _ = edges = _parse(data)
+    if private.exporting():  # there are no values to check
+        return edges, [0, 0]
     if len(src) != len(dst):
         raise DGLError(
             f"Got {len(src)} sources but {len(dst)} destinations; give one of each per edge."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from minidgl.base import DGLError
+from minidgl.runtime import private
 from minidgl.structure.frame import Frame
 from minidgl.structure.members import Members
 from minidgl.structure.topology import Topology
@@ -55,7 +56,7 @@ class State:
         """How the rows divide among graphs: all are in one, unless this is a batch."""
         if self.batch is not None:
             return self.batch
-        if torch.compiler.is_compiling():
+        if private.tracing():
             return Members.whole(self.topology)
         return self.topology.cached("u", Members.whole)
 

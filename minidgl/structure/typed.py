@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.runtime import private
 from minidgl.structure import host
 from minidgl.structure.frame import Frame
 from minidgl.structure.host import Array
@@ -148,12 +149,12 @@ class Typed:
                 raise DGLError(f"{name} must be a dict by relation, of {list(self.relations)}.")
             return dict.fromkeys(self.relations, value)
         found = {}
-        for key in sorted(value, key=lambda key: isinstance(key, tuple)):  # a triple overrules
+        for key, x in value.items():
             several = shared and not isinstance(key, tuple)
             for etype in self.matching(key) if several else [self.etype(key)]:
                 if etype in found and not shared:
                     raise DGLError(f"{name} has two entries for the relation {etype}.")
-                found[etype] = value[key]
+                found[etype] = value.get(etype, x)  # a triple overrules a bare name
         return found
 
     def node_ids(
@@ -302,7 +303,7 @@ class Typed:
                 starts[key], count = count, count + self.nodes[key].rows
             ids.append(torch.cat([t.ends("uv"[i]) + starts[e[i]] for t, e in zip(parts, ends)]))
             counts.append(count)
-        if torch.compiler.is_compiling():
+        if private.tracing():
             return Traced(ids[0], ids[1], *counts), sides[0], sides[1]
         for count in *counts, len(ids[0]):
             checked_count(count, "The number of nodes or edges of all types together")
