@@ -76,7 +76,7 @@ def create_block(
     """
     if not isinstance(data_dict, Mapping):
         data_dict = {("_N", "_E", "_N"): data_dict}
-    counts = {}
+    counts: dict[str, Any] = {}
     for i, name, given in (0, "num_src_nodes", num_src_nodes), (2, "num_dst_nodes", num_dst_nodes):
         types = {etype[i] for etype in data_dict if isinstance(etype, tuple) and len(etype) == 3}
         if not isinstance(given, Mapping) and len(types) == 1:

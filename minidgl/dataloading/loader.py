@@ -44,7 +44,7 @@ class _Tasks(torch.utils.data.DistributedSampler):
         step = self.batch_size * self.ranks
         return len(self.ids) // step if self.drop_last else -(-len(self.ids) // step)
 
-    def __iter__(self) -> Iterator[Task]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Task]:
         ids, seed, epoch = self.ids, self.seed, self.epoch
         self.epoch += 1
         if self.shuffle:  # alike on all ranks

@@ -100,26 +100,27 @@ def multi_update_all(g: Graph, etype_dict: Any, how: Any, update: NodeFn | None)
     whole = typed(g.state)
     if not isinstance(etype_dict, Mapping):
         raise DGLError(f"etype_dict must be a dict by relation, of {list(whole.relations)}.")
-    given, crosses = whole.by_etype(etype_dict, "etype_dict", shared=True), {}
-    CrossReducer(how)  # raises before any work is done
+    given = whole.by_etype(etype_dict, "etype_dict", shared=True)
+    crosses = {ntype: CrossReducer(how) for ntype in {etype[2]: None for etype in given}}
+    reaching = [etype[2] for etype in given]
     for etype in [e for e in whole.relations if e in given] if how == "stack" else given:
         if not isinstance(given[etype], tuple | list) or len(given[etype]) not in (2, 3):
             raise DGLError(
                 f"The entry for {etype} must be (message, reduce) or (message, reduce, update), "
                 f"but is {given[etype]!r}."
             )
-        on, (message, reducer, own_update, *_) = g[etype]._whole(), (*given[etype], None)
+        message, reducer, own_update = [*given[etype], None][:3]
+        on = g[etype]._whole()
         fields, present = engine.update_all(on, message, reducer, own_update), None
         if isinstance(reducer, Reduce) and reducer.name == how in ("max", "min") and not own_update:
             present = degrees(on.topology, "v") > 0  # the 0 of a node without messages is no value
-        if etype[2] not in crosses:
-            crosses[etype[2]] = CrossReducer(how), []
-        crosses[etype[2]][1].append(fields if callable(how) else None)
+        if callable(how) and reaching.count(etype[2]) == 1:  # DGL does not call it on one result
+            crosses[etype[2]].how = "sum"
         for field, x in fields.items():
-            crosses[etype[2]][0].add(field, x, present)
-    for ntype, (cross, each) in crosses.items():
+            crosses[etype[2]].add(field, x, present)
+    for ntype, cross in crosses.items():
         frame = g.state.frame(g.state.node_place(ntype, "v"))
-        frame.write(each[0] if callable(how) and len(each) == 1 else cross.results())  # as in DGL
+        frame.write(cross.results())
         if update is not None:
             ids = partial(g.dstnodes, ntype)
             frame.write(engine.apply_nodes(frame, update, ids, OfType(g, ntype)))
@@ -163,7 +164,8 @@ def edge_softmax(whole: Typed, logits: Mapping, eids: Ids, norm_by: str) -> dict
         chosen = whole.edge_ids(eids, "eids")
         edges = {e: edges_at(whole.relations[e].topology, ids) for e, ids in chosen.items()}
         whole = typed(take(whole, None, edges, False, whole.is_block))
-    scores, found = whole.by_etype(logits, "logits"), {}
+    scores = whole.by_etype(logits, "logits")
+    found: dict[Etype, Tensor] = {}
     used = [etype for etype in whole.relations if etype in scores]
     for etypes in _by_end(whole, used, int(norm_by == "dst")).values():
         for etype in etypes:

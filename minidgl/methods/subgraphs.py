@@ -115,10 +115,10 @@ class Subgraphs:
         seeds = old.node_ids(nodes, "nodes", masks=True)
         found = {key: subgraphs.distinct(x) for key, x in seeds.items()}
         for _ in range(checked_count(k, "k")):
-            known, far = dict(found), int(end == "u")
+            known = dict(found)
             for etype, edges in _incident(old, end, known).items():
-                key = old.ends(etype)[far]
-                found[key] = subgraphs.distinct(np.concatenate([found[key], edges[far]], dtype="i"))
+                key, far = old.ends(etype)[end == "u"], edges.dst if end == "u" else edges.src
+                found[key] = subgraphs.distinct(np.concatenate([found[key], far], dtype=np.int32))
             if all(len(found[key]) == len(known[key]) for key in found):
                 break
         part = self._with(induced(old, found, relabel, ids)).to(device)

@@ -117,7 +117,7 @@ def by_type(graph: Graph, side: str | None = None) -> Any:
     state, whole = graph.state, typed(graph.state)
     places = {name: state.node_place(name, side) for name in whole.places(side)}
     if len(places if side else whole.nodes) == 1:
-        return Data(graph, *places.values())
+        return Data(graph, places.popitem()[1])
     return DataByType(graph, places)
 
 

@@ -137,7 +137,8 @@ def compacted(
     """The nodes `kept` and those that the `sets` of edges touch; and the sets, on those nodes."""
     lists = list((kept or {}).items())
     for edges in sets:
-        lists += [pair for etype, part in edges.items() for pair in zip(old.ends(etype), part)]
+        for etype, part in edges.items():
+            lists += zip(old.ends(etype), (part.src, part.dst))
     nodes, found = numbered(old, lists)
     ends = iter(found[len(kept or {}) :])
     return nodes, [

@@ -54,7 +54,8 @@ def induced(topology: Topology, src: Array, dst: Array) -> tuple[Array, Array, A
         found = host.in_shares(
             lambda i, j: loop(indptr, others, eids, src[i:j], i, dst, table), len(src), work // 4
         )
-        return found[0] if len(found) == 1 else tuple(map(np.concatenate, zip(*found)))
+        u, v, ids = found[0] if len(found) == 1 else map(np.concatenate, zip(*found))
+        return u, v, ids
     starts, counts = spans(indptr, src)
     at = host.ranges(starts, counts)
     others = others.take(at)

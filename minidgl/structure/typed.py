@@ -206,7 +206,7 @@ class Typed:
 
     def runs(self) -> dict[Etype, Tensor]:
         """The `edge_runs` of the relations that have them."""
-        found = {etype: s.batch and s.batch.edge_runs for etype, s in self.relations.items()}
+        found = {etype: s.batch.edge_runs for etype, s in self.relations.items() if s.batch}
         return {etype: runs for etype, runs in found.items() if runs is not None}
 
     def remade(self, nodes: dict[str, Frame], edges: Wiring, batched: bool = True) -> Any:

@@ -78,7 +78,9 @@ def test_edge_softmax_spans_all_relations():
     scores = {"r": torch.tensor([3.0, 0.0]), "s": torch.tensor([3.0]).log()}
     found = minidgl.ops.edge_softmax(two_relations(), scores)
     assert_same(list(found.values()), [torch.tensor([1, 0.25]), torch.tensor([0.75])])
-    found = minidgl.ops.edge_softmax(two_relations(), {"r": torch.zeros(1), "s": torch.zeros(1)}, {"r": [1], "s": [0]})
+    found = minidgl.ops.edge_softmax(
+        two_relations(), {"r": torch.zeros(1), "s": torch.zeros(1)}, {"r": [1], "s": [0]}
+    )
     assert [x.tolist() for x in found.values()] == [[0.5], [0.5]]
 
 
@@ -150,7 +152,13 @@ def test_copies_and_pickles(g):
     for x in g, g[FILM], minidgl.batch([g, g]), minidgl.to_block(g), minidgl.to_block(g)[KNOWS]:
         torch.save(x, file := io.BytesIO())
         file.seek(0)
-        for other in pickle.loads(pickle.dumps(x)), copy.deepcopy(x), copy.copy(x), torch.load(file), x.int():
+        for other in (
+            pickle.loads(pickle.dumps(x)),
+            copy.deepcopy(x),
+            copy.copy(x),
+            torch.load(file),
+            x.int(),
+        ):
             assert_same(other, x)
             assert other.batch_size == x.batch_size
 
@@ -251,7 +259,10 @@ BAD = [
     (lambda g: minidgl.to_homogeneous(g, ["h"]), "no such field"),
     (lambda g: minidgl.metapath_reachable_graph(g, [FILM, "knows"]), "does not start where"),
     (lambda g: minidgl.AddReverse()(minidgl.AddReverse()(g)), "already"),
-    (lambda g: minidgl.to_heterogeneous(minidgl.to_homogeneous(g), ["a"], g.etypes), "only 1 ntypes"),
+    (
+        lambda g: minidgl.to_heterogeneous(minidgl.to_homogeneous(g), ["a"], g.etypes),
+        "only 1 ntypes",
+    ),
     (lambda g: g[KNOWS].set_batch_num_nodes([1, 2]), "whole graph"),
     (lambda g: g.set_batch_num_nodes({"user": [1, 2]}), "for each of"),
     (lambda g: minidgl.heterograph({FILM: ([0], [3])}, {"film": 3}), "type 'film'.*at least 4"),

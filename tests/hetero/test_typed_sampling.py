@@ -96,9 +96,11 @@ def test_reverse_types_hides_edges_and_their_reverses(g, shuffled, negatives):
     for _, true, false, blocks in DataLoader(g, seeds, sampler, batch_size=10, shuffle=True):
         hidden = pairs(true, BUYS) | {pair[::-1] for pair in pairs(true, BOUGHT)}
         items = set(true.nodes["item"].data[NID].tolist())
-        assert pairs(blocks[1], BUYS) == {
-            (u, v) for u, v in zip(*(x.tolist() for x in g.edges(etype=BUYS))) if v in items
-        } - hidden
+        assert (
+            pairs(blocks[1], BUYS)
+            == {(u, v) for u, v in zip(*(x.tolist() for x in g.edges(etype=BUYS))) if v in items}
+            - hidden
+        )
         for block in blocks:
             assert not hidden & (pairs(block, BUYS) | {p[::-1] for p in pairs(block, BOUGHT)})
         assert_same([true.ndata[NID], false.ndata[NID]], [blocks[1].dstdata[NID]] * 2)
@@ -116,7 +118,18 @@ def test_workers_give_the_same_batches(g, start):
     for options in {}, {"num_workers": 2, "multiprocessing_context": start}:
         torch.manual_seed(1)
         sampler = as_edge_prediction_sampler(NeighborSampler([2, 2]), "self")
-        found.append(list(DataLoader(g, {"buys": range(20), TAGS: [1]}, sampler, batch_size=8, shuffle=True, **options)))
+        found.append(
+            list(
+                DataLoader(
+                    g,
+                    {"buys": range(20), TAGS: [1]},
+                    sampler,
+                    batch_size=8,
+                    shuffle=True,
+                    **options,
+                )
+            )
+        )
     assert_same(*found)
 
 
@@ -157,7 +170,9 @@ def test_pinsage_keeps_the_most_visited_as_dgl_does(dgl):
 def test_create_block_takes_several_relations(dgl):
     edges = {BUYS: ([0, 2], [1, 0]), TAGS: ([1], [1]), BOUGHT: ([0], [0])}
     counts = {"user": 4, "item": 2, "tag": 2}, {"item": 2, "user": 1}
-    assert_same(*[[lib.create_block(edges), lib.create_block(edges, *counts)] for lib in (minidgl, dgl)])
+    assert_same(
+        *[[lib.create_block(edges), lib.create_block(edges, *counts)] for lib in (minidgl, dgl)]
+    )
 
 
 def predicted(g, **options):
@@ -176,7 +191,10 @@ def predicted(g, **options):
         (lambda g: sampling.random_walk(g, [0], metapath=["buys", "buys"]), "does not start"),
         (lambda g: sampling.PinSAGESampler(g, "item", "tag", 1, 0, 1, 1), "relations are"),
         (lambda g: predicted(g, exclude="reverse_types"), "needs reverse_etypes"),
-        (lambda g: predicted(g, exclude="reverse_types", reverse_etypes={"buys": "marks"}), "not its reverse"),
+        (
+            lambda g: predicted(g, exclude="reverse_types", reverse_etypes={"buys": "marks"}),
+            "not its reverse",
+        ),
         (lambda g: predicted(g, negative_sampler=lambda g, e: {"buys": ([0], [20])}), "only 12"),
         (lambda g: minidgl.to_block(g, {"item": range(12)}), "lacks it under 'user'"),
     ],

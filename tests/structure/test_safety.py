@@ -144,7 +144,9 @@ def test_a_hubs_draws_follow_its_weights(backend):
     w = {5: 1, 300: 2, 1000: 5}
     chances = {(a, b): w[a] * w[b] / (8 - w[a]) for a in w for b in w if a != b}
     assert_drawn_from(map(tuple, drawn.tolist()), chances)
-    assert Counter(g.sample_neighbors([0, 0], 9, prob="p").edata[EID].tolist()) == dict.fromkeys(w, 2)
+    assert Counter(g.sample_neighbors([0, 0], 9, prob="p").edata[EID].tolist()) == dict.fromkeys(
+        w, 2
+    )
 
 
 def test_a_hub_of_more_than_the_marks_gives_distinct_edges(backend):
@@ -211,8 +213,14 @@ def test_a_result_that_cannot_fit_is_refused(name, monkeypatch):
 
 def test_paths_that_lead_nowhere_cost_nothing():
     n = 50_000  # two steps through the hub make 2.5e9 paths, of which none goes further
-    ins, outs, chain = torch.arange(1, n + 1), torch.arange(n + 1, 2 * n + 1), 2 * n + torch.arange(1, 5)
-    g = minidgl.graph((torch.cat([ins, 0 * outs, chain[:-1]]), torch.cat([0 * ins, outs, chain[1:]])))
+    ins, outs, chain = (
+        torch.arange(1, n + 1),
+        torch.arange(n + 1, 2 * n + 1),
+        2 * n + torch.arange(1, 5),
+    )
+    g = minidgl.graph(
+        (torch.cat([ins, 0 * outs, chain[:-1]]), torch.cat([0 * ins, outs, chain[1:]]))
+    )
     assert [x.tolist() for x in minidgl.khop_graph(g, 3).edges()] == [[chain[0]], [chain[3]]]
 
 
@@ -234,7 +242,9 @@ class Built(torch.nn.Module):
         del g.edata[EID]
         g = g.add_self_loop()
         g.update_all(minidgl.function.u_mul_e("x", "w", "m"), minidgl.function.sum("m", "o"))
-        two = minidgl.heterograph({("a", "r", "a"): (src, dst), ("a", "s", "a"): (dst, src)}, {"a": x.shape[0]})
+        two = minidgl.heterograph(
+            {("a", "r", "a"): (src, dst), ("a", "s", "a"): (dst, src)}, {"a": x.shape[0]}
+        )
         two.ndata["x"] = g.ndata["o"]
         two.update_all(minidgl.function.copy_u("x", "m"), minidgl.function.sum("m", "o"))
         return minidgl.mean_nodes(g, "o"), minidgl.sum_edges(g, "w"), two.ndata["o"]
@@ -243,7 +253,12 @@ class Built(torch.nn.Module):
 def test_graphs_are_built_and_edited_under_export():
     def inputs(*sizes):
         g = minidgl.batch([minidgl.rand_graph(n, n * n // 2) for n in sizes])
-        return *g.edges(), torch.randn(sum(sizes), 2), torch.randn(g.num_edges(), 1), torch.tensor(sizes)
+        return (
+            *g.edges(),
+            torch.randn(sum(sizes), 2),
+            torch.randn(g.num_edges(), 1),
+            torch.tensor(sizes),
+        )
 
     free = [{0: torch.export.Dim.DYNAMIC}] * 5
     exported = torch.export.export(Built(), inputs(3, 4), dynamic_shapes=free).module()
