@@ -90,7 +90,9 @@ def summed(call):
 CALLS = {
     (GOALS, "two hops"): two_hops,
     (GOALS, "a batch of edges"): edge_batch,
-    (GOALS, "sample_neighbors"): lambda L, i: torch.tensor(i.g.sample_neighbors(i.seeds, 10).num_edges()),
+    (GOALS, "sample_neighbors"): lambda L, i: torch.tensor(
+        i.g.sample_neighbors(i.seeds, 10).num_edges()
+    ),
     (GOALS, "metapath walks"): walks,
     (GOALS, "batch 128 + mean_nodes"): lambda L, i: L.mean_nodes(L.batch(i.small), "x", ntype="a"),
     (GOALS, "unbatch 128"): lambda L, i: L.unbatch(i.batch)[-1].nodes["a"].data["x"],
