@@ -15,7 +15,7 @@ class LastResult:
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
-        self._entry: tuple[list[weakref.ref], list[Any], Tensor, int] | None = None
+        self._entry: tuple[list[weakref.ref], list[Any], Tensor, object] | None = None
 
     def get(self, graph: Graph, *tensors: Tensor | None) -> Tensor | None:
         """What was `put` for these inputs, or None."""

@@ -112,4 +112,4 @@ class Pass(torch.autograd.Function):
 
 
 # `Pass.apply` first looks for `torch.func`, as `run` has done, and takes as long as a small kernel.
-_apply = super(torch.autograd.Function, Pass).apply  # type: ignore[attr-defined]
+_apply = super(torch.autograd.Function, Pass).apply

@@ -44,6 +44,6 @@ def _suits_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 @cache
 def _mkl_is_slow() -> bool:
-    cpu = getattr(torch.cpu, "get_capabilities", dict)()  # older torch cannot name the maker
+    cpu: dict = getattr(torch.cpu, "get_capabilities", dict)()  # older torch cannot name the maker
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return has_both and bool(cpu.get("avx512_f")) and "AMD" in cpu.get("cpu_name", "")

@@ -160,7 +160,7 @@ def launch(loop: Any, words: list[int], work: int) -> None:
         threads.team(build(_worker).task, job.buffer_info()[0], count)
 
 
-def _worker(k: Code, *_: Int) -> None:
+def _worker(k: Code, *unused: Int) -> None:
     """What each thread runs: the job's loop, on chunks that no other thread has claimed."""
     rows, offsets, chunks, builder = k.word(0), k.array(1), k.word(_CHUNKS), k.builder
 
