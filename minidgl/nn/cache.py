@@ -51,5 +51,5 @@ def _sample(x: Tensor) -> tuple[Any, ...]:
     """A look at the numbers, since torch counts no change that goes through `.data` or NumPy."""
     if not x.is_cpu or x.numel() == 0:  # on a GPU, the look would stall the queue
         return x.dtype, x.shape
-    places = torch.linspace(0, x.numel() - 1, min(x.numel(), 1024), dtype=torch.float64).long()
-    return x.dtype, x.shape, x.take(places).view(torch.uint8).numpy().tobytes()
+    rows = x[:: max(1, min(x.shape[0] // 2, x.numel() // 256))].contiguous()
+    return x.dtype, x.shape, rows.view(torch.uint8).numpy().tobytes()

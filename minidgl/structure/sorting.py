@@ -20,8 +20,13 @@ def count(keys: Tensor, rows: int) -> Tensor:
     return _histograms(keys, rows).sum(0)
 
 
-def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids."""
+def sort_edges(
+    keys: Tensor, values: Tensor, rows: int, with_ids: bool = True
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids.
+
+    Without `with_ids`, which takes about half as long, the last result is not to be read.
+    """
     edges = keys.shape[0]
     if not _compiles(keys, 96):
         keys, eids = keys.sort(stable=True)
@@ -29,7 +34,8 @@ def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor,
         indptr = torch.searchsorted(keys, starts, out_int32=True)
         return indptr, values.index_select(0, eids), eids.int()
     slots = _histograms(keys, rows)
-    indptr, indices, eids = (empty((size,), torch.int32) for size in (rows + 1, edges, edges))
+    indptr, indices = (empty((size,), torch.int32) for size in (rows + 1, edges))
+    eids = empty((edges,), torch.int32) if with_ids else indices
     _run(_starts, slots, keys, indptr, alone=True)
     _run(_place, slots, keys, values, indices, eids)
     return indptr, indices, eids
@@ -95,4 +101,5 @@ def _place(k: Any, first: Any, last: Any) -> None:
             k.prefetch(indices.at(soon), write=True)
             k.prefetch(eids.at(soon), write=True)
             slot = slots[mine + keys[edge]]
-            slots[mine + keys[edge]], indices[slot], eids[slot] = slot + 1, values[edge], edge
+            # `eids` may be `indices`, so that comes last.
+            slots[mine + keys[edge]], eids[slot], indices[slot] = slot + 1, edge, values[edge]

@@ -258,3 +258,11 @@ def test_a_block_is_a_pair_of_all_and_the_first(kind, out):
     x = torch.randn(block.num_src_nodes(), 4).double().requires_grad_()
     assert_same(layer(block, x), layer(block, (x, x[:2])), [x, *layer.parameters()])
     assert torch.autograd.gradgradcheck(lambda x: layer(block, x), [x], fast_mode=True)
+
+
+def test_the_cache_sees_a_buffer_that_is_filled_again():
+    g, buffer = minidgl.add_self_loop(awkward_graph(0)), torch.ones(7, 4).numpy()
+    layer, x = nn.SGConv(4, 2, k=2, cached=True), torch.from_numpy(buffer)
+    layer(g, x)
+    buffer *= 2
+    torch.testing.assert_close(layer(g, x), layer(g, x.clone()))

@@ -47,6 +47,8 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
         index = [edges, 0, edges, topology.src.data_ptr(), topology.dst.data_ptr()]
     elif edges >= MANY and (bands := _bands(prepared, topology, end)) > 1:
         return _by_bands(prepared, topology, end, bands, words, outs)
+    elif edges >= MANY and not prepared.reads_ids and not topology.has_compressed(end):
+        index = _grouped(topology.cached(end, _banded, 1, False), topology.count(end), edges)
     else:
         index = _grouped(topology.compressed(end), topology.count(end), edges)
     launch(prepared.loop, index + words, (edges + shape[0]) * prepared.cost)
@@ -76,19 +78,20 @@ def _by_bands(
     prepared: Prepared, topology: Topology, end: str, bands: int, words: list[int], outs: list
 ) -> list[Tensor]:
     rows, edges = topology.count(end), topology.num_edges
-    words = _grouped(topology.cached(end, _banded, bands), rows, edges) + words
+    words = _grouped(topology.cached(end, _banded, bands, prepared.reads_ids), rows, edges) + words
     for _ in range(bands):
         launch(prepared.loop, words, (edges // bands + rows) * prepared.cost)
         words[INDPTR], words[ADDS] = words[INDPTR] + 4 * rows, 1
     return outs
 
 
-def _banded(topology: Topology, end: str, bands: int) -> Compressed:
+def _banded(topology: Topology, end: str, bands: int, with_ids: bool) -> Compressed:
     """One CSC or CSR after another: that of the edges from each band of far nodes."""
     far, rows = "u" if end == "v" else "v", topology.count(end)
-    band = topology.ends(far) // -(-topology.count(far) // bands)
-    keys = band.mul_(rows).add_(topology.ends(end))
-    return Compressed(*sorting.sort_edges(keys, topology.ends(far), bands * rows))
+    keys, band = topology.ends(end), -(-topology.count(far) // bands)
+    if bands > 1:
+        keys = (topology.ends(far) // band).mul_(rows).add_(keys)
+    return Compressed(*sorting.sort_edges(keys, topology.ends(far), bands * rows, with_ids))
 
 
 def _suits_scatter(plan: Plan, edges: int, rows: int) -> bool:

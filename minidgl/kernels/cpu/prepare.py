@@ -30,6 +30,7 @@ class Prepared(NamedTuple):
     end: str | None  # the loop walks the edges grouped by this end, or else in order of id
     cost: int  # of one edge, in numbers handled
     scattered: list[int]
+    reads_ids: bool  # of the edges
     far_bytes: int  # read for each far node, if the edges can be summed a band at a time
     words: list[int]  # from OUT_STRIDE to TABLE
     table: Tensor
@@ -96,7 +97,16 @@ def _prepare(
     sizes = [prod(s) * d.itemsize for p, (s, d) in zip(plan.places, operands) if p == far]
     banded = loop is loops.total and spec.is_plain
     words = [prod(plan.out_shape), len(table), table.data_ptr()]
+    ids = track or plan.to == "e" or "e" in plan.places or "is_edge" in repr(plan.formula)
     cost = (width + 24) * (4 if loop is loops.softmax else 1)
     return Prepared(
-        build(loop, Steps, spec), spec, end, cost, spec.scattered, banded * sum(sizes), words, table
+        build(loop, Steps, spec),
+        spec,
+        end,
+        cost,
+        spec.scattered,
+        ids,
+        banded * sum(sizes),
+        words,
+        table,
     )
