@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from minidgl.base import EID, DGLError, check_option
 from minidgl.dataloading.samplers import Fields, NeighborSampler, Sampler, at_least_one, prefetch
+from minidgl.files.paths import replacing
 from minidgl.graph import Graph
 from minidgl.random import generator
 from minidgl.sampling import random_walk
@@ -180,8 +180,6 @@ def _parts(g: Graph, k: int, path: Any, classes: Any, *options: Any) -> Tensor:
             replace = False
     parts = metis_partition_assignment(g, k, classes, *options).cpu()
     if replace:  # in one step, since other ranks may be reading it
-        partial = f"{os.fspath(path)}.{uuid.uuid4().hex}"
-        Path(partial).parent.mkdir(parents=True, exist_ok=True)
-        save_file({"parts": parts}, partial, label)
-        os.replace(partial, path)
+        with replacing(Path(path)) as temporary:
+            save_file({"parts": parts}, temporary, label)
     return parts

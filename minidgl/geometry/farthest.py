@@ -8,11 +8,10 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.random import next_seed
-from minidgl.runtime import threads
 from minidgl.runtime.compiling import compiled
 from minidgl.structure import host
 from minidgl.structure.ids import checked_count
-from minidgl.transforms.arguments import checked_points
+from minidgl.transforms.arguments import checked_points, measurable
 
 
 def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = None) -> Tensor:
@@ -23,7 +22,7 @@ def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = No
     >>> farthest_point_sampler(torch.tensor([[[0.0], [1.0], [4.0], [9.0]]]), 3, start_idx=0)
     tensor([[0, 3, 2]])
     """
-    points = checked_points(pos, "pos", ("sets", "points", "D"))
+    points = measurable(checked_points(pos, "pos", ("sets", "points", "D")))
     (sets, count, _), npoints = points.shape, checked_count(npoints, "npoints")
     if npoints > count:
         raise DGLError(f"npoints is {npoints}, but each set of pos has only {count} points.")
@@ -32,14 +31,12 @@ def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = No
         chosen[:, :1] = np.random.default_rng(next_seed()).integers(count, size=(sets, 1))
     else:
         chosen[:, :1] = host.checked(start_idx, "start_idx", count, "points")[:, None]
-    work = npoints * (points.numel() + 2_000)
+    work = npoints * (points.numel() + 1_000)  # a step in torch costs that much more
     loop = compiled(_continue, work) if points.is_cpu else None
     if loop is None:
         return _by_torch(points, torch.from_numpy(chosen).to(pos.device))
     axes = np.ascontiguousarray(host.array(points).swapaxes(1, 2))
-    shares = min(sets, threads.count()) if work > 2**19 else 1
-    cuts = [slice(sets * i // shares, sets * (i + 1) // shares) for i in range(shares)]
-    threads.parallel(lambda i: loop(axes[cuts[i]], chosen[cuts[i]]), shares)
+    host.in_shares(lambda i, j: loop(axes[i:j], chosen[i:j]), sets, work // 32)
     return torch.from_numpy(chosen)
 
 

@@ -7,10 +7,14 @@ import numpy as np
 
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph, checked_graph
+from minidgl.hetero import graph_of
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host
+from minidgl.structure import host, subgraphs
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.parts import edges_at, take
+from minidgl.structure.state import State
+from minidgl.structure.typed import typed
 
 
 def select_topk(
@@ -37,45 +41,38 @@ def select_topk(
     tensor([3, 1])
     """
     check_option("edge_dir", edge_dir, ("in", "out"))
-    relations, bare = checked_graph(g).canonical_etypes, g.clone()
-    if isinstance(k, Mapping):
-        named = {name for relation in relations for name in (relation, relation[1])}
-        counts = {r: k.get(r, k.get(r[1])) for r in relations}
-        if None in counts.values() or set(k) - named:
-            raise DGLError(f"k needs a number for each of {relations}, but has {list(k)}.")
+    old, end = typed(checked_graph(g).state), "v" if edge_dir == "in" else "u"
+    counts = (
+        old.by_etype(k, "k", True) if isinstance(k, Mapping) else dict.fromkeys(old.relations, k)
+    )
+    if len(counts) < len(old.relations):
+        raise DGLError(f"k needs a number for each of {list(old.relations)}, but has {list(k)}.")
+    if nodes is None:
+        seeds = {key: np.arange(frame.rows) for key, frame in old.nodes.items()}
     else:
-        counts = dict.fromkeys(relations, k)
-    ntypes = g.dsttypes if edge_dir == "in" else g.srctypes
-    if nodes is not None and not isinstance(nodes, Mapping):
-        if len(ntypes) > 1:
-            raise DGLError(f"nodes must be a dict by type, since the graph has {g.ntypes}.")
-        nodes = {ntypes[0]: nodes}
-    if unknown := set(nodes or ()) - set(g.ntypes):
-        raise DGLError(f"nodes names the types {sorted(unknown)}, but the graph has {g.ntypes}.")
+        only = next(iter(old.relations))[2 * (end == "v")]
+        seeds = old.node_ids(
+            old.only_type(nodes, only), "nodes", side=end if old.is_block else None
+        )
     chosen = {}
-    for relation, count in counts.items():
-        seeds = slice(None) if nodes is None else nodes.get(relation[2 * (edge_dir == "in")], [])
-        chosen[relation] = _best(g[relation], count, weight, seeds, edge_dir, ascending)
-        if not copy_edata:
-            bare.edges[relation].data.clear()
-    for ntype in () if copy_ndata else g.ntypes:
-        bare.nodes[ntype].data.clear()
-    return bare.edge_subgraph(chosen, relabel_nodes=False, output_device=output_device)
+    for etype, state in old.relations.items():
+        at = seeds[old.ends(etype)[end == "v"]]
+        eids = _best(state, counts[etype], weight, at, end, ascending)
+        chosen[etype] = edges_at(state.topology, eids)
+    return graph_of(take(old.stripped(copy_ndata, copy_edata), None, chosen)).to(output_device)
 
 
-def _best(g: Graph, k: Any, weight: str, nodes: Ids, edge_dir: str, ascending: bool) -> Array:
+def _best(state: State, k: Any, weight: str, nodes: Array, end: str, ascending: bool) -> Array:
     """The ids of the chosen edges of one relation, node by node, best first."""
-    topology, end, values = g.topology, "v" if edge_dir == "in" else "u", g.edata[weight].detach()
+    topology, values = state.topology, state.edges[weight].detach()
     if values.numel() != len(values):
         raise DGLError(
             f"{weight!r} must hold a number for each edge, but is {tuple(values.shape)}."
         )
     k = topology.num_edges if k == -1 else checked_count(k, "k")
-    nodes = host.checked(nodes, "nodes", topology.count(end), "nodes")
-    indptr, _, eids = host.compressed(topology, end)
-    degrees = host.long(indptr[nodes + 1] - indptr[nodes])
-    eids = eids.take(host.ranges(indptr[nodes], degrees))
-    keys = values.flatten().index_select(0, host.tensor(eids, g.device))
+    eids = subgraphs.incident(topology, end, nodes)[2]
+    degrees = host.long(subgraphs.spans(host.compressed(topology, end)[0], nodes)[1])
+    keys = values.flatten().index_select(0, host.tensor(eids, state.device, None))
     if keys.is_floating_point():
         keys = keys.float() if keys.itemsize < 4 else keys
         ranks = host.array(keys) if ascending else -host.array(keys)

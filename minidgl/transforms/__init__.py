@@ -6,7 +6,6 @@ from minidgl.transforms.bipartite import bipartite_from_scipy, block_to_graph
 from minidgl.transforms.derived import (
     compact_graphs,
     khop_graph,
-    knn_graph,
     laplacian_lambda_max,
     metapath_reachable_graph,
 )
@@ -60,14 +59,7 @@ from minidgl.transforms.modules import (
 )
 from minidgl.transforms.norms import norm_by_dst
 from minidgl.transforms.partition import metis_partition, metis_partition_assignment
-from minidgl.transforms.points import radius_graph, segmented_knn_graph
-from minidgl.transforms.searches import (
-    bfs_edges_generator,
-    dfs_edges_generator,
-    dfs_labeled_edges_generator,
-    prop_edges_dfs,
-    prop_nodes_bfs,
-)
+from minidgl.transforms.points import knn_graph, radius_graph, segmented_knn_graph
 
 __all__ = [
     "AddMetaPaths",
@@ -89,12 +81,9 @@ __all__ = [
     "add_nodes",
     "add_reverse_edges",
     "add_self_loop",
-    "bfs_edges_generator",
     "bipartite_from_scipy",
     "block_to_graph",
     "compact_graphs",
-    "dfs_edges_generator",
-    "dfs_labeled_edges_generator",
     "edge_subgraph",
     "edge_type_subgraph",
     "in_subgraph",
@@ -115,8 +104,6 @@ __all__ = [
     "node_type_subgraph",
     "norm_by_dst",
     "out_subgraph",
-    "prop_edges_dfs",
-    "prop_nodes_bfs",
     "radius_graph",
     "random_walk_pe",
     "remove_edges",

@@ -3,36 +3,35 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
+from minidgl.structure.nearest import widest
 
 
 def ordinary(g: Any, action: str) -> Graph:
     """`g`, if it has one set of nodes and one relation."""
-    if not isinstance(g, Graph):
-        checked_graph(g)
-    if g.is_block or not g.is_homogeneous:
-        found = "a block" if g.is_block else f"a graph with the relations {g.canonical_etypes}"
-        raise DGLError(
-            f"{action} needs one set of nodes and one relation, but got {found}. "
-            "minidgl.to_homogeneous(g) merges the types."
-        )
+    checked_graph(g)._require_ordinary(action)
     return g
 
 
-def checked_points(x: Any, name: str, axes: tuple[str, ...]) -> Tensor:
-    """The finite coordinates `x`, without their gradient and in at least single precision."""
-    if not isinstance(x, Tensor) or x.dim() != len(axes) or 0 in x.shape[:-1] or x.is_complex():
+def checked_points(x: Any, name: str, *shapes: tuple[str, ...]) -> Tensor:
+    """`x` without its gradient, if it holds finite coordinates on the axes of one of `shapes`."""
+    if not isinstance(x, Tensor) or x.dim() not in map(len, shapes) or 0 in x.shape[:-1]:
+        wanted = " or ".join(f"({', '.join(axes)})" for axes in shapes)
         found = (
-            f"is {x.dtype} of shape {tuple(x.shape)}"
-            if isinstance(x, Tensor)
-            else f"is a {type(x).__name__}"
+            f"has shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
         )
-        raise DGLError(f"{name} must be a tensor of some points, ({', '.join(axes)}), but {found}.")
-    points = x.detach().to(torch.promote_types(x.dtype, torch.float32))
-    if not math.isfinite(points.sum()):
+        raise DGLError(f"{name} must be a tensor, {wanted}, but {found}.")
+    points = x.detach()
+    if points.numel() and not all(map(math.isfinite, points.aminmax())):
         raise DGLError(f"{name} holds nan or inf, whose distances have no order.")
     return points
+
+
+def measurable(points: Tensor) -> Tensor:
+    """`points` as floats of at least single precision, that hold them exactly if any can."""
+    if points.itemsize < 4:
+        return points.float()
+    return points if points.is_floating_point() else points.to(widest(points))

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.base import EID, NID, DGLError, check_option
+from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
-from minidgl.structure import host
+from minidgl.hetero import graph_of
+from minidgl.structure import host, subgraphs
+from minidgl.structure.parts import Edges, edges_at, take
+from minidgl.structure.typed import typed
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
 
@@ -48,25 +51,18 @@ def reorder_graph(
     else:
         nodes = np.arange(n)
     if edge_permute_algo == "custom":
-        eids = host.tensor(_permutation(config, "edges_perm", g.num_edges(), "edges"), g.device)
-        src, dst = g.find_edges(eids)
+        src, dst, eids, _ = edges_at(
+            g.topology, _permutation(config, "edges_perm", g.num_edges(), "edges")
+        )
     else:
-        src, dst, eids = (g.out_edges if edge_permute_algo == "src" else g.in_edges)(nodes, "all")
-    old = host.tensor(nodes, g.device, g.idtype)
+        src, dst, eids = subgraphs.edges(
+            g.topology, "u" if edge_permute_algo == "src" else "v", nodes
+        )
     if node_permute_algo is not None:
-        new = torch.empty_like(old)
-        new[old] = torch.arange(n, dtype=g.idtype, device=g.device)
-        src, dst = new.index_select(0, src), new.index_select(0, dst)
-    out = heterograph({g.canonical_etypes[0]: (src, dst)}, {g.ntypes[0]: n}, g.idtype, g.device)
-    out.ndata.update({k: _rows(x, old) if node_permute_algo else x for k, x in g.ndata.items()})
-    out.edata.update({name: _rows(x, eids) for name, x in g.edata.items()})
-    if store_ids:
-        out.ndata[NID], out.edata[EID] = old.clone(), eids.to(g.idtype, copy=True)
-    return out
-
-
-def _rows(x: Tensor, ids: Tensor | slice) -> Tensor:
-    return x[ids] if isinstance(ids, slice) else x.index_select(0, ids)
+        places = subgraphs.numbered(nodes, n)
+        src, dst = places.take(src), places.take(dst)
+    edges = {g.canonical_etypes[0]: Edges(src, dst, eids)}
+    return graph_of(take(typed(g.state), {g.ntypes[0]: nodes}, edges, store_ids))
 
 
 def _setting(config: Mapping[str, Any], name: str) -> Any:
@@ -139,35 +135,29 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
     >>> slice_batch(batch([Graph(([0], [1])), Graph(([2], [0]))]), 1).edges()
     (tensor([2]), tensor([0]))
     """
-    size = _no_block(g, "slice_batch").batch_size
+    size, old = _no_block(g, "slice_batch").batch_size, typed(g.state)
     gid = gid.item() if isinstance(gid, Tensor) and gid.numel() == 1 else gid
     if not isinstance(gid, Integral) or not -size <= gid < size:
         raise DGLError(f"gid must number one of the batch's {size} graphs, but is {gid!r}.")
 
-    def run(sizes: Tensor) -> slice:
+    def run(sizes: Tensor) -> range:
         counts = host.array(sizes)
-        start = int(counts[:gid].sum())
-        return slice(start, start + int(counts[gid]))
+        return range(start := int(counts[:gid].sum()), start + int(counts[gid]))
 
-    nodes = {ntype: run(g.batch_num_nodes(ntype)) for ntype in g.ntypes}
-    eids, edges = {}, {}
-    for relation in g.canonical_etypes:
-        (src, dst), own = host.ends(g[relation].topology), nodes[relation[0]]
-        at: Any = run(g.batch_num_edges(relation))
-        if ((src[at] < own.start) | (src[at] >= own.stop)).any():  # an edit added edges at the end
-            at = ((src >= own.start) & (src < own.stop)).nonzero()[0]
-        edges[relation] = src[at] - own.start, dst[at] - nodes[relation[2]].start
-        eids[relation] = at if isinstance(at, slice) else host.tensor(at, g.device, g.idtype)
-    counts = {ntype: at.stop - at.start for ntype, at in nodes.items()}
-    out = heterograph(edges, counts, g.idtype, g.device)
-    kinds: Any = (g.nodes, out.nodes, nodes), (g.edges, out.edges, eids)
-    for whole, part, chosen in kinds:
-        for kind, at in chosen.items():
-            fields = {name: _rows(x, at) for name, x in whole[kind].data.items()}
-            if store_ids and isinstance(at, slice):
-                at = torch.arange(at.start, at.stop, dtype=g.idtype, device=g.device)
-            part[kind].data.update(fields | {NID: at} if store_ids else fields)
-    return out
+    nodes, edges = {key: run(old.sizes_of(key)) for key in old.nodes}, {}
+    for etype, state in old.relations.items():
+        (src, dst), (rows, columns) = host.ends(state.topology), map(nodes.__getitem__, etype[::2])
+        at = run(state.members().sizes(state.topology, "e"))
+        eids, u = np.arange(at.start, at.stop), src[at.start : at.stop] - rows.start
+        if len(u) and u.view(np.uint32).max() >= len(rows):  # an edit has added edges at the end
+            eids = ((src >= rows.start) & (src < rows.stop)).nonzero()[0]
+            u = src.take(eids) - rows.start
+        v = dst.take(eids) - columns.start
+        if len(v) and v.view(np.uint32).max() >= len(columns):
+            raise DGLError(f"An edge leaves graph {gid}, so these sizes do not divide the batch.")
+        edges[etype] = Edges(u, v, eids)
+    ids = {key: np.arange(at.start, at.stop) for key, at in nodes.items()}
+    return graph_of(take(old, ids, edges, store_ids))
 
 
 def _no_block(g: Graph, action: str) -> Graph:

@@ -7,24 +7,21 @@ import torch
 from minidgl.base import DGLError
 from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
+from minidgl.hetero import graph_of
+from minidgl.structure.typed import DST, assemble, typed
 
 
 def block_to_graph(block: Graph) -> Graph:
     """A block as a graph with the same fields, whose node types end in `_src` and `_dst`."""
     if not checked_graph(block).is_block:
         raise DGLError("block_to_graph needs a block, as to_block and the samplers make.")
-    renamed = {(u, e, v): (f"{u}_src", e, f"{v}_dst") for u, e, v in block.canonical_etypes}
-    counts = {f"{ntype}_src": block.num_src_nodes(ntype) for ntype in block.srctypes}
-    counts |= {f"{ntype}_dst": block.num_dst_nodes(ntype) for ntype in block.dsttypes}
-    edges = {new: block.edges(etype=old) for old, new in renamed.items()}
-    g = heterograph(edges, counts, block.idtype, block.device)
-    for ntype in block.srctypes:
-        g.nodes[f"{ntype}_src"].data.update(block.srcnodes[ntype].data)
-    for ntype in block.dsttypes:
-        g.nodes[f"{ntype}_dst"].data.update(block.dstnodes[ntype].data)
-    for old, new in renamed.items():
-        g.edges[new].data.update(block.edges[old].data)
-    return g
+    old = typed(block.state)
+    names = {
+        key: f"{key[len(DST) :]}_dst" if key.startswith(DST) else f"{key}_src" for key in old.nodes
+    }
+    nodes = {names[key]: frame for key, frame in old.frames().items()}
+    edges = {(f"{u}_src", e, f"{v}_dst"): wires for (u, e, v), wires in old.wiring().items()}
+    return graph_of(assemble(nodes, edges, old.idtype))
 
 
 def bipartite_from_scipy(

@@ -1,27 +1,16 @@
 """Graphs, and numbers, that are computed from other graphs or from points."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from minidgl.base import DGLError, check_option
+from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import rewired
 from minidgl.structure import host, paths, spectrum
 from minidgl.structure.frame import Frame
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.members import Members
-from minidgl.structure.nearest import nearest, widest
 from minidgl.structure.parts import Edges, compacted, take
-from minidgl.structure.state import State
-from minidgl.structure.topology import Topology
-
-_ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 
 
 def compact_graphs(
@@ -97,48 +86,3 @@ def laplacian_lambda_max(g: Graph) -> list[float]:
     if g.batch_size > 1 and members.crossing(g.topology).any():
         raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
     return spectrum.lambda_max(g.topology, host.array(members.src)).tolist()
-
-
-def knn_graph(
-    x: Tensor,
-    k: int,
-    algorithm: str = "bruteforce-blas",
-    dist: str = "euclidean",
-    exclude_self: bool = False,
-) -> Graph:
-    """An edge into each point from its `k` nearest, nearest first; itself, unless `exclude_self`.
-
-    `x` is `(points, D)`, or `(sets, points, D)` for a batch. `dist` is `euclidean` or `cosine`.
-    The search is exact, and picks its own method whatever `algorithm` is named.
-
-    >>> knn_graph(torch.tensor([[0.0], [1.0], [5.0]]), 1, exclude_self=True).edges()
-    (tensor([1, 0, 1]), tensor([0, 1, 2]))
-    """
-    check_option("algorithm", algorithm, _ALGORITHMS)
-    check_option("dist", dist, ("euclidean", "cosine"))
-    if not isinstance(x, Tensor) or x.dim() not in (2, 3) or 0 in x.shape[:-1]:
-        found = (
-            f"has shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
-        )
-        raise DGLError(f"x must be a tensor, (points, D) or (sets, points, D), but {found}.")
-    if checked_count(k, "k") == 0:
-        raise DGLError("k is 0, but each point needs at least one neighbour.")
-    points = x.detach()
-    points = points[None] if x.dim() == 2 else points
-    if points.numel() and not all(map(math.isfinite, points.aminmax())):
-        raise DGLError("x holds nan or inf, whose distances have no order.")
-    if dist == "cosine":
-        points = torch.nn.functional.normalize(points.to(widest(x)), dim=2, eps=1e-37)
-    sets, n, _ = points.shape
-    k = min(int(k), n - exclude_self)
-    host.check_size(sets * n * k, "knn_graph")
-    src = nearest(points, k, exclude_self)
-    if sets > 1:
-        src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
-    dst = host.tensor(np.arange(sets * n, dtype=np.int32).repeat(k), x.device, torch.int32)
-    topology = Topology(src.flatten(), dst, sets * n, sets * n)
-    state = State.bare(topology, torch.int64)
-    if x.dim() == 3:
-        sizes = torch.full((sets,), n, device=x.device)
-        state.batch = Members(sizes, sizes)
-    return Graph(state)

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.graph import Graph
+from minidgl.runtime import memory
 from minidgl.structure import host
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
@@ -32,6 +34,7 @@ def khop_adj(g: Graph, k: int) -> Tensor:
     tensor([0., 0., 1.])
     """
     n, k = ordinary(g, "khop_adj").num_nodes(), checked_count(k, "k")
+    _check_room("khop_adj", n * n, 8)
     if n <= 128 or k == 0:
         found = np.linalg.matrix_power(adjacency(g, dense=True), k).astype(np.float32)
     else:
@@ -59,6 +62,7 @@ def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = False) -> Any
 
     n = ordinary(g, "shortest_dist").num_nodes()
     roots = None if root is None else host.checked(root, "root", n, "nodes")
+    _check_room("shortest_dist", n * (n if roots is None else len(roots)), 20)
     matrix = adjacency(g, dense=False)
     if return_paths:  # so that the choice among equal paths does not depend on the edges' order
         matrix.sum_duplicates()
@@ -82,9 +86,18 @@ def _paths(g: Graph, lengths: Array, before: Array) -> Array:
     nodes, previous = ends % max(n, 1), before.ravel()[ends]
     eids, shorter = host.array(g.edge_ids(previous, nodes)), ends - nodes + previous
     stops = np.bincount(flat[ends], minlength=1).cumsum().tolist()
+    _check_room("shortest_dist", len(flat) * len(stops), 8)
     paths = np.full((len(flat), len(stops) - 1), -1, np.int64)
     for known in range(len(stops) - 1):
         level = slice(stops[known], stops[known + 1])
         paths[ends[level], :known] = paths[shorter[level], :known]
         paths[ends[level], known] = eids[level]
     return paths.reshape(*lengths.shape, paths.shape[1])
+
+
+def _check_room(action: str, cells: int, each: int) -> None:
+    if cells * each > 2**28 and cells * each > (room := memory.room()):
+        raise DGLError(
+            f"{action} needs {cells * each / 1e9:.1f} GB for a table of {cells:,} numbers, of the "
+            f"{room / 1e9:.1f} GB that there is. Apply it to a subgraph."
+        )

@@ -10,7 +10,7 @@ from minidgl.base import EID, NID, DGLError, check_option
 from minidgl.convert import graph
 from minidgl.graph import Graph
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host
+from minidgl.structure import host, subgraphs
 from minidgl.structure.host import Array
 from minidgl.structure.ids import checked_count
 from minidgl.transforms.arguments import ordinary
@@ -129,9 +129,9 @@ def split(g: Graph, parts: Array, k: int, hops: int, reshuffle: bool) -> dict[in
         edges = new_ids[src], new_ids[dst]
         g = graph(edges, num_nodes=len(order), idtype=g.idtype, device=g.device)
         parts, old_nodes, order = parts[order], order, np.arange(len(order))
-    found, places = {}, np.full(len(order), -1)
+    found = {}
     for part, inner in enumerate(np.split(order, sizes.cumsum()[:-1])):
-        nodes, src, dst, eids = _with_halo(g, inner, hops, places)
+        nodes, src, dst, eids = _with_halo(g, inner, hops)
         if reshuffle:
             by_id = np.lexsort((eids, dst >= len(inner)))
             src, dst, eids = src[by_id], dst[by_id], eids[by_id]
@@ -150,29 +150,17 @@ def split(g: Graph, parts: Array, k: int, hops: int, reshuffle: bool) -> dict[in
     return found
 
 
-def _with_halo(g: Graph, inner: Array, hops: int, places: Array) -> tuple[Array, ...]:
-    """The nodes, `inner` first; their edges' ends, as places among them; and those edges' ids.
-
-    `places` holds -1 for each node of `g`, before and after.
-    """
-    nodes, edges = [inner], []
-    places[inner] = np.arange(len(inner))
-
-    def follow(found: Any, far: int, outwards: bool) -> None:
-        ends = np.stack([host.array(x) for x in found]).astype(np.int64, copy=False)
-        reached = places[ends[far]]
-        outside = (reached < 0) | (reached >= len(inner))
-        ends = ends[:, ~outside] if not hops else ends[:, outside] if outwards else ends
-        new = ends[far][places[ends[far]] < 0]
-        new = new[np.sort(np.unique(new, return_index=True)[1])]
-        places[new] = np.arange(len(new)) + sum(map(len, nodes))
-        nodes.append(new)
-        edges.append(ends)
-
-    for hop in range(max(hops, 1)):
-        follow(g.in_edges(nodes[-1], "all"), 0, outwards=hop > 0)
-    if hops:
-        follow(g.out_edges(inner, "all"), 1, outwards=True)
-    (src, dst, eids), everyone = np.hstack(edges), np.concatenate(nodes)
-    src, dst, places[everyone] = places[src], places[dst], -1
-    return everyone, src, dst, eids
+def _with_halo(g: Graph, inner: Array, hops: int) -> tuple[Array, ...]:
+    """The nodes, `inner` first; their edges' ends, as places among them; and those edges' ids."""
+    topology, nodes, last, edges = g.topology, inner, inner, []
+    if not hops:
+        dst, src, eids = subgraphs.induced(topology.reverse(), inner, inner)
+        return inner, src, dst, host.long(eids)
+    for step, end in enumerate("v" * hops + "u"):
+        own, others, eids = subgraphs.incident(topology, end, inner if end == "u" else last)
+        known = len(nodes)
+        nodes, places = subgraphs.renumbered(np.append(own, others), g.num_nodes(), nodes)
+        (own, others), last = np.split(places, 2), nodes[known:]
+        found = np.stack([own, others, eids] if end == "u" else [others, own, eids])
+        edges.append(found[:, others >= len(inner)] if step else found)  # each edge once
+    return nodes, *host.long(np.hstack(edges))

@@ -1,5 +1,6 @@
 """Graphs that join points to those near them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
-from minidgl.convert import graph
 from minidgl.graph import Graph
 from minidgl.structure import host
 from minidgl.structure.ids import as_ids, checked_count
-from minidgl.structure.nearest import nearest
-from minidgl.transforms.arguments import checked_points
+from minidgl.structure.members import Members
+from minidgl.structure.nearest import nearest, widest
+from minidgl.structure.state import State
+from minidgl.structure.topology import Topology
+from minidgl.transforms.arguments import checked_points, measurable
 
 ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 MODES = tuple(
@@ -21,6 +24,34 @@ MODES = tuple(
     for use, when in [("donot_use", ""), ("use", ""), ("use", "_if_necessary")]
 )
 BLOCK = 2**22  # distances held at once
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    algorithm: str = "bruteforce-blas",
+    dist: str = "euclidean",
+    exclude_self: bool = False,
+) -> Graph:
+    """An edge into each point from its `k` nearest, nearest first; itself, unless `exclude_self`.
+
+    `x` is `(points, D)`, or `(sets, points, D)` for a batch. `dist` is `euclidean` or `cosine`.
+    The search is exact, and picks its own method whatever `algorithm` is named.
+
+    >>> knn_graph(torch.tensor([[0.0], [1.0], [5.0]]), 1, exclude_self=True).edges()
+    (tensor([1, 0, 1]), tensor([0, 1, 2]))
+    """
+    points = _compared(
+        checked_points(x, "x", ("points", "D"), ("sets", "points", "D")), k, algorithm, dist
+    )
+    points = points[None] if x.dim() == 2 else points
+    sets, n, _ = points.shape
+    k = min(int(k), n - exclude_self)
+    host.check_size(sets * n * k, "knn_graph")
+    src = nearest(points, k, exclude_self)
+    if sets > 1:
+        src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
+    return _from_rows(src.flatten(0, 1), np.full(sets, n) if x.dim() == 3 else None)
 
 
 def segmented_knn_graph(
@@ -39,26 +70,39 @@ def segmented_knn_graph(
     >>> segmented_knn_graph(x, 1, [2, 3], exclude_self=True).edges()
     (tensor([1, 0, 3, 4, 3]), tensor([0, 1, 2, 3, 4]))
     """
-    check_option("algorithm", algorithm, ALGORITHMS)
-    check_option("dist", dist, ("euclidean", "cosine"))
-    points, sizes = checked_points(x, "x", ("points", "D")), host.array(as_ids(segs, "segs"))
+    points = _compared(checked_points(x, "x", ("points", "D")), k, algorithm, dist)
+    sizes = host.array(as_ids(segs, "segs")).astype(np.int64)
     if sizes.sum() != len(points) or sizes.min() < 0:
         raise DGLError(f"segs must add up to the {len(points)} rows of x, but is {segs}.")
+    lengths, starts = sorted(set(sizes.tolist()) - {0}), host.offsets(sizes)[:-1]
+    k = min(int(k), lengths[0] - exclude_self)
+    host.check_size(len(points) * k, "segmented_knn_graph")
+    src = np.empty((len(points), k), np.int32)
+    for length in lengths:  # sets of one size are searched together
+        rows = starts[sizes == length, None] + np.arange(length)
+        some = points.index_select(0, host.tensor(rows.ravel(), x.device))
+        found = nearest(some.unflatten(0, rows.shape), k, exclude_self)
+        src[rows] = host.array(found) + rows[:, :1, None]
+    return _from_rows(torch.from_numpy(src).to(x.device), sizes)
+
+
+def _compared(points: Tensor, k: int, algorithm: str, dist: str) -> Tensor:
+    """Points whose Euclidean distances are in the order that `dist` asks for."""
+    check_option("algorithm", algorithm, ALGORITHMS)
+    check_option("dist", dist, ("euclidean", "cosine"))
     if checked_count(k, "k") == 0:
         raise DGLError("k is 0, but each point needs at least one neighbour.")
-    if dist == "cosine":
-        points = F.normalize(points, dim=1)
-    lengths, starts = sorted(set(sizes.tolist()) - {0}), sizes.cumsum() - sizes
-    k = min(int(k), lengths[0] - exclude_self)
-    checked_count(len(points) * k, "The number of edges")
-    src = torch.empty(len(points), k, dtype=torch.int64, device=x.device)
-    for length in lengths:  # sets of one size are searched together
-        rows = torch.from_numpy(starts[sizes == length, None] + np.arange(length)).to(x.device)
-        src[rows] = nearest(points[rows], k, exclude_self) + rows[:, :1, None]
-    dst = host.tensor(np.arange(len(points)).repeat(k), x.device)
-    g = graph((src.flatten(), dst), num_nodes=len(points))
-    g.set_batch_num_nodes(sizes)
-    return g
+    return F.normalize(points.to(widest(points)), dim=-1, eps=1e-37) if dist == "cosine" else points
+
+
+def _from_rows(src: Tensor, sizes: np.ndarray | None) -> Graph:
+    """Edges into each node from its row of `src`. With `sizes`, it is a batch."""
+    (n, k), device = src.shape, src.device
+    dst = host.tensor(np.arange(n, dtype=np.int32).repeat(k), device, torch.int32)
+    state = State.bare(Topology(src.flatten(), dst, n, n), torch.int64)
+    if sizes is not None:
+        state.batch = Members(*[host.tensor(sizes, device)] * 2)
+    return Graph(state)
 
 
 def radius_graph(
@@ -78,15 +122,16 @@ def radius_graph(
     (tensor([0, 1]), tensor([1, 0]))
     """
     check_option("compute_mode", compute_mode, MODES)
-    points = checked_points(x, "x", ("points", "D"))
+    points = measurable(checked_points(x, "x", ("points", "D")))
     if not (r > 0 and p >= 0):
         raise DGLError(f"r must be positive and p not negative, but r={r!r} and p={p!r}.")
     r, p = float(r), float(p)
-    if _suits_tree(points, r, p):
-        src, dst = _by_tree(points, r, p, self_loop)
+    n, near = len(points), _near_pairs(points, r, p)
+    if near < n * n / 16:
+        src, dst = _by_tree(points, r, p, self_loop, near)
     else:
         src, dst = _by_blocks(points, r, p, self_loop, compute_mode)
-    g = graph((src, dst), num_nodes=len(points))
+    g = Graph(State.bare(Topology(src, dst, n, n), torch.int64))
     if not get_distances:
         return g
     return g, _lengths(x if x.is_floating_point() else points, src, dst, p)[:, None]
@@ -96,19 +141,22 @@ def _lengths(x: Tensor, src: Tensor, dst: Tensor, p: float) -> Tensor:
     return torch.linalg.vector_norm(x.index_select(0, src) - x.index_select(0, dst), p, dim=1)
 
 
-def _suits_tree(points: Tensor, r: float, p: float) -> bool:
-    """A tree skips the far pairs if there are few axes, but pays more for each near pair."""
+def _near_pairs(points: Tensor, r: float, p: float) -> float:
+    """An estimate, or inf where no tree would help: it skips far pairs only if axes are few."""
     n, width = points.shape
     if not (points.is_cpu and n >= 300 and 0 < width <= 8 and p >= 1):
-        return False
-    return int((torch.cdist(points[:: n // 8], points, p) <= r).sum()) < n // 2
+        return math.inf
+    some = points[:: n // 8]
+    return int((torch.cdist(some, points, p) <= r).sum()) / len(some) * n
 
 
-def _by_tree(points: Tensor, r: float, p: float, loops: bool) -> tuple[Tensor, Tensor]:
+def _by_tree(points: Tensor, r: float, p: float, loops: bool, near: float) -> tuple[Tensor, Tensor]:
     from scipy.spatial import KDTree
 
     # The tree works in double precision. The points' own decides about those at exactly r.
     tree = KDTree(host.array(points), balanced_tree=False)
+    if near > 2**25:
+        host.check_size(tree.count_neighbors(tree, r, p), "radius_graph", 48)
     pairs = torch.from_numpy(tree.query_pairs(r * (1 + 1e-5), p, output_type="ndarray")).long()
     low, high = pairs[_lengths(points, pairs[:, 0], pairs[:, 1], p) <= r].numpy().T
     own = np.arange(len(points) if loops else 0, dtype=np.int64)
@@ -118,11 +166,12 @@ def _by_tree(points: Tensor, r: float, p: float, loops: bool) -> tuple[Tensor, T
 
 
 def _by_blocks(points: Tensor, r: float, p: float, loops: bool, mode: str) -> tuple[Tensor, Tensor]:
-    found, step = [], max(BLOCK // len(points), 1)
+    found, count, step = [], 0, max(BLOCK // len(points), 1)
     for start in range(0, len(points), step):
         near = torch.cdist(points[start : start + step], points, p, mode) <= r
         near.diagonal(start).fill_(loops)
         found.append(near.nonzero())
+        host.check_size(count := count + len(found[-1]), "So far, radius_graph", 48)
         if start:
             found[-1][:, 0] += start
     pairs = torch.cat(found) if len(found) > 1 else found[0]

@@ -1,4 +1,4 @@
-"""The edges that breadth-first and depth-first searches follow, and messages in that order."""
+"""The edges that breadth-first and depth-first searches follow."""
 
 from typing import Any
 
@@ -11,8 +11,6 @@ from minidgl.runtime.compiling import compiled
 from minidgl.structure import host
 from minidgl.structure.ids import Ids
 from minidgl.transforms.arguments import ordinary
-from minidgl.transforms.traversal import bfs_nodes_generator
-from minidgl.udf import MessageFn, NodeFn
 
 FORWARD, BACK, NONTREE = range(3)
 
@@ -57,36 +55,6 @@ def dfs_labeled_edges_generator(
     if not return_labels:
         return eids
     return eids, host.tensor(codes & 3, graph.device, torch.int64).split_with_sizes(sizes)
-
-
-def prop_nodes_bfs(
-    graph: Graph,
-    source: Ids,
-    message_func: MessageFn,
-    reduce_func: NodeFn,
-    reverse: bool = False,
-    apply_node_func: NodeFn | None = None,
-) -> None:
-    """`prop_nodes` over the levels of `bfs_nodes_generator`."""
-    levels = bfs_nodes_generator(graph, source, reverse)
-    graph.prop_nodes(levels, message_func, reduce_func, apply_node_func)
-
-
-def prop_edges_dfs(
-    graph: Graph,
-    source: Ids,
-    message_func: MessageFn,
-    reduce_func: NodeFn,
-    reverse: bool = False,
-    has_reverse_edge: bool = False,
-    has_nontree_edge: bool = False,
-    apply_node_func: NodeFn | None = None,
-) -> None:
-    """`prop_edges` over the steps of `dfs_labeled_edges_generator`."""
-    steps = dfs_labeled_edges_generator(
-        graph, source, reverse, has_reverse_edge, has_nontree_edge, return_labels=False
-    )
-    graph.prop_edges(steps, message_func, reduce_func, apply_node_func)
 
 
 def _search(loop: Any, action: str, graph: Graph, source: Ids, reverse: bool, *more: bool) -> Any:

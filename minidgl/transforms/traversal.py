@@ -9,12 +9,22 @@ from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure import paths
 from minidgl.structure.ids import Ids
+from minidgl.transforms.searches import (
+    bfs_edges_generator,
+    dfs_edges_generator,
+    dfs_labeled_edges_generator,
+)
 from minidgl.udf import MessageFn, NodeFn
 
 __all__ = [
+    "bfs_edges_generator",
     "bfs_nodes_generator",
+    "dfs_edges_generator",
+    "dfs_labeled_edges_generator",
     "prop_edges",
+    "prop_edges_dfs",
     "prop_nodes",
+    "prop_nodes_bfs",
     "prop_nodes_topo",
     "topological_nodes_generator",
 ]
@@ -82,3 +92,33 @@ def prop_nodes_topo(
     """`prop_nodes` in topological order, as a Tree-LSTM goes from the leaves to the root."""
     levels = topological_nodes_generator(graph, reverse)
     graph.prop_nodes(levels, message_func, reduce_func, apply_node_func)
+
+
+def prop_nodes_bfs(
+    graph: Graph,
+    source: Ids,
+    message_func: MessageFn,
+    reduce_func: NodeFn,
+    reverse: bool = False,
+    apply_node_func: NodeFn | None = None,
+) -> None:
+    """`prop_nodes` over the levels of `bfs_nodes_generator`."""
+    levels = bfs_nodes_generator(graph, source, reverse)
+    graph.prop_nodes(levels, message_func, reduce_func, apply_node_func)
+
+
+def prop_edges_dfs(
+    graph: Graph,
+    source: Ids,
+    message_func: MessageFn,
+    reduce_func: NodeFn,
+    reverse: bool = False,
+    has_reverse_edge: bool = False,
+    has_nontree_edge: bool = False,
+    apply_node_func: NodeFn | None = None,
+) -> None:
+    """`prop_edges` over the steps of `dfs_labeled_edges_generator`."""
+    steps = dfs_labeled_edges_generator(
+        graph, source, reverse, has_reverse_edge, has_nontree_edge, return_labels=False
+    )
+    graph.prop_edges(steps, message_func, reduce_func, apply_node_func)

@@ -30,6 +30,18 @@ def test_shadow_reaches_dgls_nodes(hidden, dgl):
     assert_induced(part, g, () if hidden is None else hidden)
 
 
+def test_shadow_takes_several_relations_as_dgl_does(dgl):
+    edges = {r: tuple(torch.randint(9, (2, 14))) for r in [("a", "r", "b"), ("b", "s", "a")]}
+    seeds, hidden, found = {"a": torch.tensor([3, 1])}, {("b", "s", "a"): torch.arange(5)}, []
+    for lib in minidgl, dgl:
+        g, sampler = lib.heterograph(edges), lib.dataloading.ShaDowKHopSampler([-1, -1, -1])
+        inputs, _, part = sampler.sample(g, seeds, hidden)
+        found.append([inputs, {r: part.edges[r].data[EID] for r in edges}])
+    torch.testing.assert_close(
+        *[[{k: x.sort().values for k, x in d.items()} for d in f] for f in found]
+    )
+
+
 def test_shadow_predicts_edges_that_it_does_not_see():
     g = skewed_graph(30, 200)
     sampler = minidgl.dataloading.as_edge_prediction_sampler(ShaDowKHopSampler([3]), exclude="self")

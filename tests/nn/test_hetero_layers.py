@@ -29,7 +29,7 @@ ALONE = {  # these cannot run together
     "no weight": lambda nn: nn.GraphConv(4, 4, weight=False),
     "dropout": lambda nn: nn.SAGEConv(4, 6, "mean", feat_drop=0.3),
     "sage activated": lambda nn: nn.SAGEConv(4, 6, "mean", activation=F.relu),
-    "pool": lambda nn: nn.SAGEConv(4, 6, "pool"),
+    "gcn": lambda nn: nn.SAGEConv(4, 6, "gcn"),
     "residual": lambda nn: nn.GATConv(4, 3, 2, residual=True),
 }
 
@@ -83,12 +83,7 @@ def alone(monkeypatch):
 def test_values_and_gradients_are_dgls(name, seed, dgl, alone):
     ours, theirs = both((LAYERS | ALONE)[name], dgl, ["sum", "mean", "sum"][seed])
     inputs = {t: rows(n, 4) for t, n in SIZES.items()}
-    if name in (
-        "gat",
-        "gat pair",
-        "residual",
-        "pool",
-    ):  # in DGL, these fail on a type without nodes
+    if name in ("gat", "gat pair", "residual"):  # DGL's cannot shape a type without nodes
         del inputs["c"]
     graphs = [build(lib, seed, block=seed == 1) for lib in (minidgl, dgl)]
     if "c" not in inputs:

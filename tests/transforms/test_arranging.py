@@ -9,6 +9,7 @@ import minidgl
 from minidgl import EID, NID, DGLError
 from minidgl.transforms import partition
 from tests.conftest import needed
+from tests.hetero.twins import assert_same, twins
 from tests.reference import awkward_graph
 
 
@@ -85,6 +86,31 @@ def test_blocks_and_matrices_give_dgls_graphs(dgl):
         matrix = scipy.sparse.random(5, 8, 0.3, layout, random_state=0)
         assert_as_in_dgl(lambda lib, m=matrix: lib.bipartite_from_scipy(m, *"aeb", "w"), dgl)
     torch.testing.assert_close(*(lib.norm_by_dst(made(lib, 0)) for lib in (minidgl, dgl)))
+
+
+@pytest.mark.parametrize("schema", range(12))
+def test_several_relations_are_treated_as_in_dgl(schema):
+    found = []
+    for (lib, g), (_, other) in zip(twins(schema, schema), twins(100 + schema, schema)):
+        seeds = {ntype: g.nodes(ntype)[:2] for ntype in g.ntypes}
+        for relation in g.canonical_etypes:
+            g.edges[relation].data["p"] = g.edges[relation].data["w"][:, 0].contiguous()
+            other.edges[relation].data["p"] = other.edges[relation].data["w"][:, 0].contiguous()
+        counts = {relation: i % 3 for i, relation in enumerate(sorted(g.canonical_etypes))}
+        merged = lib.merge([g, other])
+        found.append(
+            [
+                lib.slice_batch(lib.batch([other, g, other]), 1, store_ids=True),
+                lib.sampling.select_topk(g, counts, "p", seeds),
+                lib.sampling.select_topk(g, 2, "p", edge_dir="out"),
+                {r: lib.norm_by_dst(g, r) for r in g.canonical_etypes},
+                {r: merged.edges(etype=r) for r in g.canonical_etypes},
+                {t: merged.nodes[t].data["h"] for t in g.ntypes if merged.num_nodes(t)},
+            ]
+        )
+        if g.num_nodes():
+            found[-1].append(lib.block_to_graph(lib.to_block(g)))
+    assert_same(*found)
 
 
 def caves():

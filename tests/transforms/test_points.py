@@ -28,7 +28,7 @@ def test_points_exactly_at_the_radius_count_as_in_dgl(spacing, dgl):
     axis = torch.arange(25.0) * spacing
     x = torch.cartesian_prod(axis, axis)
     x = torch.cat([x, x[:5]])  # some coincide
-    assert points._suits_tree(x, spacing, 2)
+    assert points._near_pairs(x, spacing, 2) < len(x) ** 2 / 16  # so the tree is used
     torch.testing.assert_close(*(lib.radius_graph(x, spacing).edges() for lib in (minidgl, dgl)))
 
 
