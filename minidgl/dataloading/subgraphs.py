@@ -15,7 +15,7 @@ from minidgl.dataloading.samplers import Fields, NeighborSampler, Sampler, at_le
 from minidgl.files.paths import replacing
 from minidgl.graph import Graph
 from minidgl.random import generator
-from minidgl.sampling import random_walk
+from minidgl.sampling import node2vec_random_walk
 from minidgl.structure import host
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
@@ -104,7 +104,7 @@ class SAINTSampler(Sampler):
             raise DGLError(f"The graph has nothing for mode={self.mode!r} to draw.")
         if self.mode == "walk":
             roots = generator().integers(g.num_nodes(), size=self.budget[0])
-            nodes = host.array(random_walk(g, roots, length=self.budget[1])[0]).ravel()
+            nodes = host.array(node2vec_random_walk(g, roots, 1, 1, self.budget[1])).ravel()
         else:
             totals = topology.cached("u", _running_chances, self.mode)
             draws = np.sort(generator().random(self.budget)) * totals[-1]  # sorted, for the cache

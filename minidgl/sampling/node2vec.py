@@ -48,28 +48,38 @@ def node2vec_random_walk(
     length, weights = checked_count(walk_length, "walk_length"), edge_weights(g.state.edges, prob)
     traces = np.full((len(starts), length + 1), -1, np.int64)
     traces[:, 0], eids = starts, np.full((len(starts), length * bool(return_eids)), -1, np.int64)
-    bias = np.array([1 / p, 1, 1 / q], float)  # by the next node's distance to the previous one
-    edges = *host.compressed(topology, "u"), *topology.cached("v", _sorted_sources)
+    top = max(1 / p, 1.0, 1 / q)
+    bias = (
+        float(1 / p / top),
+        float(1 / top),
+        float(1 / q / top),
+    )  # by distance to the previous node
+    index = host.compressed(topology, "u")
+    edges = *index, *(index[:2] if q == 1 else topology.cached("v", _sorted_sources))
     given = np.empty(0, np.float32) if weights is None else numbers_of(weights)
-    loop, seed = compiled(_walk, 500 * traces.size) or _walk, int(generator().integers(2**63))
+    loop, first = compiled(_walk, 500 * traces.size) or _walk, generator()
+    seeds = first.integers(2**63, size=(len(starts) - 1) // SHARE) if len(starts) > SHARE else ()
 
     def run(i: int) -> int:
-        rows, rng = slice(i * SHARE, (i + 1) * SHARE), np.random.default_rng([seed, i])
-        return loop(edges, given, bias / bias.max(), rng, traces[rows], eids[rows])
+        rows, rng = (
+            slice(i * SHARE, (i + 1) * SHARE),
+            np.random.default_rng(seeds[i - 1]) if i else first,
+        )
+        return loop(edges, given, bias, rng, traces[rows], eids[rows])
 
-    if (bad := max(threads.parallel(run, -(-len(starts) // SHARE)), default=-1)) >= 0:
+    if (bad := max(threads.parallel(run, 1 + len(seeds)))) >= 0:
         raise DGLError(
             f"prob gives edge {bad} the weight {given[bad]}, but weights must be finite and not "
             "negative."
         )
-    found = [torch.from_numpy(x).to(g.device, g.idtype) for x in (traces, eids)]
+    found = [host.tensor(x, g.device, g.idtype) for x in [traces, eids][: 1 + bool(return_eids)]]
     return tuple(found) if return_eids else found[0]
 
 
 def _sorted_sources(topology: Topology, end: str) -> tuple[Array, Array]:
     """Where each node's in-neighbours start, and all of them, each node's in rising order."""
     src, dst = host.ends(topology)
-    starts = np.append(0, host.array(topology.degrees(end)).cumsum())
+    starts = host.offsets(host.array(topology.degrees(end))).astype(np.int32)
     return starts, np.sort(host.long(dst) << 32 | src).astype(np.int32)
 
 
@@ -77,12 +87,15 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
     """Fill `traces`, and `taken` if it has columns. Returns an edge with a bad weight, or -1."""
     indptr, others, eids, starts, sources = edges
 
-    def factor(node: int, previous: int) -> float:
+    def factor(node: int, previous: int, draw: float) -> float:
+        """The bias; or if `draw` is on one side of both that it could be, either of those."""
         if previous < 0 or node == previous:
             return 1.0 if previous < 0 else bias[0]
+        if bias[1] == bias[2] or (draw >= 0 and (draw < bias[1]) == (draw < bias[2])):
+            return bias[2]
         low, high = starts[previous], starts[previous + 1]
-        while low < high and bias[1] != bias[2]:
-            middle = (low + high) >> 1
+        while low < high:
+            middle = low + ((high - low) >> 1)
             if sources[middle] == node:
                 return bias[1]
             low, high = (middle + 1, high) if sources[middle] < node else (low, middle)
@@ -103,16 +116,16 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
             if first == stop or heaviest == 0:
                 continue
             for _ in range(TRIES):
-                at = first + int(rng.random() * (stop - first))
+                spot = rng.random() * (stop - first)  # its fraction is a second random number
+                at, draw = first + int(spot), spot - int(spot)
                 chance = np.float64(weights[eids[at]]) / heaviest if len(weights) else 1.0
-                draw = rng.random()
-                if draw < chance and draw < chance * factor(others[at], previous):
+                if draw < chance and draw / chance < factor(others[at], previous, draw / chance):
                     chosen = at
                     break
             total = 0.0
             for at in range(first, stop if chosen < 0 else first):
                 chance = np.float64(weights[eids[at]]) / heaviest if len(weights) else 1.0
-                chance *= factor(others[at], previous)
+                chance *= factor(others[at], previous, -1.0)
                 total += chance
                 if rng.random() * total < chance:
                     chosen = at
