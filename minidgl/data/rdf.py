@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,7 @@ class AIFBFullDataset(GraphDataset):
         self.num_rels, src, dst = len(self.relations), ends[::2], ends[1::2]
         g = graph((np.r_[src, dst], np.r_[dst, src]))
         g.edata["etype"] = torch.from_numpy(np.r_[etype, etype + self.num_rels])
-        g.ndata.update(_labels(self.entities, train, test))
+        g.ndata.update(_labels(self.entities, train, test, "<{}>".format))
         super().__init__(g, transform, raw_dir)
 
 
@@ -50,6 +51,7 @@ class AIFBDataset(GraphDataset):
 
     The nodes of the type `predict_category` have `label`, which is a research group or -1,
     `train_mask` and `test_mask`. With `insert_reverse`, each relation has an inverse `rev-NAME`.
+    As in DGL, an outside author is one node with the publication that has the same number.
     """
 
     name, num_classes, predict_category = "aifb-hetero", 4, "Personen"
@@ -70,9 +72,11 @@ class AIFBDataset(GraphDataset):
             for s, p, o in triples
             if s.startswith(HOME) and o.startswith((HOME, '"'))
         )
-        terms = (x for s, _, text, o in rows for x in (f"{s}>", f'"{o}' if text else f"{o}>"))
+        terms = (
+            x for s, _, text, o in rows for x in (_short(s), f"_Literal/{o}" if text else _short(o))
+        )
         entities, ends = numbered(terms)
-        ntypes, ntype = numbered("_Literal" if x[0] == '"' else x.split("/")[3] for x in entities)
+        ntypes, ntype = numbered(x.partition("/")[0] for x in entities)
         etypes, etype = numbered(p.rpartition("/")[2] for _, p, _, _ in rows)
         etypes = ["rdftype" if name == "type" else name for name in etypes]  # a Module has .type
         src, dst = ends[::2], ends[1::2]
@@ -83,7 +87,9 @@ class AIFBDataset(GraphDataset):
         g.ndata[NTYPE], g.edata[ETYPE] = torch.from_numpy(ntype), torch.from_numpy(etype)
         g = to_heterogeneous(g, ntypes, etypes)
         people = g.nodes[self.predict_category].data
-        people.update({k: x[people[NID]] for k, x in _labels(entities, train, test).items()})
+        people.update(
+            {k: x[people[NID]] for k, x in _labels(entities, train, test, _short).items()}
+        )
         people["labels"] = people["label"]
         super().__init__(g, transform, raw_dir, verbose)
 
@@ -105,14 +111,21 @@ def _rows(path: Path) -> Rows:
     return rows
 
 
+def _short(address: str) -> str:
+    """The type and the last word, by which DGL tells entities apart."""
+    return "/".join(address.split("/")[3:6:2])
+
+
 def _text(literal: str) -> str:
     """Without its quotes, escapes and datatype."""
     return json.loads(literal[: literal.rindex('"') + 1], strict=False)
 
 
-def _labels(entities: list[str], train: Rows, test: Rows) -> dict[str, torch.Tensor]:
-    place = {name: i for i, name in enumerate(entities)}
-    people = torch.tensor([place[f"<{person}>"] for person, _, _ in train + test])
+def _labels(
+    entities: list[str], train: Rows, test: Rows, name: Callable[[str], str]
+) -> dict[str, torch.Tensor]:
+    place = {entity: i for i, entity in enumerate(entities)}
+    people = torch.tensor([place[name(person)] for person, _, _ in train + test])
     label = torch.full((len(entities),), -1)
     label[people] = torch.from_numpy(numbered(group for _, _, group in train + test)[1])
     ids, parts = torch.arange(len(entities)), people.split([len(train), len(test)])

@@ -115,10 +115,10 @@ def loadtxt(path: AnyPath, delimiter: str | None, dtype: Any = None) -> np.ndarr
     As in DGL, `dtype` has no effect.
     """
     try:
-        text = (path := as_path(path, "path")).read_text("utf-8-sig")
-        if not text or text.isspace():
+        text = as_path(path, "path").read_text("utf-8-sig")
+        if not (lines := list(filter(str.strip, text.split("\n")))):
             return np.empty((0, 1), np.int64)
-        read = partial(np.loadtxt, path, comments=None, delimiter=delimiter, encoding="utf-8-sig")
+        read = partial(np.loadtxt, lines, comments=None, delimiter=delimiter)
         x = read(np.float64, ndmin=2)
         # NumPy before 2.3 truncates 0.5 if it is asked for integers, so the text must decide.
         largest = abs(x).max()

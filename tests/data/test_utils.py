@@ -131,7 +131,7 @@ def test_dgls_addresses(dgl, monkeypatch, mirror):
 @pytest.mark.parametrize(
     "text, rows",
     [
-        ("1, -2\n", [[1, -2]]),
+        ("\ufeff1, -2\r\n  \n", [[1, -2]]),
         ("1\n0.5\n", [[1.0], [0.5]]),
         ("5e-1\n", [[0.5]]),
         ("1,inf\n", [[1.0, float("inf")]]),
@@ -140,7 +140,7 @@ def test_dgls_addresses(dgl, monkeypatch, mirror):
     ],
 )
 def test_loadtxt_changes_no_number(tmp_path, text, rows):
-    (tmp_path / "x").write_text(text)
+    (tmp_path / "x").write_text(text, "utf-8")
     assert repr(utils.loadtxt(tmp_path / "x", ",").tolist()) == repr(rows)
 
 

@@ -505,3 +505,16 @@ def test_errors_of_several_tables(tables, file):
     ]:
         with pytest.raises(DGLError, match=message):
             from_tables(**{"edges": edges, "nodes": nodes} | options | changes)
+
+
+def test_two_spellings_that_look_alike_are_one(file, column):
+    joined, apart = "Zo\u00eb B", "Zoe\u0308\u00a0B"
+    assert from_tables(file(f"src,dst\n{joined},{apart}\n"))[1].tolist() == [joined]
+    assert from_tables(file(f"src,dst\n{apart},{apart}\n"))[1].tolist() == [apart]
+    assert categories(column(joined, apart)) == [joined]
+
+
+def test_a_tsv_file_without_tabs(file):
+    assert named_edges(*from_tables(file(CLEAN, "e.tsv"))) == EDGES
+    nodes = file("b, FR\na, NO\n", "n.tsv")
+    assert from_tables(file("src;dst\na, NO;b, FR\n"), nodes)[1].tolist() == ["b, FR", "a, NO"]

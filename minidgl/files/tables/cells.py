@@ -11,7 +11,7 @@ from torch import Tensor
 
 from minidgl.files.codes import with_words
 from minidgl.files.tables import times
-from minidgl.files.tables.source import INTEGER, Table, literal
+from minidgl.files.tables.source import INTEGER, Table, literal, tidy
 from minidgl.files.tables.text import positions
 
 MISSING = "('', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>')"
@@ -19,7 +19,7 @@ NOT_BOOL = "lower(x) NOT IN ('true', 'false')"
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(\d+,\s*\d+\)")
 # Text that stands for a number, a list or a date, even if it cannot be read: $5, 1,200, 12 kg.
 NUMERIC = (
-    r"(?is)[^\pL]*\d([^\pL]*|[\d.,]*e[-+]?\d+| \S{1,5}|[.,]\d+\pL{1,3})|[\[(].*\d.*[\])]"
+    r"(?is)[^\pL]*\p{Nd}([^\pL]*|[\d.,]*e[-+]?\d+| \S{1,5}|[.,]\d+\pL{1,3})|[\[(].*\d.*[\])]"
     r"|(usd|eur|gbp|chf|\pL{1,2}\$) ?[\d.,]+|\d+([-/.]\d+[-/.]\d+|:\d\d).*"
     r"|\d+[-/. ]+\pL{3,9}[-/., ]+\d+.*"
     r"|(\pL+,? )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*[-. ]+\d+\pL{0,2},? +\d.*"
@@ -85,7 +85,7 @@ def field(table: Table, title: str, advice: str, rules: Rules | None = None) -> 
 
 
 def narrowed(x: Tensor) -> Tensor:
-    """Floats in the default dtype, unless that would change a whole part, or a number to 0."""
+    """Floats in the default dtype, unless that would round one by 1 or more, or to 0."""
     if not x.is_floating_point():
         return x
     short, size, limits = x.to(torch.get_default_dtype()), x.abs(), torch.finfo()
@@ -148,8 +148,12 @@ def _holds_words(table: Table, rows: str) -> bool:
 def _codes(table: Table, column: str, words: Sequence[str] | None) -> Tensor:
     """Each cell's place in `words`, by default all the column's in order; -1 if it is empty."""
     key = f"coalesce({column}::VARCHAR, '')"
-    distinct = f"SELECT DISTINCT {key} AS id FROM {table.name} ORDER BY id"
-    table.db.execute(f"CREATE OR REPLACE TABLE words AS {distinct}")
+    make = (
+        f"CREATE OR REPLACE TABLE words AS SELECT DISTINCT {{}} AS id FROM {table.name} ORDER BY 1"
+    )
+    table.db.execute(make.format(key))
+    if words is None and table.spelt_twice("words"):
+        table.db.execute(make.format(key := tidy(key)))
     found = table.array("id", "words").tolist()
     words = [word for word in found if word] if words is None else list(map(str, words))
     place = {"": -1} | {word: i for i, word in enumerate(words)}

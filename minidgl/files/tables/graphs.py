@@ -110,7 +110,7 @@ def from_tables(
             if nodes.get(t) is None:
                 codes, ids[t] = encode(columns)
             else:
-                key = _key(_of(node_id, t), *NODE_IDS, f"{t}_id", t)
+                key = _key(_of(node_id, t), *NODE_IDS, *([f"{t}_id", t] if typed else []))
                 listed = _node_table(db, nodes[t], key, dialect, _of(node_names, t), columns)
                 (mine, *codes), found = encode([(listed, listed.keys[0]), *columns])
                 codes, ids[t] = node_rows(listed, mine, columns, codes, len(found)), found[mine]
@@ -170,9 +170,9 @@ def _node_table(
     try:
         return Table(db, source, "nodes", [key], dialect, names)
     except NoHeader as error:
-        for start in error.starts:
+        for sep, start in error.starts.items():
             if any(t.first("1", f"{c}::VARCHAR = {literal(start)}") for t, c in ends):
-                return Table(db, source, "nodes", [key], dialect, [key[0], "*"])
+                return Table(db, source, "nodes", [key], dialect._replace(sep=sep), [key[0], "*"])
         raise DGLError(f"{error} The argument for names is node_names.") from None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minidgl.files.tables.source import INTEGER, Table
+from minidgl.files.tables.source import INTEGER, Table, tidy
 
 
 def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.ndarray]:
@@ -22,6 +22,9 @@ def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.n
     db = keys[0][0].db
     every = " UNION ALL ".join(f"SELECT {key} AS id FROM {table.name}" for table, key in keys)
     db.execute(f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT id FROM ({every})")
+    if as_text and keys[0][0].spelt_twice("seen"):
+        keys = [(table, tidy(key)) for table, key in keys]
+        db.execute(f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT {tidy('id')} AS id FROM seen")
     numeric = as_text and not keys[0][0].first("1", "try_cast(id AS DOUBLE) IS NULL", "seen")
     order = "id::DOUBLE, id" if numeric else "id"
     db.execute(f"CREATE OR REPLACE TABLE ids AS SELECT id FROM seen ORDER BY {order}")

@@ -212,6 +212,12 @@ class Table:
         """A value for every row, in order."""
         return self.db.execute(f"SELECT {what} AS x FROM {rows or self.name}").fetchnumpy()["x"]
 
+    def spelt_twice(self, among: str) -> bool:
+        """Whether two of the column `id` of the SQL table `among` differ only as `tidy` undoes."""
+        odd = f"{tidy('id')} <> id"
+        twice = f"count(DISTINCT {tidy('id')}) < count(*)"
+        return bool(self.first("1", odd, among)) and self.first(twice, rows=among)[0]
+
     def places(self, key: str, among: str) -> np.ndarray:
         """For every row, where its `key` stands in the column `id` of the SQL table `among`."""
         query = f"SELECT nth, {among}.rowid AS place FROM {self.name} JOIN {among} ON id = {key}"
@@ -241,6 +247,11 @@ class Table:
 def literal(text: str) -> str:
     """`text` in SQL."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def tidy(text: str) -> str:
+    """SQL for one spelling of what looks the same: accents joined to letters, and plain spaces."""
+    return f"nfc_normalize(replace({text}, chr(160), ' '))"
 
 
 def _literally(path: Path) -> str:

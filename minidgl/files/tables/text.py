@@ -29,7 +29,7 @@ class Dialect(NamedTuple):
 class NoHeader(DGLError):
     """No line near the top names the columns of ids."""
 
-    starts: list[str]  # the first cell of the first row that is no comment, under each separator
+    starts: dict[str, str]  # under each separator, the first cell of the first row of data
 
 
 def positions(header: Sequence[str], options: Sequence[str]) -> list[int]:
@@ -66,8 +66,9 @@ class Text:
             ) from None
         except Exception as error:  # of the disk, of gzip, or an unknown encoding
             raise DGLError(f"Cannot read {path}: {error}.") from None
-        stated = dialect.sep or ("\t" if ".tsv" in path.name.lower() else None)
-        self.tops = {sep: self._top(sep) for sep in ([stated] if stated else SEPARATORS)}
+        self.tops = {sep: self._top(sep) for sep in ([dialect.sep] if dialect.sep else SEPARATORS)}
+        if ".tsv" in path.name.lower() and any(row[1:] for row in self.tops.get("\t", ())):
+            self.tops = {"\t": self.tops["\t"]}
 
     def _top(self, sep: str) -> list[list[str]]:
         """The first rows that are not blank, if `sep` divides them."""
@@ -103,7 +104,7 @@ class Text:
             f"{start!s:.200}. Give the names of its columns, or if they are not told apart "
             "there, its separator."
         )
-        error.starts = [row[0] for sep in self.tops for row in self._data(sep)[:1]]
+        error.starts = {sep: row[0] for sep in self.tops for row in self._data(sep)[:1]}
         raise error
 
     def _data(self, sep: str) -> list[list[str]]:
