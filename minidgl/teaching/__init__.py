@@ -1,15 +1,30 @@
-"""Tools for learning message passing: `explain`, `check_layer` and pictures."""
+"""Tools for learning message passing: `explain`, `follow`, `smoothing`, `check_layer`, pictures."""
 
-from minidgl.teaching.checker import Failure as Failure
-from minidgl.teaching.checker import Report as Report
-from minidgl.teaching.checker import check_layer
-from minidgl.teaching.course import citations as citations
-from minidgl.teaching.course import grade as grade
-from minidgl.teaching.explanation import Explanation as Explanation
-from minidgl.teaching.explanation import explain
-from minidgl.teaching.pictures import draw as draw
-from minidgl.teaching.pictures import draw_formats as draw_formats
-from minidgl.teaching.pictures import draw_influence as draw_influence
-from minidgl.teaching.step import Step as Step
+from minidgl.teaching.checker import Failure, Report, check_layer
+from minidgl.teaching.combination import Combination
+from minidgl.teaching.course import citations, grade, show_source
+from minidgl.teaching.explanation import Explanation, explain
+from minidgl.teaching.pictures import draw, draw_formats, draw_influence
+from minidgl.teaching.slider import Smoothing, smoothing
+from minidgl.teaching.step import Step
+from minidgl.teaching.trail import Trail, follow
 
-__all__ = ["check_layer", "explain"]
+__all__ = [
+    "Combination",
+    "Explanation",
+    "Failure",
+    "Report",
+    "Smoothing",
+    "Step",
+    "Trail",
+    "check_layer",
+    "citations",
+    "draw",
+    "draw_formats",
+    "draw_influence",
+    "explain",
+    "follow",
+    "grade",
+    "show_source",
+    "smoothing",
+]

@@ -1,6 +1,8 @@
 """What the course's lessons share: their data set, and the marking of exercises."""
 
+import inspect
 import os
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import torch
 from minidgl.convert import graph
 from minidgl.data.planetoid import PARTS, CoraGraphDataset
 from minidgl.graph import Graph
+from minidgl.teaching import view
 from minidgl.teaching.text import printable
 
 
@@ -58,6 +61,22 @@ def planted_partition(seed: int = 0) -> Graph:
     g.ndata["train_mask"], g.ndata["test_mask"] = ids < 140, ids >= n - 1000
     g.ndata["val_mask"] = (ids >= 140) & (ids < 640)
     return g
+
+
+class Source(str):
+    """Python source, which a notebook shows in colour."""
+
+    def __str__(self) -> str:
+        return printable(self[:])
+
+    def _repr_markdown_(self) -> str:
+        return f"````python\n{self[:]}\n````"
+
+
+def show_source(*functions: Callable[..., Any]) -> None:
+    """Show the source of `functions`, as it stands in their files."""
+    texts = [textwrap.dedent(inspect.getsource(function)).rstrip() for function in functions]
+    view.display(Source("\n\n\n".join(texts)))
 
 
 def grade(answer: Any, check: Callable[[Any], None]) -> None:

@@ -1,18 +1,20 @@
 """Any watched call, put as a message, a reduce and an update function on some edges."""
 
 import inspect
+import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from minidgl import ops
 from minidgl.base import is_all
 from minidgl.function import Message, Reduce
 from minidgl.ops.checks import topology_of
-from minidgl.record import name_of
+from minidgl.record import Call, name_of
 from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
 from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeFn, Selection
@@ -32,6 +34,33 @@ class Job(NamedTuple):
             return self.name
         functions = [spelling(f).removesuffix("()") for f in self[2:] if f is not None]
         return f"{self.name}({', '.join(functions)})"
+
+
+class Dice:
+    """The state of the global random generators of torch, NumPy and Python."""
+
+    def __init__(self) -> None:
+        self.cpu, self.numpy = torch.get_rng_state(), np.random.get_state()
+        self.python = random.getstate()
+        self.cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+
+    def restore(self) -> None:
+        torch.set_rng_state(self.cpu)
+        torch.cuda.set_rng_state_all(self.cuda)
+        np.random.set_state(self.numpy)
+        random.setstate(self.python)
+
+
+class Seen(NamedTuple):
+    """A call that has been made."""
+
+    job: Job
+    result: Fields
+    call: Call
+    dice: Dice
+    """The generators as they were before it."""
+    modules: list[nn.Module]
+    """Those that were running, innermost first."""
 
 
 def spelling(function: object) -> str:
@@ -72,7 +101,9 @@ def _selection(graph: Any, operands: list[tuple[str, str, Tensor]], eids: Any = 
     frames = {p: Frame(name, topology.count(p), topology.device) for p, name in names.items()}
     for place, field, x in operands:
         frames[place][field] = x
-    return Selection(topology, frames["u"], frames["v"], frames["e"], torch.int64, eids)
+    return Selection(
+        topology, frames["u"], frames["v"], frames["e"], torch.int64, eids, None, graph
+    )
 
 
 def _builtin(graph: Any, op: str, places: str, lhs: Tensor, rhs: Tensor, out: str) -> Any:
@@ -141,9 +172,25 @@ def _attention(
     return Job("ops.attention", on, attend, Reduce("sum", "m", "out"))
 
 
+def _typed_spmm(
+    graph: Any, x: Tensor, weight: Tensor, kinds: Tensor, scale: Tensor | None, reduce: str
+) -> Job:
+    operands = [("u", "x", x), ("e", "kind", torch.as_tensor(kinds, device=x.device).flatten())]
+    on = _selection(graph, operands + ([] if scale is None else [("e", "w", scale)]))
+
+    def by_kind(edges: EdgeBatch) -> Fields:
+        rows = edges.src["x"]
+        if scale is not None:
+            rows = torch.mul(*_aligned(rows, edges.data["w"]))
+        return {"m": ops.gather_mm(rows, weight, idx_b=edges.data["kind"])}
+
+    return Job("ops.typed_spmm", on, by_kind, Reduce(reduce, "m", "out"))
+
+
 _OPS: dict[str, Callable[..., Job]] = {
     "gspmm": _gspmm,
     "gsddmm": _gsddmm,
     "edge_softmax": _edge_softmax,
     "attention": _attention,
+    "typed_spmm": _typed_spmm,
 }

@@ -1,103 +1,104 @@
-"""An explanation as one HTML file. Python does the sums; `page.js` only draws the text it gets."""
+"""What web/explain.js draws for one step: nodes with their places and panels, and edges."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from importlib.resources import files
+from itertools import accumulate
 from typing import Any
 
 import torch
 
 from minidgl.teaching.layout import around, positions
-from minidgl.teaching.panels import Namer, backward, panels, route
-from minidgl.teaching.step import Step
+from minidgl.teaching.panels import Namer, Panel, backward
+from minidgl.teaching.step import MAX_NEAR, Step
 from minidgl.teaching.text import numbers, plural
 
-NOTHING = "The call passed no messages. (Calls inside torch.compile cannot be seen.)"
-MAX_STEPS, MAX_WHOLE, MAX_NEAR, MAX_DRAWN_EDGES = 24, 40, 20, 400
+MAX_WHOLE, MAX_DRAWN_EDGES = 40, 400
+OPENED_ROWS, OTHER_ROWS = 5000, 500
+"""How many rows a table holds for the node at which the page opens, and for any other."""
 
 
-def origin(step: Step) -> str:
-    """Where a step was called from."""
-    return ", ".join(filter(None, [step.layer and f"in {step.layer}", step.where]))
+def scene(
+    parts: Sequence[Step],
+    node: int,
+    namer: Callable[[Step], Namer],
+    arrive: Callable[[int, int], list[Panel]],
+) -> dict[str, Any]:
+    """The edges of `parts`, which share their destinations, around the destination `node`.
 
-
-def render(steps: Sequence[Step], node: int | None, name: Namer) -> str:
-    """The page for `steps`, opened at `node`."""
-    shown = [_step(step, step.node if node is None else node, name) for step in steps[:MAX_STEPS]]
-    data = json.dumps({"steps": shown, "count": len(steps), "nothing": NOTHING}, ensure_ascii=False)
-    style, script = (files(__package__).joinpath(f).read_text("utf-8") for f in _ASSETS)
-    data = data.replace("<", "\\u003c")  # so that no name can close the script element
-    return f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Message passing, explained</title>
-<style>{style}</style>
-<body>
-<script type="application/json" id="data">{data}</script>
-<script>{script}</script>
-</body>
-</html>
-"""
-
-
-_ASSETS = ("page.css", "page.js")
-
-
-def _step(step: Step, node: int, name: Namer) -> dict[str, Any]:
-    found = {"title": step.title, "origin": origin(step), "route": route(step.call)}
-    if step.replay is None or not step.has(node):
-        return found | {"nodes": [], "edges": [], "note": step.why_not(node)}
-    run = step.replay
-    # On a two-sided graph the destinations are drawn apart from the sources, numbered after them.
-    shift = step.num_src if step.two_sided else 0
-    src, dst, count = run.src, run.dst + shift, max(step.num_src, shift + len(step.receivers))
-    if count <= MAX_WHOLE and len(src) == step.num_edges:
-        keys, note = torch.cat([torch.arange(step.num_src), run.nodes.cpu() + shift]).unique(), ""
+    `arrive(node, limit)` gives a destination's panels, but for Backward.
+    """
+    # Each set of nodes is numbered after the one before, sources first.
+    sizes = {part.sets[0]: part.num_src for part in parts}
+    home, first = parts[0].sets[1], parts[0]
+    sizes[home] = sizes.pop(home, 0) or first.num_dst
+    starts = {key: sum([*sizes.values()][:i]) for i, key in enumerate(sizes)}
+    start, count = starts[home] + node, sum(sizes.values())
+    tables, offsets = [], [0, *accumulate(part.num_edges for part in parts[:-1])]
+    for part, offset in zip(parts, offsets):
+        assert part.replay is not None
+        run, shift = part.replay, [offset, starts[part.sets[0]], starts[home]]
+        tables.append(torch.stack([run.eids, run.src, run.dst], 1).cpu() + torch.tensor(shift))
+    table, note = torch.cat(tables), ""
+    if count <= MAX_WHOLE and len(table) == sum(part.num_edges for part in parts):
+        keys = torch.arange(count)
+        if first.two_sided and len(parts) == 1:  # a `pull` has only some destinations
+            keys = torch.cat([keys[: first.num_src], first.receivers.cpu() + starts[home]])
     else:
-        keys = around(src, dst, node + shift, MAX_NEAR).cpu()
-        note = f"Shown: {plural(len(keys), 'node')} around node {name(node, 'dst')}, of {count:,}."
-    table = torch.stack([run.eids, src, dst], 1).cpu()
+        keys = around(table[:, 1], table[:, 2], start, MAX_NEAR)
+        who = namer(first)(node, "dst")
+        note = f"Shown: {plural(len(keys), 'node')} around node {who}, of {count:,}."
     table = table[torch.isin(table[:, 1:], keys).all(1)]
-    edges = table[(table[:, 2] != node + shift).argsort(stable=True)][:MAX_DRAWN_EDGES].tolist()
-    points = _points(tuple(keys.tolist()), tuple((u, v) for _, u, v in edges), shift)
-    nodes = [
-        _node(step, key - shift if key >= shift else key, key >= shift, name)
-        | {"key": key, "at": points[key]}
-        for key in points
-    ]
-    return found | {"nodes": nodes, "edges": edges, "note": note, "start": node + shift}
+    edges = table[(table[:, 2] != start).argsort(stable=True)][:MAX_DRAWN_EDGES].tolist()
+    apart = starts[home] if all(part.sets[0] != home for part in parts) else 0
+    points = _points(tuple(keys.tolist()), tuple((u, v) for _, u, v in edges), apart)
+
+    def describe(key: int) -> dict[str, Any]:
+        kind = next(kind for kind in reversed(starts) if starts[kind] <= key)
+        row, limit = key - starts[kind], OPENED_ROWS if key == start else OTHER_ROWS
+        senders = [part for part in parts if part.sets[0] == kind]
+        name = namer(first)(row, "dst") if kind == home else namer(senders[0])(row, "src")
+        missing = next((part for part in parts if kind == home and not part.has(row)), None)
+        panels = arrive(row, limit) if kind == home and not missing else []
+        panels += backward(parts, kind, row, namer, limit)
+        if not senders:
+            panels.append(Panel("Backward", "Gradients return to the sources: choose one."))
+        return {
+            "key": key,
+            "at": points[key],
+            "name": name,
+            "note": missing.why_not(row) if missing else "A source only sends. See Backward.",
+            "panels": [
+                vars(panel) | {"edges": [e + offsets[panel.part or 0] for e in panel.edges]}
+                for panel in panels
+            ],
+            "value": _sent(senders[0], row) if len(parts) == 1 and senders else "",
+        }
+
+    return {
+        "nodes": [*map(describe, points)],
+        "edges": edges,
+        "note": note,
+        "start": start,
+        "space": repr(starts),  # steps with the same one number their nodes alike
+        "sent": next(iter(first.features()), ""),
+        "offsets": offsets,
+        "relations": [part.relation for part in parts],
+    }
 
 
-def _node(step: Step, node: int, receives: bool, name: Namer) -> dict[str, Any]:
-    side = "dst" if receives else "src"
-    found: dict[str, Any] = {"name": name(node, side), "panels": [], "note": ""}
-    if receives and step.has(node):
-        stages = panels(step, node, name)
-        if step.two_sided:
-            stages[-1] = stages[-1]._replace(head=[], rows=[], edges=[], total=[])
-            stages[-1] = stages[-1]._replace(caption="Gradients return to the sources: click one.")
-    else:
-        stages = [backward(step, node, name)]
-        found["note"] = step.why_not(node) if receives else "A source only sends. See Backward."
-    found["panels"] = [panel._asdict() for panel in stages]
-    # Beside a node goes what it sends, if that is short enough to read there.
-    assert step.replay is not None
-    sent = [x for (place, _), x in step.replay.read.items() if place == "u"]
-    rows = (step.replay.src == node).nonzero()[:, 0]
-    sends = len(rows) and not (step.two_sided and receives)
-    if sends and len(sent) == 1 and sent[0][0].numel() <= 2:
-        found["value"] = numbers(sent[0].detach()[rows[0]])
-    return found
+def _sent(step: Step, node: int) -> str:
+    """The features that `node` sends, if they are short enough to read beside it."""
+    x = step.sent(node)
+    return numbers(x) if x is not None and x.numel() <= 2 else ""
 
 
 @lru_cache(maxsize=4)  # the steps of a model mostly share one graph
-def _points(keys: tuple[int, ...], edges: tuple[tuple[int, int], ...], shift: int) -> dict:
-    if not shift:
+def _points(keys: tuple[int, ...], edges: tuple[tuple[int, int], ...], apart: int) -> dict:
+    """If `apart` is given, the nodes below it only send, and stand on the left."""
+    if not apart:
         found = positions(keys, edges).items()  # a page's y runs downwards
         return {key: [round(float(x), 3), round(-float(y), 3)] for key, (x, y) in found}
-    sides = [key for key in sorted(keys) if key < shift], [k for k in sorted(keys) if k >= shift]
+    sides = [key for key in sorted(keys) if key < apart], [k for k in sorted(keys) if k >= apart]
     return {
         key: [x, (2 * i + 1) / len(side) - 1]
         for x, side in zip((-1, 1), sides)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_NODES, MAX_LABELLED, MAX_CELLS = 3000, 60, 24
 GREY = "#e3e6ed"
+WIDTH = 4.4  # inches: at this width, a figure's type is still legible on a phone
 
 
 def _pyplot() -> Any:
@@ -68,7 +69,7 @@ def draw(
             scale = plt.cm.ScalarMappable(cmap=plt.get_cmap("viridis").with_extremes(bad=GREY))
             scale.set_array(values.double().numpy())
             colors = scale.to_rgba(scale.get_array())
-            ax.figure.colorbar(scale, ax=ax, shrink=0.7)
+            ax.figure.colorbar(scale, ax=ax, location="bottom", shrink=0.7, aspect=30, pad=0.02)
         else:
             classes, index = values.unique(return_inverse=True)
             palette = plt.get_cmap(
@@ -83,13 +84,15 @@ def draw(
 
 
 def _axes(g: Graph) -> Any:
-    size = (4.4, 3.2) if g.num_nodes() <= 12 else (6.8, 4.8)
+    size = WIDTH, 3.2 if g.num_nodes() <= 12 else 4.6
     return _pyplot().subplots(figsize=size, layout="constrained")[1]
 
 
 def _legend(ax: Any, colors: dict[str, Any]) -> None:
     dots = [ax.plot([], [], "o", color=color, label=label)[0] for label, color in colors.items()]
-    ax.legend(handles=dots, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    columns = 5 if max(map(len, colors)) <= 3 else 3
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "columnspacing": 0.8}
+    ax.legend(handles=dots, frameon=False, ncols=columns, handletextpad=0.1, **below)
 
 
 def _graph(ax: Any, g: Graph, colors: Any, names: Sequence[Any] | None = None) -> None:
@@ -114,9 +117,9 @@ def _graph(ax: Any, g: Graph, colors: Any, names: Sequence[Any] | None = None) -
             ax.annotate(" ", at[v], size=1, bbox=ring, zorder=2, **offset)
         red, green, blue = to_rgb(colors[v])
         ink = "black" if 0.3 * red + 0.6 * green + 0.1 * blue > 0.5 else "white"
-        text = {"ha": "center", "va": "center_baseline", "size": 10 if n <= 12 else 8}
+        text = {"ha": "center", "va": "center_baseline", "size": 10 if n <= 12 else 9}
         ax.text(*at[v], str(v if names is None else names[v]), c=ink, parse_math=False, **text)
-    ax.margins(0.12 if n <= 12 else 0.02)
+    ax.margins(0.12 if n <= 12 else 0.04)
 
 
 def draw_formats(g: Graph) -> "Figure":
@@ -128,9 +131,9 @@ def draw_formats(g: Graph) -> "Figure":
     n, (src, dst) = g.num_nodes(), (ids.tolist() for ids in g.edges())
     cells = max(n + 1, len(src))
     figure, axes = plt.subplot_mosaic(
-        [["graph", "arrays"], ["matrix", "arrays"]],
-        figsize=(5.2 + 0.42 * cells, 5.4),
-        width_ratios=[3.4, 1.8 + 0.42 * cells],
+        [["graph", "matrix"], ["arrays", "arrays"]],
+        figsize=(max(WIDTH, 0.33 * (cells + 3), 0.4 * n), max(2.3, 0.22 * n) + 3.7),
+        height_ratios=[max(2.3, 0.22 * n) - 0.5, 3.7],
         layout="constrained",
     )
     _graph(axes["graph"], g, [GREY] * n)
@@ -165,9 +168,9 @@ def draw_formats(g: Graph) -> "Figure":
             for i, value in enumerate(values):
                 cell(ax, i, y, value, None if label == "indptr" else order[i])
         for start in [] if fmt == "coo" else arrays[0]:  # where each node's group begins
-            ax.plot([start - 0.5] * 2, [y - 1.5, y + 0.5], c="black", lw=2)
+            ax.plot([start - 0.5] * 2, [y - 1.5, y + 0.5], c=plt.rcParams["text.color"], lw=2)
         y += 1.6
-    ax.set(xlim=(-3, cells), ylim=(y - 0.8, -0.6))
+    ax.set(xlim=(-2.4, cells - 0.3), ylim=(y - 0.8, -0.6))
     ax.set_axis_off()
     return figure
 

@@ -5,12 +5,10 @@ generators, and counts only if it arrives at the first one's result.
 """
 
 import io
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -20,23 +18,9 @@ from minidgl.function import Reduce
 from minidgl.passing import buckets, messages
 from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
-from minidgl.teaching.jobs import Job
-from minidgl.udf import EdgeBatch, Fields, Selection
-
-
-class Dice:
-    """The state of the global random generators of torch, NumPy and Python."""
-
-    def __init__(self) -> None:
-        self.cpu, self.numpy = torch.get_rng_state(), np.random.get_state()
-        self.python = random.getstate()
-        self.cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-
-    def restore(self) -> None:
-        torch.set_rng_state(self.cpu)
-        torch.cuda.set_rng_state_all(self.cuda)
-        np.random.set_state(self.numpy)
-        random.setstate(self.python)
+from minidgl.teaching.jobs import Dice, Job
+from minidgl.teaching.working import Line, Working
+from minidgl.udf import EdgeBatch, Fields, NodeBatch, NodeFn, Selection
 
 
 @contextmanager
@@ -84,7 +68,13 @@ class Replay:
         """Which rows of the call's result this run makes."""
         self.read: dict[tuple[str, str], Tensor] = {}
         """The inputs by place and field: `u`, `v` and `e` per edge; a node's own, `n`, per node."""
+        self.learned: set[tuple[str, str]] = set()
+        """Those of them that needed a gradient in the call itself."""
+        self.written: Fields = {}
         self.messages: Fields = {}
+        self.working: list[tuple[Tensor, list[Line], dict[str, str | None]]] = []
+        """For each bucket of a custom reducer: its nodes, and `Working.lines`."""
+        self._given: dict[tuple[str, str], Tensor] = {}
         self.reduced: Fields = {}
         self.out: Fields = {}
         # Saved copies let the backward pass be worked out even after an optimiser's step.
@@ -95,8 +85,13 @@ class Replay:
     def _run(self, job: Job, on: Selection) -> None:
         def message(edges: EdgeBatch) -> Fields:
             edges.src, edges.dst = self._noting("u", edges.src), self._noting("v", edges.dst)
-            edges.data = self._noting("e", edges.data)
-            return job.message(edges)
+            edges.data = data = self._noting("e", edges.data)
+            sent = job.message(edges)
+            real = {f: x for f, x in data.columns.items() if isinstance(x, Tensor)}
+            self.written = snapshot(
+                {f: x for f, x in real.items() if x is not self._given.get(("e", f))}
+            )
+            return sent
 
         self.out = sent = messages.messages(on, message)
         self.messages = snapshot(sent)
@@ -107,7 +102,7 @@ class Replay:
             on.dst.initializers = {}  # built-in reducers ignore them
         if on.topology.num_edges:
             batches = buckets.node_batches(on, sent)
-            results = [buckets.reduce_bucket(job.reduce, batch) for batch in batches]
+            results = [self._reduce(job.reduce, batch) for batch in batches]
             self.out = buckets.merge(on, job.reduce, results)
         elif job.on.dst_ids is None or isinstance(job.reduce, Reduce):
             self.out = buckets.reduce_nothing(on, sent, job.reduce)
@@ -118,6 +113,15 @@ class Replay:
             on.dst.write(self.out)
             self.out = engine.apply_nodes(on.dst, job.update, on.node_ids)
 
+    def _reduce(self, reduce: NodeFn, batch: NodeBatch) -> Fields:
+        if isinstance(reduce, Reduce):
+            return reduce(batch)
+        with Working(batch) as working:
+            result = reduce(batch)
+        lines, sources = working.lines(result)
+        self.working.append((batch.nodes(), lines, sources))
+        return result
+
     def _noting(self, place: str, source: Frame) -> Frame:
         """A frame that keeps each field that is read, as a leaf of the autograd graph."""
 
@@ -126,7 +130,9 @@ class Replay:
                 x = source[field].detach().clone()
                 tracked = torch.is_grad_enabled() and x.is_floating_point()
                 self.read[place, field] = x.requires_grad_(tracked)
-            return self.read[place, field].clone()
+                self.learned |= {(place, field)} if source[field].requires_grad else set()
+            self._given[place, field] = self.read[place, field].clone()
+            return self._given[place, field]
 
         frame = source.copy()
         frame.columns = {field: partial(read, field) for field in source}
@@ -181,7 +187,7 @@ def _into(on: Selection, nodes: Tensor) -> tuple[Selection, Tensor]:
     topology = Topology(whole.src[rows], position[whole.dst[rows]], whole.num_src, len(nodes))
     eids = rows if on.eids is None else on.eids[rows]
     frames = on.src, on.dst.select(nodes), on.edges.select(rows)
-    return Selection(topology, *frames, on.idtype, eids, on.node_ids(nodes)), rows
+    return Selection(topology, *frames, on.idtype, eids, on.node_ids(nodes), on.graph), rows
 
 
 def _close(a: Tensor, b: Tensor) -> bool:

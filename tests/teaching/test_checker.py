@@ -184,8 +184,32 @@ def weighted(layer):
     return Called(layer, lambda layer, g, x, w: layer(g, x, edge_weight=w[:, 0]))
 
 
+def zeros(count):
+    """One type for all."""
+    return torch.zeros(count, dtype=torch.long)
+
+
+def called(layer, call, **options):
+    return [(Called(layer, call), options)]
+
+
 EDGES = {"edge_feats": 3}
 LAYERS = {
+    "CFConv": lambda: [(gnn.CFConv(3, 3, 4, 2), EDGES)],
+    "DotGatConv": lambda: [(gnn.DotGatConv(3, 2, 2), {})],
+    "EGATConv": lambda: [(gnn.EGATConv(3, 3, 2, 2, 2), EDGES)],
+    "EGNNConv": lambda: called(gnn.EGNNConv(3, 4, 2), lambda f, g, x: torch.cat(f(g, x, x), 1)),
+    "GCN2Conv": lambda: called(gnn.GCN2Conv(3, 1), lambda f, g, x: f(g, x, x)),
+    "HGTConv": lambda: called(
+        gnn.HGTConv(3, 2, 2, 1, 1), lambda f, g, x: f(g, x, zeros(len(x)), zeros(g.num_edges()))
+    ),
+    "HeteroGraphConv": lambda: called(
+        gnn.HeteroGraphConv({"_E": gnn.GraphConv(3, 2)}), lambda f, g, x: f(g, {"_N": x})["_N"]
+    ),
+    "PNAConv": lambda: [(gnn.PNAConv(3, 3, ["mean", "max"], ["identity"], 1.0), {})],
+    "RelGraphConv": lambda: called(
+        gnn.RelGraphConv(3, 2, 1), lambda f, g, x: f(g, x, zeros(g.num_edges()))
+    ),
     "AGNNConv": lambda: [(gnn.AGNNConv(), {})],
     "APPNPConv": lambda: [(gnn.APPNPConv(3, 0.1, edge_drop=0.5), {"hops": 3})],
     "ChebConv": lambda: [
@@ -226,7 +250,8 @@ def test_the_library_passes(name):
 
 
 def test_every_convolution_of_the_library_is_tried():
-    assert {name for name in dir(gnn) if name.endswith("Conv")} <= set(LAYERS)
+    apart = {"AtomicConv"}  # its features are atomic numbers, which have no gradient to check
+    assert {name for name in dir(gnn) if name.endswith("Conv")} - apart <= set(LAYERS)
 
 
 def test_an_lstm_fails_on_edge_order_alone():

@@ -361,7 +361,7 @@ def test_each_side_of_a_bipartite_graph_has_its_own_names():
     )
     for words in "Node tea has", "Bo -> tea", "return to source Ann", "tea -> Ann":
         assert words in str(report)
-    assert '"name": "jam"' in report.html() and '"name": "Cy"' in report.html()
+    assert '"name":"jam"' in report.html() and '"name":"Cy"' in report.html()
     with pytest.raises(DGLError, match="numbered apart"):
         explain(g, COPY, SUM, names=["Ann", "Bo", "Cy"])
     with pytest.raises(DGLError, match="each of the 2 nodes"):
@@ -394,3 +394,54 @@ def test_a_write_to_the_edges_is_stored_once_and_its_messages_are_shown(g, call,
     close(g.edata["w"], w * 2 + 1)
     close(step.inputs(2).values["edge w"], w[[0, 1, 2, 6]])
     close(step.mailbox(2).values["m"], (h[SRC] * (w * 2 + 1))[[0, 1, 2, 6]])
+
+
+def test_a_reducers_steps_are_shown_and_each_total_stands_under_its_column(g):
+    def message(edges):
+        return {"z": edges.src["h"], "score": edges.data["w"]}
+
+    def attend(nodes):
+        alpha = F.softmax(nodes.mailbox["score"], dim=1)
+        top = nodes.mailbox["score"].max(dim=1).values
+        total = (alpha * nodes.mailbox["z"]).sum(dim=1)
+        return {"s": total, "top": top, "mixed": total / (1 + top) + nodes.data["h"]}
+
+    report = explain(g, message, attend, node=2)
+    lines = {line.label: line for line in report.steps[0].working(2)[0]}
+    alpha = g.edata["w"][[0, 1, 2, 6]].softmax(0)
+    close(lines["alpha = softmax(score)"].value, alpha)
+    close(lines["alpha * z"].value, alpha * g.ndata["h"][[0, 1, 3, 1]])
+    assert [label for label, line in lines.items() if not line.per_edge] == [
+        "top = max(score)",
+        "total = sum(alpha * z)",
+        "top + 1",
+        "total / (top + 1)",
+        "(total / (top + 1)) + own h",
+    ]
+    table = str(report).split("Reduce:")[1].split("Update:")[0].splitlines()
+    row = {line.strip()[:11].strip(): line for line in table}
+    assert row["reduced s"].index("[") == row["edge"].index("alpha * z")
+    assert row["reduced top"].index("[") == row["edge"].index("mailbox score")
+    assert row["reduced mix"].startswith("  reduced mixed: [")
+    # Node 3 has one message, and a sum over it is still no column.
+    assert [x.per_edge for x in report.steps[0].working(3)[0]] == [
+        x.per_edge for x in lines.values()
+    ]
+
+
+def test_a_hubs_rows_add_up_and_can_all_be_printed():
+    g = minidgl.graph((torch.arange(1, 18), torch.zeros(17, dtype=torch.long)))
+    g.ndata["h"] = torch.arange(18.0)
+    report = explain(g, COPY, SUM, node=0)
+    assert "and 5 more, summed 75" in " ".join(str(report).split())
+    assert "more" not in report.text(rows=17) and "#16  17 -> 0" in report.text(rows=17)
+    assert "summed" not in str(explain(g, COPY, fn.max("m", "s"), node=0))
+
+
+def test_every_drawn_node_of_a_large_graph_has_its_whole_backward_table():
+    g = minidgl.rand_graph(10_000, 200_000)
+    g.ndata["h"] = torch.ones(10_000)
+    (step,) = explain(g, COPY, SUM, node=0)._data()["steps"]
+    assert len(step["nodes"]) == 20
+    for node in step["nodes"]:
+        assert node["panels"][-1]["total"][0][-1] == str(g.out_degrees(node["key"]))

@@ -1,81 +1,15 @@
-"""The saved page, in a real headless Chromium."""
-
-import os
-import shutil
+"""The saved pages, in a real headless Chromium."""
 
 import pytest
 import torch
 
 import minidgl
 import minidgl.function as fn
-from minidgl.nn import SGConv
+from minidgl.nn import GATConv, GraphConv, SGConv
+from minidgl.teaching import follow, smoothing
 
 pytestmark = pytest.mark.slow
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --window-size=900,800"""
 COPY, SUM = fn.copy_u("h", "m"), fn.sum("m", "s")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    programs = [shutil.which(name) for name in ("chromium", "chromedriver")]
-    if not all(programs) and not os.environ.get("CI"):
-        pytest.skip("needs chromium and chromedriver on PATH")
-    assert all(programs), "install chromium and chromium-driver"
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = programs[0]
-    root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in FLAGS.split() + ["--no-sandbox"] * root:
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(programs[1])) as driver:
-        yield driver
-
-
-class Page:
-    def __init__(self, browser, path):
-        self.browser, self.path = browser, path
-
-    def open(self, report):
-        report.save(self.path)
-        self.browser.get(self.path.as_uri())
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def click(self, selector):
-        self.act(selector, lambda element: element.click())
-
-    def press(self, selector, key):
-        self.act(selector, lambda element: element.send_keys(key))
-
-    def act(self, selector, action):
-        """Do it, and wait until the page has drawn itself anew."""
-        (element,), before = self.all(selector), self.all("header")
-        action(element)
-        self.wait(lambda: self.all("header") != before)
-
-    def wait(self, condition):
-        from selenium.webdriver.support.wait import WebDriverWait
-
-        WebDriverWait(self.browser, 10, poll_frequency=0.05).until(lambda _: condition())
-
-    def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])]"
-        script += ".map((element) => element.innerText ?? element.textContent)"
-        texts = self.browser.execute_script(script, selector)
-        return [" ".join(text.split()) for text in texts]
-
-    def hot(self):
-        return sorted(edge.get_attribute("id") for edge in self.all(".edge.hot"))
-
-
-@pytest.fixture
-def page(browser, tmp_path):
-    yield Page(browser, tmp_path / "page.html")
-    assert browser.get_log("browser") == []
 
 
 @pytest.fixture
@@ -115,9 +49,9 @@ def test_keys_move_through_nodes_stages_and_steps(page, g):
     page.click("#Backward")
     page.click("#next")
     assert page.texts("h2") == ["Message at node 1"]
-    assert page.texts("option:checked")[0].startswith("Step 2 of 2")
-    page.click("option:first-child")
-    assert page.texts("option:checked")[0].startswith("Step 1 of 2")
+    assert page.texts("#step option:checked")[0].startswith("Step 2 of 2")
+    page.click("#step option:first-child")
+    assert page.texts("#step option:checked")[0].startswith("Step 1 of 2")
 
 
 @pytest.mark.parametrize("framed", [False, True], ids=["file", "notebook"])
@@ -131,7 +65,7 @@ def test_labels_and_field_names_stay_text(page, g, framed):
         page.browser.refresh()
         assert page.all("#made") == []
         (frame,) = page.all("iframe")
-        page.wait(lambda: frame.size["height"] not in (640, 642))
+        page.wait(lambda: frame.size["height"] != 640)
         page.browser.switch_to.frame(0)
     page.click("#Reduce")
     assert page.texts("h2") == [f"Reduce at node {odd}"] and f"mailbox {odd}" in page.texts("th")
@@ -162,7 +96,118 @@ def test_nothing_to_show(page):
     assert "passed no messages" in page.texts("body")[0]
 
 
-def test_a_table_that_fits_has_no_scroll_bar(page, g):
+def views():
+    club = minidgl.data.KarateClubDataset()[0].add_self_loop()
+    ids, layer = torch.eye(34), SGConv(34, 2, k=2)
+    names = [f"member no. {v} of the club" for v in range(34)]
+    return {
+        "explain": lambda: minidgl.explain(GATConv(34, 3, 2), club, ids, node=0, names=names),
+        "follow": lambda: follow(layer, club, ids, node=33, names=names),
+        "smoothing": lambda: smoothing(layer, club, ids, labels=club.ndata["label"]),
+    }
+
+
+@pytest.mark.parametrize("kind", views())
+def test_tab_goes_through_a_view_and_out_of_it(page, kind):
+    from selenium.webdriver import Keys
+
+    frame = views()[kind]()._repr_html_()
+    markup = f"<meta charset=utf-8><button id=before></button>{frame}<button id=after></button>"
+    page.path.write_text(markup, encoding="utf-8")
+    page.browser.get(page.path.as_uri())
+    page.all("#before")[0].click()
+    page.browser.switch_to.frame(0)
+    controls = "button:enabled, select, input, .node"
+    wanted, reached = [x.get_attribute("id") for x in page.all(controls)], []
+    for _ in wanted:
+        page.keys(Keys.TAB)
+        reached.append(page.run("return document.activeElement.id"))
+    assert reached == wanted and wanted
+    page.keys(Keys.TAB)
+    page.browser.switch_to.default_content()
+    page.wait(lambda: page.run("return document.activeElement.id") == "after")
+
+
+def test_the_focus_stays_where_it_was_used(page, g):
+    from selenium.webdriver import Keys
+
+    page.open(minidgl.explain(g, COPY, SUM, node=3))
+    page.press("#node-1", Keys.SPACE)
+    page.keys(Keys.TAB, Keys.ENTER)
+    assert page.texts("h2") == page.texts("#spoken") == ["Message at node 2"]
+    page.press("#next", Keys.ENTER)
+    page.keys(Keys.ENTER, Keys.ENTER)  # to the last stage, where Next is disabled
+    assert page.run("return document.activeElement.id") == "Backward"
+
+
+@pytest.mark.parametrize(("width", "theme"), [(320, "dark"), (1280, "light")])
+@pytest.mark.parametrize("kind", views())
+def test_hubs_and_long_names_stay_legible(page, kind, width, theme):
+    page.screen(width, theme)
+    page.open(views()[kind]())
+    assert page.faults() == []
+
+
+def test_the_audit_finds_what_it_looks_for(page, g):
     page.open(minidgl.explain(g, COPY, SUM, node=2))
-    (section,) = page.all("section")
-    assert section.get_property("offsetWidth") == section.get_property("clientWidth")
+    style = "svg text { font-size: 90px } td { padding: 0 400px !important; color: #ccc }"
+    page.run("document.querySelector('style').append(arguments[0])", style)
+    for fault in "is clipped", "meets another", "is covered", "is faint", "is cut off":
+        assert any(fault in found for found in page.faults()), fault
+
+
+def test_a_hubs_rows_open_and_add_up(page):
+    g = minidgl.graph((torch.arange(1, 18), torch.zeros(17, dtype=torch.long)))
+    g.ndata["h"] = torch.arange(18.0)
+    page.open(minidgl.explain(g, COPY, SUM, node=0))
+    page.click("#Reduce")
+    assert page.texts("tbody tr")[12:] == ["and 5 more, summed 75"]
+    assert sum(map(int, page.texts("tbody td + td"))) == int(page.texts("tfoot td")[1]) == 153
+    page.click("#more-0")
+    assert page.texts("tbody td + td") == [str(v) for v in range(1, 18)]
+    assert sorted(map(int, page.texts(".carried"))) == [*range(1, 18)]
+
+
+def test_backward_draws_the_features_gradient_and_says_so(page, g):
+    def message(edges):
+        return {"m": edges.src["d"].rsqrt() * edges.src["x"] / edges.src["e"]}
+
+    g.ndata.update(x=torch.ones(4, 2), d=torch.full((4, 1), 4.0), e=torch.ones(4, 1))
+    page.open(minidgl.explain(g, message, SUM, node=0))
+    page.click("#Backward")
+    assert page.texts("option:checked") == ["∂ src x"] and page.texts(".carried") == ["[0.5, 0.5]"]
+    page.click("option:last-child")
+    assert page.texts("option:checked") == ["∂ src e"] and page.texts(".carried") == ["[-1]"]
+
+
+def test_follow_a_result_down_to_an_input(page):
+    g = minidgl.graph(([0, 1, 2, 3, 4], [3, 3, 4, 5, 5]))
+    x = torch.tensor([[1.0, 2], [4, 0], [0, -16], [0, 0], [0, 0], [0, 0]])
+    layer = GraphConv(2, 2, "none", weight=False, bias=False, allow_zero_in_degree=True)
+    page.open(follow(lambda g, x: layer(g, layer(g, x)).sum(1), g, x, node=5))
+    assert page.texts("h1")[0].startswith("Node 5 gets -9 in column 0")
+    page.click("#row-2-5")
+    assert page.texts("tbody td:is(:first-child, :last-child)") == ["4", "-16", "3", "7"]
+    page.click("#row-1-3")
+    assert page.texts("tbody tr, tfoot tr") == ["1 input 4", "0 input 3", "in all 7"]
+    page.click("#stop-3-0-0 rect")
+    assert page.texts("h2") == ["input at node 0"]
+    assert page.texts("tbody tr") == ["1 2 1 2", "0 1 1 1"]
+
+
+def test_drag_k_until_the_features_collapse(page):
+    from selenium.webdriver import ActionChains, Keys
+
+    def spread():
+        xs = [float(x.get_attribute("cx")) for x in page.all(".point")]
+        return max(xs) - min(xs)
+
+    page.open(found := views()["smoothing"]())
+    page.press("#k", Keys.ARROW_RIGHT)
+    assert page.texts("output") == ["K = 1"] and spread() > 100
+    assert page.texts("td + td")[1] == f"{found.overall[1]:.3f}"
+    (slider,) = page.all("#k")
+    drag = ActionChains(page.browser).click_and_hold(slider)
+    drag.move_by_offset(50, 0).move_by_offset(slider.size["width"] // 2 - 55, 0).release().perform()
+    assert page.texts("output") == ["K = 128"] and spread() < 2
+    assert page.run("return performance.getEntriesByType('resource')") == []

@@ -7,6 +7,7 @@ import minidgl
 from minidgl import DGLError
 from minidgl.teaching import draw, draw_formats, draw_influence
 from minidgl.teaching.pictures import depths
+from tests.teaching.figures import faults
 
 
 @pytest.fixture(autouse=True)
@@ -79,3 +80,12 @@ def test_bad_arguments(g):
         with pytest.raises(DGLError, match=message):
             call()
     assert plt.get_fignums() == []
+
+
+def test_the_check_of_figures_finds_what_it_looks_for(g):
+    assert faults(draw_formats(g)) == []
+    ax = draw(g, names=["a very long name " * 5] * 5)
+    ax.figure.set(figwidth=5, layout_engine="none")
+    ax.text(*ax.texts[-1].get_position(), "another")
+    for fault in "too wide", "clipped", "meets":
+        assert fault in " ".join(faults(ax.figure))

@@ -1,0 +1,148 @@
+"""`Combination`: what one type of node gets from several relations, and how that is combined."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from torch import Tensor
+
+from minidgl.base import DGLError
+from minidgl.record import Call
+from minidgl.teaching.panels import Namer, Panel, Stages, heading
+from minidgl.teaching.step import Step
+from minidgl.teaching.text import numbers, plural
+
+Etype = tuple[str, str, str]
+
+
+@dataclass(eq=False, repr=False)
+class Combination:
+    """A `multi_update_all`, an `update_all` over all relations or a `HeteroGraphConv`, as one
+    type of node sees it."""
+
+    title: str
+    ntype: str
+    """The type of the destinations."""
+    node: int
+    """The node that is shown, unless another is asked for."""
+    relations: dict[Etype, Step]
+    """Each relation's own step, with its mailboxes."""
+    call: Call
+    """The routes of them all."""
+    how: str = ""
+    results: dict[Etype, dict[str, Tensor]] = field(default_factory=dict)
+    combined: dict[str, Tensor] = field(default_factory=dict)
+    updated: dict[str, Tensor] = field(default_factory=dict)
+    merged: Step | None = None  # of an `update_all`: the reduction of all the messages together
+    sources: Sequence[tuple[str, int]] = ()  # its sources: types and their sizes, end to end
+    where: str = ""
+    layer: str = ""
+
+    @property
+    def parts(self) -> list[Step]:
+        return [*self.relations.values()]
+
+    def _missing(self, node: int) -> Step | None:
+        steps = self.parts + ([self.merged] if self.merged else [])
+        return next((step for step in steps if not step.has(node)), None)
+
+    def has(self, node: int) -> bool:
+        """Whether this step has kept the numbers of `node`."""
+        return self._missing(node) is None
+
+    def why_not(self, node: int) -> str:
+        missing = self._missing(node)
+        return missing.why_not(node) if missing else ""
+
+    def each(self, node: int) -> dict[Etype, dict[str, Tensor]]:
+        """Each relation's result at `node`. An `update_all` has one mailbox, and so none."""
+        self._check(node)
+        return {etype: _row(fields, node) for etype, fields in self.results.items()}
+
+    def stored(self, node: int) -> dict[str, Tensor]:
+        """The node's new fields; of a layer, its output as `"out"`."""
+        self._check(node)
+        return self.merged.stored(node) if self.merged else _row(self.combined | self.updated, node)
+
+    def _check(self, node: int) -> None:
+        if not self.has(node):
+            raise DGLError(self.why_not(node))
+
+    def _forward(self, node: int, namer: Callable[[Step], Namer], limit: int) -> list[Panel]:
+        """The panels of the relations that bring `node` a message, and then of their meeting."""
+        counts = {etype: len(step.mailbox(node).eids) for etype, step in self.relations.items()}
+        found = []
+        for i, step in enumerate(self.parts):
+            if counts[step.types] or (i == 0 and not any(counts.values())):
+                panels = Stages(step, node, namer(step), limit).forward()
+                for panel in panels[: 3 if step.functions[2] else 2]:
+                    panel.part = i
+                    found.append(panel)
+        if self.merged:
+            return found + self._together(self.merged, node, namer, limit)
+        return [*found, self._combine(node, counts, limit)]
+
+    def _together(
+        self, merged: Step, node: int, namer: Callable[[Step], Namer], limit: int
+    ) -> list[Panel]:
+        def locate(row: int, sizes: Sequence[int]) -> tuple[int, int]:
+            index = sum(end <= row for end in accumulate(sizes))
+            return index, row - sum(sizes[:index])
+
+        def name(row: int, side: str) -> str:
+            if side == "dst":
+                return namer(self.parts[0])(row, side)
+            index, row = locate(row, [size for _, size in self.sources])
+            step = next(step for step in self.parts if step.types[0] == self.sources[index][0])
+            return namer(step)(row, side)
+
+        def edge(row: int) -> str:
+            index, row = locate(row, [step.num_edges for step in self.parts])
+            return f"{self.parts[index].types[1]} #{row}"
+
+        stages = Stages(merged, node, name, limit, edge)
+        reduce = stages.reduce()
+        reduce.caption = reduce.caption.replace("in order of edge id", "relation by relation")
+        reduce.caption = f"All relations share one mailbox. {reduce.caption}"
+        return [reduce, stages.update()]
+
+    def _combine(self, node: int, counts: dict[Etype, int], limit: int) -> Panel:
+        each, names = self.each(node), [etype[1] for etype in self.results]
+        fields = {name: x.shape for found in each.values() for name, x in found.items()}
+        caption = f"{self.how} makes one row of {plural(len(each), 'result')}, one per relation."
+        if not all(counts.values()):
+            caption += " A relation that brings no message has a result too."
+        if self.updated:
+            caption += " The update function then runs on that."
+        rows = [
+            [
+                etype[1] if names.count(etype[1]) == 1 else f"{etype[1]} ({etype[0]})",
+                str(counts.get(etype, "")),
+                *(numbers(found[name]) if name in found else "" for name in fields),
+            ]
+            for etype, found in each.items()
+        ]
+        if len(rows) > limit:
+            rows.sort(key=lambda row: row[1] == "0")
+            rows[limit:] = [[f"and {len(rows) - limit:,} more"]]
+        combined, updated = _row(self.combined, node), _row(self.updated, node)
+        total = [["combined", "", *(numbers(combined[f]) if f in combined else "" for f in fields)]]
+        total += [[f"new {name}: {numbers(x)}"] for name, x in updated.items()]
+        head = ["relation", "messages", *(heading(name, shape) for name, shape in fields.items())]
+        return Panel("Combine", caption, head, rows, total)
+
+
+def _row(fields: dict[str, Tensor], node: int) -> dict[str, Tensor]:
+    return {name: x[node] for name, x in fields.items()}
+
+
+def joined(calls: Sequence[Call]) -> Call:
+    """One record for several calls."""
+    whole = Call("", None)
+    for call in calls:
+        whole.kernels += [kernel for kernel in call.kernels if kernel not in whole.kernels]
+        whole.stops += [stop for stop in call.stops if stop not in whole.stops]
+        whole.edge_shapes += call.edge_shapes
+        whole.buckets += call.buckets
+        whole.edge_bytes += call.edge_bytes
+    return whole
