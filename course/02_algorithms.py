@@ -56,7 +56,9 @@ plt.show()
 # ## PageRank
 #
 # Each node shares its rank equally among its outgoing edges. A node's new rank is 85% of what it
-# gets, plus an equal part of the other 15%.
+# gets, plus an equal part of the other 15%. With $d_u$ for the number of edges out of $u$:
+#
+# $$r_v \leftarrow 0.85 \sum_{u \to v} \frac{r_u}{d_u} + \frac{0.15}{n}$$
 
 
 # %%
@@ -99,7 +101,7 @@ def live_or_die(nodes):
 glider = torch.zeros(7, 7, dtype=torch.long)
 glider[[1, 2, 3, 3, 3], [2, 3, 1, 2, 3]] = 1
 grid.ndata["alive"] = glider.flatten()
-for rounds, ax in enumerate(plt.subplots(1, 5, figsize=(8, 1.9), layout="constrained")[1]):
+for rounds, ax in enumerate(plt.subplots(1, 5, figsize=(4.4, 1.2), layout="constrained")[1]):
     if rounds:
         grid.update_all(fn.copy_u("alive", "m"), fn.sum("m", "count"), live_or_die)
     ax.imshow(grid.ndata["alive"].reshape(7, 7).numpy(), cmap="Greys")
@@ -142,9 +144,8 @@ print(f"The club's {n} members get {len(set(ours))} colours.")
 # %%
 shapes = nx.disjoint_union_all([nx.cycle_graph(6), nx.cycle_graph(3), nx.cycle_graph(3)])
 rings, tree = minidgl.from_networkx(shapes), minidgl.from_networkx(nx.full_rary_tree(2, 9))
-left, right = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")[1]
-draw(tree, colours(tree, 3), title="Only mirror images share a colour", ax=left)
-draw(rings, colours(rings, 3), title="A ring or a triangle? They cannot tell", ax=right)
+draw(tree, colours(tree, 3), title="Only mirror images share a colour")
+draw(rings, colours(rings, 3), title="A ring or a triangle? They cannot tell")
 plt.show()
 assert len(colours(rings, 10).unique()) == 1
 

@@ -5,8 +5,8 @@
 # neighbours' features, and multiplies that by learned weights. We reach its formula by starting
 # with a plain sum and mending one fault at a time.
 #
-# From here on, row `v` of the matrix **A** marks the nodes that send to `v`. That is the
-# transpose of lesson 1's picture, and it makes **AX** the sum over each node's mailbox.
+# From here on, row $v$ of the matrix $A$ marks the nodes that send to $v$. That is the
+# transpose of lesson 1's picture, and it makes $AX$ the sum over each node's mailbox.
 
 # %%
 import matplotlib.pyplot as plt
@@ -40,7 +40,7 @@ draw(g, x, title="X: node 0 has 8, node 5 has 4, the rest 1")
 plt.show()
 
 # %% [markdown]
-# **Step 1: sum the neighbours, AX.** The fault is that a node forgets itself: the 8 of node 0 is
+# **Step 1: sum the neighbours,** $AX$. The fault is that a node forgets itself: the 8 of node 0 is
 # nowhere in its own result.
 
 # %%
@@ -49,8 +49,8 @@ torch.testing.assert_close(sum_of_senders(g, x), A @ x)
 print((A @ x).flatten())
 
 # %% [markdown]
-# **Step 2: add self-loops, ÃX with Ã = A + I.** Now the fault is that values grow with the
-# degree, and would grow again in every layer.
+# **Step 2: add self-loops,** $\tilde{A}X$ with $\tilde{A} = A + I$. Now the fault is that values
+# grow with the degree, and would grow again in every layer.
 
 # %%
 g = g.add_self_loop()
@@ -59,8 +59,9 @@ torch.testing.assert_close(sum_of_senders(g, x), A @ x)
 print((A @ x).flatten())
 
 # %% [markdown]
-# **Step 3: take the mean, D⁻¹ÃX.** D has the degrees on its diagonal. The values stay in range.
-# But a hub like node 0, which talks to almost everyone, counts as much as a close friend.
+# **Step 3: take the mean,** $D^{-1}\tilde{A}X$. $D$ has the degrees $d_v$ on its diagonal. The
+# values stay in range. But a hub like node 0, which talks to almost everyone, counts as much as a
+# close friend.
 
 # %%
 degree = g.in_degrees().float().unsqueeze(1)  # a column, so that it scales rows
@@ -69,9 +70,12 @@ torch.testing.assert_close(sum_of_senders(g, x) / degree, mean @ x)
 print((mean @ x).flatten())
 
 # %% [markdown]
-# **Step 4: share the division between both ends, SX with S = D^-½ Ã D^-½.** An edge u → v has
-# the weight 1 / √(degree of u × degree of v). Compare column 0 in the last two matrices: the hub
-# now speaks more softly.
+# **Step 4: share the division between both ends,** $SX$ with
+#
+# $$S = D^{-1/2} \tilde{A} D^{-1/2}$$
+#
+# An edge $u \to v$ has the weight $1 / \sqrt{d_u d_v}$. Compare column 0 in the last two matrices:
+# the hub now speaks more softly.
 
 # %%
 S = A / (degree * degree.T).sqrt()
@@ -79,19 +83,20 @@ torch.testing.assert_close(sum_of_senders(g, x / degree.sqrt()) / degree.sqrt(),
 assert (S[1:5, 0] < mean[1:5, 0]).all()
 
 matrices = {"1. A": A - torch.eye(6), "2. self-loops": A, "3. mean": mean, "4. symmetric": S}
-axes = plt.subplots(1, 4, figsize=(9.5, 2.8), layout="constrained")[1]
-for ax, (title, matrix) in zip(axes, matrices.items()):
+axes = plt.subplots(2, 2, figsize=(4.4, 4.7), sharex=True, sharey=True, layout="constrained")[1]
+for ax, (title, matrix) in zip(axes.flat, matrices.items()):
     ax.imshow(matrix.numpy(), cmap="Blues", vmin=0, vmax=1.6)
-    ax.set(title=title, xlabel="sender", xticks=range(6), yticks=range(6))
+    ax.set(title=title, xticks=range(6), yticks=range(6))
     for v, u in matrix.nonzero().tolist():
-        ax.text(u, v, f"{matrix[v, u]:.2g}", ha="center", va="center", size=8)
-axes[0].set(ylabel="receiver")
+        ax.text(u, v, f"{matrix[v, u]:.2g}".lstrip("0"), ha="center", va="center", size=9)
+ax.figure.supxlabel("sender", size=10)
+ax.figure.supylabel("receiver", size=10)
 plt.show()
 
 # %% [markdown]
 # ## One layer, four ways
 #
-# Add a matrix of weights W, and that is a GCN layer: **H = SXW**. A ReLU goes between layers.
+# Add a matrix of weights $W$, and that is a GCN layer: $H = SXW$. A ReLU goes between layers.
 
 # %%
 X, W = torch.randn(6, 3), torch.randn(3, 2)
@@ -160,8 +165,9 @@ assert list(report.failures) == ["locality", "finite"]
 # %% [markdown]
 # ## Exercise
 #
-# GraphSAGE needs no self-loops, because a node has a matrix of its own:
-# h'ᵥ = `own`(hᵥ) + `heard`(the mean of hᵤ over the edges u → v). Write its `forward`.
+# GraphSAGE needs no self-loops, because a node has a matrix of its own. Write its `forward`:
+#
+# $$h'_v = \text{own}(h_v) + \text{heard}\left(\frac{1}{d_v} \sum_{u \to v} h_u\right)$$
 
 
 # %%

@@ -18,7 +18,7 @@ from torch import nn
 
 import minidgl
 from minidgl.nn import GraphConv
-from minidgl.teaching import citations, grade
+from minidgl.teaching import citations, follow, grade
 
 g, name = citations()
 label, train, test = (g.ndata[field] for field in ("label", "train_mask", "test_mask"))
@@ -33,7 +33,7 @@ print(f"{alike:.0%} of the edges join papers on the same subject.")
 # ## With the graph, and without
 #
 # To take the graph away and change nothing else, run the same network on a graph that has only
-# self-loops. There S is the identity matrix, and a GCN is an ordinary neural network.
+# self-loops. There $S$ is the identity matrix, and a GCN is an ordinary neural network.
 
 
 # %%
@@ -51,7 +51,7 @@ class GCN(nn.Module):
 words = g.ndata["feat"].to_sparse()  # most entries are 0, and skipping them saves time
 
 
-def accuracy(graph, hidden, seed):
+def trained(graph, hidden, seed):
     torch.manual_seed(seed)
     model = GCN(words.shape[1], *hidden, 7)
     first = {"params": model.layers[0].parameters(), "weight_decay": 5e-4}
@@ -63,7 +63,11 @@ def accuracy(graph, hidden, seed):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-    return 100 * (model.eval()(graph, words).argmax(1) == label)[test].float().mean()
+    return model.eval()
+
+
+def accuracy(graph, model):
+    return 100 * (model(graph, words).argmax(1) == label)[test].float().mean()
 
 
 SEEDS = 3  # with more time, use 10
@@ -72,17 +76,43 @@ published = {(1, "without"): 53.1, (2, "without"): 55.9, (1, "with"): 70.8, (2, 
 ours = {}
 print(f"{'test accuracy, %':<28}{name:>18}{'Li et al., Cora':>18}")
 for (layers, kind), figure in published.items():
-    runs = torch.stack([accuracy(graphs[kind], [16] * (layers - 1), s) for s in range(SEEDS)])
+    models = [trained(graphs[kind], [16] * (layers - 1), seed) for seed in range(SEEDS)]
+    runs = torch.stack([accuracy(graphs[kind], model) for model in models])
     ours[layers, kind] = runs.mean()
     row = f"{layers}-layer, {kind} the graph"
     print(f"{row:<28}{runs.mean():>12.1f} ± {runs.std():.1f}{figure:>18}")
 
 assert ours[1, "with"] > ours[1, "without"] + 10 and ours[2, "with"] > ours[2, "without"] + 10
 assert ours[2, "with"] > ours[1, "with"]
+assert ours[1, "with"] - ours[1, "without"] > 2 * (ours[2, "without"] - ours[1, "without"])
 
 # %% [markdown]
 # The graph is worth far more than a second layer is without it.
 #
+# ## One result, layer by layer
+#
+# Here is a paper that the trained GCN gets wrong from its own words, and right with the graph.
+# Why? `follow` starts from the winning score and goes back. Each row of its picture is a layer, and
+# shows who made the node above. Click a node for its table. In the last row, that lists words.
+
+# %%
+cited = graphs["with"]
+right = {kind: models[0](graph, words).argmax(1) == label for kind, graph in graphs.items()}
+paper = int((test & right["with"] & ~right["without"] & (g.in_degrees() == 4)).nonzero()[0])
+trail = follow(models[0], cited, words, node=paper)
+trail.show()
+
+# %% [markdown]
+# This model has no biases, so in every layer the nodes' shares add up to the score exactly.
+
+# %%
+score, shares = trail.layers[-1].shares[paper], trail.layers[0].shares
+for layer in trail.layers:
+    torch.testing.assert_close(layer.shares.sum(), score)
+print(f"Of the score of {score:.2f}, the paper's own words give {shares[paper]:.2f}.")
+print(f"The rest comes from {shares.count_nonzero() - 1} papers within two hops.")
+
+# %% [markdown]
 # ## Too much smoothing
 #
 # So why not ten layers? Take the karate club, which split in two, and give each member a one-hot
@@ -105,8 +135,8 @@ def separation(h):
     return ((h[:, None] - centres).norm(dim=2).argmin(dim=1) == side).float().mean()
 
 
-axes = plt.subplots(1, 5, figsize=(9.5, 2.2), layout="constrained")[1]
-for k, ax in zip([1, 2, 5, 10, 30], axes):
+axes = plt.subplots(2, 3, figsize=(4.4, 3.3), layout="constrained")[1]
+for k, ax in zip([1, 2, 3, 5, 10, 30], axes.flat):
     ax.scatter(*embed(k, seed=0).T, c=side, cmap="coolwarm", s=18)
     ax.set(title=f"{k} layer{'s' * (k > 1)}", xticks=[], yticks=[])
 plt.show()
@@ -120,7 +150,7 @@ plt.show()
 depths = [1, 2, 3, 4, 5, 7, 10, 15, 20, 30]
 runs = 100 * torch.tensor([[separation(embed(k, seed)) for seed in range(50)] for k in depths])
 scores = dict(zip(depths, runs.mean(dim=1).tolist()))
-ax = plt.subplots(figsize=(6, 3), layout="constrained")[1]
+ax = plt.subplots(figsize=(4.4, 3), layout="constrained")[1]
 ax.plot(depths, list(scores.values()), "o-", label="ours, mean of 50 draws")
 ax.axvline(2, color="black", linestyle=":", label="best in Li et al.")
 ax.set(xlabel="layers", ylabel="nearer to own side, %", title="Smoothing helps, and then it hurts")
@@ -134,9 +164,9 @@ assert best > 2 and agreeing > 0 and scores[best] > max(scores[1], scores[30]) +
 # %% [markdown]
 # ## Where it ends
 #
-# Smooth for long enough, and any features at all become a multiple of √degree on each connected
-# component. That is the line on which the 30-layer points lie: all that a node still
-# knows is its number of neighbours.
+# Smooth for long enough, and any features at all become a multiple of $\sqrt{d_v}$ on each
+# connected component. That is the line on which the 30-layer points lie: all that a node still
+# knows is its degree $d_v$.
 
 # %%
 smooth = GraphConv(1, 1, weight=False, bias=False)  # h ← S h
@@ -151,9 +181,13 @@ assert high - low < 1e-4
 # %% [markdown]
 # ## Exercise
 #
-# One cure is to keep reminding each node where it began. Start from h = x, and repeat `steps`
-# times: h ← (1 − α) S h + α x. However many the steps, the nodes stay apart. (This is APPNP, and
-# it is lesson 2's PageRank with features for ranks.) You may use `smooth`.
+# One cure is to keep reminding each node where it began. Start from $h = x$, and repeat `steps`
+# times:
+#
+# $$h \leftarrow (1 - \alpha) S h + \alpha x$$
+#
+# However many the steps, the nodes stay apart. (This is APPNP, and it is lesson 2's PageRank with
+# features for ranks.) You may use `smooth`.
 
 
 # %%

@@ -2,12 +2,13 @@
 # # 5. From GCN to SGC
 #
 # If smoothing earns the accuracy, what are the ReLUs for? Wu et al. (2019) took them out. Two
-# layers, S · relu(S X W₁) · W₂, become S S X W₁ W₂, and the two matrices of weights merge into one:
+# layers, $S \, \text{relu}(S X W_1) W_2$, become $S S X W_1 W_2$, and the two matrices of weights
+# merge into one:
 #
-# **Y = softmax(Sᴷ X Θ)**
+# $$Y = \text{softmax}(S^K X \Theta)$$
 #
-# This is the simplified graph convolution, SGC. Sᴷ X has no weights in it, so it is computed once,
-# before training. What remains is logistic regression.
+# This is the simplified graph convolution, SGC. $S^K X$ has no weights in it, so it is computed
+# once, before training. What remains is logistic regression.
 
 # %%
 import matplotlib.pyplot as plt
@@ -16,9 +17,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import minidgl
-import minidgl.function as fn
 from minidgl.nn import SGConv
-from minidgl.teaching import citations, draw, grade
+from minidgl.teaching import citations, draw, grade, show_source, smoothing
 
 plain, name = citations()
 g = plain.add_self_loop()  # SGConv does not add them for you
@@ -27,41 +27,45 @@ x, label, train, test = (g.ndata[f] for f in ("feat", "label", "train_mask", "te
 # %% [markdown]
 # ## `SGConv`, line by line
 #
-# These are the steps of `SGConv.forward`, in its own order.
+# This is the library's own source. Its first lines check the arguments and look in the cache; the
+# layer itself is the four numbered steps. In the loop, $D^{-1/2}$ scales at the sender, $A$ is one
+# `update_all`, and $D^{-1/2}$ scales again at the receiver.
+
+# %%
+show_source(SGConv.forward)
+
+# %% [markdown]
+# With step 4 taken out, the layer gives $S^K X$ itself. The rest of this lesson uses it so.
 
 
 # %%
 def propagate(graph, feat, k):
-    with graph.local_scope():
-        degs = graph.in_degrees().float().clamp(min=1)  # 1. D, and never 0
-        norm = degs.pow(-0.5).unsqueeze(1)  # 2. D^-½, as a column
-        for _ in range(k):  # 3. K times, X ← S X:
-            feat = feat * norm  # scale at the sender,
-            graph.ndata["h"] = feat  # put it on the graph,
-            graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))  # sum each mailbox,
-            feat = graph.ndata.pop("h")  # take it off the graph,
-            feat = feat * norm  # and scale at the receiver.
-    return feat
+    layer = SGConv(feat.shape[1], 1, k)
+    layer.fc.forward = lambda h: h
+    return layer(graph, feat)
 
 
 layer = SGConv(x.shape[1], 7, k=2)
-torch.testing.assert_close(layer.fc(propagate(g, x, 2)), layer(g, x))  # 4. the linear layer, Θ
+torch.testing.assert_close(layer.fc(propagate(g, x, 2)), layer(g, x))
 
 # %% [markdown]
-# Here is the real layer on a path of five nodes, with a spike in the middle. Each of its two
-# steps spreads the spike one hop further. What is sent is already scaled, so 9 leaves as 9 / √3.
+# Here is the layer on a path of five nodes, with a spike in the middle. Each of its two
+# steps spreads the spike one hop further. What is sent is already scaled, so 9 leaves as
+# $9 / \sqrt{3}$.
 
 # %%
 path = minidgl.graph(([0, 1, 2, 3], [1, 2, 3, 4])).add_reverse_edges().add_self_loop()
 spike = torch.tensor([[0.0], [0.0], [9.0], [0.0], [0.0]])
-minidgl.explain(SGConv(1, 1, k=2), path, spike, node=1).show()
+report = minidgl.explain(SGConv(1, 1, k=2), path, spike, node=1)
+report.show()
+assert abs(report.steps[0].mailbox(1).values["m"].max() - 9 / 3**0.5) < 1e-5
 
 # %% [markdown]
 # ## A low-pass filter
 #
-# A graph has its own pure tones: the eigenvectors of its Laplacian, L = I − S. An eigenvalue λ,
-# from 0 to 2, is a frequency. A tone with a small λ changes slowly from node to node, and one
-# with a large λ flips between neighbours.
+# A graph has its own pure tones: the eigenvectors of its Laplacian, $L = I - S$. An eigenvalue
+# $\lambda$, from 0 to 2, is a frequency. A tone with a small $\lambda$ changes slowly from node to
+# node, and one with a large $\lambda$ flips between neighbours.
 
 
 # %%
@@ -75,25 +79,25 @@ frequencies, tones = torch.linalg.eigh(laplacian(club))
 agreeing = ((tones[:, 1] * tones[33, 1] > 0) == club.ndata["label"]).sum()
 print(f"The sign of tone 1 gives the side of {agreeing} of the club's 34 members.")
 assert agreeing >= 32
-for i, ax in zip([1, 33], plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1]):
-    draw(club, tones[:, i], title=f"λ = {frequencies[i]:.2f}", ax=ax)
+for i in 1, 33:
+    draw(club, tones[:, i], title=f"Tone {i}: λ = {frequencies[i]:.2f}")
 plt.show()
 
 # %% [markdown]
 # The slow tone finds the two sides of the club, and the fast one sets hubs against their friends.
-# Since S = I − L, K steps multiply each tone by **(1 − λ)ᴷ**. That keeps the slow tones, and damps
-# those near λ = 1.
+# Since $S = I - L$, $K$ steps multiply each tone by $(1 - \lambda)^K$. That keeps the slow tones,
+# and damps those near $\lambda = 1$.
 
 # %%
 torch.testing.assert_close(propagate(club, tones, 3), tones * (1 - frequencies) ** 3)
 
 # %% [markdown]
-# But at λ = 2 the factor is (−1)ᴷ: the fastest tones flip their sign and never fade. Self-loops
-# mend this, because they shrink the spectrum away from 2.
+# But at $\lambda = 2$ the factor is $(-1)^K$: the fastest tones flip their sign and never fade.
+# Self-loops mend this, because they shrink the spectrum away from 2.
 
 # %%
 spectra = {"without self-loops": plain, "with self-loops": g}
-axes = plt.subplots(1, 2, figsize=(9, 3.2), sharex=True, sharey=True, layout="constrained")[1]
+axes = plt.subplots(2, 1, figsize=(4.4, 4.8), sharex=True, sharey=True, layout="constrained")[1]
 largest = []
 for ax, (title, graph) in zip(axes, spectra.items()):
     values = torch.linalg.eigvalsh(laplacian(graph))
@@ -101,9 +105,9 @@ for ax, (title, graph) in zip(axes, spectra.items()):
     for k in 1, 2, 3, 6:
         ax.plot(values, (1 - values) ** k, label=f"K = {k}")
     ax.axhline(0, color="grey", lw=0.5)
-    ax.set(title=title, xlabel="frequency λ", xlim=(0, 2))
-axes[0].set(ylabel="response (1 − λ)ᴷ")
-axes[1].legend()
+    ax.set(title=title, ylabel=r"response $(1 - \lambda)^K$", xlim=(0, 2))
+axes[1].set(xlabel=r"frequency $\lambda$")
+axes[1].legend(ncols=2, loc="lower left")
 plt.show()
 
 print(f"Top frequency on {name}: {largest[0]:.2f} without self-loops, {largest[1]:.2f} with them.")
@@ -113,8 +117,8 @@ assert largest[1] < largest[0] - 0.3
 # %% [markdown]
 # ## Accuracy against K
 #
-# With the paper's settings, two steps do as well as a GCN. K = 0 is logistic regression on the
-# words alone, and very many steps over-smooth, as in lesson 4.
+# With the paper's settings, two steps do as well as a GCN. $K = 0$ is logistic regression on
+# the words alone, and very many steps over-smooth, as in lesson 4.
 
 
 # %%
@@ -139,7 +143,7 @@ scores, feat, done = {}, x, 0
 for k in 0, 1, 2, 4, 8, 16, 32, 64, 128:
     feat, done = propagate(g, feat, k - done), k
     scores[str(k)] = accuracy(feat).item()
-ax = plt.subplots(figsize=(6, 3), layout="constrained")[1]
+ax = plt.subplots(figsize=(4.4, 3), layout="constrained")[1]
 ax.plot(list(scores), list(scores.values()), "o-", label=f"ours, {name}")
 ax.plot(["2"], [81.0], "kx", label="Wu et al., Cora")
 ax.set(xlabel="K", ylabel="test accuracy, %", title="Accuracy against K")
@@ -148,11 +152,33 @@ plt.show()
 assert scores["2"] > scores["0"] + 15 and scores["2"] > scores["128"] + 3
 
 # %% [markdown]
+# ## Drag K
+#
+# That trained a new model for each $K$. Here is one `SGConv`, trained with $K = 2$ on the club's
+# two leaders, and a slider that changes its $K$ afterwards. The two sides first draw apart. Then
+# all the members come to look alike, and it can only guess. `smoothing` takes your own model and
+# graph just so.
+
+# %%
+torch.manual_seed(0)
+model, ids, side = SGConv(34, 2, k=2), torch.eye(34), club.ndata["label"]
+optimizer = torch.optim.Adam(model.parameters(), lr=0.2)
+for _ in range(100):
+    optimizer.zero_grad()
+    F.cross_entropy(model(club, ids)[[0, 33]], side[[0, 33]]).backward()
+    optimizer.step()
+
+slider = smoothing(model, club, ids, labels=side)
+slider.show()
+right = dict(zip(slider.ks, slider.accuracy))
+assert right[2] > 0.9 and right[128] < 0.7 and slider.overall[-1] < 1e-3
+
+# %% [markdown]
 # ## Exercise
 #
 # Self-loops are one way to keep the response from turning negative. Another is to be lazy: in
-# each step, keep half of what you have. Write the filter whose response is (1 − λ/2)ᴷ, with
-# messages and without a matrix. You may use `propagate`.
+# each step, keep half of what you have. Write the filter whose response is $(1 - \lambda/2)^K$,
+# with messages and without a matrix. You may use `propagate`.
 
 
 # %%

@@ -2,12 +2,12 @@
 # # 6. Attention, by hand
 #
 # A GCN weighs neighbours by their degrees, whatever they say. A graph attention network (GAT;
-# Veličković et al., 2018) learns whom to listen to. For the edges u → v:
+# Veličković et al., 2018) learns whom to listen to. For the edges $u \to v$:
 #
-# 1. Transform every node: zᵤ = W hᵤ.
-# 2. Score every edge from its two ends: sᵤᵥ = LeakyReLU(a · zᵤ + b · zᵥ).
-# 3. Turn the scores in each mailbox into weights that add up to 1: α = softmax(s).
-# 4. Take the weighted sum: h'ᵥ = Σᵤ αᵤᵥ zᵤ.
+# 1. Transform every node: $z_u = W h_u$.
+# 2. Score every edge from its two ends: $s_{uv} = \text{LeakyReLU}(a \cdot z_u + b \cdot z_v)$.
+# 3. Turn the scores in each mailbox into weights that add up to 1: $\alpha = \text{softmax}(s)$.
+# 4. Take the weighted sum: $h'_v = \sum_u \alpha_{uv} z_u$.
 #
 # Step 2 is a message function, and steps 3 and 4 are a reduce function.
 
@@ -128,15 +128,16 @@ with g.local_scope(), torch.no_grad():
 
 alpha, expert = alpha.reshape(-1, 5), x[1000:, 1].reshape(-1, 5)
 print(f"The expert gets {(alpha * expert).sum(dim=1).mean():.1%} of the attention.")
-ax = plt.subplots(figsize=(7, 2.6), layout="constrained")[1]
-image = ax.imshow(alpha[:14].T.numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto")
+ax = plt.subplots(figsize=(4.4, 2.6), layout="constrained")[1]
+image = ax.imshow(alpha[:10].T.numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto")
 plt.colorbar(image, label="weight α")
-ax.plot(expert[:14].argmax(dim=1), "*", color="orange", markersize=11)
-ax.set(xlabel="listener", ylabel="speaker", title="Learned attention (★ marks the expert)")
+ax.plot(expert[:10].argmax(dim=1), "*", color="orange", markersize=11)
+ax.set(xlabel="listener", ylabel="speaker", title="Attention (★ marks the expert)")
 plt.show()
 
 # %% [markdown]
-# Here is one panel. Which speaker has the highest score?
+# Here is one panel. Which speaker has the highest score? The Reduce stage shows each step of
+# the reducer: the weights `alpha`, the weighted messages, and their sum.
 
 # %%
 g, x, _ = panels(1)
@@ -146,9 +147,12 @@ minidgl.explain(layer, g, x, node=0, names=names).show()
 # %% [markdown]
 # ## Exercise
 #
-# A Transformer scores an edge u → v by a dot product: key(hᵤ) · query(hᵥ) / √width. It then sums
-# value(hᵤ), weighted by the softmax of the scores. Write that `forward`. On a graph with every
-# possible edge, it is exactly a Transformer's attention.
+# A Transformer scores an edge $u \to v$ by a dot product:
+#
+# $$s_{uv} = \frac{\text{key}(h_u) \cdot \text{query}(h_v)}{\sqrt{\text{width}}}$$
+#
+# It then sums $\text{value}(h_u)$, weighted by the softmax of the scores. Write that `forward`. On
+# a graph with every possible edge, it is exactly a Transformer's attention.
 
 
 # %%

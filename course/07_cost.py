@@ -38,9 +38,9 @@ A = torch.sparse_coo_tensor(torch.stack([dst, src]), w.flatten(), check_invarian
 torch.testing.assert_close(ops.u_mul_e_sum(g, h, w), A @ h)
 
 # %% [markdown]
-# The other kernel goes from nodes to edges. A dot product for each edge is H Hᵀ, but only where
-# there is an edge: a sampled dense-dense product, or **gSDDMM**. It reads two wide rows and writes
-# one number. Backward passes use the same two kernels: here, the gradient of `w` is a gSDDMM.
+# The other kernel goes from nodes to edges. A dot product for each edge is $H H^T$, but only
+# where there is an edge: a sampled dense-dense product, or **gSDDMM**. It reads two wide rows and
+# writes one number. Backward passes use the same two kernels: here, `w`'s gradient is a gSDDMM.
 
 # %%
 weight, grad = w.clone().requires_grad_(), torch.randn(nodes, width)
@@ -53,7 +53,8 @@ torch.testing.assert_close(weight.grad, ops.u_dot_v(g, h, grad), atol=1e-4, rtol
 # Taken at its word, a custom function gathers `h` onto the edges, multiplies, and fills mailboxes.
 # That is the **generic** route. minidgl also tries to recognise what your functions compute, and to
 # run them on the same two kernels. That is called **lowering**, and we can switch it off to see.
-# The bytes are those of the gather alone: the product and the mailboxes are as large again, each.
+# Without it, two tensors with a wide row for each edge are counted: the gather and the product.
+# (The mailboxes are a third.)
 
 
 # %%
@@ -83,7 +84,7 @@ slow, stored = measure("custom, not lowered", lambda: g.update_all(message, redu
 fast, lowered = measure("custom, lowered", lambda: g.update_all(message, reduce))
 same, fused = measure("built-in", lambda: g.update_all(*built_in))
 torch.testing.assert_close([fast, same], [slow, slow])
-assert stored >= h[src].nbytes and lowered == fused == 0
+assert stored == 2 * h[src].nbytes and lowered == fused == 0
 
 # %% [markdown]
 # ## Move edge work to the nodes
@@ -111,20 +112,21 @@ same, lowered = measure("moved by lowering", on_edges)
 torch.testing.assert_close([fast, same], [slow, slow], atol=1e-4, rtol=0)
 assert stored > 0 and by_hand == lowered == 0
 
-ax = plt.subplots(figsize=(6.5, 2.8), layout="constrained")[1]
+ax = plt.subplots(figsize=(4.4, 2.8), layout="constrained")[1]
 bars = ax.barh(list(times), list(times.values()), color=["tab:red", "tab:blue", "tab:blue"] * 2)
 ax.bar_label(bars, fmt=" %.1f")
-ax.set(xlabel="milliseconds", title="Red stores its messages, and blue does not")
+ax.set(xlabel="milliseconds", title="Only red stores messages")
 ax.invert_yaxis()
-ax.margins(x=0.12)
+ax.margins(x=0.25)
 plt.show()
 
 # %% [markdown]
 # ## What cannot be fused
 #
-# A median needs all of a node's messages side by side. The call still works, by the generic route,
-# and `explain` names the line that sent it there: look under the table. On a graph of this size,
-# the picture is of one node's neighbourhood.
+# A median needs all of a node's messages side by side. The call still works, but is only **partly
+# fused**: a kernel makes the messages, and then they are stored and go into buckets. `explain`
+# names the line that did it, and gives advice: look under the table. On a graph of this size, the
+# picture is of one node's neighbourhood.
 
 
 # %%
@@ -134,7 +136,8 @@ def middle(nodes):
 
 report = minidgl.explain(g, message, middle, node=0)
 report.show()
-assert "median" in report.steps[0].call.stops[0].code
+call = report.steps[0].call
+assert call.route == "partly fused" and call.buckets and "median" in call.stops[0].code
 
 # %% [markdown]
 # ## Exercise

@@ -10,15 +10,20 @@
 # **buckets**, and to call the reducer once for each.
 
 # %%
-import inspect
+import traceback
+from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import torch
 
 import minidgl
-from minidgl import engine, passing
-from minidgl.teaching import draw, grade
+import minidgl.function as fn
+from minidgl import config, engine, record
+from minidgl.kernels import reference
+from minidgl.passing import buckets, messages
+from minidgl.teaching import draw, grade, show_source
 
 src, dst = torch.tensor([[0, 1, 3, 2, 4, 0, 5, 1, 2], [2, 2, 2, 3, 3, 1, 4, 5, 5]])
 g = minidgl.graph((src, dst))
@@ -39,7 +44,7 @@ def update_all(src, dst, ndata, edata, message, reduce, update=None):
     n = len(next(iter(ndata.values())))
 
     # 1. Message: gather the rows of both ends, and call the function once, on all the edges.
-    messages = message(SimpleNamespace(src=rows(ndata, src), dst=rows(ndata, dst), data=edata))
+    sent = message(SimpleNamespace(src=rows(ndata, src), dst=rows(ndata, dst), data=edata))
 
     # 2. Sort the edges by destination. This is lesson 1's CSC.
     edge_ids = dst.argsort(stable=True)
@@ -51,7 +56,7 @@ def update_all(src, dst, ndata, edata, message, reduce, update=None):
     for degree in degrees[degrees > 0].unique().tolist():
         nodes = (degrees == degree).nonzero().flatten()
         table = edge_ids[starts[nodes].unsqueeze(1) + torch.arange(degree)]
-        batch = SimpleNamespace(data=rows(ndata, nodes), mailbox=rows(messages, table))
+        batch = SimpleNamespace(data=rows(ndata, nodes), mailbox=rows(sent, table))
         for name, x in reduce(batch).items():
             if name not in reduced:  # nodes without messages keep these zeros
                 reduced[name] = x.new_zeros(n, *x.shape[1:])
@@ -96,38 +101,72 @@ torch.testing.assert_close(*(torch.autograd.grad(out.sum(), h) for out in (ours,
 # ## Now read the real one
 #
 # `Graph.update_all` hands its edges and features to this function in `minidgl/engine.py`. It makes
-# the one choice that ours lacks: whether the call can skip the mailbox, as in lesson 7.
+# the one choice that ours lacks, among lesson 7's routes: fused, lowered or generic.
 
 # %%
-print(inspect.getsource(engine.update_all))
+show_source(engine.update_all)
 
 # %% [markdown]
-# What cannot skip it goes to `minidgl/generic.py`, which is our version with two savings. It
-# gathers a field only when your function reads it. And it sorts the messages once and cuts them
-# into buckets, so that the backward pass does not build a whole gradient for every bucket.
+# The generic route is in `minidgl/passing/`, and is our version with two savings. It gathers a
+# field only when your function reads it. And it sorts the messages once and cuts them into
+# buckets, so that the backward pass does not build a whole gradient for every bucket.
 
 # %%
-print(inspect.getsource(passing.buckets.reduce_messages))
-print(inspect.getsource(passing.messages.messages))
-print(inspect.getsource(passing.buckets.node_batches))
+show_source(messages.messages, buckets.reduce_messages, buckets.node_batches)
 
 # %% [markdown]
-# From there, read on in this order:
+# ## Down to the arithmetic
+#
+# The fused route ends in a kernel, and the fast kernels are machine code, into which no debugger
+# steps. One switch, `minidgl.config.backend = "reference"`, sends every call down the path that is
+# written to be read. Built-ins then end in `minidgl/kernels/reference.py`. Find its gather and its
+# sum.
+
+# %%
+show_source(reference.run)
+
+# %% [markdown]
+# A breakpoint in that function now fires. This cell stands in for one, and prints the way there.
+# With the same switch, custom functions are never lowered, so they take the buckets above.
+
+
+# %%
+def stop_here(*args, **kwargs):
+    way.extend(f for f in traceback.extract_stack() if package in Path(f.filename).parents)
+    return kernel(*args, **kwargs)
+
+
+kernel, way, package = reference.run, [], Path(minidgl.__file__).parent
+with config.using(backend="reference"):  # the switch, for this block alone
+    with mock.patch.object(reference, "run", stop_here):
+        g.update_all(fn.copy_u("h", "m"), fn.sum("m", "total"))
+    g.update_all(message, lambda nodes: {"total": nodes.mailbox["m"].sum(dim=1)})
+
+for frame in way:
+    print(f"{Path(frame.filename).relative_to(package).as_posix():<22}{frame.name}")
+print(f"{'kernels/reference.py':<22}run")
+assert way[0].name == "update_all" and record.last().buckets == 3
+
+# %% [markdown]
+# From there, read on in this order. [Architecture](../architecture.md) has the whole map.
 #
 # | file in `minidgl/` | what it holds |
 # | --- | --- |
+# | `graph.py` | `ndata`, `edata`, `local_scope` and `update_all` |
 # | `structure/topology.py` | the edges, with CSR and CSC built on first use |
-# | `frame.py` | `ndata` and `edata`: dicts that check their number of rows |
+# | `structure/frame.py` | the dicts behind `ndata` and `edata`, which check their number of rows |
 # | `function.py` | the built-ins, each with its plain-torch definition |
-# | `ops/spmm.py`, `kernels/portable.py` | gSpMM and gSDDMM, and a kernel for them in plain torch |
+# | `ops/spmm.py` | gSpMM and gSDDMM |
 # | `ops/autograd.py` | their backward pass, which is this lesson's exercise |
 #
 # ## Exercise
 #
 # A fused kernel must bring its own backward pass. The forward pass is
-# out[v] = Σ w[e] · h[u], over the edges e = u → v. Given `grad`, the gradient of `out`, return the
-# gradient of `h`. Use one call of this lesson's `update_all`, which you get as an argument, and no
-# autograd.
+#
+# $$\text{out}_v = \sum_{e \colon u \to v} w_e h_u$$
+#
+# Given `grad`, the gradient of `out`, return the gradient of `h`. Use one call of this lesson's
+# `update_all`, which you get as an argument, and no autograd.
 
 
 # %%

@@ -1,6 +1,9 @@
 """The code in the README and the manual runs."""
 
+import doctest
+import importlib
 import re
+import runpy
 import sys
 import textwrap
 from pathlib import Path
@@ -10,7 +13,7 @@ import pytest
 from tests.conftest import needed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "docs/course/index.md"]
 OPTIONAL = {"torch_geometric": "to_pyg", "duckdb": "from_tables", "matplotlib": "draw"}
 
 
@@ -39,3 +42,37 @@ def test_quoted_source_is_current():
     for quote in quotes:
         source = (ROOT / quote[1]).read_text("utf-8")
         assert any(textwrap.indent(quote[2], " " * n) in source for n in range(0, 20, 4)), quote[1]
+
+
+@pytest.fixture(scope="module")
+def reference():
+    needed("sphinx")
+    return "\n".join(runpy.run_path(str(ROOT / "docs/hooks/reference.py"))["pages"]().values())
+
+
+ENTRY = r"^`+\{py:(?:class|function|data)\} ([\w.]+)"
+
+
+def test_the_reference_gives_paths_that_import_and_no_internals(reference):
+    paths = re.findall(ENTRY, reference, re.M)
+    assert len(set(paths)) == len(paths) > 200
+    for path in paths:
+        module, _, name = path.rpartition(".")
+        assert hasattr(importlib.import_module(module), name)
+    assert {"minidgl.graph", "minidgl.Graph", "minidgl.nn.SGConv", "minidgl.batch"} <= {*paths}
+    internal = r"minidgl\.(structure|kernels|lowering|passing|methods|runtime|engine|nn\.conv)\b"
+    assert re.findall(internal, reference) == []
+    assert not re.search(r"\{py:\w+\} (state|topology|_\w+)\b", reference)
+
+
+@pytest.mark.slow
+def test_the_references_examples_run_as_shown(reference, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runner, entries = (
+        doctest.DocTestRunner(optionflags=doctest.ELLIPSIS),
+        re.split(r"^`+\{py:\w+\} ", reference, flags=re.M),
+    )
+    for entry in entries:  # each starts with no names at all
+        text = "\n".join(re.findall(r"^```pycon\n(.*?)^```", entry, re.M | re.S))
+        runner.run(doctest.DocTestParser().get_doctest(text, {}, entry.split("(")[0], None, None))
+    assert runner.tries > 200 and runner.failures == 0

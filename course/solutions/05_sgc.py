@@ -1,4 +1,4 @@
-"""1 − λ/2 is the mean of 1 and 1 − λ, so a step is the mean of X and S X."""
+r"""$1 - \lambda/2$ is the mean of $1$ and $1 - \lambda$, so a step is the mean of $X$ and $SX$."""
 
 import minidgl.function as fn
 

@@ -1,4 +1,4 @@
-"""Σ (hᵤ − hᵥ) W is (Σ hᵤ − degree · hᵥ) W: one fused sum, and the rest is on the nodes."""
+r"""$\sum_u (h_u - h_v) W = (\sum_u h_u - d_v h_v) W$: one fused sum, and the rest on the nodes."""
 
 import minidgl.function as fn
 

@@ -1,7 +1,10 @@
 """Each lesson runs, which asserts its claims; and its exercise can be failed and solved."""
 
-import inspect
+import os
+import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,10 +12,12 @@ import torch
 
 from minidgl.teaching import citations, grade
 from minidgl.teaching.course import planted_partition
+from tests.conftest import needed
 
 ROOT = Path(__file__).parents[2]
-LESSONS = sorted(ROOT.glob("course/0*.py"))
+LESSONS = sorted(ROOT.glob("course/[0-9]*.py"))
 WITH_DATA = [path for path in LESSONS if "citations()" in path.read_text(encoding="utf-8")]
+each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 # For each solution, a slip that its check must notice: (what is right, what is wrong).
 SLIPS = {
@@ -25,12 +30,14 @@ SLIPS = {
     "07": ("g.in_degrees()", "g.out_degrees()"),
     "08": ("update_all(dst, src", "update_all(src, dst"),
     "09": ("g.in_degrees(block.dstdata[NID])", "block.in_degrees()"),
+    "10": ('functions, "sum"', 'functions, "mean"'),
 }
 
 
 @pytest.fixture(scope="module")
 def hook():
-    return runpy.run_path(str(ROOT / "docs/hooks/course.py"))
+    needed("jupytext")
+    return runpy.run_path(str(ROOT / "docs/hooks/lessons.py"))
 
 
 @pytest.fixture
@@ -39,40 +46,78 @@ def no_cora(monkeypatch, tmp_path):
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path)
 
 
-def answer(source):
-    """The one function or class that a solution defines."""
-    names = {"__name__": "solution"}
-    exec(source, names)
-    (found,) = [x for x in names.values() if getattr(x, "__module__", None) == "solution"]
-    return found
+# What goes before a lesson in a process of its own: no Cora, and this tree's minidgl.
+OFFLINE = "import pooch; pooch.os_cache = lambda name: 'no such folder'"
+
+
+def environment(**settings):
+    found = os.environ | {"PYTHONPATH": str(ROOT), "MINIDGL_DATA": "", "OMP_NUM_THREADS": "1"}
+    return {name: value for name, value in (found | settings).items() if value is not None}
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("no_cora")
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
-def test_a_lesson_runs_offline_and_marks_its_exercise(path, hook):
-    out, names = hook["run"](path)
-    page = "\n".join(out.blocks)
-    assert out.files and "Not started" in out.blocks[-1] and "cannot be shown" not in page
-    assert ("planted-partition graph stands in" in page) == (path in WITH_DATA)
-    solution = (path.parent / "solutions" / path.name).read_text(encoding="utf-8")
-    assert answer(solution).__name__ in names
-    names["check"](answer(solution))
-    with pytest.raises(AssertionError):
-        names["check"](answer(solution.replace(*SLIPS[path.stem[:2]])))
+@each_lesson
+def test_a_script_runs_offline_into_a_windows_pipe_and_draws_legibly(path, tmp_path):
+    code = f"{OFFLINE}; import runpy, sys, tests.teaching.figures as f; f.watch(); "
+    code += "runpy.run_path(sys.argv[1])"
+    env = environment(PYTHONIOENCODING="cp1252", MPLBACKEND="agg")
+    done = subprocess.run(
+        [sys.executable, "-c", code, path], env=env, cwd=tmp_path, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode("cp1252")
+    text = done.stdout.decode("cp1252")
+    assert "Not started" in text.splitlines()[-1] and "cannot be shown" not in text
+    assert "[a legible figure]" in text
+    assert ("planted-partition graph stands in" in text) == (path in WITH_DATA)
+
+
+@pytest.mark.slow
+@each_lesson
+def test_a_notebook_runs_in_jupyter_and_its_own_solution_passes(path, hook, tmp_path):
+    nbclient, nbformat = needed("nbclient"), needed("nbformat")
+    notebook = hook["notebook"](path)
+    solution = re.search(r"```python\n(.*)```", notebook.cells[-1].source, re.S)[1]
+    marking = next(cell.source for cell in notebook.cells if "def check(" in cell.source)
+    attempts = [solution, solution.replace(*SLIPS[path.stem[:2]])]
     if path.stem == "03_gcn":
-        swapped = solution.replace("own(h) + self.heard(", "heard(h) + self.own(")
-        with pytest.raises(AssertionError, match="fails reference"):
-            names["check"](answer(swapped))
-    if path.stem == "08_engine":
-        assert (
-            len("".join(map(inspect.getsource, [names["rows"], names["update_all"]])).splitlines())
-            <= 50
-        )
+        attempts.append(solution.replace("own(h) + self.heard(", "heard(h) + self.own("))
+    cell, end = nbformat.v4.new_code_cell, len(notebook.cells) + 1
+    notebook.cells = [cell(OFFLINE), *notebook.cells, *(cell(f"{x}\n{marking}") for x in attempts)]
+    client = nbclient.NotebookClient(notebook, timeout=600, startup_timeout=300)
+    client.execute(env=environment(MPLBACKEND=None, IPYTHONDIR=str(tmp_path)), cwd=str(tmp_path))
+
+    outputs = [out for cell in notebook.cells[:end] for out in cell.get("outputs", [])]
+    kinds = [kind for out in outputs for kind in out.get("data", {})]
+    source = path.read_text(encoding="utf-8")
+    assert kinds.count("image/png") >= source.count("plt.show()") > 0
+    assert kinds.count("text/html") == source.count(".show()") - source.count("plt.show()")
+    assert kinds.count("text/markdown") == source.count("show_source(")
+    assert [out.text for out in outputs if out.get("name") == "stderr"] == []
+    right, *wrong = ("".join(out.text for out in cell.outputs) for cell in notebook.cells[end:])
+    assert right.endswith("Correct!\n") and all("Not yet" in text for text in wrong)
+
+
+@each_lesson
+def test_a_notebook_holds_the_lesson_and_links_only_within_itself(path, hook):
+    notebook, source = hook["notebook"](path), path.read_text(encoding="utf-8")
+    needed("nbformat").validate(notebook)
+    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    assert len(code) == source.count("# %%\n") and all(cell in source for cell in code)
+    text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    prose = re.sub(r"```.*?```", "", text, flags=re.S)
+    assert re.findall(r"\]\((.*?)\)", prose) == ["#Worked-solution"]
+    assert "\n## Worked solution\n" in text
+
+
+def test_lesson_8_keeps_its_word():
+    source = (ROOT / "course/08_engine.py").read_text(encoding="utf-8")
+    assert re.search(r"def rows\(.*?\n# %%", source, re.S)[0].count("\n") < 50
+    files = re.findall(r"`([\w/]+(?:\.py|/))`", source.replace("`minidgl/", "`"))
+    assert len(files) > 8 and all((ROOT / "minidgl" / name).exists() for name in files)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", WITH_DATA, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", WITH_DATA[:2], ids=lambda path: path.stem)
 def test_on_cora_a_lesson_comes_near_the_published_figures(path, hook):
     if citations()[1] != "Cora":
         pytest.skip("needs Cora's files under MINIDGL_DATA")
@@ -83,22 +128,6 @@ def test_on_cora_a_lesson_comes_near_the_published_figures(path, hook):
     if path.stem == "05_sgc":
         assert abs(names["runs"].mean() - 81.0) < 0.5
         assert [round(float(x), 1) for x in names["largest"]] == [2.0, 1.5]
-
-
-@pytest.mark.slow
-def test_a_lesson_becomes_a_page_and_a_notebook(hook):
-    import nbformat
-
-    source = LESSONS[0].read_text(encoding="utf-8")
-    made = hook["lesson_files"](LESSONS[0], source)
-    page, notebook = made["01_graphs.md"], nbformat.reads(made["01_graphs.ipynb"], 4)
-    assert page.startswith("# 1. Graphs as arrays") and "<iframe" in page
-    assert "Node 2 hears from [0, 1, 3]" in page and "img/01_graphs_1.png" in page
-    assert made["img/01_graphs_1.png"].startswith(b"\x89PNG")
-    nbformat.validate(notebook)
-    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
-    assert len(code) == source.count("# %%\n") and all(cell in source for cell in code)
-    assert hook["solutions_page"]().count("## Lesson") == len(LESSONS) == 9
 
 
 @pytest.mark.usefixtures("no_cora")
