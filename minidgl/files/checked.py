@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.files.paths import mapped
 
 VERSION = 2
@@ -38,6 +39,8 @@ def write(path: Path, tensors: dict[str, Tensor], about: dict[str, Any]) -> None
     real, storages, index = {}, set(), {}
     sums: list[int] = []
     for name, x in tensors.items():  # safetensors wants each real, contiguous and on its own
+        if x.dtype.to_real() not in DTYPES.values():
+            raise DGLError(f"Cannot save {name.rpartition('/')[2]!r}, whose dtype is {x.dtype}.")
         x = x.detach().cpu().resolve_conj().resolve_neg().contiguous()
         x = x.clone() if x.untyped_storage().data_ptr() in storages else x
         storages.add(x.untyped_storage().data_ptr())
@@ -48,7 +51,10 @@ def write(path: Path, tensors: dict[str, Tensor], about: dict[str, Any]) -> None
     real["sums"] = torch.from_numpy(np.array(sums, np.uint64).view(np.int64))
     complex_ = [name for name, x in tensors.items() if x.is_complex()]
     text = json.dumps({"version": VERSION, **about, "complex": complex_, "sums": index})
-    save_file(real, path, {"minidgl": text, "crc32": _crc(text)})
+    try:
+        save_file(real, path, {"minidgl": text, "crc32": _crc(text)})
+    except KeyError as error:
+        raise DGLError(f"This safetensors cannot store {error}; upgrade it, or convert.") from None
 
 
 def _sums(data: np.ndarray, blocks: Iterable[int]) -> Iterator[int]:

@@ -73,6 +73,7 @@ def scratch(parent: Path | None = None) -> Iterator[Path]:
         with (folder / "lock").open("ab", 0) as file:  # the system frees it when the process ends
             with suppress(OSError):  # where files have no locks, `_sweep` gets none either
                 _lock(file)
+                file.write(b"held")
             yield folder / "new"
     finally:
         shutil.rmtree(folder, ignore_errors=True)  # Windows keeps a file that is still mapped
@@ -91,10 +92,10 @@ def _sweep(parent: Path) -> None:
         with suppress(OSError):  # in use, or another user's
             if folder.is_symlink():
                 continue
-            # A folder without work may be about to be locked, and other machines' locks unseen.
-            locked = folder.name.startswith(OWN_SCRATCH) and set(os.listdir(folder)) - {"lock"}
-            written = max(path.lstat().st_mtime for path in [folder, *folder.iterdir()])
-            if locked or time.time() - written > PATIENCE:
+            # An empty folder may be about to be locked, and other machines' locks go unseen.
+            inside = [path.lstat() for path in folder.iterdir()]
+            locked = folder.name.startswith(OWN_SCRATCH) and any(x.st_size for x in inside)
+            if locked or time.time() - max(x.st_mtime for x in [folder.stat(), *inside]) > PATIENCE:
                 with suppress(FileNotFoundError), (folder / "lock").open("rb+", 0) as file:
                     _lock(file)
                 shutil.rmtree(folder)

@@ -61,6 +61,14 @@ def test_any_writer_clears_up_after_a_killed_one(tmp_path, write):
     assert sorted(os.listdir(folder)) == ["old", "other"]
 
 
+def test_so_too_if_it_had_not_begun_to_write(tmp_path):
+    with writing(tmp_path / "g") as child:
+        child.kill()
+    next(tmp_path.glob(".*/new")).unlink()
+    utils.save_info(tmp_path / "g", 1)
+    assert os.listdir(tmp_path) == ["g"]
+
+
 def test_a_writer_at_work_is_left_alone_however_slow(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "PATIENCE", -1)
     with writing(tmp_path / "slow") as child, paths.replacing(tmp_path / "ours") as temporary:

@@ -66,6 +66,10 @@ def test_every_dtype(tmp_path, contents, dtype):
     graphs = [molecule(3), molecule(4)]
     for g in graphs:
         g.ndata["x"] = g.ndata["x"].to(getattr(torch, dtype))
+    if g.ndata["x"].dtype not in safetensors.torch._SIZE and "complex" not in dtype:
+        with pytest.raises(DGLError, match=f"cannot store torch.{dtype}; upgrade"):
+            save_graphs(tmp_path / "g", graphs)
+        return
     save_graphs(tmp_path / "g", graphs, {"scalar": graphs[0].ndata["x"][1, 1]})
     loaded, labels = load_graphs(tmp_path / "g")
     assert list(map(contents, loaded)) == list(map(contents, graphs))
