@@ -28,18 +28,20 @@ class Stop(NamedTuple):
     file: str
     line: int
     code: str
+    advice: str = ""
+    """What to change, if anything."""
 
     @staticmethod
-    def at(where: Any, reason: str) -> "Stop":
+    def at(where: Any, reason: str, advice: str = "") -> "Stop":
         """A stop at a `(file, line)`, or at the start of a function."""
         if not isinstance(where, tuple):
             code = getattr(getattr(where, "forward", where), "__code__", None)
             where = (code.co_filename, code.co_firstlineno) if code else (name_of(where), 0)
         file, line = where
-        return Stop(reason, file, line, linecache.getline(file, line).strip())
+        return Stop(reason, file, line, linecache.getline(file, line).strip(), advice)
 
     def __str__(self) -> str:
-        return f"{self.reason}\n  {self.file}:{self.line}: {self.code}"
+        return f"{self.reason}\n  {self.file}:{self.line}: {self.code}\n  {self.advice}".rstrip()
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Call:
     """Their total size."""
     stops: list[Stop] = field(default_factory=list)
     """What prevented fusion."""
+    tiles: int = 0
+    """How many tiles of edges ran torch code that was never stored whole."""
 
     def on_edges(self, x: torch.Tensor) -> torch.Tensor:
         """Note that `x` was made, and return it."""
@@ -78,6 +82,8 @@ class Call:
     def __str__(self) -> str:
         lines = [f"{self.message}{' -> ' + self.reduce if self.reduce else ''}: {self.route}"]
         lines += [f"kernel: {kernel}" for kernel in self.kernels]
+        if self.tiles:
+            lines.append(f"tiles: {self.tiles}")
         if self.buckets:
             lines.append(f"degree buckets: {self.buckets}")
         if self.edge_shapes:

@@ -16,6 +16,7 @@ Shape = tuple[int, ...]
 # Two leaves besides operands: ("const", c), and ("is_edge", i), which is true where
 # operand i holds the id of the edge at hand.
 ZERO, ONE = ("const", 0), ("const", 1)
+_ERF_SLOPE = ("const", 1.1283791670955126)  # 2 / √π
 
 
 class Operator(NamedTuple):
@@ -57,6 +58,11 @@ OPERATORS = {
     "sqrt": Operator(torch.sqrt, lambda g, a: [("div", g, ("add", ("sqrt", a), ("sqrt", a)))]),
     "tanh": Operator(torch.tanh, _tanh_derivative),
     "sigmoid": Operator(torch.sigmoid, _sigmoid_derivative),
+    "sin": Operator(torch.sin, lambda g, a: [("mul", g, ("cos", a))]),
+    "cos": Operator(torch.cos, lambda g, a: [("neg", ("mul", g, ("sin", a)))]),
+    "erf": Operator(
+        torch.erf, lambda g, a: [("mul", g, ("mul", _ERF_SLOPE, ("exp", ("neg", ("mul", a, a)))))]
+    ),
     # Kernels compute in float32. These round a step of a formula as half precision would.
     "float16": Operator(lambda x: x.half().to(x.dtype), lambda g, a: [g]),
     "bfloat16": Operator(lambda x: x.bfloat16().to(x.dtype), lambda g, a: [g]),

@@ -3,17 +3,20 @@
 The user's function runs for real on every call, on lazy tensors that mean "these rows, by
 source". A torch call on one either matches a rule and stays lazy, or makes it real and goes on.
 
-    batches     calls the functions, and carries on in buckets if a reducer cannot be fused
+    batches     calls a message function, and `reducers` a reducer, in buckets if it must
     trace       sees each torch call; `lazy` and `sizes` are what the function holds meanwhile
     rules       which calls can stay lazy; `rowwise` and `reductions` turn them into `terms`
+    fuser       runs terms: on the kernels; in `tiles`; or, by `algebra`, on the nodes
 """
+
+from contextlib import closing
 
 from minidgl import config
 from minidgl.base import check_option
 from minidgl.function import Message, Reduce
-from minidgl.lowering import batches, check, reductions
+from minidgl.lowering import batches, check, reducers, reductions
+from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
-from minidgl.lowering.terms import Fuser
 from minidgl.ops.spmm import message_shape, reduced_dtype
 from minidgl.passing import messages, reduce_messages
 from minidgl.record import Call
@@ -48,18 +51,23 @@ def _generic(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> F
 
 
 def _apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
-    return batches.run_message(on, message, Fuser(on.topology, call), stored=True)  # type: ignore[return-value]
+    with closing(Fuser(on.topology, call)) as fuser:
+        return batches.run_message(on, message, fuser, stored=True)  # type: ignore[return-value]
 
 
 def _update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
-    fuser = Fuser(on.topology, call)
+    with closing(Fuser(on.topology, call)) as fuser:
+        return _reduced(on, message, reduce, fuser)
+
+
+def _reduced(on: Selection, message: MessageFn, reduce: NodeFn, fuser: Fuser) -> Fields:
     if isinstance(message, Message):  # it runs as plain torch, but fails as a built-in
         message_shape(message.op, messages.operands(on, message))
     sent = batches.run_message(on, message, fuser)
     if not isinstance(reduce, Reduce):
-        return batches.Reduction(on, sent, reduce, fuser).run()
+        return reducers.Reduction(on, sent, reduce, fuser).run()
     node = sent.get(reduce.msg_field)
     if type(node) is not Node:
-        return messages.reduce_builtin(on, batches.real_messages(on, sent), reduce, call)
+        return messages.reduce_builtin(on, batches.real_messages(on, sent), reduce, fuser.call)
     dtype = reduced_dtype(reduce.name, node.dtype)
-    return {reduce.out_field: reductions.reduce(fuser, node.value(), reduce.name, dtype)}
+    return {reduce.out_field: reductions.reduce(fuser, node.value(), reduce.name, dtype)()}

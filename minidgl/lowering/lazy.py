@@ -15,7 +15,7 @@ from torch.autograd.graph import get_gradient_edge
 from minidgl.base import DGLError
 from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Concat, Term
+from minidgl.lowering.terms import Concat, Step, Term
 from minidgl.runtime.private_lowering import (
     blank_tensor,
     forced_keys,
@@ -69,6 +69,9 @@ class Node:
         found = flattened((self.args, self.kwargs))
         self.inputs = [x for x in found if type(x) is Node]
         self.tensors = [x for x in found if isinstance(x, Tensor)]
+        for x in found:
+            if type(x) is PerBucket and type(x.values[0]) is Tensor:
+                self.tensors += x.values
         self._versions = versions(self.tensors)
         self.trace.captured += self.tensors
         self.leaves: dict[int, Tensor] = {}  # the real tensors that its gradient flows to
@@ -90,7 +93,7 @@ class Node:
         """The call itself, on `node(x)` for each lazy `x`; in a reducer, on its first bucket."""
         return self.call(
             lambda x: (
-                node(x) if type(x) is Node else x.values[0] if type(x) is PerBucket else tensor(x)
+                node(x) if type(x) is Node else tensor(x.values[0] if type(x) is PerBucket else x)
             )
         )
 
@@ -117,11 +120,28 @@ class Node:
     def term(self) -> Term:
         """`value`, in one piece."""
         if isinstance(value := self.value(), Concat):
-            self.note("it joins the features of different ends")
-            fuser = self.trace.fuser
-            joined = torch.cat([fuser.stored(part).operands[0].full for part in value.parts], -1)
-            value = self._value = fuser.term("e", fuser.call.on_edges(joined))
+            fuser, step = self.trace.fuser, Step(_joined, *value.parts)
+            later = fuser.later(step, self.shape, self.dtype)
+            later.copies = False
+            if not later.big:
+                self.note("it joins the features of different ends")
+                fuser.stored(Term.of(later))
+            value = self._value = Term.of(later)
         return value
+
+    def request(self) -> None:
+        """Say that this will be stored, so that it shares its tiles with what is stored first."""
+        if self.real is None and (term := self.term()).big:
+            fuser = self.trace.fuser
+            self._value = fuser.awaited("e", term, fuser.request(term, "e"))
+
+    @property
+    def requires_grad(self) -> bool:
+        return bool(self.leaves) and torch.is_grad_enabled()
+
+    @property
+    def origin(self) -> tuple[str, Any]:
+        return self.name, self.line
 
     def note(self, why: str) -> None:
         """Record that this call had to put a tensor on the edges."""
@@ -176,6 +196,7 @@ class Node:
             for node in self.inputs
             if isinstance(node._value, Term)
             for y in node._value.operands
+            if not y.pending
         ]
         shared = any(share_memory(x, y) for y in [*others, *self.tensors])
         if shared or not (
@@ -204,6 +225,10 @@ class Node:
         return wrapper
 
 
+def _joined(*parts: Tensor) -> Tensor:
+    return torch.cat(parts, -1)
+
+
 class Lazy(Tensor):
     """A tensor with a shape but no memory yet. While the user's function runs, its `Trace`
     sees calls on it first. Whatever reaches it by another way makes it real."""
@@ -225,9 +250,8 @@ class Lazy(Tensor):
         return func(*args, **kwargs)
 
 
-def made_real(arguments: Any, name: str, has_rule: bool = False) -> Any:
+def made_real(arguments: Any, name: str, why: str = "no rule fuses it") -> Any:
     """The arguments of a call, with real tensors and numbers in place of the lazy ones."""
-    why = "it does not fuse with these arguments or axes" if has_rule else "no rule fuses it"
     for x in flattened(arguments):
         if type(x) is Lazy:
             x.node.trace.force([x.node], f"{name}: {why}")

@@ -8,27 +8,33 @@ import torch
 from torch import Tensor
 
 from minidgl.kernels.formula import ONE, ZERO, Plan, evaluate
+from minidgl.lowering import algebra
+from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
-from minidgl.lowering.terms import Concat, Fuser, Term, combine, exact
+from minidgl.lowering.terms import Concat, Term, combine, exact, widest
 from minidgl.ops.autograd import Pass
 
 HEADS = 16  # the most weights on an edge that count as attention heads
-_ROUNDED = ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid")  # differently by back ends
+# Back ends round these differently.
+_ROUNDED = ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid", "erf", "sin", "cos")
 
 
 def reduce(
     fuser: Fuser, value: Term | Concat, name: str, dtype: torch.dtype, **options: Any
-) -> Tensor:
-    """The reduction `name` of `value`, as `dtype`, for every node: 0 for those without messages."""
+) -> Callable[[], Tensor]:
+    """A function that gives each node's reduction `name` of `value`: 0 if it has no messages."""
     if isinstance(value, Concat):
-        return torch.cat([reduce(fuser, part, name, dtype, **options) for part in value.parts], -1)
+        parts = [reduce(fuser, part, name, dtype, **options) for part in value.parts]
+        return lambda: torch.cat([part() for part in parts], -1)
     if value.rows is None and not value.dtype.is_floating_point and value.dtype is not torch.int64:
-        value = fuser.stored(value)  # or the kernel would count in floats
-    return REDUCTIONS[name](fuser, value, name, dtype, **options)
-
-
-def _plain(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Tensor:
-    return fuser.run(term, "v", name, dtype=dtype)
+        value = fuser.single(value)  # or the kernel would count in floats
+    if name in ("sum", "mean"):
+        return algebra.total(fuser, value, name, dtype)
+    if name in ("max", "min") or (name in ("amax", "amin") and not value.requires_grad):
+        return fuser.request(value, "v", name[-3:], dtype=dtype)
+    value = fuser.stored(value) if value.pending else value  # it is read several times
+    out = _IN_STEPS[name](fuser, value, name, dtype, **options)
+    return lambda: out
 
 
 def _peak(fuser: Fuser, term: Term, name: str = "max") -> Term:
@@ -37,8 +43,8 @@ def _peak(fuser: Fuser, term: Term, name: str = "max") -> Term:
 
 def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Tensor:
     """`amax` and `amin`, whose gradient is split between the messages that tie."""
-    if not (term.requires_grad and torch.is_grad_enabled()):
-        return _plain(fuser, term, name[1:], dtype)
+    if not torch.is_grad_enabled():
+        return fuser.run(term, "v", name[1:], dtype=dtype)
     # Ties are found by computing the messages again, which must give the very same bits.
     inexact = evaluate(term.formula, lambda _: False, lambda op, *x: any(x) or op in _ROUNDED)
     if inexact or (
@@ -58,7 +64,7 @@ def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Ten
 
 def _variance(fuser: Fuser, term: Term, name: str, dtype: torch.dtype, correction: float) -> Tensor:
     """In float64, as torch's is, and less the peak, so that equal messages give exactly 0."""
-    term, wide = term if term.rows else fuser.stored(term), torch.float64
+    term, wide = term if term.rows else fuser.stored(term), widest(fuser.topology.device)
     shifted = combine(("sub", 0, 1), [term, _peak(fuser, term)], wide)
     mean = fuser.term("v", fuser.run(shifted, "v", "mean"))
     squares = fuser.run(combine(("mul", ("sub", 0, 1), ("sub", 0, 1)), [shifted, mean], wide), "v")
@@ -79,11 +85,11 @@ def root(x: Tensor) -> Tensor:
     return x.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
-REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "sum": _plain, "mean": _plain, "max": _plain, "min": _plain,
+_IN_STEPS: dict[str, Callable[..., Tensor]] = {
     "amax": _shared_peak, "amin": _shared_peak,
     "var": _variance, "std": _variance, "logsumexp": _logsumexp,
 }  # fmt: skip
+REDUCTIONS = ("sum", "mean", "max", "min", *_IN_STEPS)
 
 
 def softmax(node: Node) -> Term:

@@ -2,31 +2,57 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from functools import partial
-from math import prod
+from functools import partial, reduce
+from math import pi
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import ONE, ZERO, Formula
+from minidgl.kernels.formula import ONE, ZERO, Formula, Shape
+from minidgl.lowering.algebra import FLOATS
 from minidgl.lowering.arguments import mapped
 from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Node, Refused
 from minidgl.lowering.sizes import PerBucket
-from minidgl.lowering.terms import LONGEST, Concat, Term, combine, exact, is_narrow, length
-from minidgl.passing.limits import check_fits
+from minidgl.lowering.terms import (
+    LONGEST,
+    Concat,
+    Product,
+    Rows,
+    Step,
+    Term,
+    combine,
+    exact,
+    is_narrow,
+    length,
+)
 
 
 def _power(f: Callable, x: Any, exponent: float) -> Formula:
+    """Whole and half powers. Others would lose precision as exp(p log x)."""
+    if (
+        not isinstance(exponent, int | float)
+        or abs(exponent) > 8
+        or exponent * 2 % 1
+        or not exponent
+    ):
+        raise TypeError("this power has no formula")
+    x, whole = f(x), int(abs(exponent))
+    factors = [x] * whole + [("sqrt", x)] * (abs(exponent) > whole)
+    if whole and abs(exponent) > whole:  # x √x has the slope 0 · ∞ at 0
+        factors[-1] = ("sqrt", ("where", ("eq", x, ZERO), ZERO, x))
+    product = reduce(lambda a, b: ("mul", a, b), factors)
+    return product if exponent > 0 else ("div", ONE, product)
+
+
+def _gelu(f: Callable, x: Any, approximate: str = "none") -> Formula:
     x = f(x)
-    square, root = ("mul", x, x), ("sqrt", x)
-    return {
-        2: square,
-        3: ("mul", square, x),
-        0.5: root,
-        -1: ("div", ONE, x),
-        -0.5: ("div", ONE, root),
-    }[exponent]
+    if approximate == "tanh":
+        cubic = ("mul", x, ("add", ONE, ("mul", ("const", 0.044715), ("mul", x, x))))
+        step: Formula = ("tanh", ("mul", cubic, ("const", (2 / pi) ** 0.5)))
+    else:
+        step = ("erf", ("mul", x, ("const", 0.5**0.5)))
+    return ("mul", ("mul", x, ("const", 0.5)), ("add", step, ONE))
 
 
 def _clamp(f: Callable, x: Any, min: Any = None, max: Any = None) -> Formula:
@@ -72,7 +98,7 @@ FORMULAS: dict[str, Callable[..., Formula]] = {
     **{name: _binary(name) for name in ("add", "sub", "mul", "div")},
     **{
         name: lambda f, x, name=name: (name, f(x))
-        for name in ("neg", "abs", "exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid")
+        for name in "neg abs exp expm1 log log1p sqrt tanh sigmoid sin cos erf".split()  # noqa: SIM905
     },
     "rsub": _binary("sub", swapped=True),
     "rdiv": _binary("div", swapped=True),
@@ -89,6 +115,7 @@ FORMULAS: dict[str, Callable[..., Formula]] = {
     "leaky_relu": _leaky_relu,
     "silu": lambda f, x, inplace=False: ("mul", f(x), ("sigmoid", f(x))),
     "elu": _elu,
+    "gelu": _gelu,
     "softplus": _softplus,
     "clamp": _clamp,
     "clamp_min": lambda f, x, min: _clamp(f, x, min),
@@ -133,6 +160,7 @@ def elementwise(node: Node) -> Term | Concat:
     parts, start = [], 0
     for part in joins[0].value().parts:  # type: ignore[union-attr]
         piece, columns = copy(node), slice(start, start := start + part.shape[-1])
+        piece.shape = (*node.shape[:-1], part.shape[-1])
         piece.args, piece.kwargs = mapped(partial(_columns, columns), (node.args, node.kwargs))
         parts.append(_elementwise(piece, terms_of(node, {joins[0]: part})))
     return Concat(parts)
@@ -158,7 +186,7 @@ def _elementwise(node: Node, terms: dict[Node, Term]) -> Term:
 
 
 def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
-    fuser, dtype, operands = node.trace.fuser, node.dtype, []
+    fuser, dtype, operands, terms = node.trace.fuser, node.dtype, [], dict(terms)
     if node.name in _TESTS:
         dtype = torch.result_type(*[x.sample if type(x) is Node else x for x in node.args])
     if not dtype.is_floating_point and (
@@ -178,9 +206,9 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
             if term.rows is None and (
                 mixed or crowded or (wide and is_narrow(term.shape) and term.requires_grad)
             ):
-                term = fuser.stored(term)
+                term = terms[x] = fuser.single(term)
         elif type(x) is PerBucket:
-            term = fuser.term("v", per_node(node, x, 1), only_used=True)
+            term = fuser.term("v", per_node(node, x), only_used=True)
         elif isinstance(x, Tensor):
             shape = x.shape[max(0, x.dim() - len(node.shape)) :]
             x = (
@@ -200,7 +228,7 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
     formula = FORMULAS[node.name](operand, *args, **node.kwargs)
     if node.dtype in (torch.float16, torch.bfloat16):  # or ties and overflows would differ
         formula = (str(node.dtype).removeprefix("torch."), formula)
-    return combine(formula, operands, node.dtype)
+    return combine(formula, operands, node.dtype, step_of(node, terms))
 
 
 def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:
@@ -212,69 +240,89 @@ def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:
 
 def risky(node: Node, terms: Mapping[Node, Term]) -> bool:
     """Whether gradients may depend on the order of sums and products: ∞ · (1 - 2) is not ∞ - 2∞."""
-    matters = node.name in _UNEVEN or (bool(node.leaves) and torch.is_grad_enabled())
-    return matters and not all(x.is_finite for term in terms.values() for x in term.operands)
+    pending = any([term.pending for term in terms.values()])  # `Fuser` looks when they are made
+    tracked = bool(node.leaves) and torch.is_grad_enabled() and not pending
+    return (tracked or node.name in _UNEVEN) and not all([t.is_finite for t in terms.values()])
 
 
 def rowwise(
-    node: Node, terms: dict[Node, Term] | None = None, call: Callable[..., Tensor] | None = None
+    node: Node,
+    terms: dict[Node, Term] | None = None,
+    step: Step | None = None,
+    product: Product | None = None,
+    shape: Shape | None = None,
 ) -> Term:
     """Make the call itself: on the nodes if it reads one end alone, and else on the edges.
 
-    `call`, if given, is made in its place, on the tensors of `terms`.
+    `step`, if given, is made in its place, and gives rows of `shape`. A `product` is put off.
     """
     terms = terms_of(node) if terms is None else terms
-    fuser, place = node.trace.fuser, _one_end(node, terms)
-
-    def computed(tensors: dict[Node, Tensor]) -> Tensor:
-        if call is not None:
-            return call(*tensors.values())
-        if node.kind == MAILBOX:  # of one message each, so that axes keep their numbers
-            tensors = {x: tensor.unsqueeze(1) for x, tensor in tensors.items()}
-
-        def argument(x: Any) -> Any:
-            if type(x) is PerBucket:
-                numbers = per_node(node, x, node.sample.dim())
-                return (
-                    numbers
-                    if place
-                    else fuser.stored(fuser.term("v", numbers, True)).operands[0].full
-                )
-            return tensors[x] if type(x) is Node else x
-
-        out = node.call(argument).to(node.dtype)
-        return out.squeeze(1) if node.kind == MAILBOX else out
-
+    fuser, place, step = node.trace.fuser, _one_end(node, terms), step or step_of(node, terms)
     saves = bool(node.leaves) and torch.is_grad_enabled() and node.name not in (*_EXACT, "cat")
     if place and (node.kind == NODES or not risky(node, terms)):
-        rows = {x: t.operands[0].own if saves else t.operands[0] for x, t in terms.items()}
-        term = fuser.term(place, computed({x: each.used for x, each in rows.items()}), True)
+        rows = [x.operands[0] if type(x) is Term else x for x in step.inputs]
+        tensors = [(x.own if saves else x).used if isinstance(x, Rows) else x for x in rows]
+        term = fuser.term(place, step.call(*tensors), True)
         steep = node.name in ("sqrt", "pow") and not term.operands[0].given.all()  # at 0
         if node.kind == NODES or not (term.requires_grad and (steep or risky(node, {node: term}))):
             return term
-    place, width = None, max([node.shape, *(term.shape for term in terms.values())], key=prod)
-    if not is_narrow(width):
-        node.note(
-            "its values are not all finite"
-            if risky(node, terms) or _one_end(node, terms)
-            else "it needs every edge's features"
-        )
-    check_fits(
-        fuser.call, (fuser.topology.num_edges, *node.shape), node.dtype, fuser.topology.device
-    )
-    rows = {x: fuser.stored(term).operands[0] for x, term in terms.items()}
-    out = computed(
-        {x: (y.own if saves and not _is_stored(node, x) else y).full for x, y in rows.items()}
-    )
-    return fuser.term("e", fuser.call.on_edges(out))
+    later = fuser.later(step, node.shape if shape is None else shape, node.dtype, node.origin)
+    later.copies = saves and not all(_is_stored(node, x) for x in terms)
+    if product:
+        later.products, later.cost = [product] * (node.dtype in FLOATS), product.weight.numel()
+    elif node.name in _PRODUCTS[1:] or node.name.endswith("_cell"):
+        later.cost = sum(x.numel() for x in node.tensors)
+    uneven = node.name in _UNEVEN and risky(node, terms)
+    if (later.big or later.products) and not uneven:
+        return Term.of(later)
+    if not all(is_narrow(x.shape) for x in (node, *step.terms)) and (place or risky(node, terms)):
+        node.note("its values are not all finite")
+    later.whole = True
+    return fuser.term("e", later.given)
 
 
-def per_node(node: Node, numbers: PerBucket, rank: int) -> Tensor:
-    """Each bucket's number, for each node that has messages, with `rank` axes."""
+class _Input(int):
+    """The place of one of a step's inputs among the arguments of its call."""
+
+
+def step_of(node: Node, terms: Mapping[Node, Term], cast: bool = True) -> Step:
+    """The node's call, as one on rows of edges or nodes."""
+    inputs: list[Term | Tensor] = []
+
+    def numbered(x: Any) -> Any:
+        if type(x) is PerBucket:
+            numbers = per_node(node, x).view(-1, *[1] * len(node.shape))
+            x = node.trace.fuser.term("v", numbers, only_used=True)
+        elif type(x) is Node:
+            x = terms[x]
+        elif not isinstance(x, Tensor):
+            return x
+        inputs.append(x)
+        return _Input(len(inputs) - 1)
+
+    arguments = mapped(numbered, (node.args, node.kwargs))
+    mailboxes = [type(x) is Term for x in inputs] if node.kind == MAILBOX else None
+    return Step(partial(_call, node.func, arguments, mailboxes, cast and node.dtype), *inputs)
+
+
+def _call(func: Any, arguments: Any, mailboxes: Any, dtype: Any, *inputs: Tensor) -> Tensor:
+    if mailboxes:  # of one message each, so that axes keep their numbers
+        inputs = tuple(x.unsqueeze(1) if is_one else x for x, is_one in zip(inputs, mailboxes))
+    args, kwargs = mapped(lambda x: inputs[x] if type(x) is _Input else x, arguments)
+    out = func(*args, **kwargs)
+    out = out.to(dtype) if dtype and out.dtype is not dtype else out
+    return out.squeeze(1) if mailboxes else out
+
+
+def per_node(node: Node, numbers: PerBucket) -> Tensor:
+    """Each bucket's number, for each node that has messages."""
     trace, topology = node.trace, node.trace.fuser.topology
     degrees = trace.fuser.term("v", topology.degrees("v")).operands[0].used
-    table = torch.tensor(numbers.values, dtype=torch.float64, device="cpu").to(
-        topology.device, exact(node.dtype)
-    )
+    if type(numbers.values[0]) is Tensor:
+        table = torch.stack(numbers.values).to(exact(node.dtype))
+    else:
+        table = torch.tensor(numbers.values, dtype=torch.float64, device="cpu").to(
+            exact(node.dtype)
+        )
     bucket = torch.searchsorted(torch.tensor(trace.degree.values, device=topology.device), degrees)
-    return table[bucket].view(-1, *[1] * (rank - 1))
+    return table.to(topology.device)[bucket]

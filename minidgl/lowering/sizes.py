@@ -1,6 +1,6 @@
 """A reducer's degree and number of nodes, as numbers that have a value for every bucket.
 
-`sum(1) / m.shape[1]` can then be fused. Whatever needs one plain number, when the buckets
+`sum(1) / m.shape[1]` can then be fused. Whatever needs one plain integer, when the buckets
 disagree on it, ends the fusion and gets the first bucket's.
 """
 
@@ -15,9 +15,20 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from minidgl.lowering.arguments import mapped
+from minidgl.runtime.private_lowering import untraced
 
 if TYPE_CHECKING:
     from minidgl.lowering.trace import Trace
+
+
+ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "rdiv")  # the torch calls that take a size
+
+
+def is_number(x: Any) -> bool:
+    """A size, a Python number, or a tensor of floats without axes."""
+    if type(x) in (torch.Tensor, torch.nn.Parameter):
+        return x.dim() == 0 and x.is_floating_point()
+    return type(x) in (Size, _Kept) or isinstance(x, int | float)
 
 
 class PerBucket:
@@ -57,21 +68,17 @@ class _Number:
 
     def apply(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)` for each bucket, where this is among the `args`."""
-        if (
-            all(type(x) in (Size, _Kept) or isinstance(x, int | float) for x in args)
-            and not self.trace.stopped
-        ):
+        if all(map(is_number, args)) and not self.trace.stopped:
             columns = [
                 x.numbers.values if type(x) in (Size, _Kept) else [x] * len(self.numbers.values)
                 for x in args
             ]
             try:
-                values = list(map(function, *columns))
+                with untraced():
+                    values = list(map(function, *columns))
             except ArithmeticError:  # in some bucket, which will raise it in its turn
                 values = []
-            if values and all(
-                isinstance(x, int | float) and not isinstance(x, bool) for x in values
-            ):
+            if values and all(is_number(x) and not isinstance(x, bool) for x in values):
                 return Size(self.trace, PerBucket(values))
             if values and all(type(x) is type(values[0]) and x == values[0] for x in values):
                 return values[0]  # a test that every bucket answers alike, such as `degree > 0`
@@ -83,7 +90,8 @@ class _Number:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for isinstance(degree, int)
-        return type(self.numbers.values[0])
+        kind = type(self.numbers.values[0])
+        return float if kind is torch.Tensor else kind  # or torch would read it as one, in C++
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -97,6 +105,10 @@ class _Number:
 
     def __bool__(self) -> bool:
         return self.concrete(bool)
+
+    def __float__(self) -> float:
+        self.trace.gave_float = True  # the reducer will be called for the other buckets too
+        return float(self.numbers.values[0])
 
     def __format__(self, spec: str) -> str:
         return format(self.concrete(), spec)
@@ -123,7 +135,7 @@ class _Kept(_Number):
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[_Number, Any], Any]:
     def method(self: _Number, other: Any) -> Any:
-        if isinstance(other, torch.Tensor):
+        if isinstance(other, torch.Tensor) and not is_number(other):
             return NotImplemented  # the tensor's own method, which the trace sees, takes over
         return self.apply(function, other, self) if reflected else self.apply(function, self, other)
 
@@ -138,7 +150,7 @@ for _name in "eq", "ne", "lt", "le", "gt", "ge":
 _f: Any
 for _f in operator.neg, operator.pos, abs, math.floor, math.ceil, math.trunc:
     setattr(_Number, f"__{_f.__name__}__", lambda self, f=_f: self.apply(f, self))
-for _f in int, float, complex, str, repr, hash, operator.index:
+for _f in int, complex, str, repr, hash, operator.index:
     setattr(_Number, f"__{_f.__name__}__", lambda self, f=_f: f(self.concrete()))
 for _name in "bit_length", "as_integer_ratio", "conjugate":
     setattr(_Number, _name, lambda self, name=_name: getattr(self.concrete(), name)())

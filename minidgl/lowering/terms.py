@@ -3,27 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import (
-    ONE,
-    Formula,
-    Plan,
-    Shape,
-    compact,
-    derivative,
-    evaluate,
-    renumber,
-)
-from minidgl.ops.autograd import run
+from minidgl.kernels.formula import Formula, Shape, compact, evaluate, renumber
 from minidgl.ops.checks import broadcast
-from minidgl.passing.limits import check_fits
-from minidgl.record import Call
 from minidgl.runtime.memory import empty
 from minidgl.structure.topology import Topology
 
@@ -37,13 +25,16 @@ class Rows:
     The log of an unused row of zeros would otherwise put NaN into a gradient.
     """
 
+    ids: Tensor | None = None  # the nodes that are used, unless all are
+    only_used = False  # `given` has only their rows
+    borrowed = False  # the user can reach this memory
+    pending = False  # it is a `Later` that has not been computed
+
     def __init__(self, topology: Topology, place: str, x: Tensor, only_used: bool = False) -> None:
-        self.place, self.count = place, topology.count(place)
-        self.ids = topology.cached(place, _used) if place in "uv" else None
+        self.place, self.given = place, x
         self.shape, self.dtype, self.requires_grad = tuple(x.shape[1:]), x.dtype, x.requires_grad
-        self.only_used = only_used and self.ids is not None
-        self.given = x
-        self.borrowed = False  # the user can reach this memory
+        if place in "uv" and (ids := topology.cached(place, _used)) is not None:
+            self.ids, self.only_used, self.count = ids, only_used, topology.count(place)
 
     @cached_property
     def full(self) -> Tensor:
@@ -54,11 +45,9 @@ class Rows:
 
     @cached_property
     def used(self) -> Tensor:
-        return (
-            self.given
-            if self.only_used or self.ids is None
-            else self.given.index_select(0, self.ids)
-        )
+        if self.only_used or self.ids is None:
+            return self.given
+        return self.given.index_select(0, self.ids)
 
     @property
     def own(self) -> Rows:
@@ -85,6 +74,84 @@ def _used(topology: Topology, end: str) -> Tensor | None:
     return None if degrees.all() else degrees.nonzero().flatten()
 
 
+class Awaited(Rows):
+    """Rows that `make` gives when they are first read, so that passes can be run together."""
+
+    def __init__(
+        self, like: Rows, shape: Shape, dtype: torch.dtype, learns: bool, make: Callable[[], Tensor]
+    ) -> None:
+        self.place, self.ids, self.make = like.place, like.ids, make
+        self.shape, self.dtype, self.requires_grad = shape, dtype, learns
+
+    @cached_property
+    def given(self) -> Tensor:  # type: ignore[override]
+        return self.make()
+
+
+class Step:
+    """A torch call that treats each edge alone, so that it can be made on any of the edges.
+
+    `call` holds no tensor. An input is a term, with a row for each edge, or a tensor for them all.
+    """
+
+    def __init__(self, call: Callable[..., Tensor], *inputs: Term | Tensor) -> None:
+        self.call, self.inputs = call, inputs
+        self.terms = [x for x in inputs if type(x) is Term]
+
+
+class Product(NamedTuple):
+    """`x.flatten() @ weight + bias` on each edge. With `kinds`, `weight` is a stack of matrices."""
+
+    x: Term
+    weight: Tensor  # (in, ...) or (kinds * in, ...), where ... is the shape of the result
+    bias: Tensor | None = None  # (1, ...)
+    kinds: Tensor | None = None
+
+
+class Later(Rows):
+    """A tensor on the edges that has not been computed, and with luck never will be."""
+
+    place, pending = "e", True
+    products: Sequence[Product] = ()  # it is their sum
+    lookup: tuple[Tensor, Tensor] | None = None  # it is `table[kinds]`
+    origin: tuple[str, Any] | None = None  # the name of the user's call, and its line
+    cost = 0  # multiplications for each edge
+    is_view = False  # its step computes nothing
+    whole = False  # its step is slow on a tile
+    copies = True  # made whole, it must not save the user's own tensors
+
+    def __init__(
+        self,
+        step: Step,
+        shape: Shape,
+        dtype: torch.dtype,
+        big: bool,
+        make: Callable[[Later], Tensor],
+    ) -> None:
+        self.step, self.shape, self.dtype, self.make = step, shape, dtype, make
+        self.big = big or any(term.big for term in step.terms)  # tiles should compute it
+        tracked = dtype.is_floating_point and torch.is_grad_enabled()
+        self.requires_grad = tracked and any(x.requires_grad for x in step.inputs)
+
+    @cached_property
+    def given(self) -> Tensor:  # type: ignore[override]
+        x, self.pending = self.make(self), False
+        return x
+
+    @property
+    def is_finite(self) -> bool:  # type: ignore[override]
+        return self._inputs_are_finite if self.pending else self._is_finite
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        return is_finite(self.given)
+
+    @cached_property
+    def _inputs_are_finite(self) -> bool:
+        inputs = self.step.inputs
+        return all(x.is_finite if type(x) is Term else is_finite(x) for x in inputs)  # type: ignore[arg-type]
+
+
 def is_finite(x: Tensor) -> bool:
     """Whether `x` surely holds no infinity or NaN. One sum is the quickest way to tell."""
     return not x.is_floating_point() or isfinite(x.detach().sum(dtype=exact(x.dtype)))
@@ -92,7 +159,12 @@ def is_finite(x: Tensor) -> bool:
 
 def exact(dtype: torch.dtype) -> torch.dtype:
     """What arithmetic on floats of `dtype` is done in."""
-    return torch.promote_types(dtype, torch.float32)
+    return dtype if dtype is torch.float64 else torch.float32
+
+
+def widest(device: torch.device) -> torch.dtype:
+    """Apple's GPU has no float64."""
+    return torch.float32 if device.type == "mps" else torch.float64
 
 
 class Term(NamedTuple):
@@ -102,6 +174,7 @@ class Term(NamedTuple):
     operands: tuple[Rows, ...]
     shape: Shape
     dtype: torch.dtype
+    step: Step | None = None  # the same value as the user wrote it, which suits a tile better
 
     @staticmethod
     def of(rows: Rows) -> Term:
@@ -111,15 +184,41 @@ class Term(NamedTuple):
     def rows(self) -> Rows | None:
         """The one tensor that this is, unless it has yet to be computed."""
         first = self.operands[0]
-        return first if self.formula == 0 and (first.shape, first.dtype) == self[2:] else None
+        whole = self.formula == 0 and first.shape == self.shape and first.dtype is self.dtype
+        return first if whole else None
 
     @property
     def places(self) -> str:
-        return "".join(x.place for x in self.operands)
+        return "".join([x.place for x in self.operands])
 
     @property
     def requires_grad(self) -> bool:
-        return self.dtype.is_floating_point and any(x.requires_grad for x in self.operands)
+        return self.dtype.is_floating_point and any([x.requires_grad for x in self.operands])
+
+    @property
+    def is_finite(self) -> bool:
+        return all(x.is_finite for x in self.operands)
+
+    @property
+    def pending(self) -> bool:
+        return any([x.pending for x in self.operands])
+
+    @property
+    def big(self) -> bool:
+        return any([x.pending and x.big for x in self.operands])  # type: ignore[attr-defined]
+
+    def part(self, formula: Formula) -> Term:
+        """Another formula of these operands."""
+        formula, used = compact(formula)
+        operands = tuple(self.operands[i] for i in used)
+        return Term(formula, operands, broadcast([x.shape for x in operands]), self.dtype)
+
+    def changed(
+        self, change: Callable[[Tensor], Tensor], operands: Sequence[Rows], shape: Shape
+    ) -> Term:
+        """This term after `change`, which the same formula gives on these operands."""
+        step = self.step and Step(change, self)
+        return Term(self.formula, tuple(operands), shape, self.dtype, step)
 
 
 class Concat(NamedTuple):
@@ -128,123 +227,26 @@ class Concat(NamedTuple):
     parts: list[Term]
 
 
-def combine(formula: Formula, terms: Sequence[Term], dtype: torch.dtype) -> Term:
+def combine(
+    formula: Formula, terms: Sequence[Term], dtype: torch.dtype, step: Step | None = None
+) -> Term:
     """`formula`, with each operand `i` replaced by `terms[i]`."""
-    operands = list(dict.fromkeys(x for term in terms for x in term.operands))
+    operands = list(dict.fromkeys([x for term in terms for x in term.operands]))
     inner = [renumber(t.formula, lambda i, t=t: operands.index(t.operands[i])) for t in terms]  # type: ignore[misc]
     merged = renumber(formula, inner.__getitem__)  # type: ignore[arg-type]
-    return Term(merged, tuple(operands), broadcast([term.shape for term in terms]), dtype)
+    return Term(merged, tuple(operands), broadcast([term.shape for term in terms]), dtype, step)
 
 
-@lru_cache(maxsize=1024)
-def _read_again(formula: Formula, *differentiated: bool) -> set[int]:
-    """The operands that a backward pass of `formula` reads."""
-    slopes = [derivative(formula, i, ONE) for i, wanted in enumerate(differentiated) if wanted]
-    return {i for slope in slopes if slope is not None for i in compact(slope)[1]}
+def plus(a: Term | None, b: Term) -> Term:
+    return b if a is None else combine(("add", 0, 1), [a, b], b.dtype, Step(torch.add, a, b))
 
 
 def length(formula: Formula) -> int:
     """How many operators `formula` has, written out."""
-    return evaluate(formula, lambda _: 0, lambda _, *lengths: 1 + sum(lengths))
-
-
-class Fuser:
-    """Runs terms on the kernels, for one call, and keeps that call's record."""
-
-    def __init__(self, topology: Topology, call: Call) -> None:
-        self.topology, self.call = topology, call
-        self._stored: dict[Term, Term] = {}
-
-    def term(self, place: str, x: Tensor, only_used: bool = False) -> Term:
-        return Term.of(Rows(self.topology, place, x, only_used))
-
-    def field(self, place: str, x: Tensor) -> Term:
-        """A tensor of the user's."""
-        term = self.term(place, x)
-        term.operands[0].borrowed = True
-        return term
-
-    def number(self, value: float, dtype: torch.dtype) -> Term:
-        """An operand and not a constant, or each new value would compile a new kernel."""
-        x = torch.tensor(
-            [value], dtype=torch.float64 if dtype.is_floating_point else dtype, device="cpu"
-        )
-        return self.term("g", x.to(self.topology.device, dtype))
-
-    def run(
-        self,
-        term: Term,
-        to: str,
-        reduce: str = "sum",
-        shape: Shape | None = None,
-        dtype: Any = None,
-    ) -> Tensor:
-        """One pass over the edges. `shape` is the result's, if it sums some feature axes."""
-        shape, dtype = term.shape if shape is None else shape, dtype or term.dtype
-        plan = Plan(term.formula, term.places, to, reduce, term.shape, shape, dtype)
-        if plan.to == "e":
-            check_fits(self.call, (self.topology.num_edges, *shape), dtype, self.topology.device)
-        if term.rows is None or to != "e" or reduce != "sum":  # a plain gather fuses nothing
-            self.call.kernels.append(_describe(plan))
-        tracked = term.requires_grad and torch.is_grad_enabled()
-        saved = tracked and _read_again(term.formula, *[x.requires_grad for x in term.operands])
-        operands = [
-            (x.own if saved and i in saved else x).full for i, x in enumerate(term.operands)
-        ]
-        operands = operands if dtype.is_floating_point else [x.detach() for x in operands]
-        out = run(plan, self.topology, operands)
-        return self.call.on_edges(out) if to == "e" else out
-
-    def stored(self, term: Term) -> Term:
-        """`term` as one tensor on the edges, which is made once."""
-        if term.rows is not None and term.rows.place == "e":
-            return term
-        if term not in self._stored:
-            self._stored[term] = self.term("e", self.run(term, "e"))
-        return self._stored[term]
-
-    def rearranged(self, rows: Rows, change: Callable[[Tensor], Tensor]) -> Rows:
-        """`change`, which computes nothing, applied to each row."""
-        other = Rows(self.topology, rows.place, change(rows.given), rows.only_used)
-        other.borrowed = rows.borrowed
-        return other
-
-    def detached(self, term: Term) -> Term:
-        operands = (
-            self.rearranged(x, Tensor.detach) if x.requires_grad else x for x in term.operands
-        )
-        return term._replace(operands=tuple(operands))
-
-    def reshaped(self, rows: Rows, shape: Shape) -> Rows:
-        return (
-            rows
-            if rows.shape == shape
-            else self.rearranged(rows, lambda x: x.reshape(len(x), *shape))
-        )
+    return (
+        0 if isinstance(formula, int) else evaluate(formula, lambda _: 0, lambda _, *n: 1 + sum(n))
+    )
 
 
 def is_narrow(shape: Shape) -> bool:
     return prod(shape) <= NARROW
-
-
-@lru_cache(maxsize=1024)
-def _describe(plan: Plan) -> str:
-    """Such as `sum(u0 * e1)`: operands are named by their place and number."""
-    signs = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
-
-    def show(name: str, *args: str) -> str:
-        return (
-            f"({args[0]} {signs[name]} {args[1]})"
-            if name in signs
-            else f"{name}({', '.join(map(_bare, args))})"
-        )
-
-    text = evaluate(
-        plan.formula, lambda x: f"{plan.places[x]}{x}" if isinstance(x, int) else str(x[1]), show
-    )
-    text = text if plan.shape == plan.out_shape else show("dot", text)
-    return _bare(text if plan[2:4] == ("e", "sum") else show(plan.reduce.removesuffix("_v"), text))
-
-
-def _bare(text: str) -> str:
-    return text[1:-1] if text.startswith("(") else text

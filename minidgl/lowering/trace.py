@@ -10,12 +10,14 @@ from math import prod
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.context import Context
 from minidgl.lowering.effects import Effects
+from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,
@@ -27,10 +29,19 @@ from minidgl.lowering.lazy import (
     made_real,
     swap,
 )
-from minidgl.lowering.rules import IN_PLACE, RULES, UNCHANGED
-from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Fuser
-from minidgl.record import Stop
+from minidgl.lowering.rules import (
+    FREE,
+    IN_PLACE,
+    LOOKUPS,
+    PRODUCTS,
+    RULES,
+    UNCHANGED,
+    can_be_lazy,
+    on_edges,
+    rule_for,
+)
+from minidgl.lowering.sizes import ARITHMETIC, PerBucket, Size, is_number
+from minidgl.lowering.terms import is_narrow
 from minidgl.runtime.private_lowering import is_operator, share_memory, untraced
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -44,7 +55,9 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 class Trace(TorchFunctionMode):
     """The lazy tensors of one run of a message function, or of a reducer on its first bucket."""
 
-    def __init__(self, fuser: Fuser, buckets: tuple[list[int], list[int]] | None = None) -> None:
+    def __init__(
+        self, fuser: Fuser, effects: Effects, buckets: tuple[list[int], list[int]] | None = None
+    ) -> None:
         self.fuser, self.context = fuser, Context(fuser.topology.device)
         self.in_reducer, self.stopped = buckets is not None, False
         self.degree, self.size = map(PerBucket, buckets or ([], []))
@@ -56,20 +69,35 @@ class Trace(TorchFunctionMode):
         self.handed_out: list[weakref.ref] = []
         self.bypassed: set[Node] = set()  # some gradient passes these by, were they made real
         self.edges: Any = None  # the frame of `edges.data`
-        self.effects = Effects(fuser.topology.device)
+        self.effects = effects
+        self.noises: list[tuple[Node, float]] = []  # a reducer's dropout, and its probability
+        self.gave_float = False  # it told the reducer a size of the first bucket alone
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         found = flattened((args, kwargs))
         lazy = [x for x in found if type(x) is Lazy or type(x) is Size]
         name, writes, draws = _nature(func)
+        if func is F.batch_norm and not kwargs.get("training"):
+            writes = False
         writes = (
             writes
             or kwargs.get("inplace")
             or kwargs.get("out") is not None
             or kwargs.get("max_norm")
         )
+        if not lazy and not writes and not self.in_reducer and rule_for(func):
+            with untraced():
+                result = self._adopt(func, args, kwargs, found)
+            if result is not _NOTHING:
+                return result
         if lazy and not self.stopped:
+            if (
+                len(found) == len(args) == 2
+                and all(map(is_number, found))
+                and RULES.get(func, [""])[0] in ARITHMETIC
+            ):
+                return lazy[0].apply(func, *args)
             with untraced():
                 result = self._answer(name, args, kwargs) if name in _QUESTIONS else _NOTHING
                 if result is _NOTHING and self._may_defer(found):
@@ -80,10 +108,11 @@ class Trace(TorchFunctionMode):
                     )
             if result is not _NOTHING:
                 return result
-        if self.in_reducer and (writes or (draws and kwargs.get("training", True))):
+        draws = draws and kwargs.get("training", True)
+        if self.in_reducer and (writes or draws):
             self.stop(f"{name}: it has an effect, which must happen once for each bucket")
         if lazy:
-            args, kwargs = made_real((args, kwargs), name, func in RULES)
+            args, kwargs = made_real((args, kwargs), name, _cause(name, func, draws))
         if draws:
             self.effects.before_draw()
         if writes:
@@ -125,16 +154,36 @@ class Trace(TorchFunctionMode):
                 return False
         return self.context.holds
 
-    def _defer(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if func not in RULES:
+    def _adopt(self, func: Any, args: Any, kwargs: Any, found: list[Any]) -> Any:
+        """`edges.data` holds the real fields. Work on them is put off if it may never be needed."""
+        name, rule = rule_for(func)  # type: ignore[misc]
+        count, looks_up = self.fuser.topology.num_edges, name in LOOKUPS
+        if not (looks_up or name in PRODUCTS or (self.fuser.is_large((128,)) and rule not in FREE)):
+            return _NOTHING
+        rows = [x for x in found if type(x) is Tensor and x.shape[:1] == (count,)]
+        rows = [x for x in rows if can_be_lazy(x) and not (looks_up and x.is_floating_point())]
+        if (
+            not rows
+            or (x := rows[0]).device != self.fuser.topology.device
+            or not self._may_defer(found)
+        ):
+            return _NOTHING
+        node = on_edges(self, x)
+        args, kwargs = mapped(lambda y: node if y is x else y, (args, kwargs))
+        return self._defer(func, args, kwargs, only_wide=name not in PRODUCTS)
+
+    def _defer(self, func: Any, args: Any, kwargs: Any, only_wide: bool = False) -> Any:
+        if not (found := rule_for(func)):
             return _NOTHING
         if not args and "input" in kwargs:
             args, kwargs = (kwargs["input"],), {k: v for k, v in kwargs.items() if k != "input"}
-        (name, rule), (args_kept, kwargs_kept) = RULES[func], mapped(_recorded, (args, kwargs))
+        (name, rule), (args_kept, kwargs_kept) = found, mapped(_recorded, (args, kwargs))
         try:
             result = rule(Node(self, func, args_kept, kwargs_kept, name))
         except (Refused, RuntimeError, TypeError, ValueError, LookupError, AttributeError):
             return _NOTHING  # if the call is wrong, making it for real gives torch's own error
+        if only_wide and (type(result) is not Node or is_narrow(result.shape)):
+            return _NOTHING
         if result is UNCHANGED:
             return args[0]
         if isinstance(result, tuple):
@@ -188,7 +237,7 @@ class Trace(TorchFunctionMode):
             if type(kept := thing()) is Size:
                 kept.settle()
         self.nodes, self.fields, self.captured, self.on_stop = [], [], [], None
-        self.bypassed = set()
+        self.bypassed, self.noises = set(), []
 
     # Becoming real
 
@@ -208,7 +257,23 @@ class Trace(TorchFunctionMode):
     def store(self, nodes: list[Node]) -> None:
         """Make real what the user will have after the call. Later ones are computed from earlier
         ones, so that a gradient with respect to one includes the paths through the others."""
-        self._realise(nodes)
+        waiting = {node for node in nodes if node.real is None}
+        while waiting:
+            before = {node: node.pending(lambda x: x.real is None)[:-1] for node in waiting}
+            ready = [node for node in waiting if waiting.isdisjoint(before[node])]
+            if len(ready) > 1:  # they share one pass in tiles
+                with untraced(), self.context.restored():
+                    for node in sorted({x.base() for x in ready}, key=lambda x: x.number):
+                        node.request()
+            self._realise(ready)
+            waiting = {node for node in waiting if node.real is None}
+
+    def holds_ids(self, node: Node, count: int) -> bool:
+        """Whether all are from 0 to `count - 1`. A wrong one must raise now, at the user's line."""
+        base = node.base()
+        ids = self.fuser.stored(node.term()).operands[0].full if base.inputs else base.tensors[0]
+        low, high = ids.aminmax()
+        return int(low) >= 0 and int(high) < count
 
     def stop(self, why: str, line: Any = None) -> None:
         """Give up on a reducer: from here on it works on its first bucket, for real."""
@@ -244,9 +309,7 @@ class Trace(TorchFunctionMode):
 
     def note(self, reason: str, where: Any = None) -> None:
         """Add a stop, at a line or a function; by default, at the line that is running."""
-        new, stops = Stop.at(where or self.user_line(), reason), self.fuser.call.stops
-        if not any(stop[1:] == new[1:] for stop in stops):
-            stops.append(new)
+        self.fuser.note(reason, where or self.user_line())
 
     @staticmethod
     def user_line() -> tuple[str, int]:
@@ -254,6 +317,14 @@ class Trace(TorchFunctionMode):
         while frame.f_back and frame.f_code.co_filename.startswith(_NOT_USERS):
             frame = frame.f_back
         return frame.f_code.co_filename, frame.f_lineno
+
+
+def _cause(name: str, func: Any, draws: bool) -> str:
+    if draws and _DRAWS.search(name):
+        return "it draws random numbers for all the edges at once"
+    if name in ("batch_norm", "instance_norm"):
+        return "its statistics need all the edges at once"
+    return "it does not fuse with these arguments or axes" if rule_for(func) else "no rule fuses it"
 
 
 def is_users(file: str) -> bool:

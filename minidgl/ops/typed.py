@@ -31,8 +31,8 @@ def segment_mm(a: Tensor, b: Tensor, seglen_a: Any) -> Tensor:
     """
     _check_factors(a, b, "a", "b")
     if private.tracing():
-        lengths = torch.as_tensor(seglen_a, device=a.device)
-        return _each_row(a, b, torch.repeat_interleave(lengths, output_size=a.shape[0]))
+        seglen_a = torch.as_tensor(seglen_a, device=a.device)
+        return _each_row(a, b, torch.repeat_interleave(seglen_a, output_size=a.shape[0]))
     lengths = as_ids(seglen_a, "seglen_a").tolist()
     if len(lengths) != len(b) or sum(lengths) != len(a) or min(lengths, default=0) < 0:
         raise DGLError(

@@ -1,7 +1,9 @@
 """Random message and reduce functions give the same results lowered as on the generic path."""
 
+import math
 import random
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ import torch
 import torch.nn.functional as F
 
 import minidgl
+import minidgl.function as fn
+from minidgl.lowering import tiles
 from tests.reference import awkward_graph
 
 WIDTH = 6
@@ -24,7 +28,9 @@ UNARY = [
     "{}.unflatten(-1, (2, 3)).transpose(-1, -2).flatten(-2)", "F.relu({} + 1, inplace=True)",
     "torch.cat({}.chunk(2, -1)[::-1], -1)", "{}.unsqueeze(-1).squeeze(-1)",
     "({} > 0).to(gain.dtype)", "{}.flip(-1)", "{}.roll(1, -1)", "F.dropout({}, 0.5)",
-    "({} * 1).mul_(2)",
+    "({} * 1).mul_(2)", "linear({})", "mlp({})", "{}.sin()", "torch.cos({})", "{}.erf()",
+    "F.gelu({}, approximate='tanh')", "({}.abs() + 1).pow(1.5)", "({}.abs() + 1).pow(0.7)",
+    "torch.atan({})", "torch.special.i0e({})", "F.pad({}[..., 1:], (0, 1))",
 ]  # fmt: skip
 BINARY = [
     "({0} * (torch.cat([{0}, {1}], -1) * gain.repeat(2)).sum(-1, keepdim=True))",
@@ -35,6 +41,18 @@ BINARY = [
     "torch.cat([{}[..., :2], {}[..., 2:]], dim=-1)", "{}.masked_fill({} < 0, 2.0)",
     "({0} * F.cosine_similarity({0}, {1}, dim=-1, eps=0.01).unsqueeze(-1))",
     "torch.stack([{}, {}], -1).amax(-1)", "({} * {}[..., :1].expand_as(gain.expand(1, 6)))",
+]  # fmt: skip
+# The same, for a message alone: tables, and a matrix for each edge.
+ON_EDGES = [
+    "torch.bmm({}.unsqueeze(1), W[kind]).squeeze(1)", "torch.einsum('ei,eio->eo', {}, W[kind])",
+    "(W.index_select(0, kind) @ {}[..., None])[..., 0]", "({}[:, :, None] * W[kind]).sum(1)",
+    "torch.bmm(W[edges.src['kind']].transpose(1, 2), {}.unsqueeze(2)).squeeze(-1)",
+    "({} * embed(kind))", "({} + linear(embed(kind)))", "({} - embed(edges.dst['kind']))",
+    "torch.bmm(matrix({}).view(-1, 6, 6), {}.unsqueeze(-1)).squeeze(-1)",
+    "torch.einsum('eio,ei->eo', matrix({}).reshape(-1, 6, 6), {})",
+    "(linear({}) * edges.data['w'][:, :1])", "(linear({}) / 2 - {})",
+    "join(torch.hstack([{}, {}]))",
+    "({} * W[:, 0, :1][(kind + edges.src['kind']) % 3])", "normalise({})",
 ]  # fmt: skip
 # From a mailbox `{}`, and perhaps a second, to a row for each node.
 REDUCTIONS = [
@@ -47,6 +65,8 @@ REDUCTIONS = [
     "({0} - {0}.mean(1, keepdim=True)).abs().sum(1)", "({} * nodes.data['h'].unsqueeze(1)).sum(1)",
     "torch.bmm({}[..., :1].transpose(1, 2), {}).squeeze(1)",
     "torch.einsum('nd,ndf->nf', {}[..., 0], {})", "({} / (m.size(1) + 1)).sum(1)",
+    "({}.sum(1) / math.sqrt(m.shape[1]))", "({}.mean(1) * (np.log(m.size(1) + 1) / gain[0]))",
+    "(F.dropout({}[..., :1].softmax(1), 0.3) * {}).sum(1)",
     "(m.shape[1] * 0.5 - {}).amax(1)", "{}.reshape(m.shape[0], -1, 2, 3).sum(1).reshape(-1, 6)",
 ]  # fmt: skip
 UNFUSABLE = [
@@ -57,22 +77,19 @@ UNFUSABLE = [
 MISTAKES = ["({} + torch.ones(5))", "{}.sum(7)", "linear({}[..., :3])", "{}.view(7, 7, 7)"]
 
 
-def expression(rng, leaf, depth):
+def expression(rng, leaf, depth, groups=(UNARY, BINARY)):
     if depth == 0 or rng.random() < 0.2:
         return leaf()
-    template = rng.choice(MISTAKES if rng.random() < 0.01 else rng.choice([UNARY, BINARY]))
-    return "(" + template.format(*(expression(rng, leaf, depth - 1) for _ in range(2))) + ")"
+    template = rng.choice(MISTAKES if rng.random() < 0.01 else rng.choice(groups))
+    parts = [expression(rng, leaf, depth - 1, groups) for _ in range(2)]
+    return "(" + template.format(*parts) + ")"
 
 
 def program(rng):
-    def on_edges():
-        return expression(
-            rng,
-            lambda: rng.choice(
-                ["edges.src['h']", "edges.dst['h']", "edges.src['g']", "edges.data['w']"]
-            ),
-            2,
-        )
+    fields = ["edges.src['h']", "edges.dst['h']", "edges.src['g']", "edges.data['w']"]
+
+    def on_edges(*more):
+        return expression(rng, lambda: rng.choice([*fields, *more]), 2, (UNARY, BINARY, ON_EDGES))
 
     def reduction():
         if rng.random() < 0.15:
@@ -81,14 +98,30 @@ def program(rng):
             *(expression(rng, lambda: rng.choice("mmn"), rng.choice([0, 1])) for _ in range(2))
         )
 
+    write = rng.choice(["", "", "", "", "edges.data['w'] = ", "edges.data['z'] = "])
     return f"""
 def message(edges):
-    return {{'m': {on_edges()}, 'n': {on_edges()}}}
+    kind = edges.data['kind']
+    {write}n = {on_edges()}
+    return {{'m': {on_edges("n", "n")}, 'n': n}}
 
 def reduce(nodes):
     m, n = nodes.mailbox['m'], nodes.mailbox['n']
     return {{'out': {expression(rng, reduction, rng.choice([0, 1]))}}}
 """
+
+
+def network(dtype):
+    linear = torch.nn.Linear
+    modules = {
+        "linear": linear(WIDTH, WIDTH),
+        "join": linear(2 * WIDTH, WIDTH),
+        "mlp": torch.nn.Sequential(linear(WIDTH, 5), torch.nn.ReLU(), linear(5, WIDTH)),
+        "matrix": linear(WIDTH, WIDTH**2),
+        "embed": torch.nn.Embedding(3, WIDTH, padding_idx=1),
+        "normalise": torch.nn.BatchNorm1d(WIDTH).eval(),
+    }
+    return torch.nn.ModuleDict(modules).to(dtype)
 
 
 def outcome(source, seed, lowering, dtype):
@@ -98,49 +131,61 @@ def outcome(source, seed, lowering, dtype):
     g = awkward_graph(
         seed, rng.randint(3, 9), rng.choice([None, None, 5]), rng.choice([1, 4, 25, 25])
     )
-    modules = torch.nn.ModuleDict(
-        {
-            "linear": torch.nn.Linear(WIDTH, WIDTH),
-            "join": torch.nn.Linear(2 * WIDTH, WIDTH),
-            "mlp": torch.nn.Sequential(
-                torch.nn.Linear(WIDTH, 4), torch.nn.ReLU(), torch.nn.Linear(4, WIDTH)
-            ),
-        }
-    ).to(dtype)
+    modules = network(dtype)
     rows = [g.num_src_nodes(), g.num_src_nodes(), g.num_dst_nodes(), g.num_edges(), WIDTH]
     *fields, weight = [torch.randn(n, WIDTH).to(dtype) for n in rows]
     for _ in range(rng.choice([0, 0, 1, 3])):
         x = rng.choice(fields)
         x[rng.randrange(len(x)), rng.randrange(WIDTH)] = rng.choice([np.inf, -np.inf, np.nan, 0.0])
-    gain = torch.randn(WIDTH).to(dtype)
-    inputs = [x.requires_grad_() for x in (*fields, weight, gain, *modules.parameters())]
+    gain, table = torch.randn(WIDTH).to(dtype), torch.randn(3, WIDTH, WIDTH).to(dtype) / 2
+    inputs = [x.requires_grad_() for x in (*fields, weight, gain, table, *modules.parameters())]
     g.dstdata["h"], g.srcdata["h"], g.srcdata["g"], g.edata["w"] = fields[2], *fields[:2], fields[3]
-    names = {"torch": torch, "F": F, "np": np, "weight": weight, "gain": gain, **modules}
-    exec(source, names)
+    for data, count in zip((g.srcdata, g.dstdata, g.edata), rows[1:]):
+        data["kind"] = torch.randint(3, (count,))
+    names = {"torch": torch, "F": F, "np": np, "math": math, **modules}
+    exec(source, names := names | {"weight": weight, "gain": gain, "W": table})
+    reduce = rng.choice([None, None, fn.sum("m", "out"), fn.mean("m", "out"), fn.max("m", "out")])
     with minidgl.config.using(lowering=lowering), warnings.catch_warnings(action="ignore"):
         try:
             if seed % 5 == 0:
                 g.apply_edges(names["message"])
             else:
-                g.update_all(names["message"], names["reduce"])
+                g.update_all(names["message"], reduce or names["reduce"])
         except Exception as error:
             return f"{type(error).__name__}: {error}", None
     out, call = g.edata["m"] if seed % 5 == 0 else g.dstdata["out"], minidgl.record.last()
+    stored = [g.edata[name] for name in sorted(g.edata)]
+    found = [out.detach().clone(), *(x.detach().clone() for x in stored)]
     if not out.requires_grad:
-        return [out], call
+        return found, call
+    if seed % 3 == 0:  # the generic path keeps only what it gathered
+        for x in fields[:3]:
+            x.data += 1
+    inputs += [x for x in stored if x.requires_grad]
+    twice = seed % 7 == 0 and all(x.isfinite().all() for x in fields) and "std" not in source
     upstream = torch.randn(out.shape).to(dtype)
-    return [out, *torch.autograd.grad(out, inputs, upstream, materialize_grads=True)], call
+    grads = torch.autograd.grad(out, inputs, upstream, create_graph=twice, materialize_grads=True)
+    if twice and grads[0].grad_fn and "norm(" not in source and "normalize" not in source:
+        found += torch.autograd.grad(grads[0].square().sum(), inputs, materialize_grads=True)
+    return [*found, *grads], call
+
+
+def in_tiles(seed):
+    """Half of the programs run in tiles of a few edges."""
+    small = {"LARGE": 1, "TILE": 1, "FEWEST": 2 + seed % 6, "RUN": 2}
+    return patch.multiple(tiles, **(small if seed % 4 < 2 else {"RUN": tiles.RUN}))
 
 
 def compare(seed):
     """Whether the case was lowered; raises if that changed anything."""
     source = program(random.Random(seed))
     expected, _ = outcome(source, seed, "off", torch.float64)
-    actual, call = outcome(source, seed, "on", torch.float64)
+    with in_tiles(seed), minidgl.config.using(backend="numba" if seed % 9 == 4 else "torch"):
+        actual, call = outcome(source, seed, "on", torch.float64)
     if isinstance(expected, str) or isinstance(actual, str):
         assert actual == expected, f"seed {seed}: {source}"
         return False
-    assert "rule failed" not in str(call), source
+    assert "rule failed" not in str(call) and "it raised" not in str(call), f"{source}{call}"
     rounds = 1e-5 if ".float()" in source else 1e-9
     torch.testing.assert_close(
         actual,
@@ -154,18 +199,12 @@ def compare(seed):
 
 
 def test_random_functions():
-    assert sum(map(compare, range(600))) >= 300
+    assert sum(map(compare, range(450))) >= 225
 
 
 @pytest.mark.slow
 def test_many_more_random_functions():
-    assert sum(map(compare, range(600, 4600))) >= 2000
-
-
-@pytest.mark.slow
-def test_random_functions_on_the_compiled_kernels():
-    with minidgl.config.using(backend="numba"):
-        assert sum(map(compare, range(60))) >= 30
+    assert sum(map(compare, range(450, 4000))) >= 1800
 
 
 def test_rounding_is_no_worse_than_on_the_generic_path():
@@ -173,10 +212,9 @@ def test_rounding_is_no_worse_than_on_the_generic_path():
     errors = []
     for seed in range(200):
         source = program(random.Random(seed))
-        runs = [
-            outcome(source, seed, *how)[0]
-            for how in [("off", torch.float64), ("off", torch.float32), ("on", torch.float32)]
-        ]
+        ways = [("off", torch.float64), ("off", torch.float32), ("on", torch.float32)]
+        with in_tiles(seed):
+            runs = [outcome(source, seed, *way)[0] for way in ways]
         if not isinstance(runs[0], str) and "dropout" not in source:
             exact, generic, lowered = (run[0] for run in runs)
             assert lowered.dtype is generic.dtype

@@ -51,7 +51,7 @@ def test_the_line_that_stopped_it(g):
 
 
 def test_a_message_that_cannot_fuse_still_needs_no_buckets(g):
-    g.update_all(lambda edges: {"m": edges.src["h"].sort(1).values}, total)
+    g.update_all(lambda edges: {"m": edges.src["h"].sort(0).values}, total)
     assert (record.last().route, record.last().buckets) == ("partly fused", 0)
 
 
@@ -105,7 +105,7 @@ g = minidgl.graph(tuple(torch.randint(100, (2, 90_000))))
 g.ndata["h"] = torch.ones(100, 1).expand(100, 10**6)
 for message, reduce in [
     (lambda e: {"m": e.src["h"]}, lambda n: {"out": n.mailbox["m"].median(1).values}),
-    (lambda e: {"m": e.src["h"].flip(1)}, minidgl.function.sum("m", "out")),
+    (lambda e: {"m": e.src["h"].flip(0)}, minidgl.function.sum("m", "out")),
 ]:
     try:
         g.update_all(message, reduce)

@@ -218,17 +218,27 @@ def test_kept_sizes_are_numbers():
         lambda m, nodes: torch.cat([m, nodes.data["h"][:, None].expand_as(m)], -1).max(1)[0],
         lambda m, _: torch.bmm(m.sum(-1).softmax(1).unsqueeze(1), m).squeeze(1),
         lambda m, _: m.sum((1, 2)),
+        lambda m, _: m.sum(1) * math.log(m.shape[1] + 1) * 0.5,
+        lambda m, nodes: (m / math.sqrt(m.size(1))).max(1)[0] * float(m.shape[1]) + nodes.data["h"],
+        lambda m, _: m.sum(1) * (np.log(m.size(1) + 1) / GAIN[0]),
+        lambda m, _: (GAIN[0] / np.log(m.size(1) + 1) + 1) * m.mean(1),
+        lambda m, _: (F.dropout(m[..., :1].softmax(1), 0.4) * m).sum(1),
+        lambda m, _: F.dropout(F.dropout(m, 0.5).sum(1), 0.2),
     ],
 )
 def test_uses_of_the_degree_that_fuse(reduce):
-    assert same(send, reducer_of(reduce)).route == "fused"
+    assert same(send, reducer_of(reduce), also=[GAIN]).route == "fused"
 
 
 @pytest.mark.parametrize(
     "reduce",
     [
-        lambda m, _: m.sum(1) * math.log(m.shape[1] + 1),
-        lambda m, _: m.sum(1) * float(m.shape[1]),
+        lambda m, _: m.sum(1) if math.sqrt(m.shape[1]) < 1.9 else m.mean(1),
+        lambda m, _: m.sum(1) if math.sqrt(m.shape[1]) < 1.9 else m.prod(1),
+        lambda m, _: m.sum(1).clamp(max=math.sqrt(m.shape[1])),
+        lambda m, _: F.dropout(m, 0.5).sum(1) / math.sqrt(m.shape[1]),
+        lambda m, _: F.dropout(m, 0.5).sum(1) * m.max(1)[1],
+        lambda m, _: F.dropout(m, 0.5).sum(1) + torch.randn(6),
         lambda m, _: m.sum(1) * len(m),
         lambda m, _: m.sum(1) if m.shape[1] < 3 else m.mean(1),
         lambda m, _: m.sum(1) * [1, 2, 3][m.shape[1] % 3],
@@ -248,7 +258,6 @@ def test_uses_of_the_degree_that_fuse(reduce):
         lambda m, nodes: m.sum(1) * nodes.nodes()[:, None],
         lambda m, _: m.sum(1) if m.sum() > 0 else m.mean(1),
         lambda m, _: m.sum(1) + torch.randn(6),
-        lambda m, _: F.dropout(m, 0.5).sum(1),
         lambda m, _: m.sum(1) - m.sum(1).mean(0),
         lambda m, _: m.squeeze().reshape(m.shape).sum(1),
     ],

@@ -7,18 +7,33 @@ each operator in `formula.OPERATORS`.
 
 from __future__ import annotations
 
+import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from minidgl.kernels.cpu.tiles import Tile
 from minidgl.runtime import llvm
 
 I1, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
+
+# Chebyshev fits for float32: erf(x) / x in x², up to 1; and log erfc(1 + t) in t, up to 3.
+_ERF = (
+    1.12837917, -0.376126269, 0.112835975, -0.0268543288, 5.18931194e-3, -8.01885499e-4,
+    7.8824971e-5,
+)  # fmt: skip
+_ERFC = (
+    -1.84960551, -2.63896745, -0.843106415, -0.0415714927, 0.0100724613, -2.05062074e-3,
+    3.18828907e-4, -3.26781299e-5, 1.61406163e-6,
+)  # fmt: skip
+_libm = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+for _name in "sin", "cos", "erf":
+    binding.add_symbol(f"minidgl_{_name}", ctypes.cast(_libm[_name], ctypes.c_void_p).value)
 
 
 def element(dtype: torch.dtype) -> ir.Type:
@@ -292,6 +307,66 @@ class Vector:
         near = self.add(1)  # what rounding it loses is put back to first order
         lost = self.sub(near.sub(1)).div(near)
         return near.log().add(lost.eq(lost).where(lost, 0))
+
+    def sin(self) -> Vector:
+        return self._wave("sin", 0)
+
+    def cos(self) -> Vector:
+        return self._wave("cos", 0.5)
+
+    def erf(self) -> Vector:
+        if self.kind == F64:
+            return self._emit(lambda x: self._from_library("erf", x))
+        size = self.abs()
+        far = self._full(1).sub(size._clamp(4).sub(1)._polynomial(_ERFC).exp())
+        near = self.mul(self.mul(self)._polynomial(_ERF))
+        return size.lt(1).where(near, self.lt(0).where(far.neg(), far))
+
+    def _wave(self, name: str, phase: float) -> Vector:
+        """sin(x + phase · π) is ± sin r, where r is within π / 2 of 0."""
+        if self.kind == F64:
+            return self._emit(lambda x: self._from_library(name, x))
+        x, magic = self.to(F64), 1.5 * 2**52
+        shifted = x._call("fmuladd", 1 / math.pi, phase).add(magic)
+        n = shifted.sub(magic).sub(phase)
+        high = round(math.pi * 2**24) / 2**24  # π in two parts, and n times the first is exact
+        low = math.pi - high + 1.2246467991473532e-16
+        r = n._call("fmuladd", -low, n._call("fmuladd", -high, x)).to(F32)
+        terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]
+        square = r.mul(r)
+        value = r.mul(square)._call("fmuladd", square._polynomial(terms), r)
+        sign = shifted._cast("bitcast", I64).to(I32)._int("shl", 31)
+        value = value._cast("bitcast", I32)._int("xor", sign)._cast("bitcast", F32)
+
+        def unless_huge(quick: ir.Value, x: ir.Value, huge: ir.Value) -> ir.Value:
+            builder, lanes = self.builder, ir.IntType(self.step)
+            before, some = (
+                builder.block,
+                builder.icmp_unsigned("!=", builder.bitcast(huge, lanes), lanes(0)),
+            )
+            with builder.if_then(some, likely=False):
+                slow, rare = builder.select(huge, self._from_library(name, x), quick), builder.block
+            result = builder.phi(quick.type)
+            result.add_incoming(quick, before)
+            result.add_incoming(slow, rare)
+            return result
+
+        return value._emit(unless_huge, self, self._full(2.0**24).lt(self.abs()))
+
+    def _from_library(self, name: str, x: ir.Value) -> ir.Value:
+        """The C library's function, on each lane."""
+        builder = self.builder
+        for lane in map(I32, range(self.step)):
+            value = builder.fpext(builder.extract_element(x, lane), F64)
+            value = llvm.call(builder, f"minidgl_{name}", F64, [value])
+            x = builder.insert_element(x, builder.fptrunc(value, self.kind), lane)
+        return x
+
+    def _polynomial(self, coefficients: Sequence[float]) -> Vector:
+        value = self._full(coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            value = value._call("fmuladd", self, coefficient)
+        return value
 
     def _small_expm1(self) -> Vector:
         """exp(x) - 1 up to x = 40, and exact near 0, where the subtraction is not."""

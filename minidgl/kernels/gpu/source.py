@@ -18,6 +18,7 @@ _SPELLINGS = {
     "add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "div({}, {})", "neg": "{} * -1",
     "lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}", "where": "tl.where({}, {}, {})",
     "abs": "tl.abs({})", "exp": "tl.exp({})", "log": "tl.log({})",
+    "sin": "tl.sin({})", "cos": "tl.cos({})", "erf": "tl.erf({})",
 }  # fmt: skip
 
 

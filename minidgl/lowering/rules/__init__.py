@@ -5,5 +5,23 @@ It learns shapes, dtypes and errors from torch itself, by making the call on sam
 rows. It reasons by axes and never by sizes: a first bucket may have one node, or one message.
 """
 
-from minidgl.lowering.rules import axes, pointwise, products, views
-from minidgl.lowering.rules.table import IN_PLACE, RULES, UNCHANGED, on_edges, sample_like
+from minidgl.lowering.rules import axes, lookups, pointwise, products, views
+from minidgl.lowering.rules.table import (
+    IN_PLACE,
+    RULES,
+    UNCHANGED,
+    can_be_lazy,
+    on_edges,
+    rule_for,
+    sample_like,
+)
+
+# Calls on real tensors with a row per edge. These are put off at every size:
+LOOKUPS = ("__getitem__", "embedding", "index_select")
+PRODUCTS = ("linear", "matmul", "mm")
+# and these never, since they make nothing.
+FREE = {
+    rule
+    for _, rule in RULES.values()
+    if rule.__module__ == views.__name__ or rule in pointwise.KEEP_VALUES
+}

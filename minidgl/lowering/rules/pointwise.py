@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.lowering import rowwise
@@ -16,13 +17,14 @@ from minidgl.lowering.rules.table import (
     accept,
     aligned,
     argument,
+    derived,
     given,
     probe,
     require,
     rule,
     subject,
 )
-from minidgl.lowering.sizes import PerBucket
+from minidgl.lowering.sizes import ARITHMETIC, PerBucket
 from minidgl.lowering.terms import Term, combine
 
 
@@ -41,10 +43,14 @@ def elementwise(node: Node) -> Node:
     kind, sizes = aligned(node), bool(given(node, PerBucket))
     require(node.name != "where" or len(node.args) + len(node.kwargs) == 3)
     require(not node.kwargs.get("rounding_mode") and not node.kwargs.get("requires_grad"))
-    if sizes:  # the degree becomes a tensor, which must act as the plain number would
-        require(node.name in ("add", "sub", "rsub", "mul", "div", "rdiv") and not node.kwargs)
-        require(type(node.args[0]) is Node and node.args[0].dtype.is_floating_point)
+    require(not sizes or takes_sizes(node))
     return accept(node, kind, rowwise.elementwise, sizes=sizes)
+
+
+def takes_sizes(node: Node) -> bool:
+    """Whether a tensor of each node's number would act in this call as the plain number does."""
+    plain = node.name in ARITHMETIC and len(node.args) == 2 and not node.kwargs
+    return plain and type(node.args[0]) is Node and node.args[0].dtype.is_floating_point
 
 
 IN_PLACE |= {
@@ -89,8 +95,18 @@ def _like(node: Node) -> Tensor:
 
 @rule("dropout")
 def _dropout(node: Node) -> object:
-    """Dropout that drops nothing. What is random is never lowered."""
-    x, p = subject(node), argument(node, 1, "p", default=0.5)
-    require(p == 0 or not argument(node, 2, "training", "train", default=True))
-    require(probe(node, x.kind) is x.sample)
-    return UNCHANGED
+    """In a message, only if it drops nothing. In a reducer, it is a product with drawn factors."""
+    x, p, trace = subject(node), argument(node, 1, "p", default=0.5), node.trace
+    if p == 0 or not argument(node, 2, "training", "train", default=True):
+        require(probe(node, x.kind) is x.sample)
+        return UNCHANGED
+    require(trace.in_reducer and type(p) is float and 0 < p < 1)
+    require(x.dtype.is_floating_point and x.sample.is_contiguous())
+    trace.effects.before_draw()
+    factors = F.dropout(x.sample.new_ones((*trace.lead(x.kind), *x.shape)), p)
+    noise = Node(trace, torch.clone, (factors,), {}, "dropout").accept(x.kind, x.sample, None)  # type: ignore[arg-type]
+    trace.noises.append((noise, p))
+    return derived(node, torch.mul, x, noise)
+
+
+KEEP_VALUES = (_convert, _like, _dropout)

@@ -1,12 +1,13 @@
 """Rules for joins and matrix products."""
 
 from functools import partial
+from math import prod
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minidgl.lowering import rowwise
+from minidgl.lowering import algebra, rowwise
 from minidgl.lowering.arguments import flattened
 from minidgl.lowering.lazy import (
     ACROSS,
@@ -21,6 +22,7 @@ from minidgl.lowering.rules.table import (
     aligned,
     argument,
     axes_of,
+    derived,
     given,
     on_edges,
     probe,
@@ -29,7 +31,17 @@ from minidgl.lowering.rules.table import (
     subject,
 )
 from minidgl.lowering.rules.views import rearrange_term
-from minidgl.lowering.terms import Concat, Term, combine
+from minidgl.lowering.terms import (
+    Concat,
+    Later,
+    Product,
+    Step,
+    Term,
+    combine,
+    is_finite,
+    is_narrow,
+    plus,
+)
 
 
 @rule("cat concat=cat concatenate=cat stack")
@@ -51,6 +63,17 @@ def _join(node: Node) -> Node:
     return accept(node, kind, lower)
 
 
+@rule("hstack column_stack dstack")
+def _join_along(node: Node) -> Node:
+    """`cat`, along an axis that the name gives."""
+    parts, axis = list(argument(node, 0, "tensors")), 2 if node.name == "dstack" else 1
+    for i, x in enumerate(parts):
+        rank = (x.sample if type(x) is Node else x).dim()
+        if rank == axis and node.name != "hstack":
+            parts[i] = derived(node, torch.unsqueeze, x, axis) if type(x) is Node else x[..., None]
+    return derived(node, torch.cat, parts, axis)
+
+
 @rule("linear")
 def _linear(node: Node) -> Node:
     x = subject(node)
@@ -64,17 +87,28 @@ def _split_product(weight: Tensor, bias: Tensor | None, node: Node) -> Term:
     x = node.inputs[0]
     value = x.value()
     # In half precision, each part would be rounded before they cancel.
-    if not isinstance(value, Concat) or node.dtype not in (torch.float32, torch.float64):
-        return rowwise.rowwise(node)
+    if not isinstance(value, Concat) or node.dtype not in algebra.FLOATS:
+        return _product(node, rowwise.terms_of(node)[x], weight, bias)
     total = None
     for part, columns in zip(
         value.parts, weight.split([part.shape[-1] for part in value.parts], -1)
     ):
-        term = rowwise.rowwise(
-            node, {x: part}, partial(F.linear, weight=columns, bias=bias if total is None else None)
-        )
-        total = term if total is None else combine(("add", 0, 1), [total, term], node.dtype)
+        total = plus(total, _product(node, part, columns, bias if total is None else None))
     return total  # type: ignore[return-value]
+
+
+def _product(node: Node, x: Term, weight: Tensor, bias: Tensor | None) -> Term:
+    fuser, rows, terms = node.trace.fuser, x.rows, {node.inputs[0]: x}
+    others = [weight] if bias is None else [weight, bias]
+    if isinstance(rows, Later) and rows.pending and rows.lookup:
+        table, kinds = rows.lookup
+        if len(table) <= len(kinds) and is_finite(table) and not is_narrow(node.shape):
+            return algebra.lookup(fuser, F.linear(table.clone(), *others), kinds, node.origin)
+    step, product = Step(F.linear, x, *others), None
+    if prod(x.shape) == weight.shape[-1] and not (rows and rows.place != "e"):
+        bias = None if bias is None else bias.expand(node.shape)[None]
+        product = Product(x, weight.t().reshape(-1, *node.shape), bias)
+    return rowwise.rowwise(node, terms, step, product)
 
 
 @rule("matmul __matmul__=matmul mm bmm mv")
@@ -147,20 +181,26 @@ def _contract(labels: list[str], node: Node) -> Term:
         node.trace.fuser,
         rowwise.terms_of(node) if node.kind == EDGES else {x: x.term() for x in node.inputs},
     )
-    if rowwise.risky(node, terms) and node.kind == EDGES:
-        return rowwise.rowwise(node)
     leads = [{ACROSS: 2}.get(x.kind, x.lead) for x in (*node.inputs, node)]
     *inputs, out = [label[lead:] for label, lead in zip(labels, leads)]
     axes = list(dict.fromkeys(out + "".join(inputs)))
 
-    def arranged(label: str, x: Tensor) -> Tensor:
-        x = x.permute(0, *[1 + label.index(axis) for axis in axes if axis in label])
-        return x[(slice(None), *[slice(None) if axis in label else None for axis in axes])]
-
     factors = [
-        rearrange_term(node, terms[x], partial(arranged, label))
+        rearrange_term(node, terms[x], partial(_arranged, label, axes))
         for x, label in zip(node.inputs, inputs)
     ]
     product, place = combine(("mul", 0, 1), factors, node.dtype), "v" if node.kind == NODES else "e"
     kept = tuple(size if axis in out else 1 for axis, size in zip(axes, product.shape))
-    return fuser.term(place, fuser.run(product, place, shape=kept).view(-1, *node.shape))
+    if node.kind == EDGES:
+        step = rowwise.step_of(node, terms)
+        if moved := algebra.contraction(fuser, product, kept, step, node.shape, node.origin):
+            return moved
+        if product.big or rowwise.risky(node, fuser.computed(terms)):
+            return rowwise.rowwise(node, terms, step)
+    result, shape = fuser.request(product, place, shape=kept), node.shape
+    return fuser.awaited(place, node, lambda: result().view(-1, *shape))
+
+
+def _arranged(label: str, axes: list[str], x: Tensor) -> Tensor:
+    x = x.permute(0, *[1 + label.index(axis) for axis in axes if axis in label])
+    return x[(slice(None), *[slice(None) if axis in label else None for axis in axes])]

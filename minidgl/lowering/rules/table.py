@@ -1,7 +1,7 @@
 """The table of rules, and the checks that they share."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -46,9 +46,44 @@ def rule(names: str) -> Callable[[Rule], Rule]:
     return register
 
 
+def rule_for(func: Any) -> tuple[str, Rule] | None:
+    """The name and rule of a function. Torch's own tags tell of more that are element-wise."""
+    if func not in RULES and (name := _pointwise_name(func)):
+        return name, RULES[torch.tanh][1]
+    return RULES.get(func)
+
+
+@lru_cache(maxsize=4096)
+def _pointwise_name(func: Any) -> str | None:
+    name = getattr(func, "__name__", "")
+    spaces = [(torch, name), (Tensor, name), (F, name), (torch.special, name[len("special_") :])]
+    if name.endswith("_") or not any(getattr(space, x, None) is func for space, x in spaces):
+        return None
+    operator: Any = getattr(torch.ops.aten, name, None)
+    tags = [
+        tag for x in (operator.overloads() if operator else ()) for tag in getattr(operator, x).tags
+    ]
+    return (
+        name
+        if torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
+        else None
+    )
+
+
+def derived(node: Node, func: Any, *args: Any, **kwargs: Any) -> Node:
+    """Another call, in terms of which a rule rewrites that of `node`."""
+    name, rule = RULES[func]
+    return rule(Node(node.trace, func, args, kwargs, name))
+
+
 def require(condition: Any) -> None:
     if not condition:
         raise Refused
+
+
+def can_be_lazy(x: Tensor) -> bool:
+    plain = type(x) in (Tensor, torch.nn.Parameter) and x.layout is torch.strided
+    return plain and x.dtype in DTYPES and x.numel() > 0
 
 
 def sample_like(kind: str, shape: Shape, like: Tensor) -> Tensor:
@@ -57,13 +92,13 @@ def sample_like(kind: str, shape: Shape, like: Tensor) -> Tensor:
 
 def on_edges(trace: Any, x: Tensor) -> Node:
     """A node for a real tensor that has a row per edge."""
-    node = Node(trace, lambda x: x, (x,), {}, "a tensor computed on the edges")
+    node = Node(trace, lambda x: x, (x,), {}, "a tensor on the edges")
 
     def lower(node: Node) -> Term:
         if not any(share_memory(x, known) for known in trace.known()):
             trace.counted.append(trace.fuser.call.on_edges(x))
             if not is_narrow(node.shape) and not trace.fuser.call.stops:
-                node.note("it is as wide as the features")
+                node.note("it was computed in full")
         return trace.fuser.field("e", x)
 
     node.is_given = True
@@ -80,7 +115,7 @@ def probe(node: Node, kind: str | None, sizes: bool = False) -> Any:
 
     def sample(x: Any) -> Any:
         if type(x) is PerBucket:
-            return 2 if x is node.trace.size else 3 if x is node.trace.degree else x.values[0]
+            x = 2 if x is node.trace.size else 3 if x is node.trace.degree else x.values[0]
         # Detached, or autocast would cache a copy of a weight that this call alone has used.
         return x.sample if type(x) is Node else x.detach() if isinstance(x, Tensor) else x
 

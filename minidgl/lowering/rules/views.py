@@ -1,7 +1,9 @@
 """Rules for views, which move numbers within a row and compute nothing."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
+from operator import methodcaller
 from typing import Any
 
 from torch import Tensor
@@ -9,6 +11,7 @@ from torch import Tensor
 from minidgl.kernels.formula import Shape
 from minidgl.lowering import rowwise
 from minidgl.lowering.arguments import flattened
+from minidgl.lowering.fuser import reshape
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,
@@ -17,6 +20,7 @@ from minidgl.lowering.lazy import (
     SAMPLE,
     Node,
 )
+from minidgl.lowering.rules.lookups import looked_up
 from minidgl.lowering.rules.table import (
     UNCHANGED,
     accept,
@@ -28,7 +32,7 @@ from minidgl.lowering.rules.table import (
     rule,
     subject,
 )
-from minidgl.lowering.terms import Concat, Term, is_narrow
+from minidgl.lowering.terms import Concat, Step, Term, is_narrow
 
 
 @rule("view reshape")
@@ -85,16 +89,15 @@ def _reshaped(node: Node) -> Term | Concat:
         return value
     term = node.inputs[0].term()
     if term.rows or [n for n in term.shape if n != 1] != [n for n in node.shape if n != 1]:
-        return rearrange_term(node, term, lambda x: x.reshape(len(x), *node.shape))
+        return rearrange_term(node, term, partial(reshape, node.shape))
 
     def moved(shape: Shape) -> Shape:
         padded = (1,) * (len(term.shape) - len(shape)) + shape
         sizes = iter([own for own, size in zip(padded, term.shape) if size != 1])
         return tuple(1 if size == 1 else next(sizes) for size in node.shape)
 
-    return term._replace(
-        operands=tuple(fuser.reshaped(x, moved(x.shape)) for x in term.operands), shape=node.shape
-    )
+    operands = [fuser.reshaped(x, moved(x.shape)) for x in term.operands]
+    return term.changed(partial(reshape, node.shape), operands, node.shape)
 
 
 def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -> Term:
@@ -103,24 +106,21 @@ def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -
     if not all(x.shape == term.shape or prod(x.shape) == 1 for x in term.operands) or all(
         x.shape != term.shape for x in term.operands
     ):
-        if not is_narrow(term.shape):
+        term = fuser.single(term)
+        if not is_narrow(term.shape) and not term.pending:
             node.note("it rearranges features that were broadcast")
-        term = fuser.stored(term)
     operands = [
         fuser.rearranged(x, change) if x.shape == term.shape else fuser.reshaped(x, ())
         for x in term.operands
     ]
     shape = next(new.shape for new, old in zip(operands, term.operands) if old.shape == term.shape)
-    return term._replace(operands=tuple(operands), shape=shape)
+    return term.changed(change, operands, shape)
 
 
 def _rearranged(node: Node) -> Term:
-    def change(x: Tensor) -> Tensor:
-        x = x.unsqueeze(1) if node.kind == MAILBOX else x
-        out = node.call(lambda each: x if type(each) is Node else each)
-        return out.squeeze(1) if node.kind == MAILBOX else out
-
-    return rearrange_term(node, node.inputs[0].term(), change)
+    term = node.inputs[0].term()
+    call = rowwise.step_of(node, {node.inputs[0]: term}, cast=False).call
+    return rearrange_term(node, term, call)
 
 
 @rule("transpose swapaxes=transpose permute")
@@ -152,6 +152,10 @@ def _cut(node: Node) -> Any:
 
 @rule("__getitem__")
 def _index(node: Node) -> Node:
+    if isinstance(node.args[0], Tensor):  # table[kind], or table[kind, :]
+        first, *rest = node.args[1] if type(node.args[1]) is tuple else [node.args[1]]
+        require(all(i is ... or (type(i) is slice and i == slice(None)) for i in rest))
+        return looked_up(node, node.args[0], first)
     x, index = subject(node), node.args[1]
     index = list(index) if type(index) is tuple else [index]
     require(
@@ -191,13 +195,13 @@ def _expand(node: Node) -> Node | Tensor:
     node.args = (x, *shape)
 
     def lower(node: Node) -> Term:
-        term = rowwise.terms_of(node)[x]
+        term, expand = rowwise.terms_of(node)[x], methodcaller("expand", -1, *node.shape)
         if all(old in (1, new) for old, new in zip(term.shape, node.shape)):
             if term.rows is None or term.rows.place == "e":
-                return term._replace(shape=node.shape)
-            return Term.of(
-                trace.fuser.rearranged(term.rows, lambda rows: rows.expand(-1, *node.shape))
-            )
-        return rowwise.rowwise(node, {x: term}, lambda rows: rows.repeat(1, *shape[node.lead :]))
+                return term.changed(expand, term.operands, node.shape)
+            return Term.of(trace.fuser.rearranged(term.rows, expand))
+        return rowwise.rowwise(
+            node, {x: term}, Step(methodcaller("repeat", 1, *shape[node.lead :]), term)
+        )
 
     return accept(node, kind, lower, view=not repeats, sizes=True)

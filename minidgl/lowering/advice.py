@@ -1,0 +1,83 @@
+"""What a user can do about each cause of a stop."""
+
+_ONE_END = "If it reads only one end, apply it to the node field before the call."
+_ADVICE = {
+    # In a message
+    "no rule fuses it": (
+        f"{_ONE_END} If it treats each edge alone, spell it with the functions that the manual "
+        "lists under Custom functions. In a reducer, use sum, mean, max, min, var or softmax."
+    ),
+    "it does not fuse with these arguments or axes": (
+        "Only work within a row fuses, and in a reducer a reduction over dim=1. Keep the leading "
+        "axes as they are, and compute what mixes edges or nodes outside the function."
+    ),
+    "it draws random numbers for all the edges at once": (
+        "Drawing them in tiles would change the result. Apply dropout to the node field or to the "
+        "reduced result instead. In evaluation mode this call fuses."
+    ),
+    "its statistics need all the edges at once": (
+        "Normalise the reduced result, or use LayerNorm. In evaluation mode this call fuses."
+    ),
+    "storing it is quicker than tiles at this size": (
+        "Nothing needs to change: from two million numbers in a tensor, it runs in tiles. A linear "
+        "layer that comes last, before a sum or a mean, runs on the nodes instead."
+    ),
+    "its products are too wide to compute twice": (
+        "Tiles would save memory, but be slower. They take over if the tensors reach 2 GB."
+    ),
+    "it was computed in full": (
+        "Torch made it from edge fields or other real tensors, by calls that are cheap at this "
+        "size or that no rule knows. If it does not change from step to step, compute it once."
+    ),
+    "its values are not all finite": (
+        "NaN and infinity must end up where the generic path puts them. Remove them from the "
+        "fields, for example with torch.nan_to_num."
+    ),
+    "it has a weight for each feature": (
+        "Softmax stores its weights. One for each head costs less than one for each feature."
+    ),
+    "it joins the features of different ends": (
+        "Put a Linear, a sum over features or an element-wise function straight after the cat, "
+        "and its parts stay apart."
+    ),
+    "it rearranges features that were broadcast": "Rearrange the operands before combining them.",
+    "its result is kept after the call": (
+        "A list or an attribute still holds it, so it must be made. Keep it only if needed."
+    ),
+    "it may change a tensor that is in use": "Write x = x + y in place of x += y.",
+    "a result is also the input of a call that lowering cannot see into": (
+        "Store that result in one apply_edges, and use it in a second."
+    ),
+    # In a reducer
+    "it has an effect, which must happen once for each bucket": (
+        "Move in-place writes, BatchNorm and random draws other than dropout out of the reducer, "
+        "into the message or the update function."
+    ),
+    "the degree or the number of nodes is used as a plain number": (
+        "Arithmetic, math and NumPy functions of mailbox.shape[1] fuse; int(), range(), len() and "
+        "printing do not. Or store g.in_degrees() as a field, and read it from nodes.data."
+    ),
+    "the code depends on the degree or the number of nodes": (
+        "Store g.in_degrees() as a field, and choose with torch.where and not with if."
+    ),
+    "the ids differ from bucket to bucket": (
+        "Store g.nodes(), or what you look up with them, as a field, and read it from nodes.data."
+    ),
+    "its indices are positions in a mailbox": "Use only .values, or weigh by a softmax.",
+    "the result is not computed from the mailbox alone": (
+        "Return tensors that are made from nodes.mailbox and nodes.data, reduced over dim=1."
+    ),
+    "something from this bucket is kept after the call": (
+        "Keep none of the reducer's tensors or sizes; return what you need as a field."
+    ),
+    "it is not a plain, dense tensor": "Convert the field to a dense tensor of real numbers.",
+}
+_OTHER = (
+    "The result is right, but came from the generic path. If a degree went to NumPy or to C, pass "
+    "int(degree); otherwise, please report this."
+)
+
+
+def advice_for(reason: str) -> str:
+    """A reason is a cause, perhaps after the name of a call and a colon."""
+    return _ADVICE.get(reason.split(": ", 1)[-1], _OTHER)
