@@ -9,6 +9,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.ops import traced
 from minidgl.ops.checks import as_float, check_operand, topology_of
 from minidgl.ops.spmm import send
+from minidgl.record import watched
 from minidgl.runtime import private
 from minidgl.runtime.memory import empty, has_memory
 from minidgl.structure.ids import as_ids
@@ -58,6 +59,7 @@ def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
     return by_kinds(a, b, kinds)
 
 
+@watched
 def typed_spmm(
     g: Any,
     x: Tensor,

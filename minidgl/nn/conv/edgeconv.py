@@ -5,6 +5,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import minidgl.function as fn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges
@@ -38,7 +39,13 @@ class EdgeConv(NeedsInEdges):
         theirs = F.linear(h_src, -self.theta.weight)
         own = F.linear(h_dst, self.theta.weight + self.phi.weight, self.theta.bias + self.phi.bias)
         if self.batch_norm:
-            return ops.copy_e_max(g, self.bn(ops.u_add_v(g, theirs, own)))
+            with g.local_scope():
+                g.srcdata["theirs"], g.dstdata["own"] = theirs, own
+                g.update_all(
+                    lambda edges: {"m": self.bn(edges.src["theirs"] + edges.dst["own"])},
+                    fn.max("m", "out"),
+                )
+                return g.dstdata["out"]
         if g.has_zero_in_degree:
             own = ops.scale_rows(own, g.in_degrees() > 0)
         return own + ops.copy_u_max(g, theirs)

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.graph import Graph
+from minidgl.nn.checks import is_eager
 from minidgl.nn.inputs import check_count, check_edges, check_nodes
 from minidgl.nn.parts import RELU_GAIN
-from minidgl.runtime import private
 
 
 class GatedGraphConv(nn.Module):
@@ -57,24 +57,24 @@ class GatedGraphConv(nn.Module):
             for _ in range(self._n_steps):
                 h = self.gru(ops.copy_u_sum(graph, self.linears[0](h)), h)
             return h
-        # Sum each type's neighbours apart, and the weights can wait until after the sum.
-        one_hot = self._one_hot(graph, etypes).to(h.dtype)
-        weight = torch.cat([linear.weight for linear in self.linears], dim=1)  # type: ignore[misc]
-        biases = torch.stack([linear.bias for linear in self.linears])  # type: ignore[misc]
-        bias = ops.copy_e_sum(graph, one_hot) @ biases
+        kinds = self._checked(graph, etypes)
+        weight = torch.stack([linear.weight.T for linear in self.linears])  # type: ignore[misc]
+        biases = torch.stack([linear.bias[None] for linear in self.linears])  # type: ignore[index]
+        bias = ops.typed_spmm(graph, torch.ones_like(h[:, :1]), biases, kinds)
         for _ in range(self._n_steps):
-            by_type = ops.u_mul_e_sum(graph, h[:, None], one_hot[..., None])
-            h = self.gru(torch.addmm(bias, by_type.flatten(1), weight.T), h)
+            h = self.gru(ops.typed_spmm(graph, h, weight, kinds) + bias, h)
         return h
 
-    def _one_hot(self, graph: Graph, etypes: Tensor | None) -> Tensor:
+    def _checked(self, graph: Graph, etypes: Tensor | None) -> Tensor:
         if etypes is None:
             raise DGLError(f"This layer has {self._n_etypes} edge types, so it needs etypes.")
         check_edges(graph, etypes, "etypes", 1)
-        one_hot = etypes.reshape(-1, 1) == torch.arange(self._n_etypes, device=etypes.device)
-        message = f"etypes must hold whole numbers from 0 to {self._n_etypes - 1}"
-        if torch.compiler.is_compiling():
-            private.assert_when_run(one_hot.any(1).all(), message)
-        elif one_hot.count_nonzero() != len(etypes):
-            raise DGLError(f"{message}, but holds {etypes[~one_hot.any(1)][0].item()}.")
-        return one_hot
+        kinds = etypes.reshape(-1).long()
+        if is_eager():
+            wrong = (kinds.clamp(0, self._n_etypes - 1) != etypes.reshape(-1)).nonzero()
+            if len(wrong):
+                raise DGLError(
+                    f"etypes must hold whole numbers from 0 to {self._n_etypes - 1}, but holds "
+                    f"{etypes[wrong[0]].item()}."
+                )
+        return kinds

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.base import check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.parts import AGGREGATORS, RELU_GAIN, shortcut
+from minidgl.udf import EdgeBatch
 from minidgl.utils import expand_as_pair
 
 
@@ -50,11 +51,19 @@ class NNConv(nn.Module):
     def forward(self, graph: Graph, feat: Any, efeat: Tensor) -> Tensor:
         """`(num_src, in_feats)`, or a pair, and `(num_edges, ...)` to `(num_dst, out_feats)`."""
         check_features(graph, feat, (self._in_src_feats, None))
-        matrices = self.edge_func(efeat)
-        check_edges(graph, matrices, "edge_func(efeat)", self._in_src_feats * self._out_feats)
-        matrices = matrices.reshape(-1, self._in_src_feats, self._out_feats)
-        columns = expand_as_pair(feat)[0].unsqueeze(-1)
-        out = ops.gspmm(graph, "mul", self._aggre_type, columns, matrices).sum(1)
+        check_edges(graph, efeat, "efeat")
+        shape, each_input = (self._in_src_feats, self._out_feats), self._aggre_type == "max"
+
+        def message(edges: EdgeBatch) -> dict[str, Tensor]:
+            matrices = self.edge_func(edges.data["e"])
+            check_edges(graph, matrices, "edge_func(efeat)", shape[0] * shape[1])
+            products = edges.src["h"].unsqueeze(-1) * matrices.reshape(-1, *shape)
+            return {"m": products if each_input else products.sum(1)}
+
+        with graph.local_scope():
+            graph.srcdata["h"], graph.edata["e"] = expand_as_pair(feat)[0], efeat
+            graph.update_all(message, getattr(fn, self._aggre_type)("m", "out"))
+            out = graph.dstdata["out"].sum(1) if each_input else graph.dstdata["out"]
         if self.res_fc is not None:
             out = out + self.res_fc(both_ends(graph, feat, (None, self._in_dst_feats))[1])
         return out if self.bias is None else out + self.bias
