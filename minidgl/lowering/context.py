@@ -1,7 +1,7 @@
 """The modes under which a lazy tensor was made, so that it can be computed under them later."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -38,9 +38,12 @@ class Context:
         """Whether the settings are the same now."""
         return self._read() == self.settings
 
-    @contextmanager
-    def restored(self) -> Iterator[None]:
+    def restored(self) -> AbstractContextManager:
         """Put the settings back for a block."""
+        return nullcontext() if self.holds and excluded_keys() == self.keys[1] else self._restored()
+
+    @contextmanager
+    def _restored(self) -> Iterator[None]:
         grad, inference, autocast, hooks = self.settings
         with ExitStack() as stack:
             # We may have been called from deep inside torch, where autograd is off.

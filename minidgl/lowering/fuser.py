@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import torch
@@ -51,9 +51,9 @@ class Fuser:
 
     def number(self, value: float, dtype: torch.dtype) -> Term:
         """An operand and not a constant, or each new value would compile a new kernel."""
-        kind = torch.float64 if dtype.is_floating_point else dtype
-        x = torch.tensor([value], dtype=kind, device="cpu").to(dtype)
-        return self.term("g", x.to(self.topology.device))
+        term = self.term("g", _number(value, repr(value), dtype, self.topology.device))
+        term.operands[0].is_finite = isfinite(value)
+        return term
 
     def is_large(self, shape: Shape) -> bool:
         """Whether tiles are quicker than a tensor with such a row for each edge."""
@@ -229,6 +229,14 @@ class _Precise(Pass):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         return Pass.backward(ctx, grad.float())
+
+
+@lru_cache(maxsize=256)
+def _number(value: float, spelling: str, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """`spelling` tells 0.0 from -0.0."""
+    kind = torch.float64 if dtype.is_floating_point else dtype
+    with torch.inference_mode(False):
+        return torch.tensor([value], dtype=kind, device="cpu").to(dtype).to(device)
 
 
 def _same(x: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ class Node:
     lower: Callable[[Node], Term | Concat]
     make_real: Callable[[], Tensor] | None = None  # in place of `replay`
     is_view = False  # it shares memory with `inputs[0]`
+    _flat: tuple[Any, Any, list[Any]] = None, None, []
     is_given = False  # it is the real tensor `tensors[0]`
     connection: Callable[[], Any] | None = None  # a weak reference to its lazy tensor's `grad_fn`
 
@@ -65,23 +66,34 @@ class Node:
         """Make this a lazy tensor, which `lower` can turn into a term."""
         self.kind, self.sample, self.lower, self.lead = kind, sample, lower, len(SAMPLE[kind])
         self.number = next(_numbers)
-        self.shape, self.dtype = tuple(sample.shape[self.lead :]), sample.dtype
-        found = flattened((self.args, self.kwargs))
-        self.inputs = [x for x in found if type(x) is Node]
-        self.tensors = [x for x in found if isinstance(x, Tensor)]
-        for x in found:
-            if type(x) is PerBucket and type(x.values[0]) is Tensor:
-                self.tensors += x.values
-        self._versions = versions(self.tensors)
-        self.trace.captured += self.tensors
+        shape, self.dtype = tuple(sample.shape), sample.dtype
+        self.shape, self.rank = shape[self.lead :], len(shape)
+        self.description = shape, self.dtype, sample.stride()
+        self.inputs: list[Node] = []
+        self.tensors: list[Tensor] = []
         self.leaves: dict[int, Tensor] = {}  # the real tensors that its gradient flows to
-        if sample.is_floating_point() and self.name != "detach" and not self.name.endswith("_like"):
-            self.leaves = {id(x): x for x in self.tensors if x.requires_grad}
-            for node in self.inputs:
-                self.leaves |= node.leaves
-        for node in self.inputs:
-            node.children += 1
+        for x in self.arguments():
+            if type(x) is Node:
+                self.inputs.append(x)
+                self.leaves |= x.leaves
+                x.children += 1
+            elif isinstance(x, Tensor):
+                self.tensors.append(x)
+            elif type(x) is PerBucket and type(x.values[0]) is Tensor:
+                self.tensors += x.values
+        if self.tensors:
+            self._versions = versions(self.tensors)
+            self.trace.captured += self.tensors
+            self.leaves |= {id(x): x for x in self.tensors if x.requires_grad}
+        if not self.dtype.is_floating_point or self.name == "detach" or self.name.endswith("_like"):
+            self.leaves = {}
         return self
+
+    def arguments(self) -> list[Any]:
+        """All of them, flat. Rules ask often, and now and then replace them."""
+        if self._flat[0] is not self.args or self._flat[1] is not self.kwargs:
+            self._flat = self.args, self.kwargs, flattened((self.args, self.kwargs))
+        return self._flat[2]
 
     def call(self, change: Callable[[Any], Any]) -> Any:
         args, kwargs = mapped(change, (self.args, self.kwargs))
@@ -207,7 +219,9 @@ class Node:
         return x
 
     def _check_unchanged(self) -> None:
-        if versions(self.tensors) != self._versions:  # `Trace` sees every torch call that could
+        if (
+            self.tensors and versions(self.tensors) != self._versions
+        ):  # `Trace` sees every torch call that could
             raise DGLError(
                 f"A tensor used at {self.line[0]}:{self.line[1]} was changed from outside torch's "
                 "Python API before its use was computed. Run with minidgl.config.lowering = 'off'."
@@ -219,7 +233,7 @@ class Node:
             return self.real
         if (wrapper := self.wrapper()) is None:
             tracked = self.leaves and torch.is_grad_enabled()
-            wrapper = _Connected.apply(self, *self.leaves.values()) if tracked else _blank(self)
+            wrapper = _connect(self, *self.leaves.values()) if tracked else _blank(self)
             self.wrapper = weakref.ref(wrapper)
             self.trace.nodes.append(self)
         return wrapper
@@ -305,3 +319,6 @@ class _Connected(torch.autograd.Function):
         out, *leaves = ctx.edges
         again = torch.is_grad_enabled()
         return None, *torch.autograd.grad([out], leaves, [grad], True, again, allow_unused=True)
+
+
+_connect = super(torch.autograd.Function, _Connected).apply  # less what only `torch.func` needs

@@ -228,7 +228,8 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
     formula = FORMULAS[node.name](operand, *args, **node.kwargs)
     if node.dtype in (torch.float16, torch.bfloat16):  # or ties and overflows would differ
         formula = (str(node.dtype).removeprefix("torch."), formula)
-    return combine(formula, operands, node.dtype, step_of(node, terms))
+    may_tile = fuser.is_large(node.shape) or any([term.pending for term in terms.values()])
+    return combine(formula, operands, node.dtype, step_of(node, terms) if may_tile else None)
 
 
 def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
@@ -231,8 +231,12 @@ def combine(
     formula: Formula, terms: Sequence[Term], dtype: torch.dtype, step: Step | None = None
 ) -> Term:
     """`formula`, with each operand `i` replaced by `terms[i]`."""
-    operands = list(dict.fromkeys([x for term in terms for x in term.operands]))
-    inner = [renumber(t.formula, lambda i, t=t: operands.index(t.operands[i])) for t in terms]  # type: ignore[misc]
+    operands: dict[Rows, int] = {}
+    inner = []
+    for term in terms:
+        numbers = [operands.setdefault(x, len(operands)) for x in term.operands]
+        moved = numbers != list(range(len(numbers)))
+        inner.append(renumber(term.formula, numbers.__getitem__) if moved else term.formula)
     merged = renumber(formula, inner.__getitem__)  # type: ignore[arg-type]
     return Term(merged, tuple(operands), broadcast([term.shape for term in terms]), dtype, step)
 
@@ -241,11 +245,10 @@ def plus(a: Term | None, b: Term) -> Term:
     return b if a is None else combine(("add", 0, 1), [a, b], b.dtype, Step(torch.add, a, b))
 
 
+@lru_cache(maxsize=1024)
 def length(formula: Formula) -> int:
     """How many operators `formula` has, written out."""
-    return (
-        0 if isinstance(formula, int) else evaluate(formula, lambda _: 0, lambda _, *n: 1 + sum(n))
-    )
+    return evaluate(formula, lambda _: 0, lambda _, *lengths: 1 + sum(lengths))
 
 
 def is_narrow(shape: Shape) -> bool:

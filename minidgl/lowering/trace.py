@@ -78,14 +78,10 @@ class Trace(TorchFunctionMode):
         found = flattened((args, kwargs))
         lazy = [x for x in found if type(x) is Lazy or type(x) is Size]
         name, writes, draws = _nature(func)
-        if func is F.batch_norm and not kwargs.get("training"):
-            writes = False
-        writes = (
-            writes
-            or kwargs.get("inplace")
-            or kwargs.get("out") is not None
-            or kwargs.get("max_norm")
-        )
+        if kwargs:
+            writes = writes and (func is not F.batch_norm or kwargs.get("training"))
+            writes = writes or kwargs.get("inplace") or kwargs.get("max_norm")
+            writes = writes or kwargs.get("out") is not None
         if not lazy and not writes and not self.in_reducer and rule_for(func):
             with untraced():
                 result = self._adopt(func, args, kwargs, found)
@@ -94,6 +90,7 @@ class Trace(TorchFunctionMode):
         if lazy and not self.stopped:
             if (
                 len(found) == len(args) == 2
+                and type(lazy[-1]) is Size
                 and all(map(is_number, found))
                 and RULES.get(func, [""])[0] in ARITHMETIC
             ):

@@ -161,12 +161,17 @@ def outcome(source, seed, lowering, dtype):
     if seed % 3 == 0:  # the generic path keeps only what it gathered
         for x in fields[:3]:
             x.data += 1
-    inputs += [x for x in stored if x.requires_grad]
+    ties = seed % 5 and (
+        getattr(reduce, "name", "") == "max" or "max(1" in source or "min(" in source
+    )
+    if not ties:  # which of two parallel edges wins is a matter of rounding
+        inputs += [x for x in stored if x.requires_grad]
     twice = seed % 7 == 0 and all(x.isfinite().all() for x in fields) and "std" not in source
     upstream = torch.randn(out.shape).to(dtype)
     grads = torch.autograd.grad(out, inputs, upstream, create_graph=twice, materialize_grads=True)
-    if twice and grads[0].grad_fn and "norm(" not in source and "normalize" not in source:
-        found += torch.autograd.grad(grads[0].square().sum(), inputs, materialize_grads=True)
+    if twice and "norm(" not in source and "normalize" not in source:
+        size = grads[0].square().sum() + 0 * gain.sum()
+        found += torch.autograd.grad(size, inputs, materialize_grads=True)
     return [*found, *grads], call
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.kernels.formula import Shape
-from minidgl.lowering.arguments import flattened, mapped
+from minidgl.lowering.arguments import mapped, outline
 from minidgl.lowering.lazy import (
     ACROSS,
     EDGES,
@@ -27,6 +27,8 @@ from minidgl.runtime.private_lowering import share_memory
 Rule = Callable[[Node], Any]
 RULES: dict[Any, tuple[str, Rule]] = {}
 IN_PLACE: dict[Any, Any] = {}  # the pure form of each in-place function
+_KEPT = 2**12  # the most numbers in a row of a sample that is kept for later calls
+_probed: dict[Any, Any] = {}
 UNCHANGED = object()  # what a rule returns for a call that returns its own argument
 
 
@@ -87,7 +89,13 @@ def can_be_lazy(x: Tensor) -> bool:
 
 
 def sample_like(kind: str, shape: Shape, like: Tensor) -> Tensor:
-    return torch.ones((*SAMPLE[kind], *shape), dtype=like.dtype, device=like.device)
+    make = _ones if prod(shape) <= _KEPT else _ones.__wrapped__
+    return make((*SAMPLE[kind], *shape), like.dtype, like.device)
+
+
+@lru_cache(maxsize=256)
+def _ones(shape: Shape, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.ones(shape, dtype=dtype, device=device)
 
 
 def on_edges(trace: Any, x: Tensor) -> Node:
@@ -106,7 +114,7 @@ def on_edges(trace: Any, x: Tensor) -> Node:
 
 
 def given(node: Node, kind: type) -> list[Any]:
-    return [x for x in flattened((node.args, node.kwargs)) if isinstance(x, kind)]
+    return [x for x in node.arguments() if isinstance(x, kind)]
 
 
 def probe(node: Node, kind: str | None, sizes: bool = False) -> Any:
@@ -119,10 +127,34 @@ def probe(node: Node, kind: str | None, sizes: bool = False) -> Any:
         # Detached, or autocast would cache a copy of a weight that this call alone has used.
         return x.sample if type(x) is Node else x.detach() if isinstance(x, Tensor) else x
 
+    def describe(x: Any) -> Any:
+        if type(x) is Node:
+            return x.description
+        x = sample(x) if type(x) is PerBucket else x
+        if isinstance(x, Tensor):  # integers may decide a shape
+            return (x.shape, x.dtype, x.device, x.stride()) if x.is_floating_point() else object()
+        return type(x), x
+
+    modes = (
+        node.trace.context.settings[2],
+        torch.get_default_dtype(),
+        node.trace.fuser.topology.device,
+    )
+    key = node.func, kind, modes, outline(describe, (node.args, node.kwargs))
+    if (out := _probed.get(key)) is not None:
+        return out
     out = node.call(sample)
     for x in out if isinstance(out, tuple) else [out]:
         require(x.dtype in DTYPES and x.device == node.trace.fuser.topology.device)
         require(kind is None or (x.shape[: len(SAMPLE[kind])] == SAMPLE[kind] and x.numel()))
+    if len(_probed) > 2**10:
+        _probed.clear()
+    if (
+        type(out) is Tensor
+        and out.numel() <= _KEPT
+        and not any(out is y.sample for y in given(node, Node))
+    ):
+        _probed[key] = out
     return out
 
 
@@ -159,11 +191,12 @@ def aligned(node: Node, broadcasts: bool = True) -> str:
     A real tensor must be the same for all rows or, in a message, have a row per edge.
     """
     lazy, real = given(node, Node), given(node, Tensor)
-    require(lazy and all(x.kind != ACROSS for x in lazy))
-    kind = MAILBOX if any(x.kind == MAILBOX for x in lazy) else lazy[0].kind
-    rank, lead = max([x.sample.dim() for x in lazy] + [x.dim() for x in real]), len(SAMPLE[kind])
+    kinds = [x.kind for x in lazy]
+    require(kinds and ACROSS not in kinds)
+    kind = MAILBOX if MAILBOX in kinds else kinds[0]
+    rank, lead = max([x.rank for x in lazy] + [x.dim() for x in real]), len(SAMPLE[kind])
     for x in lazy:
-        require(x.sample.dim() == rank and (x.kind == kind or (broadcasts and x.shape[0] == 1)))
+        require(x.rank == rank and (x.kind == kind or (broadcasts and x.shape[0] == 1)))
 
     def adopted(x: Any) -> Any:
         if not isinstance(x, Tensor) or (
@@ -176,7 +209,8 @@ def aligned(node: Node, broadcasts: bool = True) -> str:
         require(x.dtype in DTYPES)
         return on_edges(node.trace, x)
 
-    node.args, node.kwargs = mapped(adopted, (node.args, node.kwargs))
+    if real:
+        node.args, node.kwargs = mapped(adopted, (node.args, node.kwargs))
     return kind
 
 
