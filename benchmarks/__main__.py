@@ -27,6 +27,7 @@ MORE = [
     "sampling",
     "algorithms",
     "typed",
+    "relations",
 ]  # each a module with its own targets
 SUITES = {
     "ops": ops.cases,

@@ -46,7 +46,7 @@ def attention(
     `(num_edges,)`, and the result is `(num_dst, heads, width)`; other shapes work if they
     broadcast. Dropout always applies: pass 0 when evaluating.
 
-    >>> import minidgl
+    >>> import minidgl, torch
     >>> g, zeros = minidgl.graph(([0, 1], [2, 2])), torch.zeros(3)
     >>> attention(g, zeros, zeros, torch.tensor([2.0, 4.0, 9.0]))
     tensor([0., 0., 3.])

@@ -31,7 +31,7 @@ def gspmm(
     `(num_dst, ...)`, with zeros for nodes without in-edges. No message is ever stored.
     With `reverse`, messages go against the edges, from destinations to sources.
 
-    >>> import minidgl
+    >>> import minidgl, torch
     >>> g = minidgl.graph(([0, 1], [2, 2]))
     >>> gspmm(g, "mul", "sum", torch.tensor([1.0, 2.0, 3.0]), torch.tensor([10.0, 100.0]))
     tensor([  0.,   0., 210.])
@@ -56,7 +56,7 @@ def gsddmm(
     A target says whose row an edge reads: its source's (`u`), its destination's (`v`) or
     its own (`e`). `op` is as for `gspmm`; `dot` keeps a last axis of 1.
 
-    >>> import minidgl
+    >>> import minidgl, torch
     >>> x = torch.tensor([1.0, 2.0, 4.0])
     >>> gsddmm(minidgl.graph(([0, 1], [2, 2])), "sub", x, x)
     tensor([-3., -2.])

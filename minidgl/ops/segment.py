@@ -16,6 +16,7 @@ from minidgl.structure.topology import Topology, Traced
 def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tensor:
     """Reduce `value`, `(rows, ...)`, over runs of `seglen[i]` rows. An empty run gives 0.
 
+    >>> import torch
     >>> segment_reduce(torch.tensor([2, 0, 1]), torch.tensor([1.0, 2.0, 5.0]))
     tensor([3., 0., 5.])
     """

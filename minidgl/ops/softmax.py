@@ -19,7 +19,7 @@ def edge_softmax(graph: Any, logits: Any, eids: Ids = ALL, norm_by: str = "dst")
     take part, and `logits` has a row for each of them. On a graph of several relations, `logits`
     and the result are dicts by relation, and a node's edges of all relations share one softmax.
 
-    >>> import minidgl
+    >>> import minidgl, torch
     >>> edge_softmax(minidgl.graph(([0, 1, 2], [2, 2, 0])), torch.zeros(3))
     tensor([0.5000, 0.5000, 1.0000])
     """

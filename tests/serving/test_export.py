@@ -90,7 +90,9 @@ MORE = {
     "AGNNConv": layer(lambda: nn.AGNNConv(**ZERO)),
     "APPNPConv": layer(lambda: nn.APPNPConv(2, 0.1), "w"),
     "CFConv": layer(lambda: nn.CFConv(4, 2, 5, 3), "e"),
-    "ChebConv": lambda: Model(nn.ChebConv(4, 3, 3), lambda layer, g, x: layer(g, x, [2.0])),
+    "ChebConv": lambda: Model(
+        nn.ChebConv(4, 3, 3), lambda layer, g, x: layer(g, x, 2.0 + 0 * g.batch_num_nodes())
+    ),
     "DotGatConv": layer(lambda: nn.DotGatConv(4, 3, 2, **ZERO)),
     "EdgeConv": layer(lambda: nn.EdgeConv(4, 3, **ZERO)),
     "EGATConv": lambda: Model(

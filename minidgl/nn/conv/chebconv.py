@@ -58,7 +58,7 @@ class ChebConv(nn.Module):
 
 def _on_nodes(graph: Graph, lambda_max: Any, like: Tensor) -> Tensor:
     values = torch.as_tensor(lambda_max, dtype=like.dtype, device=like.device).reshape(-1, 1)
-    if len(values) != graph.batch_size:
+    if values.shape[0] != graph.batch_size:
         raise DGLError(
             f"lambda_max holds {len(values)} values, but needs one for each of the batch's "
             f"{graph.batch_size} graphs. minidgl.laplacian_lambda_max(graph) computes them."

@@ -33,9 +33,9 @@ class Set2Set(nn.Module):
         nodes, graphs = graph.nodes(), torch.arange(graph.batch_size, device=feat.device)
         into = heterograph(
             {("node", "in", "graph"): (nodes, broadcast_nodes(graph, graphs.to(nodes.dtype)))},
-            {"node": len(nodes), "graph": len(graphs)},
+            {"node": nodes.shape[0], "graph": graphs.shape[0]},
         )
-        out, memory = feat.new_zeros(len(graphs), self.output_dim), None
+        out, memory = feat.new_zeros(graphs.shape[0], self.output_dim), None
         for _ in range(self.n_iters):
             (query,), memory = self.lstm(out[None], memory)
             weight = ops.edge_softmax(into, ops.u_dot_v(into, feat, query))

@@ -26,14 +26,14 @@ class SortPooling(nn.Module):
         if feat.dim() != 2:
             raise DGLError(f"feat must be (num_nodes, width), but has shape {tuple(feat.shape)}.")
         sizes = graph.batch_num_nodes().long()
-        if len(feat) == 0:
-            return feat.new_zeros(len(sizes), self.k * feat.shape[1])
+        if feat.shape[0] == 0:
+            return feat.new_zeros(sizes.shape[0], self.k * feat.shape[1])
         # Rank the nodes by their maximum, then group them by graph. Only the chosen get sorted.
         order = feat.detach().amax(1).argsort(descending=True, stable=True)
-        owner = broadcast_nodes(graph, torch.arange(len(sizes), device=feat.device))
+        owner = broadcast_nodes(graph, torch.arange(sizes.shape[0], device=feat.device))
         order = order[owner[order].argsort(stable=True)]
         ranks = torch.arange(self.k, device=feat.device)
-        slots = ((sizes.cumsum(0) - sizes)[:, None] + ranks).clamp(max=len(feat) - 1)
+        slots = ((sizes.cumsum(0) - sizes)[:, None] + ranks).clamp(max=feat.shape[0] - 1)
         chosen = feat.index_select(0, order[slots.flatten()]).sort(dim=1).values
         padding = (ranks >= sizes[:, None]).view(-1, 1)
-        return chosen.masked_fill(padding, 0).view(len(sizes), -1)
+        return chosen.masked_fill(padding, 0).view(sizes.shape[0], -1)
