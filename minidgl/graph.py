@@ -8,7 +8,6 @@ from typing import Any
 from torch.serialization import add_safe_globals
 
 from minidgl import engine
-from minidgl.base import DGLError
 from minidgl.init import zero_initializer
 from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs, Types
 from minidgl.methods.views import Data, by_type
@@ -126,23 +125,6 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
         return Selection(
             state.topology, state.src, state.dst, state.edges, state.idtype, graph=self
         )
-
-    def _functions(
-        self, message: Any, reduce: Any, update: Any, etype: Any, dgl_names: dict
-    ) -> tuple[Any, Any, Any]:
-        """The three functions, under whichever names they came."""
-        if etype is not None:
-            self.to_canonical_etype(etype)  # raises unless it is the one relation
-        found = {"message_func": message, "reduce_func": reduce, "apply_node_func": update}
-        for name, function in dgl_names.items():
-            if name not in found:
-                raise TypeError(
-                    f"Unexpected keyword {name!r}; use message_fn, reduce_fn and update_fn."
-                )
-            if found[name] is not None:
-                raise DGLError(f"{name} was given twice, under two names. Give it once.")
-            found[name] = function
-        return found["message_func"], found["reduce_func"], found["apply_node_func"]
 
 
 DGLGraph = Graph

@@ -12,7 +12,8 @@ from minidgl.runtime import private
 from minidgl.structure.frame import Frame
 from minidgl.structure.ids import checked_idtype, node_count
 from minidgl.structure.parse import parsed
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 from minidgl.structure.typed import DST, assemble
 
 

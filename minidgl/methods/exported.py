@@ -6,7 +6,8 @@ from torch import Tensor
 from minidgl.base import EID
 from minidgl.structure.frame import Frame
 from minidgl.structure.state import State
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 
 def with_loops(old: Topology) -> Topology:

@@ -149,6 +149,23 @@ class Selections:
             self.state = before
             raise
 
+    def _functions(
+        self: Graph, message: Any, reduce: Any, update: Any, etype: Any, dgl_names: dict
+    ) -> tuple[Any, Any, Any]:
+        """The three functions, under whichever names they came."""
+        if etype is not None:
+            self.to_canonical_etype(etype)  # raises unless it is the one relation
+        found = {"message_func": message, "reduce_func": reduce, "apply_node_func": update}
+        for name, function in dgl_names.items():
+            if name not in found:
+                raise TypeError(
+                    f"Unexpected keyword {name!r}; use message_fn, reduce_fn and update_fn."
+                )
+            if found[name] is not None:
+                raise DGLError(f"{name} was given twice, under two names. Give it once.")
+            found[name] = function
+        return found["message_func"], found["reduce_func"], found["apply_node_func"]
+
     def _some_edges(self: Graph, edges: Ids) -> Selection:
         on = self._whole()
         if is_all(edges):

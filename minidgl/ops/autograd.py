@@ -16,7 +16,8 @@ from minidgl import kernels
 from minidgl.kernels.formula import REDUCERS, SOFTMAX, Plan, Shape, compact, derivative
 from minidgl.ops import traced, transformed
 from minidgl.runtime import private
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:

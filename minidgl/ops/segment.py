@@ -10,7 +10,8 @@ from minidgl.ops.softmax import edge_softmax
 from minidgl.ops.spmm import send
 from minidgl.runtime import private
 from minidgl.structure.ids import as_ids
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 
 def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tensor:

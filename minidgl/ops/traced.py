@@ -16,7 +16,8 @@ from minidgl import kernels
 from minidgl.kernels.formula import Plan
 from minidgl.ops import autograd
 from minidgl.runtime import private
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced, find
 
 _EDGES = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
 _PLAN = (
@@ -56,7 +57,7 @@ def _plan(
 
 def _run(operands: list[Tensor], *args: Any) -> list[Tensor]:
     with torch.no_grad():
-        plan, topology = _plan(*args[4:]), Topology.of(*args[:4])
+        plan, topology = _plan(*args[4:]), find(*args[:4])
         outs = kernels.choose(plan, topology, operands)(plan, topology, operands, True)
     return [out.contiguous() for out in outs]
 
@@ -77,13 +78,13 @@ def _setup(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
 
 def _backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
     real = type(ctx.edges[0]) is Tensor
-    topology: Any = Topology.of(*ctx.edges) if real else Traced(*ctx.edges)
+    topology: Any = find(*ctx.edges) if real else Traced(*ctx.edges)
     nothing = [[None] * len(x) if isinstance(x, list) else None for x in ctx.needs_input_grad[1:]]
     return autograd.gradients(ctx, topology, grads[0]), *nothing
 
 
 def _degrees(src: Tensor, dst: Tensor, num_src: int, num_dst: int, end: str) -> Tensor:
-    return Topology.of(src, dst, num_src, num_dst).degrees(end).clone()
+    return find(src, dst, num_src, num_dst).degrees(end).clone()
 
 
 def _degrees_fake(src: Tensor, dst: Tensor, num_src: int, num_dst: int, end: str) -> Tensor:

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from minidgl.runtime import private
 from minidgl.structure import host
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 
 class Members:

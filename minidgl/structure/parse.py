@@ -10,7 +10,8 @@ from torch import Tensor
 from minidgl.base import DGLError, check_option
 from minidgl.runtime import private
 from minidgl.structure.ids import as_ids, checked_idtype, extent, node_count
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 
 class Parsed(NamedTuple):

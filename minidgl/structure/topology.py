@@ -39,35 +39,40 @@ class Topology:
 
     @staticmethod
     def shared(
-        src: Tensor, dst: Tensor, num_src: int, num_dst: int, csc: Sequence[Tensor] | None = None
+        src: Tensor,
+        dst: Tensor,
+        num_src: int,
+        num_dst: int,
+        csc: Sequence[Tensor] | None = None,
+        has_zero_in_degree: bool | None = None,
     ) -> "Topology":
         """A topology on contiguous int32 tensors that nobody will change. They are not copied."""
-        topology = object.__new__(Topology)
-        topology._adopt(
-            src, dst, num_src, num_dst, {}, {(_compressed,): Compressed(*csc)} if csc else {}
+        topology, by_dst = (
+            object.__new__(Topology),
+            {(_compressed,): Compressed(*csc)} if csc else {},
         )
+        topology._adopt(src, dst, num_src, num_dst, {}, by_dst, has_zero_in_degree)
         return topology
 
-    @staticmethod
-    def from_csc(indptr: Tensor, indices: Tensor, num_src: int) -> "Topology":
-        """`shared`, from edges that are grouped by destination already, so need no sort."""
-
-        def make() -> Topology:
-            eids = torch.arange(len(indices), dtype=torch.int32, device=indices.device)
-            dst = torch.repeat_interleave(indptr.diff(), output_size=len(indices))
-            return Topology.shared(indices, dst, num_src, len(indptr) - 1, (indptr, indices, eids))
-
-        return _build(make)
-
     def _adopt(
-        self, src: Tensor, dst: Tensor, num_src: int, num_dst: int, by_src: dict, by_dst: dict
+        self,
+        src: Tensor,
+        dst: Tensor,
+        num_src: int,
+        num_dst: int,
+        u: dict,
+        v: dict,
+        zero: Any = None,
     ) -> None:
         self.src, self.dst, self.device, self.is_cpu = src, dst, src.device, src.is_cpu
         self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
-        self._cache: dict[str, dict[Any, Any]] = {"u": by_src, "v": by_dst}
-        # Found now, because torch.compile can branch on a stored bool but cannot compute one.
-        self.has_zero_in_degree = self.num_edges < num_dst or not self.degrees("v").all()
-        _alive[_key(src, dst, num_src, num_dst)] = self
+        self._cache: dict[str, dict[Any, Any]] = {"u": u, "v": v}
+        if (
+            zero is None
+        ):  # found now: torch.compile can branch on a stored bool, but not compute one
+            zero = self.num_edges < num_dst or not self.degrees("v").all()
+        self.has_zero_in_degree: bool = zero
+        alive[src.data_ptr(), dst.data_ptr(), self.num_edges, num_src, num_dst] = self
 
     def count(self, place: str) -> int:
         """The number of rows of a tensor that lives at `place`."""
@@ -101,10 +106,8 @@ class Topology:
 
     def reverse(self) -> "Topology":
         """The same edges pointing the other way. Its CSR is this one's CSC."""
-        other = object.__new__(Topology)
-        other._adopt(
-            self.dst, self.src, self.num_dst, self.num_src, self._cache["v"], self._cache["u"]
-        )
+        other, cache = object.__new__(Topology), self._cache
+        other._adopt(self.dst, self.src, self.num_dst, self.num_src, cache["v"], cache["u"])
         return other
 
     def select(self, eids: Tensor) -> "Topology":
@@ -114,48 +117,9 @@ class Topology:
     def __reduce__(self) -> tuple[Any, ...]:
         return Topology, (self.src, self.dst, self.num_src, self.num_dst)
 
-    @staticmethod
-    def of(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Topology":
-        """The topology that owns these very tensors: compiled code can pass on only tensors."""
-        key = _key(src, dst, num_src, num_dst)
-        found = _alive.get(key)
-        # Sharing a tensor with another process moves it, and frees its address for others.
-        if found and _key(found.src, found.dst, found.num_src, found.num_dst) == key:
-            return found
-        return Topology(src, dst, num_src, num_dst)
 
-
-class Traced(Topology):
-    """What stands for a topology while torch traces: only its tensors and sizes."""
-
-    is_cpu = False  # what is traced may run anywhere
-
-    def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
-        self.src, self.dst, self.device = src, dst, src.device
-        self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
-
-    def degrees(self, end: str) -> Tensor:
-        ids = self.ends(end).long()
-        return ids.new_zeros(self.count(end)).scatter_add(0, ids, torch.ones_like(ids))
-
-    def cached(self, end: str, make: Callable[..., T], *args: Any) -> T:
-        return make(self, end, *args)
-
-    def reverse(self) -> Topology:
-        return Traced(self.dst, self.src, self.num_dst, self.num_src)
-
-    @property
-    def has_zero_in_degree(self) -> bool:  # type: ignore[override]
-        """No, and the traced program checks that: it cannot branch on it."""
-        private.assert_when_run(self.degrees("v").min() > 0, "There are 0-in-degree nodes.")
-        return False
-
-
-_alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
-
-
-def _key(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> tuple[int, ...]:
-    return src.data_ptr(), dst.data_ptr(), src.shape[0], num_src, num_dst, src.get_device()
+alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
+"""Every topology by its tensors, for `traced.find`."""
 
 
 def _build(make: Callable[[], T]) -> T:

@@ -20,7 +20,8 @@ from minidgl.structure.host import Array
 from minidgl.structure.ids import checked_count
 from minidgl.structure.members import Members
 from minidgl.structure.state import State
-from minidgl.structure.topology import Topology, Traced
+from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 Etype = tuple[str, str, str]  # the names of the sources, the edges and the destinations
 Wiring = dict[Etype, tuple[Topology, Frame]]

@@ -1,0 +1,49 @@
+"""Topologies as torch's tracers see them: two tensors and two sizes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.runtime import private
+from minidgl.structure.topology import T, Topology, alive
+
+
+class Traced(Topology):
+    """What stands for a topology while torch traces: only its tensors and sizes."""
+
+    is_cpu = False  # what is traced may run anywhere
+
+    def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
+        self.src, self.dst, self.device = src, dst, src.device
+        self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
+
+    def degrees(self, end: str) -> Tensor:
+        ids = self.ends(end).long()
+        return ids.new_zeros(self.count(end)).scatter_add(0, ids, torch.ones_like(ids))
+
+    def cached(self, end: str, make: Callable[..., T], *args: Any) -> T:
+        return make(self, end, *args)
+
+    def reverse(self) -> Topology:
+        return Traced(self.dst, self.src, self.num_dst, self.num_src)
+
+    @property
+    def has_zero_in_degree(self) -> bool:  # type: ignore[override]
+        """No, and the traced program checks that: it cannot branch on it."""
+        private.assert_when_run(self.degrees("v").min() > 0, "There are 0-in-degree nodes.")
+        return False
+
+
+def find(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Topology:
+    """The topology that owns these very tensors: compiled code can pass on only tensors."""
+    addresses = src.data_ptr(), dst.data_ptr()
+    found = alive.get((*addresses, src.shape[0], num_src, num_dst))
+    # Sharing a tensor with another process moves it, and frees its address for others.
+    if found and (found.src.data_ptr(), found.dst.data_ptr(), found.device) == (
+        *addresses,
+        src.device,
+    ):
+        return found
+    return Topology(src, dst, num_src, num_dst)
