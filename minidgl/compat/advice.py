@@ -45,6 +45,11 @@ REMOVED_METHODS = {
 # Names that DGL has, and whose job something else does here.
 REPLACED = {
     "DGLBlock": "minidgl.Graph, whose is_block tells a block apart",
+    "AmazonCoBuy": "minidgl.data.AmazonCoBuyComputerDataset or AmazonCoBuyPhotoDataset",
+    "Coauthor": "minidgl.data.CoauthorCSDataset or minidgl.data.CoauthorPhysicsDataset",
+    "CoraFull": "minidgl.data.CoraFullDataset",
+    "KHopGraph": "minidgl.khop_graph",
+    "LineGraph": "minidgl.line_graph",
     "KarateClub": "minidgl.data.KarateClubDataset",
     "NodeEmbedding": "torch.nn.Embedding",
     "SparseAdagrad": "torch.optim.Adagrad on a torch.nn.Embedding(sparse=True)",
@@ -101,8 +106,9 @@ def _advice(path: str, name: str) -> str:
 
 @cache
 def dgl_methods() -> frozenset[str]:
-    """The attributes that DGL's graphs have, or once had."""
-    return frozenset([*catalogue.modules()["DGLGraph"], *REMOVED_METHODS])
+    """The attributes that DGL's graphs have or once had, but for those that the alias adds."""
+    names = catalogue.modules()["DGLGraph"].keys() - catalogue.functions_as_methods()
+    return frozenset([*names, *REMOVED_METHODS])
 
 
 def no_method(name: str, owner: str = "Graph") -> str:

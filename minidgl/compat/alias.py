@@ -48,6 +48,8 @@ def alias_as_dgl() -> None:
     sys.modules.update({name.removeprefix("mini"): module for name, module in ours.items()})
     sys.modules.update({dotted("dgl", path): module for path, module in modules.items()})
     sys.meta_path.append(_Removed())
+    for name, function in catalogue.functions_as_methods().items():
+        setattr(Graph, name, function)
     Graph.__getattr__ = _no_graph_attribute  # type: ignore[attr-defined]
     if _SHIM not in sys.path:
         sys.path.insert(0, _SHIM)  # a spawned worker is handed this list, and little else

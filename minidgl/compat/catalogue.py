@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from minidgl.compat import extras
+from minidgl.graph import Graph
 from minidgl.runtime.imports import optional
 from minidgl.runtime.moved import HOME
 
@@ -75,3 +76,10 @@ def find(path: str, name: str) -> Any:
     if name in extras.__all__ and name in modules().get(path, ()):
         return getattr(extras, name)
     return None
+
+
+@cache
+def functions_as_methods() -> dict[str, Any]:
+    """The methods of DGL's graphs that are functions here, and take the graph first."""
+    missing = [name for name in modules()["DGLGraph"] if not hasattr(Graph, name)]
+    return {name: f for name in missing if (f := find("", name) or find("sampling", name))}

@@ -218,7 +218,7 @@ def _missing_part(path: str) -> tuple[str, str] | None:
             at = below
         elif found is None or isinstance(found, Absent):
             return dotted(top, *names[: i + 1]), no_name(at, name)
-        elif found is Graph and rest and not hasattr(Graph, rest[0]):
+        elif found is Graph and rest and rest[0] in dgl_methods() and not hasattr(Graph, rest[0]):
             return dotted(top, *names[: i + 2]), no_method(rest[0])
         elif isinstance(found, ModuleType) and found.__name__.startswith("minidgl."):
             at = found.__name__.removeprefix("minidgl.")

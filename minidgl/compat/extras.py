@@ -1,12 +1,24 @@
 """Small names that only DGL's programs ask for. The alias puts them where DGL has them."""
 
 import warnings
+from collections.abc import Sequence
+from typing import Any
 
-from torch import get_num_threads, set_num_threads
+from torch import Tensor, get_num_threads, set_num_threads
 
+from minidgl.base import NID
 from minidgl.graph import Graph
 
-__all__ = ["DGLBlock", "DGLWarning", "dgl_warning", "get_num_threads", "set_num_threads"]
+__all__ = [
+    "DGLBlock",
+    "DGLWarning",
+    "dgl_warning",
+    "extract_node_subframes",
+    "get_num_threads",
+    "set_new_frames",
+    "set_num_threads",
+]
+Fields = dict[str, Tensor]
 
 
 class _Blocks(type):
@@ -25,3 +37,34 @@ class DGLWarning(UserWarning):
 def dgl_warning(message: str, category: type[Warning] = DGLWarning, stacklevel: int = 2) -> None:
     """`warnings.warn`, on behalf of the caller."""
     warnings.warn(message, category, stacklevel)
+
+
+def extract_node_subframes(
+    graph: Graph, nodes_or_device: Any, store_ids: bool = True
+) -> list[Fields]:
+    """The fields of each node type: all rows, on a device, or the rows in a list of ids by type."""
+    frames = [dict(graph.nodes[ntype].data) for ntype in graph.ntypes]
+    if not isinstance(nodes_or_device, list | tuple):
+        return [{name: x.to(nodes_or_device) for name, x in frame.items()} for frame in frames]
+    return [
+        {name: x[ids] for name, x in frame.items()} | ({NID: ids} if store_ids else {})
+        for frame, ids in zip(frames, nodes_or_device, strict=True)
+    ]
+
+
+def set_new_frames(
+    graph: Graph,
+    *,
+    node_frames: Sequence[Fields] | None = None,
+    edge_frames: Sequence[Fields] | None = None,
+) -> None:
+    """Replace the fields of each node type, or of each relation."""
+    for view, types, frames in [
+        (graph.nodes, graph.ntypes, node_frames),
+        (graph.edges, graph.canonical_etypes, edge_frames),
+    ]:
+        for kind, frame in zip(types, frames, strict=True) if frames is not None else ():
+            data = view[kind].data
+            data.update(frame)
+            for name in data.keys() - frame.keys():
+                del data[name]

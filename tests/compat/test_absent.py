@@ -105,6 +105,16 @@ def test_an_absent_name_fails_when_it_is_used():
         assert isinstance(dgl.to_block(g), DGLBlock) and not isinstance(g, DGLBlock)
         with pytest.warns(DGLWarning, match="careful"):
             dgl_warning("careful")
+
+        # What DGL has as methods too, and the way that openhgnn copies fields.
+        assert g.reorder_graph("custom", permute_config={{"nodes_perm": [1, 0]}}).edges()[0] == 1
+        relations = {{("a", "x", "b"): ([0, 1], [0, 0]), ("b", "y", "a"): ([0], [1])}}
+        old, new = dgl.heterograph(relations), dgl.heterograph(relations)
+        old.nodes["a"].data["h"], new.nodes["b"].data["gone"] = torch.tensor([4, 5]), torch.ones(1)
+        dgl.utils.set_new_frames(new, node_frames=dgl.utils.extract_node_subframes(old, None))
+        assert new.nodes["a"].data["h"].tolist() == [4, 5] and not new.nodes["b"].data
+        a, b = dgl.utils.extract_node_subframes(old, [torch.tensor([1]), torch.tensor([0])])
+        assert (a["h"], a[dgl.NID], list(b)) == (5, 1, [dgl.NID])
     """)
 
 

@@ -34,15 +34,13 @@ def has(root, path):
     return True
 
 
-WORKS = [
-    f"{at}.{n}" for where, cell in rows("What works") for at in names(where) for n in names(cell)
-]
+WORKS = [name for _, cell in rows("What works") for name in names(cell)]
 ABSENT = [name for _, cell in rows("What is absent") for name in names(cell)]
 REMOVED = [name for cell, _ in rows("Removed spellings") for name in names(cell)]
 
 
 def test_what_works_exists():
-    assert len(WORKS) > 400
+    assert len(WORKS) > 100
     assert [name for name in WORKS if not has(minidgl, name)] == []
 
 
@@ -52,10 +50,9 @@ def test_what_is_absent_or_removed_does_not():
 
 
 def test_the_page_is_right_about_dgl(dgl):
-    import_module("dgl.nn")
-    older_or_newer = {"copy_src", "copy_edge", "src_mul_edge", "GatedGCNConv"}
-    only_ours = {name.rpartition(".")[2] for name in WORKS if not has(dgl, name)}
-    assert only_ours == older_or_newer | {"Identity"}  # which DGL has in nn.pytorch.utils alone
+    for name in "nn", "geometry", "multiprocessing":
+        import_module(f"dgl.{name}")
+    assert [name for name in WORKS if not has(dgl, name)] == []
     unloaded = {"sparse", "graphbolt", "nn.mxnet", "nn.tensorflow"}
     assert {name for name in ABSENT if not has(dgl, name)} <= unloaded
     assert [name for name in REMOVED if has(dgl, name)] == []
@@ -77,8 +74,8 @@ def test_no_advice_calls_a_present_name_absent():
     gone = {*advice.REMOVED, *advice.REPLACED, *left_out}
     paths = [path for path in catalogue.modules() if catalogue.our_module(path)]
     assert [path for path in paths if path.rpartition(".")[2] in gone and path != "_ffi"] == []
-    present = {(path, name) for path in paths for name in gone if has(minidgl, f"{path}.{name}")}
-    assert present | {("", name) for name in gone if hasattr(minidgl, name)} == set()
+    present = {(path, name) for path in paths for name in gone if catalogue.find(path, name)}
+    assert {(path, name) for path, name in present if name != "DGLBlock"} == set()  # the alias's
 
 
 def test_advice_suggests_only_names_that_exist():

@@ -20,7 +20,7 @@ DIFFERENT = {
     # They take DGL's three keywords through `**`, beside our own.
     *(f"DGLGraph.{name}" for name in ("update_all", "pull", "push", "send_and_recv")),
     # DGL makes these from its internals. Programs call `DGLGraph(data)` alone.
-    *("DGLGraph", "EdgeBatch", "NodeBatch", "Frame", "CitationGraphDataset"),
+    *("DGLGraph", "EdgeBatch", "NodeBatch", "Frame"),
     # Without DistDGL's private flag, the last two arguments move up.
     *("sample_neighbors", "DGLGraph.sample_neighbors"),
     "DataLoader.enable_cpu_affinity",  # a hint, whose arguments are all ignored
