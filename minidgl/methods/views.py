@@ -138,7 +138,7 @@ class Rows(NamedTuple):
 
 
 def _everything(key: Any) -> bool:
-    return is_all(key) or (isinstance(key, slice) and key == slice(None))
+    return key is None or is_all(key) or (isinstance(key, slice) and key == slice(None))
 
 
 class Nodes:
@@ -179,7 +179,7 @@ class Edges:
         return self._graph.all_edges(form, order, etype)
 
     def __getitem__(self, key: Any) -> Rows:
-        if key is None or _everything(key):
+        if _everything(key):
             return Rows(Data(self._graph[None], "e"))
         if isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3):
             return Rows(Data(self._graph[self._graph.to_canonical_etype(key)], "e"))
