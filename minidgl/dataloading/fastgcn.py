@@ -50,7 +50,7 @@ class FastGCNSampler(LayerSampler):
         # How often each neighbour comes up in t draws. The last count is for all other nodes.
         draws = generator().multinomial(size, np.append(q, max(1 - q.sum(), 0)))[:-1]
         factors = (draws / (size * q) * src_scale[neighbors])[which]
-        factors *= dst_scale[seeds].repeat(np.diff(edges.offsets))
+        factors *= dst_scale[seeds].take(edges.owners)
         state, sources = block_of(old, nodes, {old.types: edges.only(factors > 0)})
         weights = torch.from_numpy(factors[factors > 0])
         state.edges["weight"] = weights.to(torch.get_default_dtype()).to(old.device)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -118,13 +119,16 @@ class Queries:
 
     def in_edges(self: Graph, v: Ids, form: str = "uv", etype: Any = None) -> Any:
         """The edges into the nodes `v`, node by node, in a `form` as for `all_edges`."""
-        g = self[etype]
-        return g._formed(form, *subgraphs.edges(g.topology, "v", g._ids(v, "v", "v")))
+        return self[etype]._incident("v", v, form)
 
     def out_edges(self: Graph, u: Ids, form: str = "uv", etype: Any = None) -> Any:
         """The edges out of the nodes `u`, node by node, in a `form` as for `all_edges`."""
-        g = self[etype]
-        return g._formed(form, *subgraphs.edges(g.topology, "u", g._ids(u, "u", "u")))
+        return self[etype]._incident("u", u, form)
+
+    def _incident(self: Graph, end: str, nodes: Ids, form: str) -> Any:
+        dtype = np.int64 if self.idtype is torch.int64 else np.int32
+        found = subgraphs.edges(self.topology, end, self._ids(nodes, end, end), dtype)
+        return self._formed(form, *found)
 
     def predecessors(self: Graph, v: int, etype: Any = None) -> Tensor:
         """The source of each edge into the node `v`."""

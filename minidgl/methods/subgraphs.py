@@ -159,9 +159,7 @@ class Subgraphs:
         with seeded():
             picked = picks.pick_all(old, end, seeds, fanout, replace, prob, excluded)
         for etype, found in picked.items():
-            near = (
-                seeds[old.ends(etype)[end == "v"]].astype(np.int32).repeat(np.diff(found.offsets))
-            )
+            near = seeds[old.ends(etype)[end == "v"]].take(found.owners)
             src, dst = (found.ends, near) if end == "v" else (near, found.ends)
             edges[etype] = Edges(src, dst, found.eids())
         old = old.stripped(copy_ndata, copy_edata)

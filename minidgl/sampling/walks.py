@@ -49,10 +49,8 @@ def random_walk(
     )
     host.check_size(len(at) * length, "random_walk", 32)
     weights, stops = weights_by_relation(old, prob), _stops(restart_prob, length)
-    traces, eids = (
-        np.full((length + 1, len(at)), -1),
-        np.full((length * bool(return_eids), len(at)), -1),
-    )
+    traces = np.full((length + 1, len(at)), -1, np.int32)
+    eids = np.full((length if return_eids else 0, len(at)), -1, np.int32)
     traces[0], walks = at, np.arange(len(at))
     with seeded():
         for step, (etype, stop) in enumerate(zip(metapath, stops)):
@@ -61,13 +59,13 @@ def random_walk(
                 walks, at = walks[kept], at[kept]
             picked = pick(old.relations[etype].topology, "u", at, 1, True, weights.get(etype))
             if len(at := picked.ends) < len(walks):
-                walks = walks[np.diff(picked.offsets) > 0]
-            traces[step + 1][walks] = at
+                walks = walks.take(picked.owners)
+            traces[step + 1][walks if len(walks) < traces.shape[1] else slice(None)] = at
             if return_eids:
                 eids[step][walks] = picked.eids()
     found, order = [traces, eids] if return_eids else [traces], list(old.nodes)
     columns = g._tensor(np.array([order.index(ntype) for ntype in types]))
-    return *(g._tensor(x).T.contiguous() for x in found), columns
+    return *(g._tensor(np.ascontiguousarray(x.T)) for x in found), columns
 
 
 def _stops(restart_prob: Any, length: int) -> list[float]:

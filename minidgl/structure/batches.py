@@ -46,6 +46,8 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
         host.check_size(sum(counts), "The batch", 12)
         frame, rows = joined([part.edges for part in parts], counts, edata), np.array(counts)
         src, dst = first.ends(etype)
+        if not all(counts):  # which would put `torch.cat` on its slow path
+            topologies = [t for t in topologies if t.num_edges] or topologies[:1]
         u = host.array(_cat([t.src for t in topologies]))
         v = host.array(_cat([t.dst for t in topologies]))
         u += (shifts := starts[src].repeat(rows))

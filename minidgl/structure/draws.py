@@ -1,8 +1,8 @@
 """The samplers' inner loops: plain Python over NumPy arrays, which numba compiles when it pays.
 
 They get their random numbers as arguments, so both ways of running them give the same sample.
-Row `i` of a sample picks `counts[i]` of the `degrees[i]` slots of a CSC or CSR that begin at
-`starts[i]`, and writes them from `firsts[i]` on. Nothing checks bounds.
+A sample has a row for each seed that gets edges: it picks `count` of the `degree` slots of a CSC or
+CSR that begin at `start`, and writes them from `first` on. Nothing checks bounds.
 """
 
 from typing import Any
@@ -12,39 +12,63 @@ import numpy as np
 from minidgl.runtime.compiling import prefetch
 
 AHEAD = 16  # rows between asking for memory and using it
+START, DEGREE, FIRST, COUNT, SEED = range(5)  # the columns of `rows`
 FINE, STALE = -1, -2
 
 
-def uniform(rows: Any, indices: Any, draws: Any, replace: bool, taken: Any, out: Any) -> None:
-    """Equally likely edges, and their other ends. Distinct ones come by Floyd's method.
+def counted(indptr: Any, seeds: Any, fanout: int, replace: bool, offsets: Any, rows: Any) -> Any:
+    """Fill in `rows` and each seed's `offsets`. Returns the numbers of rows and of edges."""
+    found, total = 0, np.int64(0)
+    for i in range(len(seeds)):
+        prefetch(indptr, seeds[min(i + AHEAD, len(seeds) - 1)])
+        node = np.uint64(seeds[i])
+        start, degree = indptr[node], indptr[node + np.uint64(1)] - indptr[node]
+        count = fanout * int(degree > 0) if replace else min(degree, fanout)
+        row, offsets[i] = rows[np.uint64(found)], total & 0x7FFFFFFF  # a larger total is refused
+        row[START], row[DEGREE], row[FIRST], row[COUNT], row[SEED] = (
+            start,
+            degree,
+            offsets[i],
+            count,
+            i,
+        )
+        found += int(count > 0)  # without a branch, as in a sparse relation it is a coin toss
+        total += count
+    offsets[len(seeds)] = total & 0x7FFFFFFF
+    return found, total
 
-    `taken` starts as zeros, and marks the picks of each row that is no longer than it.
+
+def uniform(rows: Any, indices: Any, draws: Any, replace: bool, marks: int, out: Any) -> None:
+    """Equally likely edges. Distinct ones come by Floyd's method: a draw each, at any degree.
+
+    `out` gets their slots, other ends and seeds. Rows of up to `marks` edges mark their picks.
     """
-    (starts, degrees, firsts, counts), (slots, ends) = rows, out
-    for row in range(len(starts)):
-        start, degree, first, count = starts[row], np.int64(degrees[row]), firsts[row], counts[row]
-        spare = degree - count
+    slots, ends, owners, taken = out[0], out[1], out[2], np.zeros(marks, np.int32)
+    done = np.uint64(rows[0, FIRST] if len(rows) else 0)
+    for row in range(len(rows)):
+        start, degree, count = rows[row, START], np.int64(rows[row, DEGREE]), rows[row, COUNT]
+        spare, first = degree - count, np.uint64(rows[row, FIRST])
         for i in range(count):
+            at = first + np.uint64(i)
             if replace:
-                pick = draws[first + i] * degree >> 32
+                pick = draws[at] * degree >> 32
             elif spare == 0:
                 pick = i
             else:
-                pick = draws[first + i] * (spare + i + 1) >> 32
-                if degree <= len(taken):
-                    pick = spare + i if taken[pick] == row + 1 else pick
-                    taken[pick] = row + 1
+                pick = draws[at] * (spare + i + 1) >> 32
+                if degree <= marks:
+                    pick = spare + i if taken[np.uint64(pick)] == row + 1 else pick
+                    taken[np.uint64(pick)] = row + 1
                 else:
-                    for j in range(i):
-                        pick = spare + i if slots[first + j] == start + pick else pick
-            slots[first + i] = start + pick
+                    for before in range(first, at):
+                        pick = spare + i if slots[before] == start + pick else pick
+            slots[at], owners[at] = start + pick, rows[row, SEED]
             prefetch(indices, start + pick)
-        if row >= AHEAD:
-            for at in range(firsts[row - AHEAD], firsts[row - AHEAD + 1]):
-                ends[at] = indices[slots[at]]
-    for row in range(max(len(starts) - AHEAD, 0), len(starts)):
-        for at in range(firsts[row], firsts[row] + counts[row]):
-            ends[at] = indices[slots[at]]
+        stop = first + np.uint64(count)
+        if stop - done > 256 or row == len(rows) - 1:  # by now, most of them are in the cache
+            for at in range(done, stop):
+                ends[at] = indices[np.uint32(slots[at])]
+            done = stop
 
 
 def weighted(
@@ -59,12 +83,17 @@ def weighted(
 ) -> int:
     """Edges in proportion to their weights. Returns `FINE`, or the id of an edge with a bad one.
 
-    A row with too few positive weights shrinks, in `counts`. Its weights are the leaves of a tree
+    A row with too few positive weights shrinks, in `rows`. Its weights are the leaves of a tree
     in which node `j` is the sum of `2j` and `2j + 1`, so a draw walks down from node 1. If `kept`,
     each row has a tree of its own in `trees`, which later calls use again; they return `STALE` on
     meeting a weight that has changed.
     """
-    starts, degrees, firsts, counts = rows
+    starts, degrees, firsts, counts = (
+        rows[:, START],
+        rows[:, DEGREE],
+        rows[:, FIRST],
+        rows[:, COUNT],
+    )
     for row in range(len(starts)):
         start, degree, first = np.int64(starts[row]), np.int64(degrees[row]), firsts[row]
         tree = trees[2 * start :] if kept else trees

@@ -1,7 +1,7 @@
 """Topologies as NumPy arrays, which index work handles several times faster than tensors.
 
-On the CPU the arrays share the tensors' memory, so none is kept: sending a tensor to another
-process moves its memory, and would leave them dangling. For another device they are a copy.
+On the CPU the arrays share the tensors' memory, so callers must not keep them: sending a tensor to
+another process moves its memory. For another device they are a copy, made once.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,8 @@ from torch import Tensor
 from minidgl.base import DGLError, is_all
 from minidgl.runtime import memory, private, threads
 from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
-from minidgl.structure.topology import Topology, _build, _degrees
+from minidgl.structure.topology import Compressed, Topology, _build, _compressed, _degrees
+
 
 Array = np.ndarray
 NONE = np.empty(0, np.int64)
@@ -37,7 +38,7 @@ def long(ids: Array) -> Array:
 
 def tensor(ids: Array, device: torch.device, dtype: torch.dtype | None = torch.int64) -> Tensor:
     """`ids` as a tensor of int64, int32 or their own type, which may share its memory."""
-    if len(ids) > 2**16:  # torch converts on all its threads
+    if len(ids) > 2**17:  # torch converts on all its threads
         return torch.from_numpy(ids).to(device, dtype)
     if dtype is not None:
         ids = ids.astype(np.int64 if dtype is torch.int64 else np.int32, copy=False)
@@ -48,7 +49,9 @@ def checked(ids: Ids, name: str, count: int, what: str, masks: bool = False) -> 
     """`ids.checked_ids` as an array, which is a copy: nobody can change it after the check."""
     if type(ids) is int and 0 <= ids < count:
         return np.array([ids], np.int64)
-    if masks and str(getattr(ids, "dtype", "")) in ("torch.bool", "bool"):
+    if masks and (
+        ids.dtype is torch.bool if isinstance(ids, Tensor) else getattr(ids, "dtype", 0) == np.bool_
+    ):
         if ids.shape != (count,):
             raise DGLError(
                 f"{name} is a mask of shape {tuple(ids.shape)}, but needs shape ({count},)."
@@ -84,29 +87,42 @@ def in_shares(function: Callable[[int, int], Any], rows: int, work: int) -> list
 
 def ends(topology: Topology) -> tuple[Array, Array]:
     """The source and the destination of each edge."""
-    if topology.src.is_cpu:
+    if topology.is_cpu:
         return array(topology.src), array(topology.dst)
     return topology.cached("u", _end), topology.cached("v", _end)
 
 
 def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
     """`topology.compressed(end)`: `indptr`, the other ends, and the edge ids."""
-    return _compressed(topology, end) if topology.src.is_cpu else topology.cached(end, _compressed)
+    index, held = topology.compressed(end), topology.cached(end, _held)
+    addresses = index[0].data_ptr(), index[1].data_ptr(), index[2].data_ptr()
+    if (found := held.get(addresses)) is None:
+        held.clear()
+        found = held[addresses] = tuple(map(array, index))
+    return found
 
 
-def topology_of(src: Array, dst: Array, num_src: int, num_dst: int, like: Any) -> Topology:
-    """These edges, on the device of `like`. It keeps the arrays, so they must never change."""
-    return _build(lambda: Topology.shared(_kept(src, like), _kept(dst, like), num_src, num_dst))
+def topology_of(
+    src: Array, dst: Array, num_src: int, num_dst: int, like: Any, indptr: Array | None = None
+) -> Topology:
+    """These edges, on the device of `like`. It keeps the arrays, so they must never change.
 
-
-def grouped(indptr: Array, src: Array, num_src: int, like: Any) -> Topology:
-    """`topology_of`, for edges that are grouped by destination, and so are their own CSC."""
-    count = len(indptr) - 1
-    dst = np.arange(count, dtype=np.int32).repeat(indptr[1:] - indptr[:-1])
+    Edges that are sorted by destination, with this `indptr`, are their own CSC.
+    """
 
     def make() -> Topology:
-        csc = [_kept(x, like) for x in (indptr, src, np.arange(len(src), dtype=np.int32))]
-        return Topology.shared(csc[1], _kept(dst, like), num_src, count, csc)
+        u, v, new = _kept(src, like), _kept(dst, like), object.__new__(Topology)
+        known: dict[Any, Any] = {}
+        if indptr is not None:
+            eids = _kept(np.arange(len(src), dtype=np.int32), like)
+            known[_compressed,] = Compressed(_kept(indptr, like), u, eids)
+        if num_dst <= len(dst) and (indptr is not None or len(dst) < 2**13):  # asked for at once
+            counts = (
+                np.bincount(dst, minlength=num_dst) if indptr is None else indptr[1:] - indptr[:-1]
+            )
+            known[_degrees,] = tensor(counts, like.device)
+        new._adopt(u, v, num_src, num_dst, {}, known)
+        return new
 
     return _build(make)
 
@@ -166,6 +182,5 @@ def _end(topology: Topology, end: str) -> Array:
     return array(topology.ends(end))
 
 
-def _compressed(topology: Topology, end: str) -> tuple[Array, ...]:
-    indptr, others, eids = topology.compressed(end)
-    return array(indptr), array(others), array(eids)
+def _held(topology: Topology, end: str) -> dict[Any, tuple[Array, ...]]:
+    return {}

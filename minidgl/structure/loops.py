@@ -39,6 +39,20 @@ def induced(indptr: Any, others: Any, eids: Any, src: Any, skip: int, dst: Any, 
     return u[:filled].copy(), v[:filled].copy(), ids[:filled].copy()
 
 
+def line(indptr: Any, others: Any, eids: Any, src: Any, dst: Any, back: bool, most: int) -> Any:
+    """See `paths.line_edges`. If there may be more than `most`, it returns only their number."""
+    total = 0
+    for node in dst:
+        total += indptr[node + 1] - indptr[node]
+    size, filled = total + 1 if total <= most else 0, np.uint64(0)
+    first, second = np.empty(size, np.int32), np.empty(size, np.int32)
+    for edge in range(len(dst) if size else 0):
+        for at in range(np.uint64(indptr[dst[edge]]), np.uint64(indptr[dst[edge] + 1])):
+            first[filled], second[filled] = edge, eids[at]
+            filled += np.uint64(eids[at] != edge if back else others[at] != src[edge])
+    return first[:filled], second[:filled], total
+
+
 def renumbered(ids: Any, table: Any, nodes: Any, known: int, out: Any) -> int:
     """Add new `ids` to the first `known` of `nodes`, put their places in `out`, and count nodes.
 

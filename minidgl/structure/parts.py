@@ -24,13 +24,13 @@ Rows = Array | Callable[[], Tensor] | Literal[False] | None
 class Edges(NamedTuple):
     """Some edges of a relation: their ends, and which rows of its fields they have.
 
-    If they are grouped by destination, `dst` may be the bounds of the groups: see `grouped`.
+    If they are sorted by destination, `indptr` may say where each one's edges start.
     """
 
     src: Array
     dst: Array
     eids: Rows
-    grouped: bool = False
+    indptr: Array | None = None
 
 
 def take(
@@ -49,13 +49,9 @@ def take(
         frame = old.nodes[key if key in old.nodes else key.removeprefix(DST)]
         frames[key] = rows_of(frame, ids, len(ids), old.idtype, store_ids)
     wiring = {}
-    for etype, (src, dst, eids, grouped) in edges.items():
-        frame, count = old.relations[etype].edges, frames[etype[0]].rows
-        if grouped:
-            topology = host.grouped(dst, src, count, frame)
-        else:
-            other = frames[ends_of(frames, etype)[1]]
-            topology = host.topology_of(src, dst, count, other.rows, frame)
+    for etype, (src, dst, eids, indptr) in edges.items():
+        frame, (u, v) = old.relations[etype].edges, ends_of(frames, etype)
+        topology = host.topology_of(src, dst, frames[u].rows, frames[v].rows, frame, indptr)
         wiring[etype] = topology, rows_of(frame, eids, len(src), old.idtype, store_ids)
     return assemble(frames, wiring, old.idtype, is_block)
 
@@ -64,30 +60,28 @@ def rows_of(frame: Frame, ids: Rows, count: int, idtype: torch.dtype, store_ids:
     """The `count` rows `ids` of a frame, and the ids themselves as `NID`, which is `EID` too."""
     if ids is None or ids is False:
         return frame.copy() if ids is None else frame.empty(count)
-    index = ids if callable(ids) else partial(_same, host.tensor(ids, frame.device, None))
+    index = ids if callable(ids) else host.tensor(ids, frame.device, None)
     rows = frame.mapped(partial(_gather, index), count) if frame.columns else frame.empty(count)
     if store_ids:
         rows.columns[NID] = partial(_copy, index, idtype)
     return rows
 
 
-def _same(ids: Tensor) -> Tensor:
-    return ids
-
-
-def _copy(index: Callable[[], Tensor], idtype: torch.dtype) -> Tensor:
+def _copy(index: Any, idtype: torch.dtype) -> Tensor:
     """Ids that the caller may change, as other fields are still to be gathered by them."""
+    ids = index if isinstance(index, Tensor) else index()
     if torch.is_grad_enabled():
-        return index().to(idtype, copy=True)
+        return ids.to(idtype, copy=True)
     with torch.inference_mode(False):  # they are kept, and may index a parameter later
-        return index().to(idtype, copy=True)
+        return ids.to(idtype, copy=True)
 
 
-def _gather(index: Callable[[], Tensor], x: Tensor) -> Tensor:
-    """`x[index()]`, on huge pages if it is large and no derivative forbids `out=`."""
-    ids = index()
-    plain = not (x.requires_grad or private.tracing() or private.transforming())
-    if plain and x.dim() > 1 and len(ids) > 2**12 and memory.has_memory(x):
+def _gather(index: Any, x: Tensor) -> Tensor:
+    """`x[index]`, on huge pages if it is large and no derivative forbids `out=`."""
+    ids = index if isinstance(index, Tensor) else index()
+    if x.requires_grad or private.tracing() or x.dim() < 2 or ids.shape[0] < 2**12:
+        return x.index_select(0, ids)
+    if memory.has_memory(x) and not private.transforming():
         out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
         return torch.index_select(x, 0, ids, out=out)
     return x.index_select(0, ids)

@@ -15,6 +15,13 @@ from minidgl.structure.topology import Topology
 def line_edges(topology: Topology, backtracking: bool) -> tuple[Array, Array]:
     """The pairs of different edges of which the second starts where the first ends."""
     src, dst = host.ends(topology)
+    if loop := compiled(loops.line, 8 * len(src)):
+        given = *host.compressed(topology, "u"), src, dst, bool(backtracking)
+        first, second, total = loop(*given, 2**22)
+        if total > 2**22:
+            host.check_size(total, "line_graph", 12)
+            first, second, _ = loop(*given, total)
+        return first, second
     counts = host.array(topology.degrees("u")).take(dst)
     host.check_size(counts.sum(), "line_graph")
     _, reached, second = incident(topology, "u", dst)

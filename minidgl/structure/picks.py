@@ -16,10 +16,10 @@ from minidgl.random import generator
 from minidgl.runtime import private
 from minidgl.runtime.compiling import compiled
 from minidgl.structure import draws, host, parts
+from minidgl.structure.draws import COUNT, DEGREE, SEED
 from minidgl.structure.frame import Frame
 from minidgl.structure.host import Array
-from minidgl.structure.ids import checked_count
-from minidgl.structure.subgraphs import spans
+from minidgl.structure.ids import MAX_COUNT, checked_count
 from minidgl.structure.topology import Topology
 from minidgl.structure.typed import Etype, Typed
 
@@ -91,6 +91,7 @@ class Picked(NamedTuple):
     offsets: Array
     slots: Array  # where the edges stand in `topology.compressed(end)`
     ends: Array  # their other ends
+    owners: Array  # the positions of their seeds
 
     def eids(self) -> Array:
         """The edges' ids, which cost a cache miss each."""
@@ -98,12 +99,14 @@ class Picked(NamedTuple):
 
     def only(self, keep: Array) -> "Picked":
         """The edges for which `keep` is true."""
-        offsets = host.offsets(keep)[self.offsets]
-        return self._replace(offsets=offsets, slots=self.slots[keep], ends=self.ends[keep])
+        offsets = host.offsets(keep).take(self.offsets)
+        return Picked(self.topology, self.end, offsets, *[x[keep] for x in self[3:]])
 
     def without(self, eids: Array | None) -> "Picked":
         """The edges that are not among `eids`."""
-        return self if eids is None or not len(eids) else self.only(~np.isin(self.eids(), eids))
+        if eids is None or not len(eids) or not len(self.slots):
+            return self
+        return self.only(np.isin(self.eids(), eids, invert=True))
 
 
 def pick_all(
@@ -144,48 +147,49 @@ def pick(
     """
     if not (len(seeds) and fanout and topology.num_edges):
         none = np.empty(0, np.int32)
-        return Picked(topology, end, np.zeros(len(seeds) + 1, np.int64), none, none)
+        return Picked(topology, end, np.zeros(len(seeds) + 1, np.int32), none, none, none)
     indptr, indices, eids = host.compressed(topology, end)
-    starts, degrees = spans(indptr, seeds)
-    replace = bool(replace) and fanout > 0
-    if fanout == -1:
-        counts = degrees.copy()
-    else:
-        counts = (degrees > 0) * np.int32(fanout) if replace else np.minimum(degrees, fanout)
-    offsets = host.offsets(counts)
-    host.check_size(total := int(offsets[-1]), f"A fanout of {fanout}")
-    rows, slots = (starts, degrees, offsets[:-1], counts), np.empty(total, np.int32)
-    needed = 0 if fanout == -1 else total  # random numbers
+    replace, most = bool(replace) and fanout > 0, MAX_COUNT if fanout == -1 else fanout
+    offsets, rows = np.empty(len(seeds) + 1, np.int32), np.empty((len(seeds), 5), np.int32)
+    run = _loop(draws.counted, len(seeds), topology)
+    found, total = run(indptr, host.long(seeds), most, replace, offsets, rows)
+    if total > 2**20:
+        host.check_size(total, f"A fanout of {fanout}")
+    rows, out, needed = rows[:found], np.empty((3, total), np.int32), total * (fanout > 0)
     if weights is None:
         bits = generator().bit_generator.random_raw((needed + 1) // 2).view(np.uint32)
-        out = slots, np.empty(total, np.int32)
-        marks = 0 if replace or fanout == -1 else 4096 if fanout <= 64 else degrees.max()
+        marks = 0 if replace or fanout == -1 else 1024
+        marks = marks if fanout <= 64 or replace else int(rows[:, DEGREE].max(initial=0))
         run = _loop(draws.uniform, total, topology)
-        _in_shares(run, rows, total, lambda: (indices, bits, replace, np.zeros(marks, "i"), out))
-        return Picked(topology, end, offsets, *out)
+        host.in_shares(
+            lambda i, j: run(rows[i:j], indices, bits, replace, marks, out), found, total
+        )
+        return Picked(topology, end, offsets, out[0], out[1], out[2])
 
+    # Only these rows' weights are checked: checking all would cost a batch as much as the graph.
     numbers = numbers_of(weights).reshape(topology.num_edges)
-    given = eids, generator().random(needed), replace, numbers
-    hubs = degrees > (max(HUB, 0 if replace else fanout) if fanout > 0 else topology.num_edges)
-    others = np.where(hubs, 0, degrees)
-    work = int(others.sum()) + 8 * total
-    run = _loop(draws.weighted, work + STEP * int(hubs.any()) * int(degrees.max()), topology)
-    # Only these edges are checked: checking all would cost a batch as much as the graph.
-    wanted, size = counts[hubs], 2 * int(others.max()) + 1
-    rows = starts, others, offsets[:-1], counts
-    found = _in_shares(run, rows, work // 8, lambda: (*given, np.zeros(size), False, slots))
-    if len(wanted):
-        rows = starts[hubs], degrees[hubs], offsets[:-1][hubs], wanted
-        found.append(_on_hubs(run, topology, end, weights, rows, given, slots))
-        counts[hubs] = wanted
-    if bad := [eid for eid in found if eid != draws.FINE]:
+    given, slots = (eids, generator().random(needed), replace, numbers), out[0]
+    is_hub = rows[:, DEGREE] > max(HUB, 0 if replace else most)
+    hubs, others = rows.compress(is_hub, 0), rows.compress(~is_hub, 0)
+    work, size = int(others[:, DEGREE].sum()), 2 * int(others[:, DEGREE].max(initial=0))
+    run = _loop(draws.weighted, work + 8 * total + int(hubs[:, DEGREE].sum()), topology)
+    results = host.in_shares(
+        lambda i, j: run(others[i:j], *given, np.zeros(size), False, slots), len(others), work // 4
+    )
+    if len(hubs):
+        results.append(_on_hubs(run, topology, end, weights, hubs, given, slots))
+    if bad := [eid for eid in results if eid != draws.FINE]:
         raise DGLError(
             f"prob gives edge {bad[0]} the weight {numbers[bad[0]]}, but weights must be finite "
             "and not negative."
         )
+    counts = np.zeros(len(seeds), np.int32)
+    for part in others, hubs:
+        counts[part[:, SEED]] = part[:, COUNT]
     if counts.sum() < total:
         slots, offsets = slots.take(host.ranges(offsets[:-1], counts)), host.offsets(counts)
-    return Picked(topology, end, offsets, slots, indices.take(slots))
+    owners = np.arange(len(seeds), dtype=np.int32).repeat(counts)
+    return Picked(topology, end, offsets, slots, indices.take(slots), owners)
 
 
 def _loop(loop: Callable[..., Any], steps: int, topology: Topology) -> Callable[..., Any]:
@@ -193,25 +197,19 @@ def _loop(loop: Callable[..., Any], steps: int, topology: Topology) -> Callable[
     return compiled(loop, max(STEP * min(steps, 999), topology.num_edges, steps)) or loop
 
 
-def _in_shares(run: Any, rows: tuple[Array, ...], work: int, rest: Callable[[], Any]) -> list[Any]:
-    return host.in_shares(
-        lambda i, j: run(tuple([x[i:j] for x in rows]), *rest()), len(rows[0]), work
-    )
-
-
 def _on_hubs(
     run: Any, topology: Topology, end: str, weights: Tensor, rows: Any, given: Any, slots: Array
 ) -> int:
     """Run the weighted loop on trees that are kept for as long as `weights` is unchanged."""
     shelf: dict[int, Any] = topology.cached(end, _shelf)
-    stamp, wanted = (private.version(weights), weights.data_ptr()), rows[3].copy()
+    stamp, wanted = (private.version(weights), weights.data_ptr()), rows[:, COUNT].copy()
     # Taken off the shelf while in use, since draws change them. Another thread makes its own.
     owner, old, trees = shelf.pop(key := id(weights), (lambda: None, None, None))
     found = draws.STALE
     if owner() is weights and old == stamp:
         found = run(rows, *given, trees, True, slots)
     while found == draws.STALE:  # only the pages of the hubs that are met take up memory
-        rows[3][:], trees = wanted, np.zeros(2 * topology.num_edges)
+        rows[:, COUNT], trees = wanted, np.zeros(2 * topology.num_edges)
         found = run(rows, *given, trees, True, slots)
     if found == draws.FINE:
         shelf[key] = weakref.ref(weights, lambda _: shelf.pop(key, None)), stamp, trees
@@ -231,7 +229,7 @@ def block_of(
     for (etype, found), src in zip(picked.items(), places):
         # Most models never ask which edges these are, so even their ids wait until they are read.
         eids = partial(_eids, found.topology, found.end, host.tensor(found.slots, old.device, None))
-        edges[etype] = parts.Edges(src, found.offsets, eids, grouped=True)
+        edges[etype] = parts.Edges(src, found.owners, eids, found.offsets)
     return parts.block(old, nodes, seeds, edges), nodes
 
 

@@ -1,5 +1,7 @@
 """Pick out parts of a graph and renumber their nodes, in time that depends on the part."""
 
+from typing import Any
+
 import numpy as np
 
 from minidgl.base import DGLError
@@ -11,15 +13,17 @@ from minidgl.structure.topology import Topology
 _tables: list[Array] = []  # of zeros, each lent to one call of `renumbered` at a time
 
 
-def incident(topology: Topology, end: str, nodes: Array) -> tuple[Array, Array, Array]:
+def incident(
+    topology: Topology, end: str, nodes: Array, dtype: Any = np.int32
+) -> tuple[Array, Array, Array]:
     """The edges whose `end` is in `nodes`, node by node: that end, the other, and their ids."""
     index = indptr, others, eids = host.compressed(topology, end)
     starts, counts = spans(indptr, nodes)
     offsets = host.offsets(counts)
     host.check_size(total := int(offsets[-1]), "Following these nodes' edges")
-    if loop := compiled(loops.incident, total):
+    if total > 64 and (loop := compiled(loops.incident, total)):
         nodes = host.long(nodes)
-        out = np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total, np.int32)
+        out = np.empty(total, dtype), np.empty(total, dtype), np.empty(total, dtype)
         host.in_shares(
             lambda i, j: loop(index, nodes[i:j], offsets[i:], out), len(nodes), total // 4
         )
@@ -28,9 +32,11 @@ def incident(topology: Topology, end: str, nodes: Array) -> tuple[Array, Array, 
     return nodes.repeat(counts), others.take(at), eids.take(at)
 
 
-def edges(topology: Topology, end: str, nodes: Array) -> tuple[Array, Array, Array]:
+def edges(
+    topology: Topology, end: str, nodes: Array, dtype: Any = np.int32
+) -> tuple[Array, Array, Array]:
     """`incident`, as sources, destinations and ids."""
-    own, others, eids = incident(topology, end, nodes)
+    own, others, eids = incident(topology, end, nodes, dtype)
     return (own, others, eids) if end == "u" else (others, own, eids)
 
 
