@@ -170,7 +170,7 @@ def edge_softmax(whole: Typed, logits: Mapping, eids: Ids, norm_by: str) -> dict
     for etypes in _by_end(whole, used, int(norm_by == "dst")).values():
         for etype in etypes:
             check_operand(whole.relations[etype].topology, scores[etype], "e", f"logits[{etype}]")
-        x = _cat({f"logits[{etype}]": scores[etype] for etype in etypes})
+        x = _cat([(f"logits[{etype}]", scores[etype]) for etype in etypes])
         shares = ops.edge_softmax(whole.merged(etypes)[0], x, norm_by=norm_by)
         found.update(zip(etypes, shares.split([whole.frame(etype).rows for etype in etypes])))
     # Copies, since the parts of one result could not be changed in place.
@@ -201,15 +201,15 @@ def _end_to_end(frames: list[Frame]) -> Frame:
 def _field(frames: list[Frame], field: str) -> Tensor:
     for frame in frames:
         frame.check(field, frame[field], frame.rows)
-    return _cat({f"{frame.name}[{field!r}]": frame[field] for frame in frames})
+    return _cat([(f"{frame.name}[{field!r}]", frame[field]) for frame in frames])
 
 
-def _cat(pieces: dict[str, Tensor]) -> Tensor:
-    (name, first), *others = pieces.items()
+def _cat(pieces: list[tuple[str, Tensor]]) -> Tensor:
+    (name, first), *others = pieces
     for other, x in others:
         if x.shape[1:] != first.shape[1:]:
             raise DGLError(
                 f"{name} has rows of shape {tuple(first.shape[1:])} and {other} of "
                 f"{tuple(x.shape[1:])}, but they meet at the same nodes, so must be alike."
             )
-    return torch.cat(list(pieces.values())) if others else first
+    return torch.cat([x for _, x in pieces]) if others else first

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from minidgl.base import DGLError, check_option
+from minidgl.base import EID, DGLError, check_option
 from minidgl.kernels.formula import REDUCERS
 from minidgl.methods import exported
 from minidgl.ops import gspmm
@@ -88,7 +88,11 @@ class Edits:
         """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids."""
         etype = self.to_canonical_etype(etype)
         kept = _all_but(eids, "eids", self.num_edges(etype), "edges")
-        self.state = self._changed(lambda state: only(state, kept, store_ids), [etype])
+        new = self._changed(lambda state: only(state, kept, store_ids), [etype])
+        for other, state in typed(new).relations.items() if store_ids else ():
+            if other != etype:
+                state.edges[EID] = self._tensor(np.arange(state.edges.rows))
+        self.state = new
 
     def add_self_loop(
         self: Graph,
@@ -289,5 +293,8 @@ def _one_set(state: State, action: str) -> int:
 def _with_rows(frame: Frame, count: int, data: Mapping[str, Tensor] | None) -> Frame:
     if data is not None and not isinstance(data, Mapping):
         raise DGLError(f"data must be a dict of tensors, but is a {type(data).__name__}.")
-    checked_count(frame.rows + count, "The new number of nodes or edges")
+    rows = checked_count(frame.rows + count, "The new number of nodes or edges")
+    if not private.exporting() and count > 2**16:
+        widths = [x.shape[1:].numel() * x.element_size() for x in frame.values()]
+        host.check_size(rows, "The edit", 16 + 2 * sum(widths), "nodes or edges")
     return extended(frame, count, data)

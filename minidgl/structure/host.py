@@ -16,7 +16,6 @@ from minidgl.runtime import memory, private, threads
 from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
 from minidgl.structure.topology import Compressed, Topology, _build, _compressed, _degrees
 
-
 Array = np.ndarray
 NONE = np.empty(0, np.int64)
 lasting = _build  # for tensors that a topology keeps
@@ -65,7 +64,7 @@ def checked(ids: Ids, name: str, count: int, what: str, masks: bool = False) -> 
     return found
 
 
-def check_size(edges: float, action: str, each: int = 24) -> None:
+def check_size(edges: float, action: str, each: int = 24, what: str = "edges") -> None:
     """Refuse to make more `edges` than a graph holds, or than fit in memory at `each` bytes."""
     if not edges <= MAX_COUNT:
         limit = f"a graph holds at most {MAX_COUNT:,}"
@@ -73,7 +72,7 @@ def check_size(edges: float, action: str, each: int = 24) -> None:
         limit = f"they need {edges * each / 1e9:.1f} GB, of the {room / 1e9:.1f} GB that there is"
     else:
         return
-    raise DGLError(f"{action} would make {edges:.3g} edges, but {limit}. Take a part at a time.")
+    raise DGLError(f"{action} would make {edges:.3g} {what}, but {limit}. Take a part at a time.")
 
 
 def in_shares(function: Callable[[int, int], Any], rows: int, work: int) -> list[Any]:

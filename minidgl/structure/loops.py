@@ -13,7 +13,7 @@ from minidgl.runtime.compiling import prefetch
 
 def incident(index: Any, nodes: Any, offsets: Any, out: Any) -> None:
     """See `subgraphs.incident`. The edges of `nodes[i]` are written from `offsets[i]` on."""
-    (indptr, others, eids), (own, reached, ids) = index, out
+    (indptr, others, eids), own, reached, ids = index, out[0], out[1], out[2]
     for i, node in enumerate(nodes):
         soon = indptr[nodes[min(i + 8, len(nodes) - 1)]]
         prefetch(others, soon)

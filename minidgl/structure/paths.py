@@ -35,11 +35,11 @@ def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
     steps, most = _matrix(topology, np.float64), 0.0
     counts, reach = np.ones(topology.num_src), np.zeros(topology.num_src, np.int64)
     for _ in range(length):  # how many paths start at each node, and how long the longest is
-        counts = np.minimum(steps @ counts, 1e100)
-        reach += counts > 0
-        if not 0 < (total := counts.sum()) < 1e100 * topology.num_src:
+        before, counts = counts, np.minimum(steps @ counts, 1e100)
+        if np.array_equal(before, counts):
             break
-        most = max(most, total)
+        reach, most = reach + (counts > 0), max(most, counts.sum())
+    reach[counts > 0] = length
     host.check_size(total := counts.sum(), "khop_graph", 40)
     if not total:
         return host.NONE, host.NONE

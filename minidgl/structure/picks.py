@@ -194,7 +194,8 @@ def pick(
 
 def _loop(loop: Callable[..., Any], steps: int, topology: Topology) -> Callable[..., Any]:
     """`loop`, compiled unless both the graph and the work done so far are small."""
-    return compiled(loop, max(STEP * min(steps, 999), topology.num_edges, steps)) or loop
+    work = STEP * (steps if steps > 3000 else min(steps, 999))  # a few ms are no reason for it
+    return compiled(loop, max(work, topology.num_edges)) or loop
 
 
 def _on_hubs(

@@ -23,6 +23,7 @@ class State:
     types: tuple[str, str, str] = ("_N", "_E", "_N")  # of the sources, edges and destinations
     is_block: bool = False
     batch: Members | None = None  # made for this topology
+    first: str | None = None  # which of two node types is listed first, if not the lesser
 
     @staticmethod
     def bare(topology: Topology, idtype: torch.dtype, bipartite: bool = False) -> "State":
@@ -47,10 +48,8 @@ class State:
         """The same topology and tensors, in frames of their own."""
         src = self.src.copy()
         dst = self.dst.copy() if self.is_bipartite else src
-        edges = self.edges.copy()
-        return State(
-            self.topology, src, dst, edges, self.idtype, self.types, self.is_block, self.batch
-        )
+        rest = self.idtype, self.types, self.is_block, self.batch, self.first
+        return State(self.topology, src, dst, self.edges.copy(), *rest)
 
     def members(self) -> Members:
         """How the rows divide among graphs: all are in one, unless this is a batch."""

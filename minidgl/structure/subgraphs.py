@@ -21,13 +21,13 @@ def incident(
     starts, counts = spans(indptr, nodes)
     offsets = host.offsets(counts)
     host.check_size(total := int(offsets[-1]), "Following these nodes' edges")
-    if total > 64 and (loop := compiled(loops.incident, total)):
+    if total > 64 and (loop := compiled(loops.incident, 4 * total)):
         nodes = host.long(nodes)
-        out = np.empty(total, dtype), np.empty(total, dtype), np.empty(total, dtype)
+        out = np.empty((3, total), dtype)  # one block, as malloc would unmap three after each call
         host.in_shares(
-            lambda i, j: loop(index, nodes[i:j], offsets[i:], out), len(nodes), total // 4
+            lambda i, j: loop(index, nodes[i:j], offsets[i:], out), len(nodes), total // 8
         )
-        return out
+        return out[0], out[1], out[2]
     at = host.ranges(starts, counts)
     return nodes.repeat(counts), others.take(at), eids.take(at)
 
@@ -55,7 +55,7 @@ def induced(topology: Topology, src: Array, dst: Array) -> tuple[Array, Array, A
     if len(dst) == 0:
         return eids[:0].copy(), eids[:0].copy(), eids[:0].copy()
     work = len(src) * topology.num_edges // (topology.num_src or 1)
-    if loop := compiled(loops.induced, work):
+    if loop := compiled(loops.induced, 4 * work):
         src, dst = host.long(src), host.long(dst)
         found = host.in_shares(
             lambda i, j: loop(indptr, others, eids, src[i:j], i, dst, table), len(src), work // 4
@@ -85,7 +85,7 @@ def renumbered(ids: Array, count: int, first: Array = host.NONE) -> tuple[Array,
 
     The graph has `count` nodes.
     """
-    if loop := compiled(loops.renumbered, len(ids)):
+    if loop := compiled(loops.renumbered, 4 * len(ids)):
         try:
             table = _tables.pop()
         except IndexError:

@@ -111,8 +111,12 @@ class Typed:
         names = type(name) is tuple and all([type(part) is str for part in name])
         if names and name in self.relations:
             return name
+        if type(name) is str and ("etype", name) in self._cache:
+            return self._cache["etype", name]
         if len(found := self.matching(name)) > 1:
             raise DGLError(f"etype is {name!r}, which could be any of {found}. Name one of them.")
+        if type(name) is str and len(self.relations) > 8 and not private.tracing():
+            self._cache["etype", name] = found[0]
         return found[0]
 
     def metapath(self, names: Any) -> list[Etype]:
@@ -185,7 +189,7 @@ class Typed:
             src, dst = self.ends(etype)
             frames = nodes[src], nodes[dst], old.edges.copy()
             relations[etype] = State(
-                old.topology, *frames, old.idtype, etype, old.is_block, old.batch
+                old.topology, *frames, old.idtype, etype, old.is_block, old.batch, old.first
             )
         other = Typed(nodes, relations, self.sizes)
         other._cache = self._cache
@@ -320,8 +324,10 @@ def typed(state: Any) -> Typed:
         nodes = {src: state.src}
     elif state.is_block or src == dst:
         nodes = {src: state.src, (dst := DST + dst): state.dst}
+    elif (state.first or min(src, dst)) == src:
+        nodes = {src: state.src, dst: state.dst}
     else:
-        nodes = {src: state.src, dst: state.dst} if src < dst else {dst: state.dst, src: state.src}
+        nodes = {dst: state.dst, src: state.src}
     sizes = state.batch and {src: state.batch.src, dst: state.batch.dst}
     return Typed(nodes, {state.types: state}, sizes)
 
@@ -338,12 +344,13 @@ def assemble(
     relations = {}
     for etype, (topology, frame) in edges.items():
         src, dst = ends_of(nodes, etype)
-        state = State(topology, nodes[src], nodes[dst], frame, idtype, etype, is_block)
+        state = State(topology, nodes[src], nodes[dst], frame, idtype, etype, is_block, None, src)
         if sizes is not None:
             state.batch = Members(sizes[src], sizes[dst], runs.get(etype) if runs else None)
         if len(edges) == 1 and len(nodes) == 1 + (src != dst):
             state.src.name, frame.name = "srcdata", "edata"
             state.dst.name = "ndata" if src == dst else "dstdata"
+            state.first = next(iter(nodes))
             return state
         relations[etype], frame.name = state, f"edges[{etype}].data"
     for key, frame in nodes.items():

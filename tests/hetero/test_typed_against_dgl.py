@@ -31,6 +31,10 @@ def some_edges(g, rng):
     return {e: some(g, g.num_edges(e), rng) for e in types}
 
 
+def dense(g, etype):
+    return torch.tensor(g.adj_external(etype=etype, scipy_fmt="coo").toarray())
+
+
 def by_id(g):
     """A sample's edges in the order of their ids in its parent, with the parent's ends."""
     found = {}
@@ -66,7 +70,7 @@ def queries(lib, g, rng):
         n = min(len(u), len(v))
         found += [g.in_edges(v, "all", e), g.out_edges(u, "all", e), src, dst, g[e]]
         found += [g.in_degrees(etype=e), g.out_degrees(u, e), g.has_edges_between(u[:n], v[:n], e)]
-        found += [g.edge_ids(src, dst, etype=e), g.adj_external(etype=e).to_dense()]
+        found += [g.edge_ids(src, dst, etype=e), dense(g, e)]
     return found
 
 
@@ -185,8 +189,9 @@ def edits(lib, g, rng):
     e, t = rng.choice(g.canonical_etypes), rng.choice(g.ntypes)
     found = [
         lib.add_nodes(g, 2, ntype=t),
-        lib.add_edges(g, [0, 9], [10, 1], {"w": torch.ones(2, 2).double()}, etype=e),
+        lib.add_edges(g, [0, 9], [10, 1], {"w": torch.ones(2, 2).double().to(g.device)}, etype=e),
         lib.remove_edges(g, some(g, g.num_edges(e), rng), e),
+        lib.remove_edges(g, [0][: g.num_edges(e)], e, store_ids=True),
         lib.remove_nodes(g, some(g, g.num_nodes(t), rng), t),
     ]
     # DGL drops the fields of a type or a relation that had no rows.
@@ -218,10 +223,7 @@ def metapaths(lib, g, rng):
         onward = [e for e in g.canonical_etypes if e[0] == path[-1][2]]
         path += rng.sample(onward, min(len(onward), 1))
     found = lib.metapath_reachable_graph(g, path), lib.AddMetaPaths({"far": path})(g)
-    return [
-        (x.ndata["h"], {e: x.adj_external(etype=e).to_dense() for e in x.canonical_etypes})
-        for x in found
-    ]
+    return [(x.ndata["h"], {e: dense(x, e) for e in x.canonical_etypes}) for x in found]
 
 
 @case
@@ -229,7 +231,9 @@ def homogeneous(lib, g, rng):
     if not g.num_edges():
         return 0
     flat, *counts = lib.to_homogeneous(g, ["h"], ["w"], return_count=True)
-    return flat, counts, lib.to_heterogeneous(flat, g.ntypes, g.etypes)
+    one = g[max(g.canonical_etypes, key=g.num_edges)] if g.etypes[1:] else g
+    one = lib.to_homogeneous(lib.reverse(one))
+    return flat, counts, one, lib.to_heterogeneous(flat, g.ntypes, g.etypes)
 
 
 @case

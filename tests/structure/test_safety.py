@@ -200,6 +200,7 @@ TOO_LARGE = {
     "random_walk": lambda g: sampling.random_walk(g, g.nodes(), length=20_000),
     "rand_graph": lambda g: minidgl.rand_graph(10**6, 4 * 10**8),
     "knn_graph": lambda g: minidgl.knn_graph(torch.zeros(20_000, 1), 20_000),
+    "add_nodes": lambda g: minidgl.add_nodes(g, 4 * 10**8),
     "batch": lambda g: minidgl.batch([g] * 10_000),
 }
 
@@ -207,7 +208,7 @@ TOO_LARGE = {
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_a_result_that_cannot_fit_is_refused(name, monkeypatch):
     monkeypatch.setattr(memory, "room", lambda: 1e9)
-    with pytest.raises(DGLError, match=r"would make [\d.]+e\+08 edges, but they need"):
+    with pytest.raises(DGLError, match=r"would make [\d.]+e\+08 (nodes or )?edges, but they need"):
         TOO_LARGE[name](minidgl.add_reverse_edges(star(20_000)))
 
 
@@ -222,6 +223,11 @@ def test_paths_that_lead_nowhere_cost_nothing():
         (torch.cat([ins, 0 * outs, chain[:-1]]), torch.cat([0 * ins, outs, chain[1:]]))
     )
     assert [x.tolist() for x in minidgl.khop_graph(g, 3).edges()] == [[chain[0]], [chain[3]]]
+
+
+def test_a_high_power_of_a_cycle_is_quick():
+    ring = minidgl.graph(([0, 1, 2], [1, 2, 0]))
+    assert minidgl.khop_graph(ring, 10**9).edges()[1].tolist() == [1, 2, 0]
 
 
 def test_choice():
