@@ -173,3 +173,12 @@ def test_an_unbatched_graph_is_saved_without_the_rest_of_its_batch(save):
     save(part, files[1])
     assert files[1].tell() < 1.1 * files[0].tell()
     assert torch.equal(pickle.loads(pickle.dumps(part)).edata["x"], g.edata["x"])
+
+
+def test_batches_and_their_parts_know_of_nodes_without_in_edges():
+    graphs = [minidgl.rand_graph(n % 4, (n % 4) ** 2 * 2 // 3) for n in range(40)]
+    full = [g for g in graphs if g.in_degrees().all()]
+    batches = [minidgl.batch(graphs), minidgl.batch(full)]
+    assert [g.has_zero_in_degree for g in batches] == [True, False]
+    for g in minidgl.unbatch(batches[0]):
+        assert g.has_zero_in_degree == (not g.in_degrees().all())

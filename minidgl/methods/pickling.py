@@ -62,8 +62,9 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     types, (*frames, edges) = old["types"], zip(old["fields"], old["initializers"])
     sided = len(frames) == 2 and (old["is_block"] or types[0] == types[2])
     keys, batch = (types[0], DST * sided + types[2]), old["batch"]
+    nodes = {key: (rows, *frame) for key, rows, frame in zip(keys, old["counts"], frames)}
     return old | {
-        "nodes": {key: (rows, *frame) for key, rows, frame in zip(keys, old["counts"], frames)},
+        "nodes": nodes if sided else dict(sorted(nodes.items())),
         "relations": {types: (*old["edges"], (None, *edges))},
         "sizes": batch and dict(zip(keys, batch)),
         "runs": batch and {types: batch[2]},

@@ -1,8 +1,10 @@
 """`concat` and `split`: many states as one, and long tensors as many states."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from minidgl.structure.typed import Etype, assemble, ends_of, typed
 
 Names = Sequence[str] | str | None
 Fields = Mapping[str, Tensor]
+_dtype = attrgetter("dtype")
 
 
 def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
@@ -42,17 +45,21 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
         sizes[key] = host.tensor(rows, first.device)
     for etype, parts in relations.items():
         topologies = [part.topology for part in parts]
-        counts = [t.num_edges for t in topologies]
+        counts, (src, dst) = [t.num_edges for t in topologies], first.ends(etype)
         host.check_size(sum(counts), "The batch", 12)
-        frame, rows = joined([part.edges for part in parts], counts, edata), np.array(counts)
-        src, dst = first.ends(etype)
+        lonely = any([t.has_zero_in_degree for t in topologies])
+        frame, rows = (
+            joined([part.edges for part in parts], counts, edata),
+            np.array(counts, np.int64),
+        )
         if not all(counts):  # which would put `torch.cat` on its slow path
             topologies = [t for t in topologies if t.num_edges] or topologies[:1]
         u = host.array(_cat([t.src for t in topologies]))
         v = host.array(_cat([t.dst for t in topologies]))
         u += (shifts := starts[src].repeat(rows))
         v += shifts if src == dst else starts[dst].repeat(rows)
-        edges[etype] = host.topology_of(u, v, nodes[src].rows, nodes[dst].rows, frame), frame
+        sides = nodes[src].rows, nodes[dst].rows
+        edges[etype] = host.topology_of(u, v, *sides, frame, lonely=lonely), frame
     if any([part.batch for part in parts]):  # a batch counts as the graphs in it
         wholes = [typed(state) for state in states]
         sizes = {key: torch.cat([whole.sizes_of(key) for whole in wholes]) for key in nodes}
@@ -76,19 +83,20 @@ def joined(frames: Sequence[Frame], counts: list[int], names: Names, what: str =
             "some fields, list them."
         )
 
+    columns = [frame.columns for frame in used] if names else []
     if is_all(names):
-        names = list(used[0].columns)
-        if len({len(frame.columns) for frame in used}) > 1:
+        names = list(columns[0])
+        if sum(map(len, columns)) != len(names) * len(used):  # else one that differs lacks a name
             raise refuse(set)
     for name in [names] if isinstance(names, str) else names or ():
         try:
-            pieces = [frame.columns[name] for frame in used]
-            dtypes = {x.dtype for x in pieces}
+            pieces = list(map(itemgetter(name), columns))
+            dtypes = set(map(_dtype, pieces))
         except (KeyError, AttributeError):  # a field that is missing, or not gathered yet
             if len({name in frame for frame in used}) > 1:
                 raise refuse(lambda f, name=name: {name} & set(f) or "no such field") from None
             pieces = [frame[name] for frame in used]
-            dtypes = {x.dtype for x in pieces}
+            dtypes = set(map(_dtype, pieces))
         try:
             if len(dtypes) == 1:
                 whole[name] = _cat(pieces)
@@ -139,15 +147,26 @@ def split(
     frames = [_frames(counts, fields, device, copy) for counts, fields in nodes.values()]
     wirings = []
     for etype, (counts, src, dst, fields) in edges.items():
-        own, limits = _frames(counts, fields, device, copy), []
-        for key in ends_of(nodes, etype):
-            limits.append(nodes[key][0])
+        own = _frames(counts, fields, device, copy)
+        limits = [nodes[key][0] for key in ends_of(nodes, etype)]
         ends = [_cut_ids(ids, counts, limit) for ids, limit in zip((src, dst), limits)]
-        wirings.append(zip(map(Topology.shared, *ends, *[x.tolist() for x in limits]), own))
+        sizes = [x.tolist() for x in limits]
+        lonely = _lonely(host.array(dst), counts, limits[1])
+        wirings.append(zip(map(Topology.shared, *ends, *sizes, repeat(None), lonely), own))
     return [
         assemble(dict(zip(nodes, own)), dict(zip(edges, wiring)), idtype, is_block)
         for own, wiring in zip(zip(*frames), zip(*wirings))
     ]
+
+
+def _lonely(dst: Array, counts: Array, nodes: Array) -> Iterable[bool | None]:
+    """Whether each graph has a node without in-edges. Counting graph by graph takes far longer."""
+    if len(counts) < 8 or nodes.sum() > len(dst):
+        return repeat(None)
+    starts = host.offsets(nodes)
+    reached = np.zeros(starts[-1], bool)
+    reached[dst + starts[:-1].repeat(counts)] = True
+    return (np.diff(host.offsets(reached).take(starts)) < nodes).tolist()
 
 
 def _frames(counts: Array, fields: Fields, device: torch.device, copy: bool) -> list[Frame]:

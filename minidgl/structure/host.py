@@ -14,7 +14,7 @@ from torch import Tensor
 from minidgl.base import DGLError, is_all
 from minidgl.runtime import memory, private, threads
 from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
-from minidgl.structure.topology import Compressed, Topology, _build, _compressed, _degrees
+from minidgl.structure.topology import Topology, _build, _degrees
 
 Array = np.ndarray
 NONE = np.empty(0, np.int64)
@@ -102,44 +102,48 @@ def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
 
 
 def topology_of(
-    src: Array, dst: Array, num_src: int, num_dst: int, like: Any, indptr: Array | None = None
+    src: Array,
+    dst: Array,
+    num_src: int,
+    num_dst: int,
+    like: Any,
+    csc: tuple[Array, Array | None, Array | None] | None = None,
+    lonely: bool | None = None,
 ) -> Topology:
     """These edges, on the device of `like`. It keeps the arrays, so they must never change.
 
-    Edges that are sorted by destination, with this `indptr`, are their own CSC.
+    `csc` is their `(indptr, others, eids)`, if known, where None is "in the edges' own order".
+    `lonely` is whether a destination has no edge, if known.
     """
+    if lonely is None and num_dst <= len(dst) and (csc or len(dst) < 2**12):  # torch is slower
+        counts = np.bincount(dst, minlength=num_dst) if csc is None else csc[0][1:] - csc[0][:-1]
+        lonely = int(np.count_nonzero(counts)) < num_dst
 
     def make() -> Topology:
-        u, v, new = _kept(src, like), _kept(dst, like), object.__new__(Topology)
-        known: dict[Any, Any] = {}
-        if indptr is not None:
-            eids = _kept(np.arange(len(src), dtype=np.int32), like)
-            known[_compressed,] = Compressed(_kept(indptr, like), u, eids)
-        if num_dst <= len(dst) and (indptr is not None or len(dst) < 2**13):  # asked for at once
-            counts = (
-                np.bincount(dst, minlength=num_dst) if indptr is None else indptr[1:] - indptr[:-1]
+        u, index = _kept(src, like), None
+        if csc is not None:
+            indptr, others, eids = csc
+            eids = np.arange(len(src), dtype=np.int32) if eids is None else eids
+            index = (
+                _kept(indptr, like),
+                u if others is None else _kept(others, like),
+                _kept(eids, like),
             )
-            known[_degrees,] = tensor(counts, like.device)
-        new._adopt(u, v, num_src, num_dst, {}, known)
-        return new
+        v = u if dst is src else _kept(dst, like)
+        return Topology.shared(u, v, num_src, num_dst, index, lonely)
 
     return _build(make)
 
 
 def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
     """An edge from each row into its group, `i` for the next `sizes[i]` of `rows` or of all."""
-    count, indptr = len(sizes), offsets(sizes)
+    count = len(sizes)
     owners = ends = np.arange(count, dtype=np.int32).repeat(sizes)
     if rows is not None:
         ends = np.empty_like(owners)
         ends[rows] = owners
-    csc = indptr, owners, np.arange(len(owners), dtype=np.int32) if rows is None else rows
-
-    def make() -> Topology:
-        index = _kept(ends, like)
-        return Topology.shared(index, index, count, count, [_kept(x, like) for x in csc])
-
-    return _build(make)
+    csc = offsets(sizes), None if rows is None else owners, rows
+    return topology_of(ends, ends, count, count, like, csc)
 
 
 def extended(old: Topology, src: Array, dst: Array, num_src: int, num_dst: int) -> Topology:

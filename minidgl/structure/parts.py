@@ -51,7 +51,8 @@ def take(
     wiring = {}
     for etype, (src, dst, eids, indptr) in edges.items():
         frame, (u, v) = old.relations[etype].edges, ends_of(frames, etype)
-        topology = host.topology_of(src, dst, frames[u].rows, frames[v].rows, frame, indptr)
+        csc = None if indptr is None else (indptr, None, None)
+        topology = host.topology_of(src, dst, frames[u].rows, frames[v].rows, frame, csc)
         wiring[etype] = topology, rows_of(frame, eids, len(src), old.idtype, store_ids)
     return assemble(frames, wiring, old.idtype, is_block)
 
