@@ -14,11 +14,13 @@ import dgl
 import torch
 
 import minidgl
-from benchmarks import report, structure
+from benchmarks import graphs, report, structure
 from benchmarks.harness import Case, Runner
 
 FAMILY = "algorithms"
 SMALL, ALL = ("tiny", "cora"), ("tiny", "cora", "100k", "1M")
+CUBIC = "tiny", "3k"  # on Cora, DGL takes up to a minute
+graphs.GENERATED["3k"] = 600, 3_000
 
 
 class Inputs(structure.Inputs):
@@ -121,7 +123,7 @@ CALLS = {
     "shortest_dist": (lambda L, i: L.shortest_dist(i.g), SMALL),
     "shortest_dist, root": (lambda L, i: L.shortest_dist(i.g, i.node), ALL),
     "shortest_dist, paths": (lambda L, i: L.shortest_dist(i.g, i.node, True), ALL),
-    "random_walk_pe": (lambda L, i: L.random_walk_pe(i.g, 8), SMALL),
+    "random_walk_pe": (lambda L, i: L.random_walk_pe(i.g, 8), CUBIC),
     "bfs_edges_generator": (lambda L, i: L.bfs_edges_generator(i.g, i.few), ALL),
     "dfs_edges_generator": (lambda L, i: torch.cat(L.dfs_edges_generator(i.tree, 0, True)), ALL),
     "prop_nodes_bfs": (by_messages("prop_nodes_bfs"), ALL),
@@ -130,7 +132,7 @@ CALLS = {
     "pack_traces": (lambda L, i: L.sampling.pack_traces(*i.traces), ALL),
 }
 UNCOMPARED = {  # results that are random, or one of several right ones; the tests check them
-    "lap_pe": (lambda L, i: L.lap_pe(i.undirected, 4), SMALL),
+    "lap_pe": (lambda L, i: L.lap_pe(i.undirected, 4), CUBIC),
     "reorder_graph": (lambda L, i: L.reorder_graph(i.g, "rcmk", "dst"), ALL),
     "metis_partition": (lambda L, i: [*L.metis_partition(i.g, 4).values()], ALL),
     "node2vec_random_walk": (
@@ -161,8 +163,8 @@ def runners(call, compared):
 
 
 def cases():
-    for name, (call, graphs) in (CALLS | UNCOMPARED).items():
-        for graph in graphs:
+    for name, (call, sizes) in (CALLS | UNCOMPARED).items():
+        for graph in sizes:
             yield Case(FAMILY, name, graph, structure.WIDTH, runners(call, name in CALLS))
 
 

@@ -11,6 +11,7 @@ from benchmarks.ops import LIBS, features, rows
 from benchmarks.report import LARGE, vs_dgl
 
 MOLECULE = 25
+SCALERS = ["identity", "amplification", "attenuation"]
 
 
 def edge_rows(columns=None):
@@ -21,9 +22,14 @@ def edge_rows(columns=None):
 CONVOLUTIONS = {
     "AGNNConv": (lambda nn, w: nn.AGNNConv(), None),
     "APPNPConv": (lambda nn, w: nn.APPNPConv(10, 0.1), None),
+    "CFConv": (lambda nn, w: nn.CFConv(w, 8, w, w), edge_rows(8)),
     "ChebConv": (lambda nn, w: nn.ChebConv(w, w, 3), lambda graph, w: [[1.8]]),
+    "DotGatConv": (lambda nn, w: nn.DotGatConv(w, w // HEADS, HEADS), None),
+    "EGATConv": (lambda nn, w: nn.EGATConv(w, 8, w // HEADS, w // HEADS, HEADS), edge_rows(8)),
+    "EGNNConv": (lambda nn, w: nn.EGNNConv(w, w, w), lambda graph, w: [torch.randn(graph.n, 3)]),
     "EdgeConv": (lambda nn, w: nn.EdgeConv(w, w), None),
     "GATv2Conv": (lambda nn, w: nn.GATv2Conv(w, w // HEADS, HEADS), None),
+    "GCN2Conv": (lambda nn, w: nn.GCN2Conv(w, 2), lambda graph, w: [features(graph.n, w)]),
     "GINConv": (lambda nn, w: nn.GINConv(Linear(w, w), learn_eps=True), None),
     "GINEConv": (lambda nn, w: nn.GINEConv(Linear(w, w)), edge_rows()),
     "GMMConv": (lambda nn, w: nn.GMMConv(w, w, 2, 3), edge_rows(2)),
@@ -32,12 +38,14 @@ CONVOLUTIONS = {
         lambda graph, w: [torch.randint(3, (graph.m,))],
     ),
     "NNConv": (lambda nn, w: nn.NNConv(w, w, Linear(4, w * w)), edge_rows(4)),
+    "PNAConv": (lambda nn, w: nn.PNAConv(w, w, ["mean", "max", "var"], SCALERS, 2.0), None),
     "TAGConv": (lambda nn, w: nn.TAGConv(w, w), None),
 }
 POOLING = {
     "SumPooling": lambda nn, w: nn.SumPooling(),
     "AvgPooling": lambda nn, w: nn.AvgPooling(),
     "MaxPooling": lambda nn, w: nn.MaxPooling(),
+    "WeightAndSum": lambda nn, w: nn.WeightAndSum(w),
     "SortPooling": lambda nn, w: nn.SortPooling(10),
     "Set2Set": lambda nn, w: nn.Set2Set(w, 3, 1),
     "GlobalAttentionPooling": lambda nn, w: nn.GlobalAttentionPooling(Linear(w, 1)),
@@ -50,8 +58,17 @@ def both(make, width, arguments, inputs):
     for who, lib in LIBS.items():
         layer = make(lib.nn, width)
         layer.load_state_dict(weights)
-        found[who] = Runner(forward_backward(partial(layer, *arguments(lib)), inputs, layer))
+        call = partial(node_rows, layer, arguments(lib))
+        found[who] = Runner(forward_backward(call, inputs, layer))
     return found
+
+
+def node_rows(layer, arguments):
+    """The nodes' features; or for a layer that moves points too, both side by side."""
+    out = layer(*arguments)
+    if isinstance(out, tuple):
+        return torch.cat(out, 1) if len(out[0]) == len(out[1]) else out[0]
+    return out
 
 
 def convolution(make, extra, graph, width):

@@ -31,7 +31,7 @@ def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = No
         chosen[:, :1] = np.random.default_rng(next_seed()).integers(count, size=(sets, 1))
     else:
         chosen[:, :1] = host.checked(start_idx, "start_idx", count, "points")[:, None]
-    work = npoints * (points.numel() + 1_000)  # a step in torch costs that much more
+    work = npoints * (points.numel() + 2_000)  # a step in torch costs that much more
     loop = compiled(_continue, work) if points.is_cpu else None
     if loop is None:
         return _by_torch(points, torch.from_numpy(chosen).to(pos.device))

@@ -1,5 +1,6 @@
 """Dense tables of the paths between nodes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.runtime import memory
+from minidgl.runtime.compiling import compiled
 from minidgl.structure import host
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
@@ -58,24 +60,44 @@ def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = False) -> Any
             [ 0, -1],
             [ 0,  1]]))
     """
-    from scipy.sparse import csgraph
-
     n = ordinary(g, "shortest_dist").num_nodes()
-    roots = None if root is None else host.checked(root, "root", n, "nodes")
-    _check_room("shortest_dist", n * (n if roots is None else len(roots)), 20)
-    matrix = adjacency(g, dense=False)
-    if return_paths:  # so that the choice among equal paths does not depend on the edges' order
-        matrix.sum_duplicates()
-    search = csgraph.shortest_path if root is None else csgraph.dijkstra
-    found = search(matrix, indices=roots, unweighted=True, return_predecessors=bool(return_paths))
-    lengths = found[0] if return_paths else found
-    lengths[lengths == np.inf] = -1
-    tables = [lengths.astype(np.int64)]
-    if return_paths:
-        tables.append(_paths(g, tables[0], found[1]))
+    roots = np.arange(n) if root is None else host.checked(root, "root", n, "nodes")
+    _check_room("shortest_dist", len(roots) * n, 20)
+    work = len(roots) * (n + g.num_edges())
+    if not return_paths and (loop := compiled(_lengths, work)):
+        index, lengths = host.compressed(g.topology, "u")[:2], np.empty((len(roots), n), np.int64)
+        host.in_shares(lambda i, j: loop(*index, roots[i:j], lengths[i:j]), len(roots), work // 8)
+        tables = [lengths]
+    else:
+        from scipy.sparse import csgraph
+
+        matrix = adjacency(g, dense=False)
+        matrix.sum_duplicates()  # so that the choice among equal paths ignores the edges' order
+        search = csgraph.shortest_path if root is None else partial(csgraph.dijkstra, indices=roots)
+        found, before = search(matrix, unweighted=True, return_predecessors=True)
+        lengths = np.where(found == np.inf, -1, found).astype(np.int64)
+        tables = [lengths, _paths(g, lengths, before)] if return_paths else [lengths]
     single = root is not None and np.ndim(root) == 0
     results = tuple(torch.from_numpy(x[0] if single else x).to(g.device) for x in tables)
     return results if return_paths else results[0]
+
+
+def _lengths(indptr: Any, others: Any, roots: Any, out: Any) -> None:
+    """A breadth-first search from each root, which needs no heap, unlike SciPy's Dijkstra."""
+    queue = np.empty(len(indptr), np.uint32)
+    for row in range(len(roots)):
+        lengths, start, stop = out[row], 0, 1
+        lengths[:] = -1
+        lengths[roots[row]] = 0
+        queue[0] = roots[row]
+        while start < stop:
+            node = queue[start]
+            start += 1
+            for other in others[indptr[node] : indptr[node + 1]]:
+                if lengths[other] < 0:
+                    lengths[other] = lengths[node] + 1
+                    queue[stop] = other
+                    stop += 1
 
 
 def _paths(g: Graph, lengths: Array, before: Array) -> Array:

@@ -1,5 +1,6 @@
 """Positional encodings: features that say where in its graph a node is."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -67,12 +68,17 @@ def _lowest(g: Graph, count: int) -> tuple[Array, Array]:
 
 def _lowest_sparse(laplacian: Any, count: int) -> tuple[Array, Array]:
     from scipy import sparse
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
     from scipy.sparse.linalg import ArpackError, splu
 
-    n = laplacian.shape[0]
-    try:
-        vectors = _leading(lambda x: 3 * x - laplacian @ x, n, count, restarts=100)
-    except ArpackError:  # eigenvalues crowd near 0 on meshes and chains, which are cheap to factor
+    # On chains and meshes the eigenvalues crowd near 0, so only the inverse tells them apart. But
+    # those are cheap to factor, which shows in an order of the nodes that keeps all edges short.
+    n, entries, vectors = laplacian.shape[0], laplacian.tocoo(), None
+    places = reverse_cuthill_mckee(laplacian, symmetric_mode=True).argsort()
+    if abs(places[entries.row] - places[entries.col]).max(initial=0) > 6 * n**0.5:
+        with contextlib.suppress(ArpackError):
+            vectors = _leading(lambda x: 3 * x - laplacian @ x, n, count, restarts=100)
+    if vectors is None:
         shifted = (laplacian + 1e-9 * sparse.eye_array(n)).tocsc()
         factors = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
         vectors = _leading(factors.solve, n, count, restarts=None)

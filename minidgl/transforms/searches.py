@@ -9,6 +9,7 @@ from torch import Tensor
 from minidgl.graph import Graph
 from minidgl.runtime.compiling import compiled
 from minidgl.structure import host
+from minidgl.structure.batches import collector_paused
 from minidgl.structure.ids import Ids
 from minidgl.transforms.arguments import ordinary
 
@@ -22,7 +23,7 @@ def bfs_edges_generator(graph: Graph, source: Ids, reverse: bool = False) -> tup
     (tensor([0, 1]), tensor([3]))
     """
     eids, sizes = _search(_breadth_first, "bfs_edges_generator", graph, source, reverse)
-    return host.tensor(eids, graph.device, graph.idtype).split_with_sizes(sizes.tolist())
+    return _split(eids, sizes, graph, graph.idtype)
 
 
 def dfs_edges_generator(graph: Graph, source: Ids, reverse: bool = False) -> tuple[Tensor, ...]:
@@ -50,11 +51,14 @@ def dfs_labeled_edges_generator(
     wanted = bool(has_reverse_edge), bool(has_nontree_edge)
     codes, lengths = _search(_depth_first, "A depth-first search", graph, source, reverse, *wanted)
     steps = host.ranges(np.zeros_like(lengths), lengths)
-    codes, sizes = codes[steps.argsort(kind="stable")], np.bincount(steps).tolist()
-    eids = host.tensor(codes >> 2, graph.device, graph.idtype).split_with_sizes(sizes)
-    if not return_labels:
-        return eids
-    return eids, host.tensor(codes & 3, graph.device, torch.int64).split_with_sizes(sizes)
+    codes, sizes = codes[steps.argsort(kind="stable")], np.bincount(steps)
+    eids = _split(codes >> 2, sizes, graph, graph.idtype)
+    return (eids, _split(codes & 3, sizes, graph, torch.int64)) if return_labels else eids
+
+
+def _split(values: Any, sizes: Any, graph: Graph, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    with collector_paused():  # there may be a tensor for every edge
+        return host.tensor(values, graph.device, dtype).split_with_sizes(sizes.tolist())
 
 
 def _search(loop: Any, action: str, graph: Graph, source: Ids, reverse: bool, *more: bool) -> Any:

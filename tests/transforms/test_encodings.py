@@ -19,7 +19,7 @@ def pair(dgl, nodes, edges):
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_path_counts_and_shortest_paths_are_dgls(size, dgl):
+def test_path_counts_and_shortest_paths_are_dgls(size, dgl, backend):
     ours, theirs = pair(dgl, *size)
     for k in 0, 1, 3:
         torch.testing.assert_close(minidgl.khop_adj(ours, k), dgl.khop_adj(theirs, k))
@@ -81,8 +81,9 @@ def test_a_directed_graph_gets_dgls_real_parts(dgl):
         lambda: nx.hypercube_graph(9),
         lambda: nx.disjoint_union_all([nx.path_graph(110)] * 4),
         lambda: nx.star_graph(450),
+        lambda: nx.disjoint_union_all([nx.gnm_random_graph(n, 3 * n, 0) for n in (450, 9, 9, 3)]),
         lambda: nx.empty_graph(450),
-        pytest.param(lambda: nx.cycle_graph(3000), marks=pytest.mark.slow),
+        pytest.param(lambda: nx.lollipop_graph(400, 2500), marks=pytest.mark.slow),
     ],
 )
 def test_no_copy_of_a_repeated_eigenvalue_is_missed(make):
