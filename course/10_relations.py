@@ -81,12 +81,12 @@ assert report.result["user"]["heard"][2] == (1 + 2 + 10 + 20) / 4
 torch.manual_seed(0)
 n = 1000
 party = torch.arange(n) % 2
-hint = {"person": (2 * party - 1 + 3 * torch.randn(n)).unsqueeze(1)}
+hint = {"person": (2 * party - 1 + 2 * torch.randn(n)).unsqueeze(1)}
 
 
 def links(same):
-    """Eight edges into each person, from the same party with the chance `same`."""
-    dst = torch.arange(n).repeat(8)
+    """Four edges into each person, from the same party with the chance `same`."""
+    dst = torch.arange(n).repeat(4)
     other = torch.rand(len(dst)) > same
     return 2 * torch.randint(n // 2, dst.shape) + (party[dst] + other) % 2, dst
 

@@ -25,6 +25,7 @@ PAGES = {
         "Sampling and loaders",
         ["sampling", "dataloading", "dataloading.negative_sampler"],
     ),
+    "serving": ("Serving", ["serving"]),
     "teaching": ("Teaching", ["teaching"]),
 }
 # Where a module has no `__all__` and is mostly the engine's own, these are its public names.

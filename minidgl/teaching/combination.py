@@ -8,7 +8,7 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.record import Call
-from minidgl.teaching.panels import Namer, Panel, Stages, heading
+from minidgl.teaching.panels import Limit, Namer, Panel, Stages, heading
 from minidgl.teaching.step import Step
 from minidgl.teaching.text import numbers, plural
 
@@ -68,7 +68,7 @@ class Combination:
         if not self.has(node):
             raise DGLError(self.why_not(node))
 
-    def _forward(self, node: int, namer: Callable[[Step], Namer], limit: int) -> list[Panel]:
+    def _forward(self, node: int, namer: Callable[[Step], Namer], limit: Limit) -> list[Panel]:
         """The panels of the relations that bring `node` a message, and then of their meeting."""
         counts = {etype: len(step.mailbox(node).eids) for etype, step in self.relations.items()}
         found = []
@@ -83,7 +83,7 @@ class Combination:
         return [*found, self._combine(node, counts, limit)]
 
     def _together(
-        self, merged: Step, node: int, namer: Callable[[Step], Namer], limit: int
+        self, merged: Step, node: int, namer: Callable[[Step], Namer], limit: Limit
     ) -> list[Panel]:
         def locate(row: int, sizes: Sequence[int]) -> tuple[int, int]:
             index = sum(end <= row for end in accumulate(sizes))
@@ -106,7 +106,7 @@ class Combination:
         reduce.caption = f"All relations share one mailbox. {reduce.caption}"
         return [reduce, stages.update()]
 
-    def _combine(self, node: int, counts: dict[Etype, int], limit: int) -> Panel:
+    def _combine(self, node: int, counts: dict[Etype, int], limit: Limit) -> Panel:
         each, names = self.each(node), [etype[1] for etype in self.results]
         fields = {name: x.shape for found in each.values() for name, x in found.items()}
         caption = f"{self.how} makes one row of {plural(len(each), 'result')}, one per relation."
@@ -122,9 +122,9 @@ class Combination:
             ]
             for etype, found in each.items()
         ]
-        if len(rows) > limit:
+        if len(rows) > limit.rows:
             rows.sort(key=lambda row: row[1] == "0")
-            rows[limit:] = [[f"and {len(rows) - limit:,} more"]]
+            rows[limit.rows :] = [[f"and {len(rows) - limit.rows:,} more"]]
         combined, updated = _row(self.combined, node), _row(self.updated, node)
         total = [["combined", "", *(numbers(combined[f]) if f in combined else "" for f in fields)]]
         total += [[f"new {name}: {numbers(x)}"] for name, x in updated.items()]

@@ -17,7 +17,7 @@ from minidgl.teaching.text import printable
 
 
 def citations() -> tuple[Graph, str]:
-    """Cora if its files are on this machine, or else `planted_partition()`; and the graph's name.
+    """Cora if its files are on this machine, or else a made-up graph like it; and its name.
 
     It never downloads, and prints which graph it is.
     """

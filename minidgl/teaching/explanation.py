@@ -15,7 +15,7 @@ from minidgl.teaching import naming
 from minidgl.teaching.combination import Combination
 from minidgl.teaching.naming import Names
 from minidgl.teaching.page import scene
-from minidgl.teaching.panels import MAX_ROWS, Namer, Panel, Stages, backward, route
+from minidgl.teaching.panels import MAX_ROWS, Limit, Namer, Panel, Stages, backward, route
 from minidgl.teaching.step import Step
 from minidgl.teaching.text import hanging, plain, plural
 from minidgl.teaching.view import View
@@ -103,7 +103,9 @@ class Explanation(View):
         """What `print` shows, with up to `rows` edges in each table."""
         if not isinstance(rows, int) or rows < 1:
             raise DGLError(f"rows is {rows!r}; give an integer of at least 1.")
-        parts = [self._text(i, step, rows) for i, step in enumerate(self.steps[:MAX_PRINTED])]
+        parts = [
+            self._text(i, step, Limit(rows)) for i, step in enumerate(self.steps[:MAX_PRINTED])
+        ]
         if (more := len(self.steps) - MAX_PRINTED) > 0:
             parts.append(f"And {plural(more, 'more step')}: see .step({MAX_PRINTED}) and so on.")
         return "\n\n\n".join(parts) or NOTHING
@@ -121,20 +123,20 @@ class Explanation(View):
         typed = bool(step.relation) and len(self._sizes) != 1
         return lambda node, side: naming.name_of_node(self.names, node, ntypes[side], side, typed)
 
-    def _forward(self, step: Step | Combination, node: int, rows: int) -> list[Panel]:
+    def _forward(self, step: Step | Combination, node: int, limit: Limit) -> list[Panel]:
         if isinstance(step, Combination):
-            return step._forward(node, self._namer, rows)
-        return [replace(p, part=0) for p in Stages(step, node, self._namer(step), rows).forward()]
+            return step._forward(node, self._namer, limit)
+        return [replace(p, part=0) for p in Stages(step, node, self._namer(step), limit).forward()]
 
-    def _text(self, index: int, step: Step | Combination, rows: int) -> str:
+    def _text(self, index: int, step: Step | Combination, limit: Limit) -> str:
         node, parts = self._node(step), step.parts
         title = f"Step {index + 1} of {len(self.steps)}: " * (len(self.steps) > 1) + step.title
         title, origin = plain(title), plain(_origin(step))
         texts = ["\n".join(filter(None, [title, "=" * len(title), origin]))]
         if step.has(node):
             sender = parts[0].sets[isinstance(step, Combination)]
-            found = self._forward(step, node, rows) + backward(
-                parts, sender, node, self._namer, rows
+            found = self._forward(step, node, limit) + backward(
+                parts, sender, node, self._namer, limit
             )
             for panel in found:
                 if panel.part is not None and parts[panel.part].relation:

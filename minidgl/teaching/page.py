@@ -8,20 +8,20 @@ from typing import Any
 import torch
 
 from minidgl.teaching.layout import around, positions
-from minidgl.teaching.panels import Namer, Panel, backward
+from minidgl.teaching.panels import Limit, Namer, Panel, backward
 from minidgl.teaching.step import MAX_NEAR, Step
 from minidgl.teaching.text import numbers, plural
 
 MAX_WHOLE, MAX_DRAWN_EDGES = 40, 400
-OPENED_ROWS, OTHER_ROWS = 5000, 500
-"""How many rows a table holds for the node at which the page opens, and for any other."""
+OPENED, OTHER = Limit(5000, 2), Limit(500, 2)
+"""What a table holds for the node at which the page opens, and for any other."""
 
 
 def scene(
     parts: Sequence[Step],
     node: int,
     namer: Callable[[Step], Namer],
-    arrive: Callable[[int, int], list[Panel]],
+    arrive: Callable[[int, Limit], list[Panel]],
 ) -> dict[str, Any]:
     """The edges of `parts`, which share their destinations, around the destination `node`.
 
@@ -54,7 +54,7 @@ def scene(
 
     def describe(key: int) -> dict[str, Any]:
         kind = next(kind for kind in reversed(starts) if starts[kind] <= key)
-        row, limit = key - starts[kind], OPENED_ROWS if key == start else OTHER_ROWS
+        row, limit = key - starts[kind], OPENED if key == start else OTHER
         senders = [part for part in parts if part.sets[0] == kind]
         name = namer(first)(row, "dst") if kind == home else namer(senders[0])(row, "src")
         missing = next((part for part in parts if kind == home and not part.has(row)), None)

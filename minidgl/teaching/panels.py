@@ -52,6 +52,13 @@ class Panel:
         return lines
 
 
+class Limit(NamedTuple):
+    """The most edges that a table lists, and the fewest numbers of a row that it shows."""
+
+    rows: int
+    numbers: int = 1
+
+
 class Total(NamedTuple):
     """A line under a table: values by the heading of their column, or by None for no column."""
 
@@ -81,12 +88,12 @@ def listed(fields: Mapping[str, Tensor]) -> list[list[str]]:
 
 @dataclass
 class Stages:
-    """The panels of `step` at `node`, each with at most `limit` rows."""
+    """The panels of `step` at `node`."""
 
     step: Step
     node: int
     name: Namer
-    limit: int = MAX_ROWS
+    limit: Limit
     edge: Callable[[int], str] = "#{}".format
 
     def forward(self) -> list[Panel]:
@@ -187,7 +194,7 @@ class Stages:
         if len(edges.eids) == 0:
             found = {t.label: x for t in totals for x in t.cells.values()}
             return Panel(title, caption, total=listed(found))
-        eids, src, dst = (ids[: self.limit].tolist() for ids in edges[:3])
+        eids, src, dst = (ids[: self.limit.rows].tolist() for ids in edges[:3])
         width = max(len(self.edge(eid)) for eid in eids)
         ends = [(short(self.name(u, "src")), short(self.name(v, "dst"))) for u, v in zip(src, dst)]
         ends = [(v, u) for u, v in ends] if title == "Backward" else ends
@@ -210,7 +217,7 @@ class Stages:
             label = f"and {len(edges.eids) - start:,} more" + ", summed" * bool(summed)
             return below(label, {key: columns[key][start:].sum(0) for key in summed}, count)
 
-        for count in 4, 3, 2, 1:
+        for count in range(4, self.limit.numbers - 1, -1):
             head = ["edge", *(heading(key, x.shape[1:], count) for key, x in columns.items())]
             total = [below(*line, count) for line in totals]
             sample = [head, *(row(i, count) for i in range(min(len(labels), MAX_ROWS))), *total]
@@ -219,7 +226,7 @@ class Stages:
                 break
         rows = [row(i, count) for i in range(len(labels))]
         column = next((1 + [*columns].index(key) for key in drawn if key in columns), len(columns))
-        more, beyond = rest(MAX_ROWS, count), rest(self.limit, count)
+        more, beyond = rest(MAX_ROWS, count), rest(self.limit.rows, count)
         return Panel(title, caption, head, rows, total, eids, column, more, beyond)
 
 
@@ -228,7 +235,7 @@ def backward(
     kind: tuple[str, str],
     node: int,
     namer: Callable[[Step], Namer],
-    limit: int,
+    limit: Limit,
 ) -> list[Panel]:
     """The Backward panels of the `parts` along which `node`, of the set `kind`, sends."""
     senders = [i for i, part in enumerate(parts) if part.sets[0] == kind]

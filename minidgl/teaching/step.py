@@ -161,10 +161,8 @@ class Step:
         return self._row(node, self.result if self.functions[1] else {})
 
     def features(self) -> list[str]:
-        """The sources' and edges' inputs, named as in `inputs`; the likeliest features first.
-
-        Those are a source's, need a gradient, and are wide. A degree is only the first of these.
-        """
+        # The inputs, named as in `inputs`, with the likeliest to be the features first: those are a
+        # source's, need a gradient, and are wide. A degree is only the first of these.
         run = self.replay
         if run is None:
             return []
@@ -177,7 +175,7 @@ class Step:
         return sorted(ranks, key=ranks.__getitem__)
 
     def sent(self, node: int) -> Tensor | None:
-        """The first of `features` at the source `node`, if an edge that was kept leaves it."""
+        # The first of `features` at the source `node`, if an edge that was kept leaves it.
         label = next(iter(self.features()), "")
         if self.replay is None or not label.startswith("src"):
             return None

@@ -74,7 +74,7 @@ function curve(a, b, bend) {
     const d = `M${at(-0.4, 1)} C${at(-0.6, r)} ${at(0.6, r)} ${at(0.4, 1)}`;
     const places = (w) => [[Math.cos(a.free), Math.sin(a.free)], [0, 1], [0, -1], [1, 0], [-1, 0]]
       .map(([dx, dy]) => [on[0] + dx * (w + 3), on[1] + dy * 11]);
-    return { d, places, on };
+    return { d, length: 0, places, on };
   }
   const length = Math.hypot(b.x - a.x, b.y - a.y) || 1;
   const x = (a.x + b.x) / 2 + (bend * (a.y - b.y)) / length;
@@ -84,8 +84,8 @@ function curve(a, b, bend) {
     return [box.x + t * (x - box.x), box.y + t * (y - box.y)];
   });
   const at = (t) => [x, y].map((c, i) => (1 - t) ** 2 * p[i] + 2 * t * (1 - t) * c + t * t * q[i]);
-  const places = () => [0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.12].map(at);
-  return { d: `M${p} Q${x},${y} ${q}`, places, on: at(0.5), tip: at(1 - Math.min(0.5, 6 / length)) };
+  const parts = [0.4, 0.3, 0.5, 0.2, 0.6, 0.12, 0.7]; // edges crowd together at their tips
+  return { d: `M${p} Q${x},${y} ${q}`, length, places: () => parts.map(at), on: at(0.4), tip: at(1 - Math.min(0.5, 6 / length)) };
 }
 
 // Eight directions out of a node, those farthest from its edges and from the frame first.
@@ -114,7 +114,7 @@ function carried(panels, drawn, width) {
 
 function picture(step, panels, width) {
   const column = Math.max(...[-1, 1].map((x) => step.nodes.filter((n) => n.at[0] === x).length));
-  const least = width < 400 && step.nodes.length > 4 ? 400 : 300;
+  const least = step.nodes.length > 12 ? 480 : width < 400 && step.nodes.length > 4 ? 400 : 300;
   const crowd = Math.max(least, 34 * column + 80, 180 + (step.nodes.length * 5000) / width);
   const room = new Room(width, Math.round(crowd)), boxes = placeNodes(step.nodes, room);
   for (const [key, box] of boxes) box.free = openings(step, boxes, key, room)[0];
@@ -146,6 +146,7 @@ function picture(step, panels, width) {
     labels.push(patch(kind, box, text));
   };
   const labelled = hot.length <= MAX_LABELS;
+  hot.sort(([, a], [, b]) => a.length - b.length); // a short edge has the least choice
   for (const [id, line, tint] of labelled ? hot : []) label(`carried ${tint}`, texts.get(id), line.places, line.on);
   const valued = step.nodes.filter(({ key, value }) =>
     value && state.stage === "Message" && step.nodes.length <= 14 && (width > 400 || near.has(key)));
