@@ -8,7 +8,6 @@ import symtable
 import sys
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 from sphinx.pycode import ModuleAnalyzer
@@ -34,7 +33,21 @@ ONLY = {
     "minidgl.record": ["last", "calls", "Call", "Stop"],
     "minidgl.config": ["backend", "lowering", "using"],
 }
-INTERNAL = {"state", "topology", "on_edges", "extra_repr", "check", "Message", "Reduce"}
+# These have more than their `__all__`: all that they import, and these constants and lazy names.
+EXPORTS_MORE = {
+    "minidgl": ["ALL", "EID", "ETYPE", "NID", "NTYPE", "alias_as_dgl", "check_layer", "explain"],
+    "minidgl.sampling": [],
+}
+INTERNAL = {
+    "typed_pairs",
+    "state",
+    "topology",
+    "on_edges",
+    "extra_repr",
+    "check",
+    "Message",
+    "Reduce",
+}
 
 
 def ours(x):
@@ -49,24 +62,15 @@ def public(path):
     """A module's public names, and what they name."""
     module = import_module(path)
     names = ONLY.get(path) or getattr(module, "__all__", None)
-    if names is None:  # a package is a list of exports; a file's imports are not its own
-        names = [
-            name
-            for name, x in vars(module).items()
-            if is_named(x) and ours(x) and (hasattr(module, "__path__") or x.__module__ == path)
-        ]
-        names += ["ALL", "EID", "NID", "ETYPE", "NTYPE", "explain", "check_layer"] * (
-            path == "minidgl"
-        )
-    found = {
-        name: getattr(module, name)
-        for name in sorted(names, key=str.lower)
-        if hasattr(module, name)
-    }
+    if names is None or path in EXPORTS_MORE:
+        # A package is a list of exports, but a file's imports are not its own.
+        package = hasattr(module, "__path__")
+        found = {name: x for name, x in vars(module).items() if is_named(x) and ours(x)}
+        names = [name for name, x in found.items() if package or x.__module__ == path]
+        names += EXPORTS_MORE.get(path, [])
+    found = {name: getattr(module, name) for name in names if name[0] != "_"}
     return {
-        name: x
-        for name, x in found.items()
-        if name[0] != "_" and name not in INTERNAL and not inspect.ismodule(x)
+        name: x for name, x in found.items() if name not in INTERNAL and not inspect.ismodule(x)
     }
 
 
@@ -76,13 +80,13 @@ def entries():
     found = {}
     for page, (_, modules) in PAGES.items():
         for path in (f"minidgl.{name}".strip(".") for name in modules):
-            for name, x in public(path).items() if find_spec(path) else ():
+            for name, x in public(path).items():
                 key = id(x) if is_named(x) else name
                 found.setdefault(key, (x, {}))[1][f"{path}.{name}"] = page
 
     def rank(x, path):
         module, _, name = path.rpartition(".")
-        home = getattr(x, "__module__", "").startswith(f"{module}.")
+        home = f"{getattr(x, '__module__', '')}.".startswith(f"{module}.")
         # Functions are best known at the top level, as in DGL; classes, in their package.
         top = module == "minidgl"
         return name != getattr(x, "__name__", name), top == inspect.isclass(x), not home, len(path)
@@ -90,7 +94,7 @@ def entries():
     result = []
     for x, pages in found.values():
         paths = sorted(pages, key=lambda path: rank(x, path))
-        inner = [page for page in pages.values() if page != "functions"]
+        inner = [page for page in pages.values() if page in ("transforms", "sampling", "teaching")]
         page = pages[paths[0]] if pages[paths[0]] != "functions" or not inner else inner[0]
         is_graph = inspect.isclass(x) and x.__name__ in ("Graph", "DGLError")
         result.append(("graph" if is_graph else page, x, paths))
@@ -205,6 +209,14 @@ def entry(x, paths):
     return directive("class", head, "\n\n".join(filter(None, body + members(x))), "`````")
 
 
+def aliases(x, paths):
+    """A short entry for each other name of `x`, so that the search finds it."""
+    others = {path.rpartition(".")[2]: path for path in reversed(paths)}
+    kind = "class" if inspect.isclass(x) else "function"
+    text = f"Another name for {{py:obj}}`{paths[0]}`."
+    return [directive(kind, path, text) for path in others.values() if path != paths[0]]
+
+
 def pages():
     """Each page's Markdown, by its name."""
     found = {}
@@ -218,7 +230,8 @@ def pages():
         blocks = [f"# {title}"]
         for module in sorted(sections, key=order.index):
             blocks += [f"## `{module}`"] * (len(sections) > 1)
-            blocks += [entry(*item) for item in sections[module]]
+            for x, paths in sections[module]:
+                blocks += [entry(x, paths), *aliases(x, paths)]
         found[page] = "\n\n".join(blocks) + "\n"
     return found
 
