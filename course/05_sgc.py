@@ -40,7 +40,7 @@ show_source(SGConv.forward)
 
 # %%
 def propagate(graph, feat, k):
-    layer = SGConv(feat.shape[1], 1, k)
+    layer = SGConv(feat.shape[1], 1, k, allow_zero_in_degree=True)
     layer.fc.forward = lambda h: h
     return layer(graph, feat)
 

@@ -53,8 +53,8 @@ torch.testing.assert_close(weight.grad, ops.u_dot_v(g, h, grad), atol=1e-4, rtol
 # Taken at its word, a custom function gathers `h` onto the edges, multiplies, and fills mailboxes.
 # That is the **generic** route. minidgl also tries to recognise what your functions compute, and to
 # run them on the same two kernels. That is called **lowering**, and we can switch it off to see.
-# Without it, two tensors with a wide row for each edge are counted: the gather and the product.
-# (The mailboxes are a third.)
+# The bytes count what is gathered and what is returned as a message, so here two wide tensors:
+# `edges.src["h"]` and the product. Mailboxes, and what a function makes on the way, come on top.
 
 
 # %%
@@ -66,7 +66,7 @@ def reduce(nodes):
     return {"out": nodes.mailbox["m"].sum(dim=1)}
 
 
-times = {}
+times, sizes = {}, {}
 
 
 def measure(title, call, lowering="on"):
@@ -74,7 +74,7 @@ def measure(title, call, lowering="on"):
     with config.using(lowering=lowering), torch.no_grad():
         call()  # the first call sorts the edges, and may compile a kernel
         times[title] = 1000 * min(timeit.repeat(call, number=1, repeat=3))
-    stored = record.last().edge_bytes
+    stored = sizes[title] = record.last().edge_bytes
     print(f"{title:<22}{times[title]:6.1f} ms{stored / 1e6:7.1f} MB on the edges")
     return g.ndata["out"], stored
 
@@ -112,12 +112,91 @@ same, lowered = measure("moved by lowering", on_edges)
 torch.testing.assert_close([fast, same], [slow, slow], atol=1e-4, rtol=0)
 assert stored > 0 and by_hand == lowered == 0
 
-ax = plt.subplots(figsize=(4.4, 2.8), layout="constrained")[1]
-bars = ax.barh(list(times), list(times.values()), color=["tab:red", "tab:blue", "tab:blue"] * 2)
-ax.bar_label(bars, fmt=" %.1f")
+# %% [markdown]
+# ## Dense layers on the edges
+#
+# Published layers often run a small network on each edge. Say it has two layers, and reads both
+# ends. Taken at its word, that is two matrix products for every edge:
+#
+# $$h'_v = \sum_{u \to v} \left( B \, \text{relu}(A [h_u, h_v] + a) + b \right)$$
+#
+# Two rewrites take both off the edges. Cut $A$ into halves, and $A [h_u, h_v]$ is
+# $A_1 h_u + A_2 h_v$: a product for each node, before sending. And a linear layer can move past a
+# sum, if its bias is counted once for each of the $d_v$ messages:
+#
+# $$h'_v = B \sum_{u \to v} \text{relu}(A_1 h_u + A_2 h_v + a) + d_v b$$
+#
+# What is left on an edge is one addition and a ReLU, which fuse. Lowering makes both moves too.
+
+# %%
+first, last = nn.Linear(2 * width, width), nn.Linear(width, width)
+total = fn.sum("m", "out")
+
+
+def network(edges):
+    return {"m": last(first(torch.cat([edges.src["h"], edges.dst["h"]], dim=1)).relu())}
+
+
+def rewritten():
+    A1, A2 = first.weight.chunk(2, dim=1)
+    g.ndata["p"], g.ndata["q"] = h @ A1.T, h @ A2.T + first.bias
+    g.update_all(lambda edges: {"m": (edges.src["p"] + edges.dst["q"]).relu()}, total)
+    g.ndata["out"] = g.ndata["out"] @ last.weight.T + g.in_degrees().unsqueeze(1) * last.bias
+
+
+slow, stored = measure("network on edges", lambda: g.update_all(network, total), "off")
+fast, by_hand = measure("rewritten by hand", rewritten)
+same, lowered = measure("rewritten for you", lambda: g.update_all(network, total))
+torch.testing.assert_close([fast, same], [slow, slow], atol=1e-4, rtol=0)
+assert stored > 0 and by_hand == lowered == 0
+
+# %% [markdown]
+# **A matrix for each kind of edge.** `W[kind]` copies a whole matrix onto every edge. But edges of
+# one kind $k$ into one node share their matrix, so they can be summed first:
+#
+# $$h'_v = \sum_k W_k \sum_{u \to v \text{ of kind } k} x_u$$
+
+# %%
+W = torch.randn(4, 16, 16)
+g.ndata["x"], g.edata["kind"] = torch.randn(nodes, 16), torch.randint(4, (edges,))
+print(f"W takes {W.nbytes / 1e3:.1f} kB, and W[kind] {edges * W[0].nbytes / 1e6:.1f} MB.")
+
+
+def by_kind(edges):
+    return {"m": torch.bmm(edges.src["x"].unsqueeze(1), W[edges.data["kind"]]).squeeze(1)}
+
+
+slow, stored = measure("W[kind] on edges", lambda: g.update_all(by_kind, total), "off")
+fast, lowered = measure("summed by kind", lambda: g.update_all(by_kind, total))
+torch.testing.assert_close(fast, slow, atol=1e-3, rtol=0)
+assert stored > 0 and lowered == 0
+
+# %% [markdown]
+# **Tiles.** A layer between two nonlinear steps can move neither way, and must run on every edge.
+# It need not run on all of them at once, though. Lowering takes a few thousand edges, a **tile**,
+# runs your code on them and adds them up before it starts on the next. The arithmetic is the same,
+# but nothing large is stored.
+
+# %%
+norm = nn.LayerNorm(width)
+
+
+def deep(edges):
+    return {"m": norm(network(edges)["m"])}
+
+
+slow, stored = measure("deep, all at once", lambda: g.update_all(deep, total), "off")
+fast, tiled = measure("deep, in tiles", lambda: g.update_all(deep, total))
+print(f"The {edges:,} edges went through in {record.last().tiles} tiles.")
+torch.testing.assert_close(fast, slow, atol=1e-3, rtol=0)
+assert stored > 0 and tiled == 0 and record.last().tiles > 1
+
+ax = plt.subplots(figsize=(4.4, 4.2), layout="constrained")[1]
+colours = ["tab:red" if sizes[title] else "tab:blue" for title in times]
+ax.bar_label(ax.barh(list(times), list(times.values()), color=colours), fmt=" %.1f")
 ax.set(xlabel="milliseconds", title="Only red stores messages")
 ax.invert_yaxis()
-ax.margins(x=0.25)
+ax.margins(x=0.3)
 plt.show()
 
 # %% [markdown]
@@ -142,10 +221,9 @@ assert call.route == "partly fused" and call.buckets and "median" in call.stops[
 # %% [markdown]
 # ## Exercise
 #
-# `differences` stores a wide row on every edge. (Lowering leaves it so: when two ends are nearly
-# equal, multiplying before subtracting loses digits, and only you can know that this is harmless.)
-# Get the same result with nothing on the edges. Hint: a sum can move inside a linear map, and each
-# node subtracts itself once for each incoming edge.
+# Now be the lowering yourself. With it switched off, `differences` stores wide rows on every edge.
+# Get the same result with nothing on the edges, from built-ins alone. Hint: a sum can move inside a
+# linear map, and each node subtracts itself once for each incoming edge.
 
 
 # %%
@@ -156,7 +234,8 @@ def differences(g, h, W):
         return g.ndata["out"]
 
 
-differences(g, h, torch.eye(width))
+with config.using(lowering="off"):
+    differences(g, h, torch.eye(width))
 assert record.last().edge_bytes >= h[src].nbytes
 
 
@@ -167,7 +246,8 @@ def cheap_differences(g, h, W):
 # %%
 def check(answer):
     small, x, W = minidgl.rand_graph(30, 90), torch.randn(30, 4), torch.randn(4, 3)
-    report = minidgl.explain(answer, small, x, W)
+    with config.using(lowering="off"):
+        report = minidgl.explain(answer, small, x, W)
     assert torch.is_tensor(report.result) and report.result.shape == (30, 3), "Return (nodes, 3)."
     assert torch.allclose(report.result, differences(small, x, W), atol=1e-4), "The values differ."
     assert report.steps, "Use update_all: indexing by the edges stores a row for each of them."

@@ -143,6 +143,7 @@ def joined(calls: Sequence[Call]) -> Call:
         whole.kernels += [kernel for kernel in call.kernels if kernel not in whole.kernels]
         whole.stops += [stop for stop in call.stops if stop not in whole.stops]
         whole.edge_shapes += call.edge_shapes
+        whole.tiles += call.tiles
         whole.buckets += call.buckets
         whole.edge_bytes += call.edge_bytes
     return whole

@@ -3,6 +3,7 @@
 import inspect
 import os
 import textwrap
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ def citations() -> tuple[Graph, str]:
 
     It never downloads, and prints which graph it is.
     """
-    import pooch
+    with warnings.catch_warnings(action="ignore"):  # in a notebook, of missing progress widgets
+        import pooch
 
     roots = filter(None, [os.environ.get("MINIDGL_DATA"), pooch.os_cache("minidgl")])
     folders = [Path(root, "planetoid").expanduser() for root in roots]

@@ -1,6 +1,5 @@
 """A step's numbers for one node, as captioned tables of text. Terminal and page show the same."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from minidgl.record import Call, Stop
+from minidgl.record import Call
 from minidgl.teaching.step import Step, Traffic
 from minidgl.teaching.text import MAX_WIDTH, hanging, numbers, plain, plural
 
@@ -265,44 +264,12 @@ def route(call: Call) -> list[list[str]]:
     lines = [
         ["route", call.route],
         ["kernels", "; ".join(call.kernels) or "none"],
+        *[["tiles", f"{call.tiles:,}, each reduced as soon as it was made"]] * bool(call.tiles),
         ["buckets", buckets],
         ["on edges", f"{least}{call.edge_bytes:,} bytes" + (f" ({shapes})" if shapes else "")],
     ]
     for stop in call.stops:
         place = f"{Path(stop.file).name}:{stop.line}: {stop.code}"
-        lines += [["not fused", stop.reason], ["at", place], ["advice", hint(stop)]]
+        lines += [["not fused", stop.reason], ["at", place]]
+        lines += [["advice", stop.advice]] * bool(stop.advice)
     return lines
-
-
-# The first pattern that matches a stop's reason, or else its line of code, gives the hint.
-HINTS = {
-    r"finite": "Infinities and NaNs are left to the generic path, which keeps them in the same "
-    "places. Look for where they come from.",
-    r"degree": "Arithmetic on mailbox.shape[1] fuses, but a branch or a loop on it does not. "
-    "Store g.in_degrees() as a field, and use torch.where.",
-    r"kept after": "Keeping a part of the mailbox makes it real. For attention weights, use "
-    "apply_edges and ops.edge_softmax.",
-    r"dropout|rand|bernoulli": "Random numbers are drawn for each edge. If one draw for each "
-    "node will do, apply it to the node features before the call.",
-    r"batch_?norm": "BatchNorm needs all the rows at once. Normalise the nodes before or after "
-    "the call, or use LayerNorm, which works row by row.",
-    r"lstm|gru|rnn|sort|topk|median|quantile|cumsum": "This needs each node's messages side by "
-    "side, so it has to run in buckets. A sum, mean, max, min or softmax does not.",
-    r"bool|item|tolist|numpy|print|repr|__int__|__float__": "Reading the values makes them real. "
-    "Use torch.where for a branch, and explain in place of print.",
-    r"linear|matmul": "This multiplies on every edge. If its input is a sum or a difference of "
-    "the ends, multiply the nodes' features before the call; if a sum follows, multiply after it.",
-    r"\bcat\b|stack": "Give the result of cat straight to a Linear, or send its parts as "
-    "separate messages.",
-    r"": "Work on one side alone can be done on the nodes, before the call. What fuses on the "
-    "edges is arithmetic and dot products, then a sum, mean, max, min or softmax over dim 1.",
-}
-
-
-def hint(stop: Stop) -> str:
-    """What to try instead."""
-    for text in stop.reason, stop.code:
-        for pattern, advice in HINTS.items():
-            if pattern and re.search(pattern, text, re.IGNORECASE):
-                return advice
-    return HINTS[""]

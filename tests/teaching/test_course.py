@@ -46,8 +46,8 @@ def no_cora(monkeypatch, tmp_path):
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path)
 
 
-# What goes before a lesson in a process of its own: no Cora, and this tree's minidgl.
-OFFLINE = "import pooch; pooch.os_cache = lambda name: 'no such folder'"
+# What goes before a lesson in a process of its own: a cache without Cora.
+OFFLINE = "import platformdirs; platformdirs.user_cache_dir = lambda *a, **k: 'no such folder'"
 
 
 def environment(**settings):

@@ -305,18 +305,17 @@ def branching(nodes):
 
 
 @pytest.mark.parametrize(
-    ("message", "reduce", "culprit", "hint"),
-    [
-        (COPY, middle, middle, "side by side"),
-        (dropped, SUM, dropped, "Random numbers"),
-        (COPY, branching, branching, "a branch or a loop"),
-    ],
+    ("message", "reduce", "culprit"),
+    [(COPY, middle, middle), (dropped, SUM, dropped), (COPY, branching, branching)],
 )
-def test_the_route_names_the_line_that_prevented_fusion(g, message, reduce, culprit, hint):
+def test_the_route_names_the_line_that_prevented_fusion_with_its_advice(
+    g, message, reduce, culprit
+):
     report = explain(g, message, reduce)
     text, call = " ".join(str(report).split()), report.steps[0].call
     assert f'test_explanation.py:{culprit.__code__.co_firstlineno + 1}: return {{"' in text
-    assert hint in text and call.edge_bytes >= 7 * 2 * 4 and f"{call.edge_bytes} bytes (7x2" in text
+    assert call.stops[0].advice and f"advice {call.stops[0].advice}" in text
+    assert call.edge_bytes >= 7 * 2 * 4 and f"{call.edge_bytes} bytes (7x2" in text
     assert ("buckets 2," in text) == (reduce is not SUM)
 
 
