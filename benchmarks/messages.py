@@ -114,3 +114,108 @@ class EGNN(Model):
         offset = v["x"] - u["x"]
         m = self.edge(torch.cat([v["h"], u["h"], offset.pow(2).sum(1, keepdim=True)], dim=1))
         return {"m": m, "shift": offset * self.step(m)}
+
+
+class CGCNN(Model):
+    """Xie and Grossman, 2018: σ(W_f z) ∘ softplus(W_s z), with z = [h_v ‖ h_u ‖ a]."""
+
+    reads = "h a"
+
+    def __init__(self, width):
+        super().__init__()
+        self.gate, self.core = (nn.Linear(2 * width + BASIS, width) for _ in range(2))
+
+    def message(self, u, v, e):
+        z = torch.hstack([v["h"], u["h"], e["a"]])
+        return {"m": torch.sigmoid(self.gate(z)) * F.softplus(self.core(z))}
+
+
+class PaiNN(Model):
+    """Schütt et al., 2021: φ(h_u) ∘ W(sin(nπr/c) / r) f_cut(r) moves scalars and vectors."""
+
+    widths, reads, reducers = (32, 48), "h x vec", (("s", "sum"), ("vec", "sum"))
+    cutoff = 8.0
+
+    def __init__(self, width):
+        super().__init__()
+        self.register_buffer("waves", torch.arange(1, 21) * math.pi / self.cutoff)
+        self.phi, self.filter = mlp(width, width, 3 * width, act=nn.SiLU), nn.Linear(20, 3 * width)
+
+    def message(self, u, v, e):
+        offset = u["x"] - v["x"]
+        r = offset.norm(dim=1, keepdim=True)
+        fade = 0.5 * (torch.cos(math.pi * r / self.cutoff) + 1)
+        gates = self.phi(u["h"]) * self.filter(torch.sin(r * self.waves) / r) * fade
+        s, along, across = gates.chunk(3, dim=-1)
+        vec = u["vec"] * along.unsqueeze(1) + (offset / r).unsqueeze(2) * across.unsqueeze(1)
+        return {"s": s, "vec": vec}
+
+
+class DGCNN(Model):
+    """Wang et al., 2019: the maximum of an MLP of [h_v ‖ h_u − h_v]."""
+
+    reducers = (("m", "max"),)
+
+    def __init__(self, width):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(2 * width, width), nn.LeakyReLU(0.2))
+
+    def message(self, u, v, e):
+        return {"m": self.net(torch.cat([v["h"], u["h"] - v["h"]], dim=1))}
+
+
+class CompGCN(Model):
+    """Vashishth et al., 2020: W_dir (h_u ∘ z_r), where half of the relations are inverses."""
+
+    widths, reads = (32, 32), "h kind norm"
+
+    def __init__(self, width):
+        super().__init__()
+        self.relations = nn.Embedding(KINDS, width)
+        self.W = nn.Parameter(torch.randn(2, width, width) / width**0.5)
+
+    def message(self, u, v, e):
+        composed, direction = u["h"] * self.relations(e["kind"]), e["kind"] // (KINDS // 2)
+        return {"m": e["norm"] * torch.einsum("ei,eio->eo", composed, self.W[direction])}
+
+
+class PNA(Model):
+    """Corso et al., 2020: the mean, maximum and minimum of a layer of [h_u ‖ h_v ‖ a]."""
+
+    reads, reducers = "h a", (("m", "mean"), ("m", "max"), ("m", "min"))
+
+    def __init__(self, width):
+        super().__init__()
+        self.M = nn.Linear(2 * width + BASIS, width)
+
+    def message(self, u, v, e):
+        return {"m": self.M(torch.cat([u["h"], v["h"], e["a"]], dim=-1))}
+
+
+class TGAT(Model):
+    """Xu et al., 2020: the value V [h_u ‖ a ‖ cos(ω t + φ)], under attention that is given."""
+
+    reads = "h a time norm"
+
+    def __init__(self, width):
+        super().__init__()
+        self.clock, self.V = nn.Linear(1, width), nn.Linear(2 * width + BASIS, width)
+
+    def message(self, u, v, e):
+        z = torch.cat([u["h"], e["a"], torch.cos(self.clock(e["time"]))], dim=1)
+        return {"m": e["norm"] * self.V(z)}
+
+
+class GNS(Model):
+    """Sanchez-Gonzalez et al., 2020, with GELU: an MLP of [h_u ‖ h_v ‖ x_u − x_v ‖ |x_u − x_v|]."""
+
+    reads = "h x"
+
+    def __init__(self, width):
+        super().__init__()
+        self.net = mlp(2 * width + 4, 2 * width, width, act=nn.GELU)
+
+    def message(self, u, v, e):
+        offset = u["x"] - v["x"]
+        parts = u["h"], v["h"], offset, torch.linalg.norm(offset, dim=1, keepdim=True)
+        return {"m": self.net(torch.concatenate(parts, axis=1))}

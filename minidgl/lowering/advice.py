@@ -22,6 +22,7 @@ _ADVICE = {
         "Nothing needs to change: from two million numbers in a tensor, it runs in tiles. A linear "
         "layer that comes last, before a sum or a mean, runs on the nodes instead."
     ),
+    "nothing else would be stored": "This tensor is needed whole, so tiles would save nothing.",
     "its products are too wide to compute twice": (
         "Tiles would save memory, but be slower. They take over if the tensors reach 2 GB."
     ),

@@ -10,13 +10,14 @@ A product stays a `Later`, which knows what it is the product of, until it meets
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from minidgl.kernels.formula import ONE, Formula, Shape, compact
 from minidgl.lowering.fuser import Fuser, Origin, reshape
-from minidgl.lowering.terms import Later, Product, Step, Term, combine, is_finite, widest
+from minidgl.lowering.terms import Later, Product, Step, Term, combine, is_finite, uses, widest
 from minidgl.ops.spmm import send
 from minidgl.ops.typed import by_kinds, by_segments, typed_pairs
 from minidgl.structure.topology import Topology
@@ -168,9 +169,11 @@ def _split(
 def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -> Result:
     """The sum of `scale` times the product `p`."""
     x, shape, width = p.x, tuple(p.weight.shape[1:]), prod(p.x.shape)
+    if dtype is not x.dtype and fuser.is_large(x.shape) and uses(x.formula, ("sin", "cos", "erf")):
+        x = fuser.single(x)  # in float64, the kernels are slow at these
     if scale is not None:
         scale = Term.of(fuser.reshaped(fuser.single(scale).operands[0], ()))
-        x = combine(("mul", 0, 1), [x, scale], x.dtype)
+        x = combine(("mul", 0, 1), [fuser.single(x) if x.big else x, scale], x.dtype)
     if p.kinds is not None:
         weight = p.weight.reshape(-1, width, prod(shape))
         pairs = typed_pairs(fuser.topology, p.kinds, len(weight))
@@ -186,7 +189,8 @@ def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -
 
     def plain() -> Tensor:
         rows = sums().reshape(-1, width)
-        out = rows @ p.weight.reshape(width, -1).to(rows.dtype)
+        weight = p.weight.reshape(width, -1)
+        out = rows @ weight if rows.dtype is weight.dtype else _InFloat64.apply(rows, weight)
         out = out if len(shape) == 1 else reshape(shape, out)
         if p.bias is None:
             return out
@@ -194,6 +198,21 @@ def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -
         return torch.addcmul(out, count.to(out.dtype), p.bias.clone() if counts else p.bias)
 
     return plain
+
+
+class _InFloat64(torch.autograd.Function):
+    """`rows @ weight`. Only its value can cancel badly, so its gradients are in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weight if ctx.needs_input_grad[0] else None)
+        return rows @ weight.double()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (rows, weight), grad = ctx.saved_tensors, grad.float()
+        by_weight = rows.float().T @ grad if ctx.needs_input_grad[1] else None
+        return None if weight is None else grad @ weight.T, by_weight
 
 
 def _kept(weight: Tensor) -> Tensor:

@@ -63,8 +63,8 @@ class Fuser:
         self, step: Step, shape: Shape, dtype: torch.dtype, origin: Origin | None = None
     ) -> Later:
         """The result of `step`. If that must be stored after all, its `origin` is a stop."""
-        big = any(self.is_large(x) for x in (shape, *(term.shape for term in step.terms)))
-        later = Later(step, shape, dtype, big, self._make)
+        later = Later(step, shape, dtype, self._make)
+        later.big = later.big or any(map(self.is_large, later.shapes))
         later.origin = origin
         return later
 
@@ -81,6 +81,16 @@ class Fuser:
             return Term.of(self.later(Step(_same, term), term.shape, term.dtype))
         return term if term.rows else self.stored(term)
 
+    def joined(self, parts: list[Term]) -> Term:
+        """`parts`, joined along their last axis."""
+        places = {part.rows.place if part.rows else "e" for part in parts}
+        if places in ({"u"}, {"v"}):
+            return self.term(places.pop(), _join(*[x.operands[0].used for x in parts]), True)
+        shape = (*parts[0].shape[:-1], sum(part.shape[-1] for part in parts))
+        later = self.later(Step(_join, *parts), shape, parts[0].dtype)
+        later.copies = False
+        return Term.of(later) if later.big else self.term("e", later.given)
+
     def rearranged(self, rows: Rows, change: Change) -> Rows:
         """`change`, which computes nothing, applied to each row."""
         if not (isinstance(rows, Later) and rows.pending):
@@ -88,7 +98,7 @@ class Fuser:
             other.borrowed = rows.borrowed
             return other
         shape = change(torch.empty((2, *rows.shape), device="meta")).shape[1:]
-        later = Later(Step(change, Term.of(rows)), tuple(shape), rows.dtype, False, self._make)
+        later = Later(Step(change, Term.of(rows)), tuple(shape), rows.dtype, self._make)
         later.is_view, later.lookup = True, rows.lookup and (change(rows.lookup[0]), rows.lookup[1])
         if change is Tensor.detach:
             later.requires_grad = False
@@ -163,7 +173,7 @@ class Fuser:
             return self.run(Term.of(later), "e")
         if later.is_view or later.step.call is _same:
             return self.on_edges(later.step, copy=False)
-        if later.origin and not all(is_narrow(x.shape) for x in (later, *later.step.terms)):
+        if later.origin and not all(map(is_narrow, later.shapes)):
             self.note(f"{later.origin[0]}: {self._why_whole}", later.origin[1])
         shape = (self.topology.num_edges, *later.shape)
         check_fits(self.call, shape, later.dtype, self.topology.device)
@@ -241,6 +251,10 @@ def _number(value: float, spelling: str, dtype: torch.dtype, device: torch.devic
 
 def _same(x: Tensor) -> Tensor:
     return x
+
+
+def _join(*parts: Tensor) -> Tensor:
+    return torch.cat(parts, -1)
 
 
 def reshape(shape: Shape, x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch.autograd.graph import get_gradient_edge
 from minidgl.base import DGLError
 from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Concat, Step, Term
+from minidgl.lowering.terms import Concat, Term
 from minidgl.runtime.private_lowering import (
     blank_tensor,
     forced_keys,
@@ -132,13 +132,9 @@ class Node:
     def term(self) -> Term:
         """`value`, in one piece."""
         if isinstance(value := self.value(), Concat):
-            fuser, step = self.trace.fuser, Step(_joined, *value.parts)
-            later = fuser.later(step, self.shape, self.dtype)
-            later.copies = False
-            if not later.big:
+            value = self._value = self.trace.fuser.joined(value.parts)
+            if value.places == "e" and not value.pending:
                 self.note("it joins the features of different ends")
-                fuser.stored(Term.of(later))
-            value = self._value = Term.of(later)
         return value
 
     def request(self) -> None:
@@ -237,10 +233,6 @@ class Node:
             self.wrapper = weakref.ref(wrapper)
             self.trace.nodes.append(self)
         return wrapper
-
-
-def _joined(*parts: Tensor) -> Tensor:
-    return torch.cat(parts, -1)
 
 
 class Lazy(Tensor):

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import ONE, ZERO, Plan, evaluate
+from minidgl.kernels.formula import ONE, ZERO, Plan
 from minidgl.lowering import algebra
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
-from minidgl.lowering.terms import Concat, Term, combine, exact, widest
+from minidgl.lowering.terms import Concat, Term, combine, exact, uses, widest
 from minidgl.ops.autograd import Pass
 
 HEADS = 16  # the most weights on an edge that count as attention heads
@@ -46,7 +46,7 @@ def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Ten
     if not torch.is_grad_enabled():
         return fuser.run(term, "v", name[1:], dtype=dtype)
     # Ties are found by computing the messages again, which must give the very same bits.
-    inexact = evaluate(term.formula, lambda _: False, lambda op, *x: any(x) or op in _ROUNDED)
+    inexact = uses(term.formula, _ROUNDED)
     if inexact or (
         term.rows is None and any(exact(x.dtype) is not term.dtype for x in term.operands)
     ):

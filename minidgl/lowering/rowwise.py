@@ -203,9 +203,10 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
                 term.dtype is torch.bool and dtype.is_floating_point
             )
             # Each operand's gradient is a pass as wide as the result, so a narrow part is stored.
-            if term.rows is None and (
-                mixed or crowded or (wide and is_narrow(term.shape) and term.requires_grad)
-            ):
+            # So is a sum with a product that must be stored anyway, before an activation.
+            cheaper = wide and is_narrow(term.shape) and term.requires_grad
+            cheaper |= node.name not in (*_EXACT, "mul", "div") and term.pending and not term.big
+            if term.rows is None and (mixed or crowded or cheaper):
                 term = terms[x] = fuser.single(term)
         elif type(x) is PerBucket:
             term = fuser.term("v", per_node(node, x), only_used=True)
@@ -276,7 +277,7 @@ def rowwise(
     uneven = node.name in _UNEVEN and risky(node, terms)
     if (later.big or later.products) and not uneven:
         return Term.of(later)
-    if not all(is_narrow(x.shape) for x in (node, *step.terms)) and (place or risky(node, terms)):
+    if not all(map(is_narrow, later.shapes)) and (place or risky(node, terms)):
         node.note("its values are not all finite")
     later.whole = True
     return fuser.term("e", later.given)

@@ -125,11 +125,11 @@ class Later(Rows):
         step: Step,
         shape: Shape,
         dtype: torch.dtype,
-        big: bool,
         make: Callable[[Later], Tensor],
     ) -> None:
         self.step, self.shape, self.dtype, self.make = step, shape, dtype, make
-        self.big = big or any(term.big for term in step.terms)  # tiles should compute it
+        self.shapes = [shape, *[term.shape for term in step.terms]]  # its own, and its inputs'
+        self.big = any([term.big for term in step.terms])  # tiles should compute it
         tracked = dtype.is_floating_point and torch.is_grad_enabled()
         self.requires_grad = tracked and any(x.requires_grad for x in step.inputs)
 
@@ -149,7 +149,7 @@ class Later(Rows):
     @cached_property
     def _inputs_are_finite(self) -> bool:
         inputs = self.step.inputs
-        return all(x.is_finite if type(x) is Term else is_finite(x) for x in inputs)  # type: ignore[arg-type]
+        return all(x.is_finite if type(x) is Term else is_finite(x) for x in inputs)
 
 
 def is_finite(x: Tensor) -> bool:
@@ -249,6 +249,10 @@ def plus(a: Term | None, b: Term) -> Term:
 def length(formula: Formula) -> int:
     """How many operators `formula` has, written out."""
     return evaluate(formula, lambda _: 0, lambda _, *lengths: 1 + sum(lengths))
+
+
+def uses(formula: Formula, operators: Sequence[str]) -> bool:
+    return evaluate(formula, lambda _: False, lambda name, *inner: name in operators or any(inner))
 
 
 def is_narrow(shape: Shape) -> bool:

@@ -27,7 +27,7 @@ from minidgl.structure.topology import Topology
 
 # All count numbers on the CPU. Other devices need far more to keep them busy.
 LARGE = 2**21  # in a tensor on the edges, from which tiles are quicker than storing it
-TILE = 2**18  # in the widest tensor of a tile
+TILE = 2**19  # in the widest tensor of a tile
 DEVICE = 64
 FEWEST = 256  # edges in a tile, below which matrix products are slow
 DENSE = 192  # multiplications for each number that tiles save, from which doing them twice loses
@@ -48,34 +48,80 @@ class Request:
         self.result: Tensor | None = None
 
 
-# Where a tensor's rows are, for a tile
+# Where a tensor's rows are. `write` gives the total, which starts as None.
 
 
-class Place(NamedTuple):
-    """Each tile's rows of a tensor: a range, or ids, or None for all."""
-
-    rows: Sequence[Tensor | slice | None]
-    count: int = 0
-    shared: bool = False  # several edges may have one row
+class _Whole:
+    """Every tile reads all of it."""
 
     def read(self, tile: int, x: Tensor) -> Tensor:
-        rows = self.rows[tile]
-        return x if rows is None else x[rows] if type(rows) is slice else x.index_select(0, rows)  # type: ignore[arg-type]
+        return x
 
-    def write(self, tile: int, total: Tensor | None, x: Tensor) -> Tensor:
-        rows = self.rows[tile]
-        if rows is None:
-            return x.to(exact(x.dtype), copy=True) if total is None else total.add_(x)
+    def write(self, tile: int, total: Any, x: Tensor) -> Tensor:
+        return x.to(exact(x.dtype), copy=True) if total is None else total.add_(x)
+
+
+class _Indexed(_Whole):
+    """Each edge reads one of `count` rows. Unless they are `shared`, each has its own."""
+
+    def __init__(self, ids: Tensor, size: int, count: int, shared: bool = True) -> None:
+        self.ids, self.count, self.shared = ids.long().split(size), count, shared
+
+    def read(self, tile: int, x: Tensor) -> Tensor:
+        return x.index_select(0, self.ids[tile])
+
+    def write(self, tile: int, total: Any, x: Tensor) -> Tensor:
+        shape = (self.count, *x.shape[1:])
+        if not self.shared:
+            total = empty(shape, x.dtype, x.device) if total is None else total
+            return total.index_copy_(0, self.ids[tile], x)
+        total = empty(shape, exact(x.dtype), x.device).zero_() if total is None else total
+        return total.index_add_(0, self.ids[tile], x.to(total.dtype))
+
+
+class _Segments(_Whole):
+    """A row for each segment. With `tiles`, the program has one for each of its edges instead."""
+
+    def __init__(self, rows: list[slice], tiles: Any = None, dtype: Any = None) -> None:
+        self.rows, self.tiles, self.dtype = rows, tiles, dtype
+
+    def read(self, tile: int, x: Tensor) -> Tensor:
+        x = x[self.rows[tile]]
+        return x.index_select(0, self.tiles[tile].dst) if self.tiles else x
+
+    def write(self, tile: int, total: Any, x: Tensor) -> Tensor:
+        shape = tuple(x.shape[1:])
+        if self.tiles:
+            plan = Plan(0, "e", "v", "sum", shape, shape, self.dtype or exact(x.dtype))
+            x = run(plan, self.tiles[tile], [x])
+        total = empty((self.rows[-1].stop, *shape), x.dtype, x.device) if total is None else total
+        total[self.rows[tile]] = x
+        return total
+
+
+class _BothEnds(_Whole):
+    """The sum of a source's row and a segment's. The tensor holds those of `sources` first."""
+
+    def __init__(self, sources: _Indexed, tiling: Tiling) -> None:
+        self.sources, self.segments = sources, _Segments(tiling.segments, tiling.tiles)
+        self.ids = [
+            torch.stack([u, tile.dst + (sources.count + rows.start)], 1).flatten()
+            for u, tile, rows in zip(sources.ids, tiling.tiles, tiling.segments)
+        ]
+        self.starts = torch.arange(0, len(self.ids[0]), 2, device=tiling.order.device)
+
+    def read(self, tile: int, x: Tensor) -> Tensor:
+        ids = self.ids[tile]
+        return torch.embedding_bag(x, ids, self.starts[: len(ids) // 2])[0]
+
+    def write(self, tile: int, total: Any, x: Tensor) -> Tensor:
+        count = self.sources.count
         if total is None:
-            dtype = exact(x.dtype) if self.shared else x.dtype
-            total = empty((self.count, *x.shape[1:]), dtype, x.device)
-            total = total.zero_() if self.shared else total
-        if type(rows) is slice:
-            total[rows] = x
-        elif self.shared:
-            total.index_add_(0, rows, x.to(total.dtype))  # type: ignore[arg-type]
-        else:
-            total.index_copy_(0, rows, x)  # type: ignore[arg-type]
+            total = empty(
+                (count + self.segments.rows[-1].stop, x.shape[1]), x.dtype, x.device
+            ).zero_()
+        self.sources.write(tile, total[:count], x)
+        self.segments.write(tile, total[count:], x)
         return total
 
 
@@ -87,14 +133,13 @@ class Tiling(NamedTuple):
 
     tiles: list[Topology]  # from each edge to its segment
     order: Tensor
-    edges: Place
-    segments: Place
+    edges: _Indexed
+    segments: list[slice]
     onto: Topology  # from each segment to its node
 
-    def by(self, ids: Tensor, count: int) -> Place:
+    def by(self, ids: Tensor, count: int) -> _Indexed:
         """The place of a tensor of `count` rows, of which each edge reads the row `ids[edge]`."""
-        size = self.tiles[0].num_edges
-        return Place(ids.index_select(0, self.order).long().split(size), count, shared=True)
+        return _Indexed(ids.index_select(0, self.order), self.tiles[0].num_edges, count)
 
 
 def _tiling(topology: Topology, end: str, size: int) -> Tiling:
@@ -112,7 +157,7 @@ def _tiling(topology: Topology, end: str, size: int) -> Tiling:
         nodes.append(torch.arange(first, last + 1, dtype=torch.int32, device=order.device))
     ids = torch.arange(at, dtype=torch.int32, device=order.device)
     onto = Topology.shared(ids, torch.cat(nodes), at, topology.num_dst)
-    return Tiling(tiles, order, Place(order.split(size), count), Place(segments, at), onto)
+    return Tiling(tiles, order, _Indexed(order, size, count, shared=False), segments, onto)
 
 
 def _slots(topology: Topology, end: str) -> tuple[Tensor, Topology | None]:
@@ -126,9 +171,13 @@ def _slots(topology: Topology, end: str) -> tuple[Tensor, Topology | None]:
     return slots.int(), Topology.shared(nodes, nodes, len(shares), len(shares))
 
 
-def _ends(topology: Topology, _: str, end: str, size: int) -> Place:
-    (slots, spread), tiling = topology.cached(end, _slots), topology.cached("v", _tiling, size)
-    return tiling.by(slots, spread.num_edges if spread else topology.count(end))
+def _sources(topology: Topology, end: str, size: int) -> _Indexed:
+    (slots, spread), tiling = topology.cached("u", _slots), topology.cached(end, _tiling, size)
+    return tiling.by(slots, spread.num_edges if spread else topology.num_src)
+
+
+def _both_ends(topology: Topology, end: str, size: int) -> _BothEnds:
+    return _BothEnds(topology.cached(end, _sources, size), topology.cached(end, _tiling, size))
 
 
 # The program
@@ -141,30 +190,30 @@ class Program:
         self, topology: Topology, requests: list[Request], stored: dict[Term, Term]
     ) -> None:
         self.topology, self.requests, self.stored = topology, requests, stored
-        self.inputs: dict[Any, int] = {}  # `Rows`, or whole tensors; numbered down from -1
+        self.inputs: dict[Any, int] = {}  # numbered down from -1
         self.steps: list[tuple[Any, list[int]]] = []
         self.laters: list[Later] = []
         self.width, self._numbers = 1, dict[Term, int]()
         self.outputs = [self._output(request) for request in requests]
 
-    def _output(self, request: Request) -> int:
-        term, plan = request.term, request.plan
-        if plan.to != "e":  # until the segments are joined
-            dtype = exact(plan.dtype) if plan.dtype.is_floating_point else plan.dtype
-            reduce = "sum" if plan.reduce == "mean" else plan.reduce
-            plan = plan._replace(reduce=reduce, dtype=dtype)
-        elif (plan.out_shape, plan.dtype) == (term.shape, term.dtype):
-            return self._number(term)
-        if term.step is None and term.rows is None:
-            return self._pass(term, plan)
-        return self._step(plan._replace(formula=0, places="e"), [self._number(term)])
+    def _output(self, request: Request) -> tuple[int, bool]:
+        """The number of its value, and whether that has a row for each segment."""
+        term, plan, reduces = request.term, _in_tile(request.plan), request.plan.to != "e"
+        if term.step is None and term.rows is None and not self._adds_ends(term):
+            return self._pass(term, plan), reduces
+        plain = plan.reduce == "sum" and plan.out_shape == term.shape
+        if plain and (reduces or plan.dtype is term.dtype):
+            return self._number(term), False
+        return self._step(plan._replace(formula=0, places="e"), [self._number(term)]), reduces
 
     def _number(self, term: Term) -> int:
         term = self.stored.get(term, term)
         if term not in self._numbers:
             rows, self.width = term.rows, max(self.width, prod(term.shape))
             later = rows if isinstance(rows, Later) and rows.pending and not rows.whole else None
-            if step := later.step if later and not later.lookup else term.step:
+            if self._adds_ends(term):
+                number = self._input(term)
+            elif step := later.step if later and not later.lookup else term.step:
                 inputs = [
                     self._number(x) if type(x) is Term else self._input(x) for x in step.inputs
                 ]
@@ -179,6 +228,13 @@ class Program:
             self._numbers[term] = number
             self.laters += [later] if later else []
         return self._numbers[term]
+
+    def _adds_ends(self, term: Term) -> bool:
+        """Whether this is `u + v`, as after a split linear layer. It is gathered in one go."""
+        plain = term.dtype is exact(term.dtype) and len(term.shape) == 1
+        alike = all(x.shape == term.shape and x.dtype is term.dtype for x in term.operands)
+        adds = term.formula == ("add", 0, 1) and term.places in ("uv", "vu")
+        return adds and plain and alike and not self.requests[0].pairs
 
     def _pass(self, term: Term, plan: Plan) -> int:
         places = "".join("g" if x.place == "g" else "e" for x in term.operands)
@@ -195,13 +251,13 @@ class Program:
     def objection(self) -> str | None:
         """Why storing each step would be quicker, if it would."""
         results = [x.term for x in self.requests if x.plan.to == "e"]
-        calls = [x for x in self.laters if not x.is_view]
+        calls = [x for x in self.laters if x.lookup or not x.is_view]
         terms = {t for x in calls for t in (Term.of(x), *x.step.terms)} - set(results)
         on_edges = [t for t in terms if t.rows and t.rows.place == "e" and not t.pending]
-        views = [t for t in terms if isinstance(t.rows, Later) and t.rows.is_view]
+        views = [t for t in terms if isinstance(t.rows, Later) and t.rows not in calls]
         saved = sum(prod(t.shape) for t in terms - {*on_edges, *views})
         if not saved:
-            return "it is the result"
+            return "nothing else would be stored"
         again = sum(x.cost for x in calls) * any(x.requires_grad for x in calls)
         if again > DENSE * saved and saved * self.topology.num_edges < HUGE:
             return "its products are too wide to compute twice"
@@ -215,43 +271,68 @@ class Program:
         tiling = (pairs.into if pairs else topology).cached("v", _tiling, size)
         learns = [x.term.requires_grad and torch.is_grad_enabled() for x in self.requests]
         places, tensors = zip(*[self._placed(x, tiling, size, any(learns)) for x in self.inputs])
-        outs = [tiling.edges if x.plan.to == "e" else tiling.segments for x in self.requests]
+        outs = [
+            _Segments(tiling.segments, None if reduced else tiling.tiles, _in_tile(x.plan).dtype)
+            if x.plan.to != "e"
+            else tiling.edges
+            for x, (_, reduced) in zip(self.requests, self.outputs)
+        ]
         device = topology.device.type
         cast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-        program = partial(_evaluate, self.steps, self.outputs, device, cast)
+        outputs = [number for number, _ in self.outputs]
+        last = {
+            n: i for i, (_, inputs) in enumerate(self.steps) for n in inputs if n not in outputs
+        }
+        steps = [(*step, [n for n in last if last[n] == i]) for i, step in enumerate(self.steps)]
+        program = partial(_evaluate, steps, outputs, device, cast)
         results = _Tiles.apply(program, tiling.tiles, places, outs, *tensors)
         for request, out, tracked in zip(self.requests, results, learns):
             plan, out = request.plan, out if tracked else out.detach()
             if plan.to != "e":
-                reduce = "sum" if plan.reduce == "mean" else plan.reduce
-                out = send(tiling.onto, "copy", "u", [out], reduce)
+                out = send(tiling.onto, "copy", "u", [out], _in_tile(plan).reduce)
             if plan.reduce == "mean":
                 out = out / topology.degrees("v").clamp(min=1).view(-1, *[1] * (out.dim() - 1))
             request.result = out.to(plan.dtype)
         return len(tiling.tiles)
 
     def _placed(
-        self, x: Rows | Tensor, tiling: Tiling, size: int, copy: bool
-    ) -> tuple[Place, Tensor]:
+        self, x: Rows | Tensor | Term, tiling: Tiling, size: int, copy: bool
+    ) -> tuple[_Whole, Tensor]:
         """An input. If the backward pass will read it, it is ours alone."""
-        everywhere = Place([None] * len(tiling.tiles))
         if isinstance(x, Tensor):
-            return everywhere, x.clone() if copy else x
+            return _Whole(), x.clone() if copy else x
+        if isinstance(x, Term):
+            ends = sorted(x.operands, key=lambda rows: rows.place)
+            both = torch.cat([self._placed(rows, tiling, size, False)[1] for rows in ends])
+            return self.topology.cached("v", _both_ends, size), both
         if isinstance(x, Later) and x.pending and x.lookup:
             table, kinds = x.lookup
             return tiling.by(kinds, len(table)), table.clone() if copy else table
         tensor = (x.own if copy else x).full
         if x.place in "eg":
-            return tiling.edges if x.place == "e" else everywhere, tensor
+            return tiling.edges if x.place == "e" else _Whole(), tensor
+        pairs = self.requests[0].pairs
+        if x.place == "v" and not pairs:
+            return _Segments(tiling.segments, tiling.tiles), send(
+                tiling.onto, "copy", "v", [tensor]
+            )
         slots, spread = self.topology.cached(x.place, _slots)
         tensor = send(spread, "copy", "u", [tensor]) if spread else tensor
-        if self.requests[0].pairs:
+        if pairs:
             return tiling.by(slots, len(tensor)), tensor
-        return self.topology.cached("v", _ends, x.place, size), tensor
+        return self.topology.cached("v", _sources, size), tensor
+
+
+def _in_tile(plan: Plan) -> Plan:
+    """What a tile does of a pass: until the segments are joined, a mean is an exact sum."""
+    if plan.to == "e":
+        return plan
+    dtype = exact(plan.dtype) if plan.dtype.is_floating_point else plan.dtype
+    return plan._replace(reduce="sum" if plan.reduce == "mean" else plan.reduce, dtype=dtype)
 
 
 def _evaluate(
-    steps: list[tuple[Any, list[int]]],
+    steps: list[tuple[Any, list[int], list[int]]],
     outputs: list[int],
     device: str,
     cast: torch.dtype | None,
@@ -261,9 +342,11 @@ def _evaluate(
     values: list[Any] = [None] * len(steps) + list(inputs[::-1])
     plain = cast is None and not torch.is_autocast_enabled(device)
     with nullcontext() if plain else torch.autocast(device, cast, cast is not None, False):
-        for i, (call, numbers) in enumerate(steps):
+        for i, (call, numbers, spent) in enumerate(steps):
             arguments = [values[n] for n in numbers]
             values[i] = run(call, tile, arguments) if type(call) is Plan else call(*arguments)
+            for n in spent:  # the next step then gets memory that is still in the cache
+                values[n] = None
     return [values[n] for n in outputs]
 
 
@@ -290,7 +373,7 @@ def _derivative(
         leaves = [x for x, wants in zip(inputs, wanted) if wants]
         if not pairs:
             return [None] * len(leaves)
-        ends, grads = [y for y, _ in pairs], [grad.to(y.dtype) for y, grad in pairs]
+        ends, grads = [y for y, _ in pairs], [grad for _, grad in pairs]
         return list(torch.autograd.grad(ends, leaves, grads, again, again, allow_unused=True))
 
 
@@ -309,6 +392,8 @@ class _Tiles(torch.autograd.Function):
                 None if x is None else place.write(i, total, x)
                 for place, total, x in zip(outs, totals, results)
             ]
+            ctx.dtypes = [None if x is None else x.dtype for x in results]
+            del results
         return tuple(totals)
 
     @staticmethod
@@ -322,7 +407,7 @@ class _Tiles(torch.autograd.Function):
                 [*ins, *(outs[i] for i in given)],
                 [place for place, wants in zip(ins, wanted) if wants],
                 *ctx.saved_tensors,
-                *(grads[i] for i in given),
+                *(grads[i].to(ctx.dtypes[i]) for i in given),  # type: ignore[union-attr]
             )
         )
         return None, None, None, None, *[next(found) if wants else None for wants in wanted]

@@ -76,7 +76,7 @@ class Trace(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         found = flattened((args, kwargs))
-        lazy = [x for x in found if type(x) is Lazy or type(x) is Size]
+        lazy: list[Any] = [x for x in found if type(x) is Lazy or type(x) is Size]
         name, writes, draws = _nature(func)
         if kwargs:
             writes = writes and (func is not F.batch_norm or kwargs.get("training"))
@@ -88,12 +88,8 @@ class Trace(TorchFunctionMode):
             if result is not _NOTHING:
                 return result
         if lazy and not self.stopped:
-            if (
-                len(found) == len(args) == 2
-                and type(lazy[-1]) is Size
-                and all(map(is_number, found))
-                and RULES.get(func, [""])[0] in ARITHMETIC
-            ):
+            numbers = type(lazy[0]) is Size and len(found) == 2 and all(map(is_number, found))
+            if numbers and RULES.get(func, [""])[0] in ARITHMETIC:
                 return lazy[0].apply(func, *args)
             with untraced():
                 result = self._answer(name, args, kwargs) if name in _QUESTIONS else _NOTHING

@@ -2,6 +2,7 @@
 
 from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -42,6 +43,8 @@ from minidgl.lowering.terms import (
     is_narrow,
     plus,
 )
+
+SCRAP = 16  # features on an edge that are too few for a product of their own
 
 
 @rule("cat concat=cat concatenate=cat stack")
@@ -89,10 +92,18 @@ def _split_product(weight: Tensor, bias: Tensor | None, node: Node) -> Term:
     # In half precision, each part would be rounded before they cancel.
     if not isinstance(value, Concat) or node.dtype not in algebra.FLOATS:
         return _product(node, rowwise.terms_of(node)[x], weight, bias)
+    parts = zip(value.parts, weight.split([part.shape[-1] for part in value.parts], -1))
+    groups: dict[Any, list[tuple[Term, Tensor]]] = {"u": [], "v": []}
+    for i, (part, columns) in enumerate(parts):  # one product for each end, and one for all scraps
+        end = part.rows.place if part.rows else "e"
+        key = end if end in "uv" or prod(part.shape) <= SCRAP else i
+        groups.setdefault(key, []).append((part, columns))
     total = None
-    for part, columns in zip(
-        value.parts, weight.split([part.shape[-1] for part in value.parts], -1)
-    ):
+    for group in filter(None, groups.values()):
+        part, columns = group[0]
+        if len(group) > 1:
+            part = node.trace.fuser.joined([x for x, _ in group])
+            columns = torch.cat([w for _, w in group], -1)
         total = plus(total, _product(node, part, columns, bias if total is None else None))
     return total  # type: ignore[return-value]
 
