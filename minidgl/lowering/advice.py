@@ -19,8 +19,8 @@ _ADVICE = {
         "Normalise the reduced result, or use LayerNorm. In evaluation mode this call fuses."
     ),
     "storing it is quicker than tiles at this size": (
-        "Nothing needs to change: from two million numbers in a tensor, it runs in tiles. A linear "
-        "layer that comes last, before a sum or a mean, runs on the nodes instead."
+        "Nothing needs to change: from eight million numbers in a tensor, it runs in tiles. A "
+        "linear layer that comes last, before a sum or a mean, runs on the nodes instead."
     ),
     "nothing else would be stored": "This tensor is needed whole, so tiles would save nothing.",
     "its products are too wide to compute twice": (

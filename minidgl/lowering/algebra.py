@@ -31,7 +31,7 @@ def lookup(fuser: Fuser, table: Tensor, kinds: Tensor, origin: Origin) -> Term:
     """`table[kinds]`."""
     step = Step(_rows_of, table, fuser.term("e", kinds))
     later = fuser.later(step, tuple(table.shape[1:]), table.dtype, origin)
-    later.lookup = table, kinds
+    later.lookup, later.big = (table, kinds), fuser.is_large(later.shape, light=True)
     return Term.of(later)
 
 

@@ -12,7 +12,7 @@ from minidgl import kernels
 from minidgl.kernels.formula import ONE, Formula, Plan, Shape, compact, derivative, evaluate
 from minidgl.lowering import tiles
 from minidgl.lowering.advice import advice_for
-from minidgl.lowering.terms import Awaited, Later, Rows, Step, Term, is_narrow
+from minidgl.lowering.terms import Awaited, Later, Rows, Step, Term, is_activation, is_narrow
 from minidgl.lowering.tiles import Request
 from minidgl.ops.autograd import Pass, run
 from minidgl.ops.spmm import send
@@ -32,7 +32,7 @@ class Fuser:
         self.topology, self.call = topology, call
         self.requests: list[Request] = []  # passes in tiles that have yet to run
         self._stored: dict[Term, Term] = {}
-        self._why_whole = "storing it is quicker than tiles at this size"
+        self._why_whole = tiles.SMALL
 
     def close(self) -> None:
         """Break the cycles that would keep large tensors alive."""
@@ -55,9 +55,10 @@ class Fuser:
         term.operands[0].is_finite = isfinite(value)
         return term
 
-    def is_large(self, shape: Shape) -> bool:
+    def is_large(self, shape: Shape, light: bool = False) -> bool:
         """Whether tiles are quicker than a tensor with such a row for each edge."""
-        return not is_narrow(shape) and tiles.is_large(self.topology, prod(shape))
+        factor = tiles.LIGHT if light or not torch.is_grad_enabled() else 1
+        return not is_narrow(shape) and tiles.is_large(self.topology, factor * prod(shape))
 
     def later(
         self, step: Step, shape: Shape, dtype: torch.dtype, origin: Origin | None = None
@@ -203,9 +204,16 @@ class Fuser:
         term, plan, pairs = request.term, request.plan, request.pairs
         tracked = term.requires_grad and torch.is_grad_enabled()
         saved = tracked and _read_again(term.formula, *[x.requires_grad for x in term.operands])
-        # What was pending could not be checked when this was made a formula; see `rowwise.risky`.
-        unchecked = saved and any(type(x) is Later for x in term.operands)
-        if unchecked and term.step and not self.computed({0: term})[0].is_finite:
+        stores = plan[2:4] == ("e", "sum") and plan[5:] == (term.shape, term.dtype)
+        if (
+            stores
+            and term.step
+            and is_activation(term.step.terms)
+            and not self.is_large(term.shape)
+        ):
+            return self.call.on_edges(self.on_edges(term.step))  # torch's own is quicker
+        # What has a step may not have been checked; see `rowwise.risky`.
+        if saved and term.step and not self.computed({0: term})[0].is_finite:
             term = self.term("e", self.call.on_edges(self.on_edges(term.step)))
             plan, saved = plan._replace(formula=0, places="e"), False
         operands = [

@@ -23,6 +23,7 @@ from minidgl.lowering.terms import (
     Term,
     combine,
     exact,
+    is_activation,
     is_narrow,
     length,
 )
@@ -203,9 +204,9 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
                 term.dtype is torch.bool and dtype.is_floating_point
             )
             # Each operand's gradient is a pass as wide as the result, so a narrow part is stored.
-            # So is a sum with a product that must be stored anyway, before an activation.
+            # So is a sum with a product, which is on the edges anyway, before an activation.
             cheaper = wide and is_narrow(term.shape) and term.requires_grad
-            cheaper |= node.name not in (*_EXACT, "mul", "div") and term.pending and not term.big
+            cheaper |= node.name not in (*_EXACT, "mul", "div") and term.pending
             if term.rows is None and (mixed or crowded or cheaper):
                 term = terms[x] = fuser.single(term)
         elif type(x) is PerBucket:
@@ -229,8 +230,11 @@ def _as_formula(node: Node, terms: dict[Node, Term]) -> Term:
     formula = FORMULAS[node.name](operand, *args, **node.kwargs)
     if node.dtype in (torch.float16, torch.bfloat16):  # or ties and overflows would differ
         formula = (str(node.dtype).removeprefix("torch."), formula)
-    may_tile = fuser.is_large(node.shape) or any([term.pending for term in terms.values()])
-    return combine(formula, operands, node.dtype, step_of(node, terms) if may_tile else None)
+    inputs = list(terms.values())
+    stepped = (
+        fuser.is_large(node.shape) or is_activation(inputs) or any([x.pending for x in inputs])
+    )
+    return combine(formula, operands, node.dtype, step_of(node, terms) if stepped else None)
 
 
 def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:
@@ -242,8 +246,9 @@ def _one_end(node: Node, terms: Mapping[Node, Term]) -> str | None:
 
 def risky(node: Node, terms: Mapping[Node, Term]) -> bool:
     """Whether gradients may depend on the order of sums and products: ∞ · (1 - 2) is not ∞ - 2∞."""
-    pending = any([term.pending for term in terms.values()])  # `Fuser` looks when they are made
-    tracked = bool(node.leaves) and torch.is_grad_enabled() and not pending
+    inputs = list(terms.values())  # some are left for `Fuser` to check, if it must
+    later = any([x.pending for x in inputs]) or (is_activation(inputs) and node.name in FORMULAS)
+    tracked = bool(node.leaves) and torch.is_grad_enabled() and not later
     return (tracked or node.name in _UNEVEN) and not all([t.is_finite for t in terms.values()])
 
 
@@ -263,7 +268,10 @@ def rowwise(
     saves = bool(node.leaves) and torch.is_grad_enabled() and node.name not in (*_EXACT, "cat")
     if place and (node.kind == NODES or not risky(node, terms)):
         rows = [x.operands[0] if type(x) is Term else x for x in step.inputs]
-        tensors = [(x.own if saves else x).used if isinstance(x, Rows) else x for x in rows]
+        tensors = [
+            (x.own if saves and x.ids is None else x).used if isinstance(x, Rows) else x
+            for x in rows
+        ]
         term = fuser.term(place, step.call(*tensors), True)
         steep = node.name in ("sqrt", "pow") and not term.operands[0].given.all()  # at 0
         if node.kind == NODES or not (term.requires_grad and (steep or risky(node, {node: term}))):

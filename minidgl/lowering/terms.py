@@ -66,6 +66,8 @@ class Rows:
 
     @cached_property
     def is_finite(self) -> bool:
+        if self.ids is not None and 2 * len(self.ids) < len(self.given):
+            return is_finite(self.used)
         return is_finite(self.given) or (self.ids is not None and is_finite(self.used))
 
 
@@ -253,6 +255,11 @@ def length(formula: Formula) -> int:
 
 def uses(formula: Formula, operators: Sequence[str]) -> bool:
     return evaluate(formula, lambda _: False, lambda name, *inner: name in operators or any(inner))
+
+
+def is_activation(inputs: Sequence[Term]) -> bool:
+    """Whether a call on these is one on a single tensor on the edges, which fuses nothing."""
+    return len(inputs) == 1 and inputs[0].rows is not None and inputs[0].places == "e"
 
 
 def is_narrow(shape: Shape) -> bool:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from minidgl.kernels.formula import Plan
-from minidgl.lowering.terms import Later, Rows, Term, exact
+from minidgl.lowering.terms import Later, Rows, Step, Term, exact, is_narrow, length
 from minidgl.ops.autograd import run
 from minidgl.ops.spmm import send
 from minidgl.ops.typed import Pairs
@@ -26,13 +26,16 @@ from minidgl.runtime.private_lowering import top_hooks
 from minidgl.structure.topology import Topology
 
 # All count numbers on the CPU. Other devices need far more to keep them busy.
-LARGE = 2**21  # in a tensor on the edges, from which tiles are quicker than storing it
+LARGE = 2**23  # in a tensor on the edges, from which its memory comes fresh from the system
+LIGHT = 8  # tiles pay this many times sooner if they need not repeat any product
 TILE = 2**19  # in the widest tensor of a tile
 DEVICE = 64
 FEWEST = 256  # edges in a tile, below which matrix products are slow
-DENSE = 192  # multiplications for each number that tiles save, from which doing them twice loses
+DENSE = 128  # multiplications for each number that tiles save, from which doing them twice loses
 HUGE = 2**29  # numbers that must not be stored, even if it were quicker
 RUN = 128  # rows that are added to one row in turn; more would lose precision
+
+SMALL = "storing it is quicker than tiles at this size"
 
 
 def is_large(topology: Topology, width: int) -> bool:
@@ -199,7 +202,7 @@ class Program:
     def _output(self, request: Request) -> tuple[int, bool]:
         """The number of its value, and whether that has a row for each segment."""
         term, plan, reduces = request.term, _in_tile(request.plan), request.plan.to != "e"
-        if term.step is None and term.rows is None and not self._adds_ends(term):
+        if _step_of(term) is None and term.rows is None and not self._adds_ends(term):
             return self._pass(term, plan), reduces
         plain = plan.reduce == "sum" and plan.out_shape == term.shape
         if plain and (reduces or plan.dtype is term.dtype):
@@ -213,7 +216,7 @@ class Program:
             later = rows if isinstance(rows, Later) and rows.pending and not rows.whole else None
             if self._adds_ends(term):
                 number = self._input(term)
-            elif step := later.step if later and not later.lookup else term.step:
+            elif step := later.step if later and not later.lookup else _step_of(term):
                 inputs = [
                     self._number(x) if type(x) is Term else self._input(x) for x in step.inputs
                 ]
@@ -259,6 +262,8 @@ class Program:
         if not saved:
             return "nothing else would be stored"
         again = sum(x.cost for x in calls) * any(x.requires_grad for x in calls)
+        if again and not is_large(self.topology, self.width):
+            return SMALL
         if again > DENSE * saved and saved * self.topology.num_edges < HUGE:
             return "its products are too wide to compute twice"
         return None
@@ -321,6 +326,13 @@ class Program:
         if pairs:
             return tiling.by(slots, len(tensor)), tensor
         return self.topology.cached("v", _sources, size), tensor
+
+
+def _step_of(term: Term) -> Step | None:
+    """None where one kernel is quicker than torch's calls: a long formula of one wide row."""
+    wide = [x for x in term.operands if x.place != "g" and not is_narrow(x.shape)]
+    long = len(wide) <= 1 and length(term.formula) >= 4
+    return None if long and term.is_finite else term.step
 
 
 def _in_tile(plan: Plan) -> Plan:

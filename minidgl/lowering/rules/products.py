@@ -90,7 +90,7 @@ def _split_product(weight: Tensor, bias: Tensor | None, node: Node) -> Term:
     x = node.inputs[0]
     value = x.value()
     # In half precision, each part would be rounded before they cancel.
-    if not isinstance(value, Concat) or node.dtype not in algebra.FLOATS:
+    if not isinstance(value, Concat) or node.dtype not in algebra.FLOATS or _is_sparse(node, value):
         return _product(node, rowwise.terms_of(node)[x], weight, bias)
     parts = zip(value.parts, weight.split([part.shape[-1] for part in value.parts], -1))
     groups: dict[Any, list[tuple[Term, Tensor]]] = {"u": [], "v": []}
@@ -106,6 +106,14 @@ def _split_product(weight: Tensor, bias: Tensor | None, node: Node) -> Term:
             columns = torch.cat([w for _, w in group], -1)
         total = plus(total, _product(node, part, columns, bias if total is None else None))
     return total  # type: ignore[return-value]
+
+
+def _is_sparse(node: Node, value: Concat) -> bool:
+    """Whether the product is needed on the edges anyway, and the nodes are hardly fewer."""
+    topology = node.trace.fuser.topology
+    stored = any(not part.rows or part.rows.place == "e" for part in value.parts)
+    crowded = 5 * min(topology.num_src, topology.num_dst) > 4 * topology.num_edges
+    return crowded and stored and not is_narrow(node.shape)
 
 
 def _product(node: Node, x: Term, weight: Tensor, bias: Tensor | None) -> Term:
