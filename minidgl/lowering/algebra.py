@@ -19,7 +19,7 @@ from minidgl.kernels.formula import ONE, Formula, Shape, compact
 from minidgl.lowering.fuser import Fuser, Origin, reshape
 from minidgl.lowering.terms import Later, Product, Step, Term, combine, is_finite, uses, widest
 from minidgl.ops.spmm import send
-from minidgl.ops.typed import by_kinds, by_segments, typed_pairs
+from minidgl.ops.typed import by_kinds, by_segments, pairs_of
 from minidgl.structure.topology import Topology
 
 FLOATS = (torch.float32, torch.float64)  # in half precision, the order of rounding matters too much
@@ -176,7 +176,8 @@ def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -
         x = combine(("mul", 0, 1), [fuser.single(x) if x.big else x, scale], x.dtype)
     if p.kinds is not None:
         weight = p.weight.reshape(-1, width, prod(shape))
-        pairs = typed_pairs(fuser.topology, p.kinds, len(weight))
+        # Short sums, for the reason that `_rounds_worse` gives.
+        pairs = pairs_of(fuser.topology, p.kinds, len(weight), 8 if width >= 24 else 4)
         sums = fuser.request(x, "v", pairs=pairs)
 
         def typed() -> Tensor:

@@ -15,7 +15,7 @@ from minidgl.runtime.memory import empty, has_memory
 from minidgl.structure.ids import as_ids
 from minidgl.structure.topology import Topology
 
-RUN = 16  # rows summed before their product. With more, it would round worse than one for each.
+RUN = 16  # rows summed before their product. Longer sums lose more if the product cancels.
 
 
 def segment_mm(a: Tensor, b: Tensor, seglen_a: Any) -> Tensor:
@@ -123,24 +123,30 @@ def typed_pairs(g: Any, kinds: Tensor, num_kinds: int) -> Pairs:
     if torch.compiler.is_compiling():  # the pairs depend on values
         return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds)
     topology = topology_of(g)
-    kinds = _as_kinds(kinds, "kinds", topology.num_edges, topology.device)
-    recent = topology.cached("v", _recent_pairs)
+    return pairs_of(
+        topology, _as_kinds(kinds, "kinds", topology.num_edges, topology.device), num_kinds
+    )
+
+
+def pairs_of(topology: Topology, kinds: Tensor, num_kinds: int, run: int = RUN) -> Pairs:
+    """`typed_pairs`, with at most `run` edges in a pair."""
+    recent = topology.cached("v", _recent_pairs, run)
     for seen, pairs in recent[:]:
         if len(pairs.lengths) == num_kinds and torch.equal(seen, kinds):
             return pairs
     _check_range(kinds, "kinds", num_kinds)
     with torch.inference_mode(False), private.outside_func_transforms():
         kinds = torch.func.debug_unwrap(kinds).clone()
-        pairs = _grouped(topology, kinds, num_kinds)
+        pairs = _grouped(topology, kinds, num_kinds, run)
     recent[:] = [(kinds, pairs), *recent[:2]]
     return pairs
 
 
-def _recent_pairs(topology: Topology, end: str) -> list[tuple[Tensor, Pairs]]:
+def _recent_pairs(topology: Topology, end: str, run: int) -> list[tuple[Tensor, Pairs]]:
     return []
 
 
-def _grouped(topology: Topology, kinds: Tensor, num_kinds: int) -> Pairs:
+def _grouped(topology: Topology, kinds: Tensor, num_kinds: int, run: int) -> Pairs:
     by_node = topology.compressed("v").eids  # two stable sorts: by destination, and then by kind
     keys = kinds.index_select(0, by_node).int()
     starts, order, _ = Topology.shared(by_node, keys, len(keys), num_kinds).compressed("v")
@@ -149,9 +155,9 @@ def _grouped(topology: Topology, kinds: Tensor, num_kinds: int) -> Pairs:
     first[1:-1] = nodes[1:] != nodes[:-1]
     first[starts] = True
     bounds = first.nonzero().flatten()
-    if len(order) and (runs := bounds.diff()).max() > RUN:
+    if len(order) and (runs := bounds.diff()).max() > run:
         begun = torch.repeat_interleave(bounds[:-1], runs, output_size=len(order))
-        first[:-1] = (torch.arange(len(order), device=order.device) - begun) % RUN == 0
+        first[:-1] = (torch.arange(len(order), device=order.device) - begun) % run == 0
         bounds = first.nonzero().flatten()
     number = first.cumsum(0, dtype=torch.int32) - 1
     pair = torch.empty_like(order).scatter_(0, order.long(), number[:-1])
