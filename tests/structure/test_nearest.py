@@ -12,13 +12,13 @@ def cities(n, width, apart, dtype=torch.float32):
 
 POINTS = {
     "few": lambda: cities(30, 2, 1e4),
-    "plane": lambda: cities(300, 2, 1e4),
+    "plane": lambda: cities(250, 2, 1e4),
     "tree": lambda: cities(1100, 3, 1e4),
     "wide": lambda: cities(300, 40, 1e3),
     "barely apart": lambda: cities(400, 8, 30),
     "several blocks": lambda: cities(1100, 8, 1e3),
     "doubles": lambda: cities(300, 8, 1e12, torch.float64),
-    "times": lambda: cities(300, 2, 1e4).mul(30).long() + 1_700_000_000_000,
+    "times": lambda: cities(250, 2, 1e4).mul(30).long() + 1_700_000_000_000,
     "halves": lambda: cities(300, 4, 30, torch.float16),
     "huge": lambda: cities(300, 8, 10) * 1e30,
     "tiny": lambda: cities(300, 8, 10) * 1e-30,

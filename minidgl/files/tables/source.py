@@ -97,7 +97,7 @@ class Table:
                 name for name, *_ in self.db.execute(f"DESCRIBE FROM {call}", values).fetchall()
             ]
             self.header, self.columns = list(header), [f"c{i}" for i in range(len(header))]
-            cells = "trim(COLUMNS(*))" if self.text else "*"
+            cells = "trim(COLUMNS(*))" if self.text and self.text.has_spaces else "*"
             rows = f"SELECT row_number() OVER () AS nth, {cells} FROM {call} AS t(c0)"
             columns = ", ".join(self.columns)
             self.db.execute(f"CREATE TABLE {self.name}(nth, {columns}) AS {rows}", values)
@@ -151,7 +151,8 @@ class Table:
         while not self.header[-1] and start:
             self.header.pop()
         width, comment = len(self.header), self.dialect.comment
-        misfit = f"(concat({', '.join(self.columns[width:])}) <> '' OR c{width - 1} IS NULL)"
+        spare = ", ".join(self.columns[width:])
+        misfit = f"(c{width - 1} IS NULL OR (c{width} IS NOT NULL AND concat({spare}) <> ''))"
         empty = f"coalesce(c0, '') = '' AND concat({', '.join(self.columns)}) = ''"
         ids = [self.column(*options) for options in keys]
         again = " AND ".join(f"lower({c}) = lower({literal(self.title(c))})" for c in ids)

@@ -3,10 +3,9 @@
 import csv
 import gzip
 import re
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,14 +49,18 @@ class Text:
 
     def __init__(self, path: Path, copy: Path, dialect: Dialect) -> None:
         self.path, self.copy, self.dialect = path, copy, dialect
+        self.has_spaces = False  # if not, no cell needs trimming
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         try:
             with (
                 opener(path, "rt", encoding=dialect.encoding) as old,
                 copy.open("w", encoding="utf-8", newline="") as new,
             ):
-                new.write(old.read(1).lstrip("\ufeff"))
-                shutil.copyfileobj(old, new)
+                for part in chain(
+                    [old.read(1).lstrip("\ufeff")], iter(lambda: old.read(2**18), "")
+                ):
+                    new.write(part)
+                    self.has_spaces = self.has_spaces or " " in part or not part.isascii()
                 new.write(f"\n{END}\n")
         except UnicodeError:
             raise DGLError(
