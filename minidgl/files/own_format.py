@@ -39,9 +39,17 @@ def write(path: Path, states: Sequence[Any], labels: Mapping[str, Tensor]) -> No
     wholes = list(map(typed, states))
     frames = list(map(_frames, wholes))
     for i, (whole, own) in enumerate(zip(wholes, frames)):
-        key = [*whole.nodes, *whole.relations, whole.idtype, whole.is_block, whole.sizes is None]
+        key: list[Any] = [
+            *whole.nodes,
+            *whole.relations,
+            whole.idtype,
+            whole.is_block,
+            not whole.sizes,
+        ]
         for frame in own:
-            key += [len(frame), *[(k, x.dtype, x.shape[1:], words_of(x)) for k, x in frame.items()]]
+            key.append(None)
+            for name in frame.columns:
+                key += name, (x := frame[name]).dtype, x.shape[1:], words_of(x)
         groups.setdefault(tuple(key), []).append(i)
 
     tensors = {f"labels/{name}": _joined([x], f"the label {name!r}") for name, x in labels.items()}
@@ -89,7 +97,9 @@ def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[st
 def _joined(pieces: list[Tensor], what: str) -> Tensor:
     if any(x.layout is not torch.strided for x in pieces) or pieces[0].is_quantized:
         raise DGLError(f"Cannot save {what}: make it dense, with to_dense().")
-    return pieces[0] if len(pieces) == 1 else torch.cat([x.cpu() for x in pieces])
+    return (
+        pieces[0] if len(pieces) == 1 else torch.cat([x if x.is_cpu else x.cpu() for x in pieces])
+    )
 
 
 class Part(NamedTuple):
