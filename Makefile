@@ -32,7 +32,7 @@ $(OLDEST)/.ready: pyproject.toml tests/oldest.txt
 # Published packages, whose requirements conflict with those of the peers.
 .venv-packages/.done: tests/packages/requirements.txt
 	$(PYTHON) -m venv --clear .venv-packages
-	.venv-packages/bin/python -m pip install --quiet --no-deps --requirement $<
+	.venv-packages/bin/python -m pip install --quiet --no-compile --no-deps --requirement $<
 	@touch $@
 
 # The two GPU targets use the Python at hand, which must have a CUDA build of torch: they
