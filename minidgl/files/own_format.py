@@ -122,13 +122,15 @@ def _parts(k: int, kind: dict[str, Any]) -> list[Part]:
         ]
     # Version 1: `sizes` is sources, destinations and edges, and the frames go by their names.
     u, _, v = etype = tuple(kind["types"])
-    places = [(u, 0, "ndata"), (etype, 2, "edata")]
+    frames = [(u, 0, "ndata"), (etype, 2, "edata")]
     if len(kind["fields"]) == 3:
-        places[:1] = (u, 0, "srcdata"), (DST + v if kind["block"] or u == v else v, 1, "dstdata")
-    return [
+        frames[:1] = (u, 0, "srcdata"), (DST + v if kind["block"] or u == v else v, 1, "dstdata")
+    parts = [
         Part(key, column, f"{k}/", f"{k}/{frame}/", dict.fromkeys(names))
-        for (key, column, frame), names in zip(places, kind["fields"], strict=True)
+        for (key, column, frame), names in zip(frames, kind["fields"], strict=True)
     ]
+    # It kept no order of node types: they were sorted.
+    return [parts[1], parts[0], parts[2]] if v < u and not kind["block"] else parts
 
 
 class Reader:
