@@ -17,7 +17,17 @@ from torch import Tensor
 
 from minidgl.kernels.formula import ONE, Formula, Shape, compact
 from minidgl.lowering.fuser import Fuser, Origin, reshape
-from minidgl.lowering.terms import Later, Product, Step, Term, combine, is_finite, uses, widest
+from minidgl.lowering.terms import (
+    Later,
+    Product,
+    Step,
+    Term,
+    combine,
+    is_finite,
+    most_edges,
+    uses,
+    widest,
+)
 from minidgl.ops.spmm import send
 from minidgl.ops.typed import by_kinds, by_segments, pairs_of
 from minidgl.structure.topology import Topology
@@ -123,7 +133,7 @@ def _moved(fuser: Fuser, term: Term, dtype: torch.dtype) -> Result | None:
     if not products:
         return None
     plain = [prod(p.x.shape) for p, _ in products if p.kinds is None]
-    if plain and _rounds_worse(topology.cached("v", _most), sum(plain)):
+    if plain and _rounds_worse(topology.cached("v", most_edges), sum(plain)):
         if widest(topology.device) is not torch.float64:
             return None
         dtype = torch.float64
@@ -177,7 +187,8 @@ def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -
     if p.kinds is not None:
         weight = p.weight.reshape(-1, width, prod(shape))
         # Short sums, for the reason that `_rounds_worse` gives.
-        pairs = pairs_of(fuser.topology, p.kinds, len(weight), 8 if width >= 24 else 4)
+        run = 8 if width >= 24 and fuser.topology.cached("v", most_edges) <= 512 else 4
+        pairs = pairs_of(fuser.topology, p.kinds, len(weight), run)
         sums = fuser.request(x, "v", pairs=pairs)
 
         def typed() -> Tensor:
@@ -232,10 +243,6 @@ def _rounds_worse(degree: int, width: int) -> bool:
     after 64 rows, and from there only the rounding of the total grows.
     """
     return min(degree, 64) + degree**0.5 / 3 > 2.5 * width**0.5
-
-
-def _most(topology: Topology, end: str) -> int:
-    return int(topology.degrees(end).max())
 
 
 def _degrees(fuser: Fuser, shape: Shape) -> Tensor:

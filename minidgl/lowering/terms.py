@@ -76,6 +76,10 @@ def _used(topology: Topology, end: str) -> Tensor | None:
     return None if degrees.all() else degrees.nonzero().flatten()
 
 
+def most_edges(topology: Topology, end: str) -> int:
+    return int(topology.degrees(end).max())
+
+
 class Awaited(Rows):
     """Rows that `make` gives when they are first read, so that passes can be run together."""
 

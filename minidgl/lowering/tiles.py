@@ -17,7 +17,17 @@ import torch
 from torch import Tensor
 
 from minidgl.kernels.formula import Plan
-from minidgl.lowering.terms import Later, Rows, Step, Term, exact, is_narrow, length
+from minidgl.lowering.terms import (
+    Later,
+    Rows,
+    Step,
+    Term,
+    exact,
+    is_narrow,
+    length,
+    most_edges,
+    widest,
+)
 from minidgl.ops.autograd import run
 from minidgl.ops.spmm import send
 from minidgl.ops.typed import Pairs
@@ -151,11 +161,14 @@ def _tiling(topology: Topology, end: str, size: int) -> Tiling:
     starts = torch.arange(0, count, size, device=order.device)
     ends = [order[starts], order[(starts + size).clamp(max=count) - 1]]
     tiles, segments, nodes, at = [], [], [], 0
-    nobody = topology.src.new_zeros(size)
+    numbers = torch.arange(size, dtype=torch.int32, device=order.device)
+    nobody = torch.zeros_like(numbers)
     for start, first, last in zip(starts.tolist(), *[topology.dst[x].tolist() for x in ends]):
         rows = min(size, count - start)
         offsets = (indptr[first : last + 2] - start).clamp(0, rows)
-        tiles.append(Topology.from_csc(offsets, nobody[:rows], 1))
+        dst = torch.repeat_interleave(offsets.diff(), output_size=rows)
+        csc = offsets, nobody[:rows], numbers[:rows]
+        tiles.append(Topology.shared(csc[1], dst, 1, last + 1 - first, csc))
         segments.append(slice(at, at := at + last + 1 - first))
         nodes.append(torch.arange(first, last + 1, dtype=torch.int32, device=order.device))
     ids = torch.arange(at, dtype=torch.int32, device=order.device)
@@ -294,7 +307,7 @@ class Program:
         for request, out, tracked in zip(self.requests, results, learns):
             plan, out = request.plan, out if tracked else out.detach()
             if plan.to != "e":
-                out = send(tiling.onto, "copy", "u", [out], _in_tile(plan).reduce)
+                out = _across(tiling.onto, "u", out, _in_tile(plan).reduce)
             if plan.reduce == "mean":
                 out = out / topology.degrees("v").clamp(min=1).view(-1, *[1] * (out.dim() - 1))
             request.result = out.to(plan.dtype)
@@ -318,14 +331,19 @@ class Program:
             return tiling.edges if x.place == "e" else _Whole(), tensor
         pairs = self.requests[0].pairs
         if x.place == "v" and not pairs:
-            return _Segments(tiling.segments, tiling.tiles), send(
-                tiling.onto, "copy", "v", [tensor]
-            )
+            return _Segments(tiling.segments, tiling.tiles), _across(tiling.onto, "v", tensor)
         slots, spread = self.topology.cached(x.place, _slots)
-        tensor = send(spread, "copy", "u", [tensor]) if spread else tensor
+        tensor = _across(spread, "v", tensor) if spread else tensor
         if pairs:
             return tiling.by(slots, len(tensor)), tensor
         return self.topology.cached("v", _sources, size), tensor
+
+
+def _across(parts: Topology, place: str, x: Tensor, reduce: str | None = None) -> Tensor:
+    """From nodes to their segments or slots, or back. A hub's many are summed in float64."""
+    exactly = x.dtype is torch.float32 and parts.cached("v", most_edges) > 4
+    wide = x.to(widest(x.device)) if exactly else x
+    return send(parts, "copy", place, [wide], reduce).to(x.dtype)
 
 
 def _step_of(term: Term) -> Step | None:

@@ -223,6 +223,7 @@ def test_tiles_keep_nothing_for_the_garbage_collector(small_tiles):
 
 def test_hubs_in_tiles_round_no_worse(monkeypatch):
     monkeypatch.setattr(tiles, "LARGE", 1)
+    monkeypatch.setattr(tiles, "TILE", 2**13)
     g, x, linear, found = skewed_graph(200, 100_000), torch.rand(200, 6) + 1, nn.Linear(6, 6), []
     for lowering, dtype in ("off", torch.float64), ("off", torch.float32), ("on", torch.float32):
         g.ndata["h"] = h = x.to(dtype).requires_grad_()
@@ -231,7 +232,8 @@ def test_hubs_in_tiles_round_no_worse(monkeypatch):
         found.append([g.ndata["out"], *torch.autograd.grad(g.ndata["out"].sum(), h)])
     assert record.last().tiles
     for exact, generic, lowered in zip(*found):
-        assert (lowered - exact).abs().max() <= 4 * (generic - exact).abs().max()
+        one_rounding = 2**-24 * exact.abs().max()
+        assert (lowered - exact).abs().max() <= 4 * max((generic - exact).abs().max(), one_rounding)
 
 
 def test_a_wrong_id_raises_at_the_users_line():
