@@ -132,6 +132,8 @@ CALLS = {
     "pack_traces": (lambda L, i: L.sampling.pack_traces(*i.traces), ALL),
 }
 UNCOMPARED = {  # results that are random, or one of several right ones; the tests check them
+    "adj_sum_graph": (lambda L, i: L.adj_sum_graph([i.weighted] * 2, "p"), ALL),
+    "adj_product_graph": (lambda L, i: L.adj_product_graph(i.weighted, i.weighted, "p"), ALL[:3]),
     "lap_pe": (lambda L, i: L.lap_pe(i.undirected, 4), CUBIC),
     "reorder_graph": (lambda L, i: L.reorder_graph(i.g, "rcmk", "dst"), ALL),
     "metis_partition": (lambda L, i: [*L.metis_partition(i.g, 4).values()], ALL),

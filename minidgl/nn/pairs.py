@@ -44,6 +44,10 @@ class Relations:
         """The edges, from their sources to their destinations' pairs."""
         return self.topology.cached("v", _wired, self._counts, False)
 
+    def into_all(self) -> Topology:
+        """The edges, from their sources to a table of all pairs, destination by destination."""
+        return self.topology.cached("v", _tabled, self._counts)
+
     def between(self) -> Topology:
         """The edges, from their sources' pairs to their destinations'."""
         return self.topology.cached("v", _wired, self._counts, True)
@@ -53,10 +57,14 @@ class Relations:
         return self.topology.cached("v", _norm, self._counts, powers, dtype)
 
 
+def _kinds(topology: Topology, counts: tuple[int, ...]) -> Tensor:
+    repeats = torch.tensor(counts, dtype=torch.int32, device=topology.device)
+    return torch.repeat_interleave(repeats, output_size=topology.num_edges)
+
+
 def _pairs(topology: Topology, end: str, counts: tuple[int, ...]) -> Pairs:
     n, device = max(topology.count(end), 1), topology.device
-    firsts = torch.arange(len(counts), device=device) * n
-    keys = firsts.repeat_interleave(torch.tensor(counts, device=device)) + topology.ends(end)
+    keys = _kinds(topology, counts).long() * n + topology.ends(end)
     if len(counts) * n > 8 * len(keys):
         found, of_edge, degrees = keys.unique(return_inverse=True, return_counts=True)
     else:  # a table of all possible pairs is small, and spares the sort
@@ -78,6 +86,11 @@ def _wired(topology: Topology, _: str, counts: tuple[int, ...], both: bool) -> T
         senders = topology.cached("u", _pairs, counts)
         src, num_src = senders.of_edge, len(senders.kinds)
     return Topology.shared(src, receivers.of_edge, num_src, len(receivers.kinds))
+
+
+def _tabled(topology: Topology, _: str, counts: tuple[int, ...]) -> Topology:
+    cells = topology.dst * len(counts) + _kinds(topology, counts)
+    return Topology.shared(topology.src, cells, topology.num_src, topology.num_dst * len(counts))
 
 
 def _norm(

@@ -17,7 +17,7 @@ from minidgl.graph import Graph
 from minidgl.nn.checks import is_eager
 from minidgl.nn.conv import GATConv, GraphConv, SAGEConv
 from minidgl.nn.linear import Linear
-from minidgl.nn.pairs import Relations
+from minidgl.nn.pairs import Pairs, Relations
 from minidgl.runtime import private
 
 POINTWISE = (F.relu, F.elu, F.leaky_relu, F.gelu, F.silu, torch.relu, torch.tanh, torch.sigmoid)
@@ -144,29 +144,44 @@ def _suits(relations: Relations, calls: tuple[Call, ...], layer: Layer) -> bool:
 def _sum(relations: Relations, calls: tuple[Call, ...], layers: tuple[Layer, ...]) -> Tensor:
     first, x_dst, pairs = layers[0], calls[0].feat[1], relations.pairs("v")
     x = relations.sources({call.etype[0]: call.feat[0] for call in calls})
-    weight, scale = _stacked([layer.weight for layer in layers]), None
+    weight, scale = _stacked(layer.weight for layer in layers), None
+    biases = None if first.bias is None else _stacked(layer.bias for layer in layers)
     if calls[0].kwargs.get("edge_weight") is not None:
         scale = torch.cat([call.kwargs["edge_weight"].reshape(-1) for call in calls])
-    if first.attention is None:
-        if any(first.settings):
-            norm = relations.norm(first.settings, torch.promote_types(x.dtype, torch.float32))
-            scale = norm if scale is None else scale * norm
-        sums = ops.gspmm(relations.into(), "copy_lhs" if scale is None else "mul", "sum", x, scale)
-        rows = ops.segment_mm(sums.to(x.dtype), weight.mT, pairs.lengths)
+    if first.attention is None and any(first.settings):
+        norm = relations.norm(first.settings, torch.promote_types(x.dtype, torch.float32))
+        scale = norm if scale is None else scale * norm
+
+    def sums(into: Any) -> Tensor:
+        return ops.gspmm(into, "copy_lhs" if scale is None else "mul", "sum", x, scale).to(x.dtype)
+
+    linear = first.attention is None and first.activation is None
+    if linear and len(layers) * len(x_dst) < 1.5 * len(pairs.kinds):
+        # Most pairs have edges, so a table of them all, with one product, is quicker.
+        table = sums(relations.into_all()).view(len(x_dst), -1)
+        bias = None if biases is None else biases.sum(0)
+        out = ops.linear(table, weight.transpose(0, 1).flatten(1), bias)
     else:
-        rows = _attended(relations, layers, x, x_dst, weight, scale)
-    idle = None if first.bias is None else _stacked([layer.bias for layer in layers])
-    if first.activation is not None:  # each pair adds what it changes from having no edge
-        idle = rows.new_zeros(len(layers), rows.shape[1]) if idle is None else idle
-        rows = first.activation(rows + idle.index_select(0, pairs.kinds))
-        idle = first.activation(idle.clone())
-        rows = rows - idle.index_select(0, pairs.kinds)
-    out, bias = ops.copy_u_sum(pairs.onto, rows), None if idle is None else idle.sum(0)
+        if first.attention is None:
+            rows = ops.segment_mm(sums(relations.into()), weight.mT, pairs.lengths)
+        else:
+            rows = _attended(relations, layers, x, x_dst, weight, scale)
+        out = _onto_nodes(pairs, rows, biases, first.activation)
     if first.own is not None:
-        out = out + ops.linear(x_dst, _stacked([layer.own for layer in layers]).sum(0), bias)
-    elif bias is not None:
-        out = out + bias
+        out = out + ops.linear(x_dst, _stacked(layer.own for layer in layers).sum(0))
     return out if first.attention is None else out.unflatten(1, (first.settings[0], -1))
+
+
+def _onto_nodes(pairs: Pairs, rows: Tensor, biases: Tensor | None, activation: Any) -> Tensor:
+    """For each node, the sum over all relations of σ(its pair's row, or else 0, + the bias)."""
+    idle = biases  # what a relation gives a node without edges
+    if activation is not None:
+        idle = rows.new_zeros(len(pairs.lengths), rows.shape[1]) if idle is None else idle
+        rows = activation(rows + idle.index_select(0, pairs.kinds))
+        idle = activation(idle.clone())
+        rows = rows - idle.index_select(0, pairs.kinds)
+    out = ops.copy_u_sum(pairs.onto, rows)
+    return out if idle is None else out + idle.sum(0)
 
 
 def _attended(

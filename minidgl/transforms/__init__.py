@@ -1,6 +1,7 @@
 """Functions and objects that make one graph from another."""
 
 from minidgl.convert import to_networkx
+from minidgl.transforms.algebra import adj_product_graph, adj_sum_graph
 from minidgl.transforms.arranging import merge, reorder_graph, slice_batch
 from minidgl.transforms.bipartite import bipartite_from_scipy, block_to_graph
 from minidgl.transforms.derived import (
@@ -81,6 +82,8 @@ __all__ = [
     "add_nodes",
     "add_reverse_edges",
     "add_self_loop",
+    "adj_product_graph",
+    "adj_sum_graph",
     "bipartite_from_scipy",
     "block_to_graph",
     "compact_graphs",

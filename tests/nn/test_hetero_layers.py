@@ -95,6 +95,16 @@ def test_values_and_gradients_are_dgls(name, seed, dgl, alone):
     assert bool(alone) == (name in ALONE)
 
 
+@pytest.mark.parametrize("name", ["both", "none", "sage", "activated"])
+def test_relations_that_reach_most_nodes(name, dgl, alone):
+    edges = {r: tuple(torch.randint(6, (2, 25))) for r in RELATIONS if "c" not in r}
+    graphs = [lib.heterograph(edges, {"a": 6, "b": 7}) for lib in (minidgl, dgl)]
+    inputs = {"a": rows(6, 4), "b": rows(7, 4)}
+    found = [results(layer, g, inputs) for layer, g in zip(both(LAYERS[name], dgl), graphs)]
+    torch.testing.assert_close(found[0][1:], found[1][1:])
+    assert not alone
+
+
 @pytest.mark.parametrize(
     "aggregate", ["max", "min", "stack", lambda found, ntype: found[0] * len(ntype) - found[-1]]
 )

@@ -61,6 +61,13 @@ def test_relational_convolution_is_dgls(name, block, num_edges, dgl):
         )
 
 
+def test_many_bases_are_mixed_before_the_messages(dgl):
+    args = rows(9, 8), torch.randint(2, (30,)), rows(30, 1)
+    assert_as_in_dgl(
+        lambda nn: nn.RelGraphConv(8, 3, 2, "basis", 40), dgl, graphs(dgl, False, 30), args
+    )
+
+
 @pytest.mark.parametrize("options", [(8, 3, 4, 3, KINDS, 0.3, True), (8, 2, 4, 3, KINDS)])
 @pytest.mark.parametrize(("block", "num_edges"), [(False, 300), (True, 30)])
 def test_transformer_is_dgls(options, block, num_edges, wide, dgl):

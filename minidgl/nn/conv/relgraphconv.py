@@ -85,12 +85,12 @@ class RelGraphConv(nn.Module):
 
     def _sum(self, g: Graph, feat: Tensor, etypes: Tensor, norm: Tensor | None) -> Tensor:
         linear = self.linear_r
-        # A sum for each node and basis needs one product in all. That pays if there are far fewer
-        # of those than of the sums for each node and relation, which the edges limit.
+        # A sum for each node and basis needs one product in all. The other way has a sum for each
+        # node and relation, as far as the edges go, and each relation costs as much as 200 more.
+        nodes, kinds = g.num_dst_nodes(), linear.num_types
         if linear.regularizer == "basis" and (
             not is_eager()
-            or 2 * linear.num_bases * g.num_dst_nodes()
-            <= min(g.num_edges(), linear.num_types * g.num_dst_nodes())
+            or 2 * linear.num_bases * nodes <= min(g.num_edges(), kinds * nodes) + 200 * kinds
         ):
             mix = linear.coeff.index_select(0, etypes)
             mix = mix if norm is None else mix * norm[:, None]
