@@ -17,7 +17,6 @@ class Pairs(NamedTuple):
     of_edge: Tensor
     onto: Topology  # an edge from each pair to its node
     kinds: Tensor  # each pair's relation
-    degrees: Tensor
     lengths: list[int]  # how many pairs each relation has
 
 
@@ -57,27 +56,29 @@ class Relations:
         return self.topology.cached("v", _norm, self._counts, powers, dtype)
 
 
-def _kinds(topology: Topology, counts: tuple[int, ...]) -> Tensor:
-    repeats = torch.tensor(counts, dtype=torch.int32, device=topology.device)
-    return torch.repeat_interleave(repeats, output_size=topology.num_edges)
+def _cells(topology: Topology, end: str, counts: tuple[int, ...]) -> Tensor:
+    """Each edge's place in a table of all pairs, relation by relation."""
+    n = topology.count(end)
+    parts = topology.ends(end).to(torch.int32 if len(counts) * n < 2**31 else torch.int64)
+    return torch.cat([ids + kind * n for kind, ids in enumerate(parts.split_with_sizes(counts))])
+
+
+def _has_small_table(topology: Topology, end: str, counts: tuple[int, ...]) -> bool:
+    return len(counts) * topology.count(end) <= 8 * topology.num_edges
 
 
 def _pairs(topology: Topology, end: str, counts: tuple[int, ...]) -> Pairs:
-    n, device = max(topology.count(end), 1), topology.device
-    keys = _kinds(topology, counts).long() * n + topology.ends(end)
-    if len(counts) * n > 8 * len(keys):
-        found, of_edge, degrees = keys.unique(return_inverse=True, return_counts=True)
-    else:  # a table of all possible pairs is small, and spares the sort
-        table = keys.bincount()
-        found = table.nonzero().flatten()
-        degrees = table.index_select(0, found)
-        table[found] = torch.arange(len(found), device=device)
-        of_edge = table.index_select(0, keys)
-    kinds, ids = found // n, torch.arange(len(found), dtype=torch.int32, device=device)
-    onto = Topology.shared(ids, (found - kinds * n).int(), len(found), topology.count(end))
-    return Pairs(
-        of_edge.int(), onto, kinds, degrees, kinds.bincount(minlength=len(counts)).tolist()
-    )
+    cells, n = _cells(topology, end, counts), topology.count(end)
+    if _has_small_table(topology, end, counts):  # which spares the sort
+        used = cells.bincount() > 0
+        found = used.nonzero().flatten()
+        of_edge = (used.cumsum(0, dtype=torch.int32) - 1).index_select(0, cells)
+    else:
+        found, of_edge = cells.unique(return_inverse=True)
+    kinds = found // max(n, 1)
+    ids = torch.arange(len(found), dtype=torch.int32, device=topology.device)
+    onto = Topology.shared(ids, (found - kinds * n).int(), len(found), n)
+    return Pairs(of_edge.int(), onto, kinds, kinds.bincount(minlength=len(counts)).tolist())
 
 
 def _wired(topology: Topology, _: str, counts: tuple[int, ...], both: bool) -> Topology:
@@ -89,16 +90,20 @@ def _wired(topology: Topology, _: str, counts: tuple[int, ...], both: bool) -> T
 
 
 def _tabled(topology: Topology, _: str, counts: tuple[int, ...]) -> Topology:
-    cells = topology.dst * len(counts) + _kinds(topology, counts)
+    parts = enumerate(topology.dst.split_with_sizes(counts))
+    cells = torch.cat([ids * len(counts) + kind for kind, ids in parts])
     return Topology.shared(topology.src, cells, topology.num_src, topology.num_dst * len(counts))
 
 
 def _norm(
     topology: Topology, _: str, counts: tuple[int, ...], powers: tuple, dtype: torch.dtype
 ) -> Tensor:
-    norm = torch.ones(topology.num_edges, dtype=dtype, device=topology.device)
+    factors = []
     for end, power in zip("uv", powers):
         if power:
-            pairs = topology.cached(end, _pairs, counts)
-            norm *= pairs.degrees.to(dtype).pow(power).index_select(0, pairs.of_edge)
-    return norm
+            if _has_small_table(topology, end, counts):
+                groups = _cells(topology, end, counts)
+            else:
+                groups = topology.cached(end, _pairs, counts).of_edge
+            factors.append(groups.bincount().to(dtype).pow(power).index_select(0, groups))
+    return factors[0] if len(factors) == 1 else factors[0].mul_(factors[1])

@@ -142,7 +142,7 @@ def _suits(relations: Relations, calls: tuple[Call, ...], layer: Layer) -> bool:
 
 
 def _sum(relations: Relations, calls: tuple[Call, ...], layers: tuple[Layer, ...]) -> Tensor:
-    first, x_dst, pairs = layers[0], calls[0].feat[1], relations.pairs("v")
+    first, x_dst = layers[0], calls[0].feat[1]
     x = relations.sources({call.etype[0]: call.feat[0] for call in calls})
     weight, scale = _stacked(layer.weight for layer in layers), None
     biases = None if first.bias is None else _stacked(layer.bias for layer in layers)
@@ -156,12 +156,13 @@ def _sum(relations: Relations, calls: tuple[Call, ...], layers: tuple[Layer, ...
         return ops.gspmm(into, "copy_lhs" if scale is None else "mul", "sum", x, scale).to(x.dtype)
 
     linear = first.attention is None and first.activation is None
-    if linear and len(layers) * len(x_dst) < 1.5 * len(pairs.kinds):
-        # Most pairs have edges, so a table of them all, with one product, is quicker.
+    if linear and len(layers) * len(x_dst) < relations.topology.num_edges:
+        # A table of all pairs is smaller than the edges, and needs only one product.
         table = sums(relations.into_all()).view(len(x_dst), -1)
         bias = None if biases is None else biases.sum(0)
         out = ops.linear(table, weight.transpose(0, 1).flatten(1), bias)
     else:
+        pairs = relations.pairs("v")
         if first.attention is None:
             rows = ops.segment_mm(sums(relations.into()), weight.mT, pairs.lengths)
         else:

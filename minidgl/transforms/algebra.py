@@ -31,7 +31,10 @@ def adj_product_graph(A: Graph, B: Graph, weight_name: str, etype: str = "_E") -
         )
     dtype = torch.promote_types(first.dtype, second.dtype)
     product = torch.sparse.mm(first.to(dtype).coalesce(), second.to(dtype).coalesce())
-    return _graph(product, (src, etype, dst), weight_name, A)
+    product = product.coalesce()
+    g = _graph(tuple(product.indices()), product.shape, (src, etype, dst), A)
+    g.edata[weight_name] = product.values()
+    return g
 
 
 def adj_sum_graph(graphs: Sequence[Graph], weight_name: str) -> Graph:
@@ -39,28 +42,32 @@ def adj_sum_graph(graphs: Sequence[Graph], weight_name: str) -> Graph:
 
     They have one relation each, between the same nodes. The result has the first one's names.
     """
-    matrices = [_matrix(g, weight_name) for g in graphs]
-    if len(shapes := {tuple(matrix.shape) for matrix in matrices}) != 1:
+    if len(shapes := {_shape(g, weight_name) for g in graphs}) != 1:
         raise DGLError(
             f"graphs must be one or more on the same nodes, but have the sizes {shapes}."
         )
-    total = sum(matrices[1:], matrices[0])
-    return _graph(total, graphs[0].canonical_etypes[0], weight_name, graphs[0])
+    first, (src, dst) = graphs[0], map(torch.cat, zip(*[g.edges() for g in graphs]))
+    every = _graph((src, dst), shapes.pop(), first.canonical_etypes[0], first)
+    total, places = every.to_simple(None, writeback_mapping=True)
+    weights = torch.cat([g.edata[weight_name] for g in graphs])
+    total.edata[weight_name] = weights.new_zeros(total.num_edges()).index_add(0, places, weights)
+    return total
 
 
-def _matrix(g: Graph, name: str) -> Tensor:
+def _shape(g: Graph, name: str) -> tuple[int, int]:
+    """That of the adjacency matrix, after checking its weights."""
     topology, weights = checked_graph(g).topology, g.edata[name]
     if weights.dim() != 1:
         raise DGLError(f"{name!r} must be (num_edges,), but has shape {tuple(weights.shape)}.")
-    ends, shape = torch.stack(g.edges()).long(), (topology.num_src, topology.num_dst)
-    return torch.sparse_coo_tensor(ends, weights, shape, check_invariants=False)
+    return topology.num_src, topology.num_dst
 
 
-def _graph(matrix: Tensor, etype: tuple[str, str, str], name: str, like: Graph) -> Graph:
-    if etype[0] == etype[2] and matrix.shape[0] != matrix.shape[1]:
-        raise DGLError(f"Both ends are of type {etype[0]!r}, but number {tuple(matrix.shape)}.")
-    matrix = matrix.coalesce()
-    counts = dict(zip(etype[::2], matrix.shape))
-    g = heterograph({etype: tuple(matrix.indices())}, counts, like.idtype, like.device)
-    g.edata[name] = matrix.values()
-    return g
+def _matrix(g: Graph, name: str) -> Tensor:
+    shape, ends = _shape(g, name), torch.stack(g.edges()).long()
+    return torch.sparse_coo_tensor(ends, g.edata[name], shape, check_invariants=False)
+
+
+def _graph(edges: tuple, shape: Sequence[int], etype: tuple[str, str, str], like: Graph) -> Graph:
+    if etype[0] == etype[2] and shape[0] != shape[1]:
+        raise DGLError(f"Both ends are of type {etype[0]!r}, but number {tuple(shape)}.")
+    return heterograph({etype: edges}, dict(zip(etype[::2], shape)), like.idtype, like.device)
