@@ -11,10 +11,12 @@ source". A torch call on one either matches a rule and stays lazy, or makes it r
 
 from contextlib import closing
 
+import torch
+
 from minidgl import config
 from minidgl.base import check_option
 from minidgl.function import Message, Reduce
-from minidgl.lowering import batches, check, reducers, reductions
+from minidgl.lowering import batches, check, export, reducers, reductions
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
 from minidgl.ops.spmm import message_shape, reduced_dtype
@@ -34,6 +36,8 @@ def applies(on: Selection) -> bool:
 
 def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
     """The generic `update_all`, fused as far as the rules go."""
+    if torch.compiler.is_exporting():
+        return export.update_all(on, message, reduce, call)
     if config.lowering == "check":
         return check.both_ways(_update_all, _generic, on, (message, reduce), call)
     return _update_all(on, message, reduce, call)

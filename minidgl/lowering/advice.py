@@ -61,6 +61,9 @@ _ADVICE = {
     "the code depends on the degree or the number of nodes": (
         "Store g.in_degrees() as a field, and choose with torch.where and not with if."
     ),
+    "an exported program needs np.log and the like, not math": (
+        "NumPy's functions of mailbox.shape[1] are exported; those of math and float() cannot be."
+    ),
     "the ids differ from bucket to bucket": (
         "Store g.nodes(), or what you look up with them, as a field, and read it from nodes.data."
     ),

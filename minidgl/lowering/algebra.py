@@ -66,6 +66,8 @@ def contraction(
         if not (isinstance(matrix, Later) and matrix.pending and matrix.shape == product.shape):
             continue
         x = product.part(other)
+        if x.rows is None and not x.is_finite:  # as a bare formula, its gradient might differ
+            return None
         alike = all(y.dtype is product.dtype for y in product.operands) and product.dtype in FLOATS
         if alike and (1,) * (len(inner) - len(x.shape)) + x.shape == inner and prod(kept) > 1:
             break

@@ -20,6 +20,7 @@ from minidgl.ops.typed import Pairs
 from minidgl.passing.limits import check_fits
 from minidgl.record import Call, Stop
 from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 Change = Callable[[Tensor], Tensor]
 Origin = tuple[str, Any]  # the name of the user's call, and its line
@@ -30,6 +31,7 @@ class Fuser:
 
     def __init__(self, topology: Topology, call: Call) -> None:
         self.topology, self.call = topology, call
+        self.exporting = type(topology) is Traced
         self.requests: list[Request] = []  # passes in tiles that have yet to run
         self._stored: dict[Term, Term] = {}
         self._why_whole = tiles.SMALL
@@ -46,19 +48,22 @@ class Fuser:
     def field(self, place: str, x: Tensor) -> Term:
         """A tensor of the user's."""
         term = self.term(place, x)
-        term.operands[0].borrowed = True
+        term.operands[0].borrowed = not self.exporting
         return term
 
     def number(self, value: float, dtype: torch.dtype) -> Term:
         """An operand and not a constant, or each new value would compile a new kernel."""
-        term = self.term("g", _number(value, repr(value), dtype, self.topology.device))
+        make = _number.__wrapped__ if self.exporting else _number
+        term = self.term("g", make(value, repr(value), dtype, self.topology.device))
         term.operands[0].is_finite = isfinite(value)
         return term
 
     def is_large(self, shape: Shape, light: bool = False) -> bool:
         """Whether tiles are quicker than a tensor with such a row for each edge."""
         factor = tiles.LIGHT if light or not torch.is_grad_enabled() else 1
-        return not is_narrow(shape) and tiles.is_large(self.topology, factor * prod(shape))
+        if self.exporting or is_narrow(shape):
+            return False
+        return tiles.is_large(self.topology, factor * prod(shape))
 
     def later(
         self, step: Step, shape: Shape, dtype: torch.dtype, origin: Origin | None = None

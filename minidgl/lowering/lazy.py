@@ -85,7 +85,10 @@ class Node:
             self._versions = versions(self.tensors)
             self.trace.captured += self.tensors
             self.leaves |= {id(x): x for x in self.tensors if x.requires_grad}
-        if not self.dtype.is_floating_point or self.name == "detach" or self.name.endswith("_like"):
+        constant = (
+            self.name == "detach" or self.name.endswith("_like") or self.trace.fuser.exporting
+        )
+        if constant or not self.dtype.is_floating_point:
             self.leaves = {}
         return self
 

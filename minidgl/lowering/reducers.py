@@ -28,10 +28,17 @@ from minidgl.udf import Fields, NodeBatch, NodeFn, Selection
 class Reduction:
     """One reducer, on the messages of one call."""
 
-    def __init__(self, on: Selection, sent: Messages, reduce: NodeFn, fuser: Fuser) -> None:
+    def __init__(
+        self,
+        on: Selection,
+        sent: Messages,
+        reduce: NodeFn,
+        fuser: Fuser,
+        buckets: tuple[list[int], list[int]] | None = None,
+    ) -> None:
         self.on, self.sent, self.reduce, self.fuser = on, sent, reduce, fuser
         self.messages, self.effects = real_messages(on, sent), Effects(on.topology.device)
-        self.degrees, self.sizes = bucket_sizes(on.topology)
+        self.degrees, self.sizes = buckets or bucket_sizes(on.topology)
         self.runs: list[_Run] = []
 
     def run(self) -> Fields:
@@ -49,16 +56,18 @@ class Reduction:
     def _on_stand_ins(self) -> Callable[[], Fields]:
         """What is left to do afterwards needs none."""
         first = _Run(self, self.degrees, self.sizes)
-        # `math.sqrt(degree)` gives a plain float, so we can learn the others only by asking.
-        while first.trace.gave_float and first.is_lazy and len(self.runs) < len(self.degrees):
-            i = len(self.runs)
-            if not first.learn(_Run(self, self.degrees[i : i + 1], self.sizes[i : i + 1])):
-                first.trace.stop(
-                    "the code depends on the degree or the number of nodes", self.reduce
-                )
+        if first.trace.gave_float:
+            self._ask(first)
         if first.is_lazy and (fields := self._fused(first)) is not None:
             return lambda: fields
         return partial(self._in_buckets, [run.real() for run in self.runs])
+
+    def _ask(self, first: "_Run") -> None:
+        """`math.sqrt(degree)` gives a plain float, so we can learn the others only by calling."""
+        while first.is_lazy and (i := len(self.runs)) < len(self.degrees):
+            if not first.learn(_Run(self, self.degrees[i : i + 1], self.sizes[i : i + 1])):
+                why = "the code depends on the degree or the number of nodes"
+                first.trace.stop(why, self.reduce)
 
     def _in_buckets(self, results: list[Any]) -> Fields:
         for result, batch in zip(results, self.batches):

@@ -46,7 +46,7 @@ def _shared_peak(fuser: Fuser, term: Term, name: str, dtype: torch.dtype) -> Ten
     if not torch.is_grad_enabled():
         return fuser.run(term, "v", name[1:], dtype=dtype)
     # Ties are found by computing the messages again, which must give the very same bits.
-    inexact = uses(term.formula, _ROUNDED)
+    inexact = uses(term.formula, _ROUNDED) or (term.step and not term.is_finite)
     if inexact or (
         term.rows is None and any(exact(x.dtype) is not term.dtype for x in term.operands)
     ):

@@ -278,7 +278,7 @@ def rowwise(
             return term
     later = fuser.later(step, node.shape if shape is None else shape, node.dtype, node.origin)
     later.copies = saves and not all(_is_stored(node, x) for x in terms)
-    if product:
+    if product and not fuser.exporting:
         later.products, later.cost = [product] * (node.dtype in FLOATS), product.weight.numel()
     elif node.name in _PRODUCTS[1:] or node.name.endswith("_cell"):
         later.cost = sum(x.numel() for x in node.tensors)
@@ -334,5 +334,9 @@ def per_node(node: Node, numbers: PerBucket) -> Tensor:
         table = torch.tensor(numbers.values, dtype=torch.float64, device="cpu").to(
             exact(node.dtype)
         )
+    if trace.fuser.exporting:  # every degree has a bucket
+        if any(x != x for x in numbers.values if isinstance(x, float)):
+            raise Refused("the degree or the number of nodes is used as a plain number", node.line)
+        return table.to(topology.device).index_select(0, degrees.clamp(min=1) - 1)
     bucket = torch.searchsorted(torch.tensor(trace.degree.values, device=topology.device), degrees)
     return table.to(topology.device)[bucket]

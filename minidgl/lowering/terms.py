@@ -14,6 +14,7 @@ from minidgl.kernels.formula import Formula, Shape, compact, evaluate, renumber
 from minidgl.ops.checks import broadcast
 from minidgl.runtime.memory import empty
 from minidgl.structure.topology import Topology
+from minidgl.structure.traced import Traced
 
 NARROW = 4  # numbers on an edge that are cheaper to store than to compute again in each pass
 LONGEST = 60  # operators in a formula; its derivatives are several times as long
@@ -33,7 +34,9 @@ class Rows:
     def __init__(self, topology: Topology, place: str, x: Tensor, only_used: bool = False) -> None:
         self.place, self.given = place, x
         self.shape, self.dtype, self.requires_grad = tuple(x.shape[1:]), x.dtype, x.requires_grad
-        if place in "uv" and (ids := topology.cached(place, _used)) is not None:
+        if type(topology) is Traced:  # there are no values, and torch sees to the gradients
+            self.requires_grad, self.is_finite = False, True
+        elif place in "uv" and (ids := topology.cached(place, _used)) is not None:
             self.ids, self.only_used, self.count = ids, only_used, topology.count(place)
 
     @cached_property

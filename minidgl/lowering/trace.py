@@ -37,6 +37,7 @@ from minidgl.lowering.rules import (
     RULES,
     UNCHANGED,
     can_be_lazy,
+    is_plain,
     on_edges,
     rule_for,
 )
@@ -143,7 +144,7 @@ class Trace(TorchFunctionMode):
                 owner = x.node.trace if type(x) is Lazy else x.trace
                 if owner is not self or (type(x) is Lazy and x.node.real is not None):
                     return False
-            elif isinstance(x, Tensor) and (type(x) not in _PLAIN or x.layout is not torch.strided):
+            elif isinstance(x, Tensor) and not is_plain(x):
                 return False
         return self.context.holds
 

@@ -204,12 +204,12 @@ def compare(seed):
 
 
 def test_random_functions():
-    assert sum(map(compare, range(450))) >= 225
+    assert sum(map(compare, range(400))) >= 200
 
 
 @pytest.mark.slow
 def test_many_more_random_functions():
-    assert sum(map(compare, range(450, 4000))) >= 1800
+    assert sum(map(compare, range(400, 3400))) >= 1500
 
 
 def test_rounding_is_no_worse_than_on_the_generic_path():

@@ -11,6 +11,7 @@ from minidgl.lowering.rules.table import (
     RULES,
     UNCHANGED,
     can_be_lazy,
+    is_plain,
     on_edges,
     rule_for,
     sample_like,

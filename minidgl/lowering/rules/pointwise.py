@@ -100,7 +100,7 @@ def _dropout(node: Node) -> object:
     if p == 0 or not argument(node, 2, "training", "train", default=True):
         require(probe(node, x.kind) is x.sample)
         return UNCHANGED
-    require(trace.in_reducer and type(p) is float and 0 < p < 1)
+    require(trace.in_reducer and not trace.fuser.exporting and type(p) is float and 0 < p < 1)
     require(x.dtype.is_floating_point and x.sample.is_contiguous())
     trace.effects.before_draw()
     factors = F.dropout(x.sample.new_ones((*trace.lead(x.kind), *x.shape)), p)

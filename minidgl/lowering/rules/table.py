@@ -83,13 +83,20 @@ def require(condition: Any) -> None:
         raise Refused
 
 
+def is_plain(x: Tensor) -> bool:
+    """Whether `x` is dense, and of no class with a behaviour of its own. `torch.export` has one."""
+    plain = type(x) in (Tensor, torch.nn.Parameter) or torch.compiler.is_exporting()
+    return plain and x.layout is torch.strided
+
+
 def can_be_lazy(x: Tensor) -> bool:
-    plain = type(x) in (Tensor, torch.nn.Parameter) and x.layout is torch.strided
-    return plain and x.dtype in DTYPES and x.numel() > 0
+    return is_plain(x) and x.dtype in DTYPES and 0 not in x.shape[1:]
 
 
 def sample_like(kind: str, shape: Shape, like: Tensor) -> Tensor:
-    make = _ones if prod(shape) <= _KEPT else _ones.__wrapped__
+    make = (
+        _ones if prod(shape) <= _KEPT and not torch.compiler.is_exporting() else _ones.__wrapped__
+    )
     return make((*SAMPLE[kind], *shape), like.dtype, like.device)
 
 
@@ -147,6 +154,8 @@ def probe(node: Node, kind: str | None, sizes: bool = False) -> Any:
     for x in out if isinstance(out, tuple) else [out]:
         require(x.dtype in DTYPES and x.device == node.trace.fuser.topology.device)
         require(kind is None or (x.shape[: len(SAMPLE[kind])] == SAMPLE[kind] and x.numel()))
+    if node.trace.fuser.exporting:
+        return out
     if len(_probed) > 2**10:
         _probed.clear()
     if (
