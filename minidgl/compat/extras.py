@@ -59,12 +59,14 @@ def set_new_frames(
     edge_frames: Sequence[Fields] | None = None,
 ) -> None:
     """Replace the fields of each node type, or of each relation."""
-    for view, types, frames in [
-        (graph.nodes, graph.ntypes, node_frames),
-        (graph.edges, graph.canonical_etypes, edge_frames),
-    ]:
-        for kind, frame in zip(types, frames, strict=True) if frames is not None else ():
-            data = view[kind].data
-            data.update(frame)
-            for name in data.keys() - frame.keys():
-                del data[name]
+    if node_frames is not None:
+        _replace([graph.nodes[ntype].data for ntype in graph.ntypes], node_frames)
+    if edge_frames is not None:
+        _replace([graph.edges[etype].data for etype in graph.canonical_etypes], edge_frames)
+
+
+def _replace(olds: list[Any], news: Sequence[Fields]) -> None:
+    for old, new in zip(olds, news, strict=True):
+        old.update(new)
+        for name in old.keys() - new.keys():
+            del old[name]
