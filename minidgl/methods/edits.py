@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from minidgl.base import EID, DGLError, check_option
@@ -47,15 +48,16 @@ class Edits:
         """Add the edges `u[i]` → `v[i]` in place, and any nodes that they need."""
         old = typed(self.state)
         nodes, edges, etype = old.frames(), old.wiring(), old.etype(etype)
-        u, v = paired(as_ids(u, "u", self.device), as_ids(v, "v", self.device))
-        u, v, (topology, frame), keys = u.clone(), v.clone(), edges[etype], old.ends(etype)
+        ends = paired(as_ids(u, "u"), as_ids(v, "v"))
+        u, v = (host.array(ids).astype(np.int64) for ids in ends)
+        (topology, frame), keys = edges[etype], old.ends(etype)
         frame = _with_rows(frame, len(u), data)
         for key, ids, name in zip(keys, (u, v), "uv"):
-            if (needed := extent(ids, name)) > (rows := nodes[key].rows):
-                count = node_count(None, needed, frame.rows + rows)
+            if ids.view(np.uint64).max(initial=0) >= (rows := nodes[key].rows) and len(ids):
+                count = node_count(None, extent(torch.from_numpy(ids), name), frame.rows + rows)
                 nodes[key] = _with_rows(nodes[key], count - rows, None)
         counts = [nodes[key].rows for key in keys]
-        edges[etype] = host.extended(topology, host.array(u), host.array(v), *counts), frame
+        edges[etype] = host.extended(topology, u, v, *counts), frame
         new = old.remade(nodes, edges)
         part = typed(new).relations[etype]
         if part.batch and part.batch.crossing(part.topology)[topology.num_edges :].any():

@@ -161,39 +161,45 @@ def split(
 
 def _lonely(dst: Array, counts: Array, nodes: Array) -> Iterable[bool | None]:
     """Whether each graph has a node without in-edges. Counting graph by graph takes far longer."""
-    if len(counts) < 8 or nodes.sum() > len(dst):
+    if len(counts) < 2 or nodes.sum() > len(dst):
         return repeat(None)
     starts = host.offsets(nodes)
     reached = np.zeros(starts[-1], bool)
     reached[dst + starts[:-1].repeat(counts)] = True
-    return (np.diff(host.offsets(reached).take(starts)) < nodes).tolist()
+    seen = host.offsets(reached).take(starts)
+    return (seen[1:] - seen[:-1] < nodes).tolist()
 
 
 def _frames(counts: Array, fields: Fields, device: torch.device, copy: bool) -> list[Frame]:
-    if len(counts) and not 0 <= counts.min() <= counts.max() <= MAX_COUNT:
+    rows = counts.tolist()
+    if rows and not 0 <= min(rows) <= max(rows) <= MAX_COUNT:
         raise ValueError(f"a graph's number of nodes or edges is outside 0 to {MAX_COUNT:,}")
-    frames = [Frame("", rows, device) for rows in counts.tolist()]
+    frames = [Frame("", count, device) for count in rows]
     for name, x in fields.items():
-        for frame, piece in zip(frames, _cut(x, counts, f"the field {name!r}", copy)):
+        for frame, piece in zip(frames, _cut(x, rows, f"the field {name!r}", copy)):
             frame.columns[name] = piece
     return frames
 
 
-def _cut(x: Tensor, counts: Array, what: str, copy: bool) -> Sequence[Tensor]:
-    if x.dim() == 0 or len(x) != counts.sum():
-        raise ValueError(f"{what} needs {counts.sum()} rows, but has shape {tuple(x.shape)}")
-    if len(counts) == 1:
+def _cut(x: Tensor, rows: list[int], what: str, copy: bool) -> Sequence[Tensor]:
+    if x.shape[:1] != (sum(rows),):
+        raise ValueError(f"{what} needs {sum(rows)} rows, but has shape {tuple(x.shape)}")
+    if len(rows) == 1:
         return [memory.empty(x.shape, x.dtype, x.device).copy_(x) if copy else x]
     # Copies, since pickling a view writes out the whole tensor.
-    return (torch.split_with_sizes_copy if copy else torch.split_with_sizes)(x, counts.tolist())  # type: ignore[return-value]
+    return (torch.split_with_sizes_copy if copy else torch.split_with_sizes)(x, rows)  # type: ignore[return-value]
 
 
 def _cut_ids(ids: Tensor, counts: Array, limits: Array) -> Sequence[Tensor]:
-    if ids.dtype is not torch.int32 or ids.shape != (counts.sum(),):
-        raise ValueError(f"{counts.sum()} edges have {tuple(ids.shape)} ids of {ids.dtype}")
-    used = counts > 0
-    starts = (counts.cumsum() - counts)[used]
+    if ids.dtype is not torch.int32 or ids.dim() != 1:
+        raise ValueError(f"the edges have {tuple(ids.shape)} ids of {ids.dtype}")
+    pieces = host.lasting(lambda: _cut(ids, counts.tolist(), "the list of edges", copy=True))
     # Read as unsigned, a negative id is too large.
-    if (np.maximum.reduceat(host.array(ids).view(np.uint32), starts) >= limits[used]).any():
+    found = host.array(ids).view(np.uint32)
+    if len(found) and (
+        found.max() >= limits[0]
+        if len(counts) == 1
+        else np.count_nonzero(found >= limits.astype(np.uint32).repeat(counts))
+    ):
         raise ValueError("an edge leaves its graph, and ends at a node that it does not have")
-    return host.lasting(lambda: _cut(ids, counts, "the list of edges", copy=True))
+    return pieces

@@ -11,17 +11,20 @@ import numpy as np
 from minidgl.runtime.compiling import prefetch
 
 
-def incident(index: Any, nodes: Any, offsets: Any, out: Any) -> None:
-    """See `subgraphs.incident`. The edges of `nodes[i]` are written from `offsets[i]` on."""
-    (indptr, others, eids), own, reached, ids = index, out[0], out[1], out[2]
-    for i, node in enumerate(nodes):
-        soon = indptr[nodes[min(i + 8, len(nodes) - 1)]]
+def incident(indptr: Any, others: Any, eids: Any, nodes: Any, out: Any, skip: int) -> int:
+    """See `subgraphs.incident`. Counts the edges, and writes them after `skip` if they fit."""
+    total = 0
+    for node in nodes:
+        total += indptr[node + 1] - indptr[node]
+    own, reached, ids, first = out[0], out[1], out[2], np.uint64(skip)
+    for i in range(len(nodes) if skip + total <= len(own) else 0):
+        node, soon = nodes[i], indptr[nodes[min(i + 8, len(nodes) - 1)]]
         prefetch(others, soon)
         prefetch(eids, soon)
-        start, first = np.uint64(indptr[node]), np.uint64(offsets[i])
-        for j in range(np.uint64(offsets[i + 1] - offsets[i])):
-            own[first + j], reached[first + j] = node, others[start + j]
-            ids[first + j] = eids[start + j]
+        for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
+            own[first], reached[first], ids[first] = node, others[at], eids[at]
+            first += np.uint64(1)
+    return total
 
 
 def induced(indptr: Any, others: Any, eids: Any, src: Any, skip: int, dst: Any, table: Any) -> Any:

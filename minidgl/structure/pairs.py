@@ -77,7 +77,9 @@ def first_between(topology: Topology, u: Array, v: Array) -> Array:
 def _search(topology: Topology, u: Array, wanted: Array) -> Array:
     keys = by_ends(topology).keys
     if len(u) > 64 and (loop := compiled(loops.search, 16 * len(u))):
-        return loop(topology.cached("u", _starts), keys, host.long(u), wanted)
+        starts, u = topology.cached("u", _starts), host.long(u)
+        found = host.in_shares(lambda i, j: loop(starts, keys, u[i:j], wanted[i:j]), len(u), len(u))
+        return found[0] if len(found) == 1 else np.concatenate(found)
     return keys.searchsorted(wanted)
 
 

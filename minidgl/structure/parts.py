@@ -61,10 +61,15 @@ def rows_of(frame: Frame, ids: Rows, count: int, idtype: torch.dtype, store_ids:
     """The `count` rows `ids` of a frame, and the ids themselves as `NID`, which is `EID` too."""
     if ids is None or ids is False:
         return frame.copy() if ids is None else frame.empty(count)
-    index = ids if callable(ids) else host.tensor(ids, frame.device, None)
+    if callable(ids) or count > 2**12:
+        index = ids if callable(ids) else host.tensor(ids, frame.device, None)
+        own: Any = partial(_copy, index, idtype)
+    else:  # a few are quicker copied now
+        index = host.tensor(ids, frame.device, None) if frame.columns else None
+        own = store_ids and host.tensor(ids.copy(), frame.device, idtype)
     rows = frame.mapped(partial(_gather, index), count) if frame.columns else frame.empty(count)
     if store_ids:
-        rows.columns[NID] = partial(_copy, index, idtype)
+        rows.columns[NID] = own
     return rows
 
 
@@ -80,7 +85,7 @@ def _copy(index: Any, idtype: torch.dtype) -> Tensor:
 def _gather(index: Any, x: Tensor) -> Tensor:
     """`x[index]`, on huge pages if it is large and no derivative forbids `out=`."""
     ids = index if isinstance(index, Tensor) else index()
-    if x.requires_grad or private.tracing() or x.dim() < 2 or ids.shape[0] < 2**12:
+    if private.tracing() or ids.shape[0] < 2**12 or x.requires_grad or x.dim() < 2:
         return x.index_select(0, ids)
     if memory.has_memory(x) and not private.transforming():
         out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)

@@ -17,19 +17,25 @@ def incident(
     topology: Topology, end: str, nodes: Array, dtype: Any = np.int32
 ) -> tuple[Array, Array, Array]:
     """The edges whose `end` is in `nodes`, node by node: that end, the other, and their ids."""
-    index = indptr, others, eids = host.compressed(topology, end)
-    starts, counts = spans(indptr, nodes)
-    offsets = host.offsets(counts)
-    host.check_size(total := int(offsets[-1]), "Following these nodes' edges")
-    if total > 64 and (loop := compiled(loops.incident, 4 * total)):
-        nodes = host.long(nodes)
-        out = np.empty((3, total), dtype)  # one block, as malloc would unmap three after each call
+    index, nodes = host.compressed(topology, end), host.long(nodes)
+    likely = len(nodes) * topology.num_edges // (topology.count(end) or 1)
+    loop: Any = compiled(loops.incident, 4 * likely)
+    if loop is None:
+        starts, counts = spans(index[0], nodes)
+        host.check_size(counts.sum(), "Following these nodes' edges")
+        at = host.ranges(starts, counts)
+        return nodes.repeat(counts), index[1].take(at), index[2].take(at)
+    # One block, as malloc would unmap three after each call. A small answer takes one pass.
+    out = np.empty((3, 2 * likely + 64 if likely < 2**12 else 0), dtype)
+    if (total := loop(*index, nodes, out, 0)) > out.shape[1]:
+        host.check_size(total, "Following these nodes' edges")
+        none, out = np.empty((3, 0), dtype), np.empty((3, total), dtype)
         host.in_shares(
-            lambda i, j: loop(index, nodes[i:j], offsets[i:], out), len(nodes), total // 8
+            lambda i, j: loop(*index, nodes[i:j], out, i and loop(*index, nodes[:i], none, 0)),
+            len(nodes),
+            total // 8,
         )
-        return out[0], out[1], out[2]
-    at = host.ranges(starts, counts)
-    return nodes.repeat(counts), others.take(at), eids.take(at)
+    return out[0, :total], out[1, :total], out[2, :total]
 
 
 def edges(
@@ -85,7 +91,7 @@ def renumbered(ids: Array, count: int, first: Array = host.NONE) -> tuple[Array,
 
     The graph has `count` nodes.
     """
-    if loop := compiled(loops.renumbered, 4 * len(ids)):
+    if len(ids) + len(first) > 64 and (loop := compiled(loops.renumbered, 4 * len(ids))):
         try:
             table = _tables.pop()
         except IndexError:

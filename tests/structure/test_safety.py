@@ -90,6 +90,21 @@ def test_fields_that_shrank_in_place_are_refused(backend):
             call()
 
 
+@pytest.mark.parametrize("count", [20, 3000])
+def test_compiled_and_numpy_forms_agree(count):
+    g, nodes, found = weighted(count, 10 * count), torch.randperm(count)[: count // 2], []
+    for backend in "torch", "numba":
+        with minidgl.config.using(backend=backend):
+            parts = [
+                g.in_subgraph(nodes, relabel_nodes=True),
+                g.subgraph(nodes),
+                g.line_graph(False),
+            ]
+            parts += [minidgl.to_block(g.in_subgraph([0, 1]), [1, 0]), minidgl.compact_graphs(g)]
+            found.append([(part.edges(), dict(part.srcdata), dict(part.edata)) for part in parts])
+    torch.testing.assert_close(*found)
+
+
 def test_ids_may_change_after_the_call(backend):
     g, ids = weighted(20, 100), np.array([3, 1])
     g.ndata["x"] = torch.arange(20)
