@@ -38,6 +38,25 @@ def three_hops(graph, width, **options):
     return {name: runner(lib) for name, lib in ops.LIBS.items()}
 
 
+def from_a_hub(call, graph, width):
+    """Weighted draws among the 3M edges of one node, in either direction."""
+    leaves, weights = torch.arange(1, 3_000_001), torch.rand(6_000_000)
+    ends = torch.cat([leaves, 0 * leaves]), torch.cat([0 * leaves, leaves])
+
+    def runner(lib):
+        g = lib.graph(ends)
+        g.edata["p"] = weights
+        return Runner(lambda: {"output": call(lib.sampling, g).float()})
+
+    return {name: runner(lib) for name, lib in ops.LIBS.items()}
+
+
+HUB = {
+    "20 weighted walks": lambda s, g: s.random_walk(g, [0] * 20, length=2, prob="p")[0][:, 2] + 1,
+    "10 weighted neighbours": lambda s, g: s.sample_neighbors(g, [0], 10, prob="p").in_degrees([0]),
+}
+
+
 def sage(lib, width):
     torch.manual_seed(0)
     sizes = pairwise([width, HIDDEN, HIDDEN, CLASSES])
@@ -161,6 +180,7 @@ def cases():
         *ops.rows(
             "GraphSAGE", "epoch", sage_epoch, "sparse:100 gowalla:100", kinked=True, effort=20
         ),
+        *[Case("hub", k, "tiny", 0, partial(from_a_hub, HUB[k]), fixed=True) for k in HUB],
         Case("LightGCN", "step", "gowalla", lightgcn.WIDTH, lightgcn_step, effort=5, fixed=True),
     ]
 
@@ -170,6 +190,7 @@ def targets(rows):
         return [row for row in rows if row["family"] == family]
 
     yield "sampling three hops, vs DGL", "≥ 2", pick("three hops"), report.vs_dgl, min
+    yield "weighted draws at a hub, vs DGL", "", pick("hub"), report.vs_dgl, min
     yield "GraphSAGE epoch, vs DGL", "", pick("GraphSAGE"), report.vs_dgl, min
     yield "… time outside its dense layers", "≥ 2", pick("GraphSAGE"), report.above_floor, min
     what, figure = "LightGCN step, vs torch.sparse.mm", partial(report.ratio, top=["torch"])

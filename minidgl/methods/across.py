@@ -109,10 +109,11 @@ def multi_update_all(g: Graph, etype_dict: Any, how: Any, update: NodeFn | None)
                 f"The entry for {etype} must be (message, reduce) or (message, reduce, update), "
                 f"but is {given[etype]!r}."
             )
-        message, reducer, own_update = [*given[etype], None][:3]
+        message, reducer, *own_update = given[etype]
+        update_one = own_update[0] if own_update else None
         on = g[etype]._whole()
-        fields, present = engine.update_all(on, message, reducer, own_update), None
-        if isinstance(reducer, Reduce) and reducer.name == how in ("max", "min") and not own_update:
+        fields, present = engine.update_all(on, message, reducer, update_one), None
+        if isinstance(reducer, Reduce) and reducer.name == how in ("max", "min") and not update_one:
             present = degrees(on.topology, "v") > 0  # the 0 of a node without messages is no value
         if callable(how) and reaching.count(etype[2]) == 1:  # DGL does not call it on one result
             crosses[etype[2]].how = "sum"

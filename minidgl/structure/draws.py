@@ -66,8 +66,8 @@ def uniform(rows: Any, indices: Any, draws: Any, replace: bool, marks: int, out:
             prefetch(indices, start + pick)
         stop = first + np.uint64(count)
         if stop - done > 256 or row == len(rows) - 1:  # by now, most of them are in the cache
-            for at in range(done, stop):
-                ends[at] = indices[np.uint32(slots[at])]
+            for edge in range(done, stop):
+                ends[edge] = indices[np.uint32(slots[edge])]
             done = stop
 
 

@@ -62,7 +62,7 @@ def rows_of(frame: Frame, ids: Rows, count: int, idtype: torch.dtype, store_ids:
     if ids is None or ids is False:
         return frame.copy() if ids is None else frame.empty(count)
     if callable(ids) or count > 2**12:
-        index = ids if callable(ids) else host.tensor(ids, frame.device, None)
+        index: Any = ids if callable(ids) else host.tensor(ids, frame.device, None)
         own: Any = partial(_copy, index, idtype)
     else:  # a few are quicker copied now
         index = host.tensor(ids, frame.device, None) if frame.columns else None

@@ -283,3 +283,14 @@ def test_a_mask_of_integers_gets_a_warning(g):
 def test_fields_to_prefetch_may_be_given_by_type(g):
     [block] = NeighborSampler([1], prefetch_node_feats={"_N": ["x"]}).sample(g, [0])[2]
     assert isinstance(block.state.src.columns["x"], torch.Tensor)
+
+
+def test_a_trainer_can_rebuild_the_loader_from_its_parts(g):
+    """As Lightning does to predict. It adds no sampler of its own to a DistributedSampler."""
+    old = DataLoader(g, range(7), NeighborSampler([2]), batch_size=3)
+    assert isinstance(old.sampler, torch.utils.data.DistributedSampler)
+    names = "dataset", "sampler", "batch_sampler", "collate_fn", "batch_size", "drop_last"
+    new = DataLoader(g, old.indices, old.graph_sampler, **{x: getattr(old, x) for x in names})
+    assert [outputs.tolist() for _, outputs, _ in new] == [[0, 1, 2], [3, 4, 5], [6]]
+    with pytest.raises(minidgl.DGLError, match="its own sampler"):
+        DataLoader(g, range(7), old.graph_sampler, sampler=range(3))

@@ -3,17 +3,17 @@
 import random
 from collections.abc import Mapping
 
-import pytest
 import torch
 
 import minidgl
+from tests.conftest import needed
 
 NTYPES, NAMES = ["user", "item", "tag", "shop"], ["likes", "has", "near"]
 
 
 def twins(seed, schema=None, fields=True):
     """Types and relations, some of them empty, follow `schema`; sizes and edges follow `seed`."""
-    dgl = pytest.importorskip("dgl")
+    dgl = needed("dgl")
     pick, draw = random.Random(seed if schema is None else schema), random.Random(seed)
     ntypes = pick.sample(NTYPES, pick.randint(1, 4))
     etypes = [
