@@ -38,7 +38,7 @@ class _Exported(Reduction):
     """Whatever would need a real bucket raises."""
 
     @property
-    def batches(self) -> list:  # type: ignore[override]
+    def batches(self) -> list:
         raise DGLError(
             f"The reducer {name_of(self.reduce)!r} cannot be exported, because it needs degree "
             f"buckets.\n{self.fuser.call.stops[-1]}"

@@ -148,7 +148,7 @@ class Later(Rows):
         return x
 
     @property
-    def is_finite(self) -> bool:  # type: ignore[override]
+    def is_finite(self) -> bool:
         return self._inputs_are_finite if self.pending else self._is_finite
 
     @cached_property
@@ -158,7 +158,7 @@ class Later(Rows):
     @cached_property
     def _inputs_are_finite(self) -> bool:
         inputs = self.step.inputs
-        return all(x.is_finite if type(x) is Term else is_finite(x) for x in inputs)
+        return all(is_finite(x) if isinstance(x, Tensor) else x.is_finite for x in inputs)
 
 
 def is_finite(x: Tensor) -> bool:
