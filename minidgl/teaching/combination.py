@@ -1,6 +1,6 @@
 """`Combination`: what one type of node gets from several relations, and how that is combined."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -30,6 +30,7 @@ class Combination:
     call: Call
     """The routes of them all."""
     how: str = ""
+    optional: Collection[Etype] = ()  # those that take no part where they bring no message
     results: dict[Etype, dict[str, Tensor]] = field(default_factory=dict)
     combined: dict[str, Tensor] = field(default_factory=dict)
     updated: dict[str, Tensor] = field(default_factory=dict)
@@ -57,7 +58,8 @@ class Combination:
     def each(self, node: int) -> dict[Etype, dict[str, Tensor]]:
         """Each relation's result at `node`. An `update_all` has one mailbox, and so none."""
         self._check(node)
-        return {etype: _row(fields, node) for etype, fields in self.results.items()}
+        idle = [e for e in self.optional if len(self.relations[e].mailbox(node).eids) == 0]
+        return {e: {} if e in idle else _row(x, node) for e, x in self.results.items()}
 
     def stored(self, node: int) -> dict[str, Tensor]:
         """The node's new fields; of a layer, its output as `"out"`."""
@@ -108,9 +110,9 @@ class Combination:
 
     def _combine(self, node: int, counts: dict[Etype, int], limit: Limit) -> Panel:
         each, names = self.each(node), [etype[1] for etype in self.results]
-        fields = {name: x.shape for found in each.values() for name, x in found.items()}
-        caption = f"{self.how} makes one row of {plural(len(each), 'result')}, one per relation."
-        if not all(counts.values()):
+        fields = {name: x.shape[1:] for found in self.results.values() for name, x in found.items()}
+        caption = f"{self.how} makes one row of the results of {plural(len(each), 'relation')}."
+        if any(each.get(etype) and not count for etype, count in counts.items()):
             caption += " A relation that brings no message has a result too."
         if self.updated:
             caption += " The update function then runs on that."

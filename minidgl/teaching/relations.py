@@ -82,6 +82,14 @@ class Across:
             one = self._combination(f"multi_update_all({_spelled(how)})", mine)
             one.how, data = _spelled(how), self.g.dstnodes[ntype].data
             one.results = {step.types: snapshot(steps[step].result) for step in mine}
+            if how in ("max", "min"):  # crossed by its own kind, the 0 of no messages is no value
+                jobs = {step.types: steps[step].job for step in mine}
+                same = [
+                    e
+                    for e, j in jobs.items()
+                    if isinstance(j.reduce, Reduce) and j.reduce.name == how
+                ]
+                one.optional = [e for e in same if jobs[e].update is None]
             fields = {name: None for result in one.results.values() for name in result}
             one.combined = snapshot({f: self.before.get(ntype, data)[f] for f in fields})
             one.updated = snapshot(self.result.get(ntype, {}))

@@ -1,6 +1,7 @@
 """`follow`: from one node's result back through a model's layers, to the inputs that made it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -89,8 +90,8 @@ def follow(
     choice = naming.chosen(node, sizes)
     naming.check_names(names, graphs)
     modules = [*model.modules()] if isinstance(model, nn.Module) else []
-    with torch.inference_mode(False), torch.enable_grad(), sandbox(Dice(), modules):
-        cuts = _Cuts(model, sizes)
+    cuts = _Cuts(model, sizes)
+    with cuts.modes, torch.inference_mode(False), torch.enable_grad(), sandbox(Dice(), modules):
         output = cuts.run(args, kwargs)
         ntype, result = _output_for(choice, output, sizes)
         row = result.detach()[choice.id].flatten()
@@ -129,6 +130,7 @@ class _Cuts:
         self.model, self.sizes, self.paths = model, sizes, {m: path for path, m in named}
         self.layers, self.made, self.leaves = list[Layer](), list[Tensor](), list[Tensor]()
         self.running: list[list[Any]] = []  # modules, each with the graph that it passed over
+        self.modes = ExitStack()  # puts the modules back in training mode
         self.handed, self.rounds = list[Tensor](), 0
 
     def cut(self, title: str, x: Any, ntype: str | None = None) -> Any:
@@ -167,7 +169,10 @@ class _Cuts:
             return self.model(*args, **given)
 
     def entered(self, module: nn.Module, _: Any) -> None:
-        module.training = False  # the sandbox puts it back
+        for part in module.modules():  # a layer may read the mode of a part that it never calls
+            if part.training:
+                self.modes.callback(setattr, part, "training", True)
+                part.training = False
         self.running.append([module, None])
 
     def watch(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -58,7 +58,7 @@ class _Value:
         if sign and len(self.operands) == 2:
             words = [_word(x, nested=True) for x in self.operands]
             return f" {sign} ".join(words if self.call in _SIGNS else words[::-1])
-        tensors = [x for x in self.operands if not isinstance(x, int | float)]
+        tensors = [x for x in self.operands if not isinstance(x, int | float) and x != "…"]
         return f"{self.call}({', '.join(map(_word, tensors))})"
 
     def label(self) -> str:

@@ -63,6 +63,13 @@ def test_multi_update_all_shows_each_mailbox_and_the_cross_reducer(g):
     close(report.result, {ntype: {"s": x} for ntype, x in g.ndata["s"].items()})
 
 
+@pytest.mark.parametrize(("reduce", "idle", "wanted"), [(fn.max, {}, -20), (fn.sum, {"s": 0}, 0)])
+def test_a_relation_without_messages_is_shown_as_it_counts(g, reduce, idle, wanted):
+    g.nodes["film"].data["h"] *= -1
+    step = into(explain(g, dict.fromkeys(g.etypes, (COPY, reduce("m", "s"))), "max"), "user")
+    assert step.each(0) == {LIKED: {"s": -20}, FOLLOWS: idle} and step.stored(0) == {"s": wanted}
+
+
 def doubled(edges):
     return {"m": F.dropout(edges.src["h"], 0.1) * (2 if edges.canonical_etype == LIKED else 1)}
 

@@ -52,12 +52,17 @@ def test_shares_are_those_of_the_dense_formula(g):
 
 @pytest.mark.parametrize("sparse", [False, True])
 def test_skips_attention_and_biases_match_autograd_and_change_nothing(g, sparse):
-    model, x = Net(gnn.GATConv(3, 2, 2), gnn.SAGEConv(4, 3, "mean"), skip=True), torch.randn(12, 3)
+    model, x = (
+        Net(gnn.GATConv(3, 2, 2, attn_drop=0.5), gnn.SAGEConv(4, 3, "mean"), skip=True),
+        torch.randn(12, 3),
+    )
     before, dice = copy.deepcopy(model), torch.get_rng_state()
     with torch.no_grad():
         trail = follow(model, g, x.to_sparse() if sparse else x, node=2)
     close(model.state_dict(), before.state_dict())
-    assert model.drop.training and torch.equal(dice, torch.get_rng_state())
+    assert all(part.training for part in model.modules()) and torch.equal(
+        dice, torch.get_rng_state()
+    )
     assert all(p.grad is None for p in model.parameters()) and not g.ndata
     out = before.eval()(g, x.requires_grad_())[2]
     assert trail.column == out.argmax()
