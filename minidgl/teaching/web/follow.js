@@ -19,7 +19,7 @@ function visit(depth, key) {
 
 // A row for each layer of the path, with as many of the senders to the node above as fit.
 function picture(width) {
-  const [lines, marks] = [[], []], pitch = 104;
+  const [lines, marks] = [[], []], pitch = 116;
   let above;
   state.path.forEach((key, depth) => {
     const all = depth ? data.stops[state.path[depth - 1]].senders : [[key, null]];
@@ -39,7 +39,7 @@ function picture(width) {
       const side = share < 0 ? "against" : "", kind = k !== key ? "" : depth === state.depth ? "chosen" : "near";
       if (k === key) above = [x, y + (depth ? 34 : 14)];
       if (from) {
-        const d = `M${from} C${from[0]},${y - 30} ${x},${from[1] + 10} ${x},${y - 14}`;
+        const d = `M${from} C${from[0]},${y - 50} ${x},${y - 70} ${x},${y - 40} V${y - 14}`;
         const thickness = 1 + (6 * Math.abs(share)) / largest;
         lines.push(make("path", { d, class: `share ${side} ${kind && "followed"}`, "stroke-width": thickness }));
         marks.push(patch(`carried ${side}`, { x, y: y + 25, w: widthOf(number) / 2 + 2, h: 8 }, number));
@@ -53,7 +53,7 @@ function picture(width) {
     });
   });
   return [
-    canvas(width, state.path.length * pitch - 16, "the layers", ...lines, ...marks),
+    canvas(width, state.path.length * pitch - 28, "the layers", ...lines, ...marks),
     make("figcaption", {}, "Click a node to follow it. Under it is what it gives the node above: blue adds, red takes away."),
   ];
 }
