@@ -91,7 +91,7 @@ def renumbered(ids: Array, count: int, first: Array = host.NONE) -> tuple[Array,
 
     The graph has `count` nodes.
     """
-    if len(ids) + len(first) > 64 and (loop := compiled(loops.renumbered, 4 * len(ids))):
+    if len(ids) + count > 2**8 and (loop := compiled(loops.renumbered, 4 * len(ids))):
         try:
             table = _tables.pop()
         except IndexError:
@@ -102,6 +102,10 @@ def renumbered(ids: Array, count: int, first: Array = host.NONE) -> tuple[Array,
         found = loop(np.ascontiguousarray(ids, np.int32), table, nodes, len(first), places)
         _tables.append(table)
         return nodes[:found], places
+    if count > 2**13 + 64 * (len(ids) + len(first)):  # a table of their own is much smaller
+        known, ranks = np.unique(np.concatenate([first, ids]), return_inverse=True)
+        nodes, places = renumbered(ranks[len(first) :], len(known), ranks[: len(first)])
+        return known.take(nodes), places
     ids, table, positions = (
         host.long(ids),
         np.empty(count, np.int32),

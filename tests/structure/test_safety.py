@@ -105,6 +105,13 @@ def test_compiled_and_numpy_forms_agree(count):
     torch.testing.assert_close(*found)
 
 
+def test_few_ids_of_a_large_graph_are_renumbered_as_they_appear(backend):
+    g = minidgl.graph(([90_000, 7, 90_000, 50], [50, 50, 3, 3]))
+    block = minidgl.to_block(g, [50, 3])
+    assert block.srcdata[NID].tolist() == [50, 3, 90_000, 7]
+    assert block.edges()[0].tolist() == [2, 3, 2, 0]
+
+
 def test_ids_may_change_after_the_call(backend):
     g, ids = weighted(20, 100), np.array([3, 1])
     g.ndata["x"] = torch.arange(20)
