@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 BLOCK = 2**20  # distances held at once on the CPU, where they should stay in cache
-TIE = 2**-16  # squared distances that differ by less than this share may come in either order
+TIE = 2**7  # squared distances within this many roundings of the points may come in either order
 
 
 def nearest(points: Tensor, k: int, exclude_self: bool) -> Tensor:
@@ -75,7 +75,7 @@ def _search(
     # A neighbour at distance d has |y|² ≤ 2|x|² + 2d², which bounds the rounding of its terms.
     lengths, limits = squares[:, 0].gather(1, own[:, :, 0])[:, :, None], torch.finfo(dtype)
     error = lengths * (limits.eps * (16 + 2 * width**0.5)) + limits.tiny / limits.eps
-    near = (values[:, :, :-1] + lengths) * TIE
+    near = (values[:, :, :-1] + lengths) * (TIE * torch.finfo(points.dtype).eps)
     sure = torch.maximum(values.diff(dim=2) - near.clamp(min=0), near) > error
     return found[:, :, :k], ~sure.all(2)
 

@@ -68,3 +68,12 @@ def test_every_point_can_be_asked_for(shape):
     assert sorted(zip(*(ids.tolist() for ids in g.edges()))) == [
         (u, v) for u in range(shape[0]) for v in range(shape[0]) if u != v
     ]
+
+
+def test_float64_points_are_ranked_to_their_own_precision():
+    x = torch.randn(300, 16, dtype=torch.float64) + 5
+    x[:3] = 0
+    x[1, 0], x[2, 1] = 1 + 1e-9, 1
+    assert minidgl.knn_graph(x, 3).edges()[0][:3].tolist() == [0, 2, 1]
+    x[1, 0] = 1 - 1e-9
+    assert minidgl.knn_graph(x, 3).edges()[0][:3].tolist() == [0, 1, 2]
