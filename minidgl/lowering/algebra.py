@@ -80,7 +80,7 @@ def contraction(
 
     products = []
     if matrix.lookup:
-        weight, kinds = by_input(matrix.lookup[0]), matrix.lookup[1]
+        weight, kinds = _kept(by_input(matrix.lookup[0])), matrix.lookup[1]
         products = [Product(x, weight, None, kinds)]
         step = Step(partial(_typed, shape), x, weight, fuser.term("e", kinds))
     elif all(p.kinds is None and _outer_pays(fuser.topology, p, shape) for p in matrix.products):
@@ -194,7 +194,7 @@ def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -
         sums = fuser.request(x, "v", pairs=pairs)
 
         def typed() -> Tensor:
-            rows = by_segments(sums().reshape(-1, width), _kept(weight), pairs.lengths)
+            rows = by_segments(sums().reshape(-1, width), weight, pairs.lengths)
             return send(pairs.onto, "copy", "u", [reshape(shape, rows)], "sum")
 
         return typed
@@ -203,7 +203,7 @@ def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -
 
     def plain() -> Tensor:
         rows = sums().reshape(-1, width)
-        weight = p.weight.reshape(width, -1)
+        weight = _kept(p.weight).reshape(width, -1)
         out = rows @ weight if rows.dtype is weight.dtype else _InFloat64.apply(rows, weight)
         out = out if len(shape) == 1 else reshape(shape, out)
         if p.bias is None:
@@ -230,7 +230,7 @@ class _InFloat64(torch.autograd.Function):
 
 
 def _kept(weight: Tensor) -> Tensor:
-    """The generic path keeps each edge's copy of its matrix, so the user may change the table."""
+    """The generic path may keep only what it made of a weight, so the user may change that."""
     return weight.clone() if torch.is_grad_enabled() else weight
 
 

@@ -149,6 +149,8 @@ def _is_stored(node: Node, x: Node) -> bool:
 
 def _others_learn(node: Node, x: Node) -> bool:
     """Whether the generic path saves the factor `x` too, so that we need no copy of it."""
+    if node.dtype is not x.dtype:  # it saves what autocast made of it
+        return False
     weights = node.tensors[:1]  # and not a bias
     return any(y.leaves for y in node.inputs if y is not x) or any(w.requires_grad for w in weights)
 

@@ -39,7 +39,6 @@ from minidgl.structure.topology import Topology
 LARGE = 2**23  # in a tensor on the edges, from which its memory comes fresh from the system
 LIGHT = 8  # tiles pay this many times sooner if they need not repeat any product
 TILE = 2**19  # in the widest tensor of a tile
-DEVICE = 64
 FEWEST = 256  # edges in a tile, below which matrix products are slow
 DENSE = 128  # multiplications for each number that tiles save, from which doing them twice loses
 HUGE = 2**29  # numbers that must not be stored, even if it were quicker
@@ -49,7 +48,7 @@ SMALL = "storing it is quicker than tiles at this size"
 
 
 def is_large(topology: Topology, width: int) -> bool:
-    return topology.num_edges * width >= LARGE * (1 if topology.is_cpu else DEVICE)
+    return topology.num_edges * width >= LARGE * (1 if topology.is_cpu else 16)
 
 
 class Request:
@@ -284,7 +283,7 @@ class Program:
     def run(self) -> int:
         """Give each request its result, and return the number of tiles."""
         topology, pairs = self.topology, self.requests[0].pairs
-        numbers = TILE * (1 if topology.is_cpu else DEVICE)
+        numbers = TILE * (1 if topology.is_cpu else 64)
         size = max(FEWEST, 1 << max(numbers // self.width, 1).bit_length() - 1)
         tiling = (pairs.into if pairs else topology).cached("v", _tiling, size)
         learns = [x.term.requires_grad and torch.is_grad_enabled() for x in self.requests]
@@ -326,7 +325,7 @@ class Program:
         if isinstance(x, Later) and x.pending and x.lookup:
             table, kinds = x.lookup
             return tiling.by(kinds, len(table)), table.clone() if copy else table
-        tensor = (x.own if copy else x).full
+        tensor = (x.own if copy and (x.place != "v" or self.requests[0].pairs) else x).full
         if x.place in "eg":
             return tiling.edges if x.place == "e" else _Whole(), tensor
         pairs = self.requests[0].pairs

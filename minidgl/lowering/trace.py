@@ -252,6 +252,11 @@ class Trace(TorchFunctionMode):
         """Make real what the user will have after the call. Later ones are computed from earlier
         ones, so that a gradient with respect to one includes the paths through the others."""
         waiting = {node for node in nodes if node.real is None}
+        bases = [node.base() for node in waiting]
+        for node, base in zip(waiting, bases):  # a slice need not bring the rest of its rows
+            unseen = bases.count(base) == 1 and base.real is None and not base.is_given
+            if unseen and prod(node.shape) < prod(base.shape):
+                node.is_view, node.sample = False, node.sample.contiguous()
         while waiting:
             before = {node: node.pending(lambda x: x.real is None)[:-1] for node in waiting}
             ready = [node for node in waiting if waiting.isdisjoint(before[node])]

@@ -208,6 +208,34 @@ def test_tiles_read_the_values_of_the_forward_pass(small_tiles):
     torch.testing.assert_close(torch.autograd.grad(out.square().sum(), inputs), expected)
 
 
+@pytest.mark.parametrize("reduce", [total, fn.max("m", "out")])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u, w, p: torch.bmm(u[:, None], p[KIND])[:, 0],
+        lambda u, w, p: torch.bmm(u[:, None], (w.detach() @ p[0].repeat(1, 6)).view(-1, 6, 6))[
+            :, 0
+        ],
+        lambda u, w, p: (w.detach() @ p[0]) * u[:, :1],
+    ],
+)
+def test_a_weight_can_be_changed_where_the_generic_path_keeps_a_copy(function, reduce):
+    g, grads = graph(), []
+    for lowering in "off", "on":
+        p = W * 1
+        with minidgl.config.using(lowering=lowering):
+            g.update_all(message_of(lambda u, v, w, p=p: function(u, w, p)), reduce)
+        p.data += 1
+        grads.append(torch.autograd.grad(g.ndata["out"].sum(), [g.ndata["h"], W]))
+    torch.testing.assert_close(*grads)
+
+
+def test_a_stored_slice_stores_no_more():
+    g = graph()
+    g.apply_edges(lambda edges: {"m": (edges.src["h"] * edges.dst["h"])[:, 1:3]})
+    assert record.last().edge_shapes == [(24, 2)]
+
+
 def test_tiles_keep_nothing_for_the_garbage_collector(small_tiles):
     g = graph()
     g.edata["w"] = g.edata["w"] * 1
