@@ -37,7 +37,7 @@ from minidgl.structure.topology import Topology
 
 # All count numbers on the CPU. Other devices need far more to keep them busy.
 LARGE = 2**23  # in a tensor on the edges, from which its memory comes fresh from the system
-LIGHT = 8  # tiles pay this many times sooner if they need not repeat any product
+LIGHT = 1.5  # tiles pay this many times sooner if they need not repeat any product
 TILE = 2**19  # in the widest tensor of a tile
 FEWEST = 256  # edges in a tile, below which matrix products are slow
 DENSE = 128  # multiplications for each number that tiles save, from which doing them twice loses
@@ -47,7 +47,7 @@ RUN = 128  # rows that are added to one row in turn; more would lose precision
 SMALL = "storing it is quicker than tiles at this size"
 
 
-def is_large(topology: Topology, width: int) -> bool:
+def is_large(topology: Topology, width: float) -> bool:
     return topology.num_edges * width >= LARGE * (1 if topology.is_cpu else 16)
 
 
