@@ -107,6 +107,7 @@ CALLS = {
 
 def runners(call, ways):
     def runner(lib, graph):
+        call(lib, inputs(lib, graph, ways))  # or building the inputs could pass for a slow call
         return Runner(lambda: {"output": call(lib, inputs(lib, graph, ways)).float()})
 
     return lambda graph, width: {lib.__name__: runner(lib, graph) for lib in (minidgl, dgl)}
