@@ -94,7 +94,7 @@ def prepared(case, folder, compiled):
         torch.save(model.state_dict(), weights)
     model.load_state_dict(torch.load(weights))
     optimizer, draw = torch.optim.Adam(model.parameters(), 1e-5), random.Random(0)
-    run = torch.compile(model) if compiled else model
+    run = torch.compile(model, dynamic=len(samples) > 1) if compiled else model
 
     def step():
         outputs = call(run, draw.choices(samples, k=int(size)))
