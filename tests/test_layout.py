@@ -101,11 +101,13 @@ def test_another_path_leads_to_the_same_objects(path):
         *("readout.sum_nodes", "traversal.prop_nodes", "batching.unbatch", "errors.DGLError"),
         *("frame.zero_initializer", "formula.derivative", "backend.asnumpy", "demo.fit"),
         *("compat.alias_as_dgl", "teaching.explain", "nn.pytorch.softmax.edge_softmax"),
-        "nn.pytorch.conv.graphconv.GraphConv",
+        *("nn.pytorch.conv.graphconv.GraphConv", "data.graph_serialize.load_graphs"),
+        *("convert.create_block", "convert.to_networkx"),
     ],
 )
 def test_a_path_from_the_first_manual(path):
     module, _, name = f"minidgl.{path}".rpartition(".")
     found = {}
     exec(f"from {module} import {name}", found)
-    assert callable(found[name]) and found[name] is attrgetter(path)(minidgl)
+    exec(f"from {module} import *", starred := {})
+    assert callable(found[name]) and found[name] is starred[name] is attrgetter(path)(minidgl)

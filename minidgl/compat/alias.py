@@ -38,7 +38,7 @@ def alias_as_dgl() -> None:
             f"dgl has been imported already, from {vars(known).get('__file__')}, and its graphs "
             "do not mix with minidgl's. Call minidgl.alias_as_dgl() before any `import dgl`."
         )
-    ours = {name: x for name, x in sys.modules.items() if name.startswith("minidgl.")}
+    ours = {name: x for name, x in sys.modules.copy().items() if name.startswith("minidgl.")}
     modules = {path: _module(path) for path in catalogue.modules().keys() - {*catalogue.CLASSES}}
     # A star brings what DGL's does, so our `config` or `nn` never replaces the program's own.
     top = vars(modules[""])

@@ -47,4 +47,6 @@ def _forward(home: str, name: str) -> Any:
         raise AttributeError(name)
     if (module := optional(home)) is None:
         raise AttributeError(f"{name!r} needs {home}, which was removed from this installation.")
+    if name == "__all__":  # for `import *`
+        return getattr(module, name, [known for known in vars(module) if known[0] != "_"])
     return getattr(module, name)

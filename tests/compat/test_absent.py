@@ -1,6 +1,7 @@
 """Under the alias, every name of DGL's can be imported, and an absent one fails when it is used."""
 
 import json
+import pickle
 import sys
 from types import ModuleType
 
@@ -125,3 +126,11 @@ def test_an_absent_name_fails_when_it_is_used():
 def test_without_the_alias_the_top_level_gives_advice_but_no_look_alike(name, advice):
     with pytest.raises(AttributeError, match=advice):
         getattr(minidgl, name)
+
+
+def test_a_pickle_of_dgls_graph_is_refused_with_advice(dgl, tmp_path):
+    (tmp_path / "graph").write_bytes(pickle.dumps(dgl.graph(([0], [1]))))
+    succeeds(f"""{ALIASED}
+        with pytest.raises(minidgl.DGLError, match="write it with DGL's save_graphs"):
+            pickle.load(open({str(tmp_path / "graph")!r}, "rb"))
+    """)
