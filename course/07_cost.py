@@ -75,7 +75,7 @@ def measure(title, call, lowering="on"):
         call()  # the first call sorts the edges, and may compile a kernel
         times[title] = 1000 * min(timeit.repeat(call, number=1, repeat=3))
     stored = sizes[title] = record.last().edge_bytes
-    print(f"{title:<22}{times[title]:6.1f} ms{stored / 1e6:7.1f} MB on the edges")
+    print(f"{title:<20}{times[title]:6.1f} ms{stored / 1e6:7.1f} MB stored")
     return g.ndata["out"], stored
 
 
@@ -151,8 +151,9 @@ torch.testing.assert_close([fast, same], [slow, slow], atol=1e-4, rtol=0)
 assert stored > 0 and by_hand == lowered == 0
 
 # %% [markdown]
-# **A matrix for each kind of edge.** `W[kind]` copies a whole matrix onto every edge. But edges of
-# one kind $k$ into one node share their matrix, so they can be summed first:
+# **A matrix for each kind of edge.** `W[kind]` copies a whole matrix onto every edge. (That is made
+# on the way, so it comes on top of the bytes that are counted.) But edges of one kind $k$ into one
+# node share their matrix, so they can be summed first:
 #
 # $$h'_v = \sum_k W_k \sum_{u \to v \text{ of kind } k} x_u$$
 

@@ -27,12 +27,12 @@ def needed(fanout, layers):
     return len(NeighborSampler([fanout] * layers).sample_blocks(large, batch)[0])
 
 
-ax = plt.subplots(figsize=(4.4, 3.2), layout="constrained")[1]
+ax = plt.subplots(figsize=(4.4, 3.6), layout="constrained")[1]
 for fanout, title in (-1, "all neighbours"), (5, "5 a node"), (2, "2 a node"):
     ax.semilogy([1, 2, 3, 4], [needed(fanout, k) for k in (1, 2, 3, 4)], "o-", label=title)
 ax.axhline(20_000, color="grey", linestyle=":", label="the whole graph")
 ax.set(xlabel="layers", ylabel="nodes read", xticks=[1, 2, 3, 4], title="What 10 nodes need")
-ax.legend()
+ax.figure.legend(loc="outside lower center", ncols=2)
 plt.show()
 assert needed(-1, 3) > 0.9 * 20_000 and needed(5, 3) <= 10 * 6**3
 

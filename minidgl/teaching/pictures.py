@@ -139,7 +139,7 @@ def draw_formats(g: Graph) -> "Figure":
     _graph(axes["graph"], g, [GREY] * n)
 
     def cell(ax: Any, x: float, y: float, text: Any, eid: int | None) -> None:
-        color = "white" if eid is None else plt.get_cmap("Set3")(eid % 12)
+        color = "white" if eid is None else plt.get_cmap("tab10")(eid % 10, 0.5)
         ax.add_patch(plt.Rectangle((x - 0.5, y - 0.5), 1, 1, fc=color, ec="#9aa2b3", lw=0.8))
         ax.text(x, y, str(text), ha="center", va="center", c="black" if text != "·" else "grey")
 

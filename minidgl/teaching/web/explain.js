@@ -23,7 +23,11 @@ function neighbour(by) {
   return all[all.findIndex((x) => x.step === state.step && x.stage === state.stage) + by];
 }
 
-// Room in a picture. A box is a centre and half its width and height; no two ever overlap.
+// A box is a centre and half its width and height.
+const areApart = (a, b, gap) =>
+  Math.abs(a.x - b.x) >= a.w + b.w + gap || Math.abs(a.y - b.y) >= a.h + b.h + gap;
+
+// Room in a picture, in which no two boxes ever overlap.
 class Room {
   constructor(width, height) {
     Object.assign(this, { width, height, taken: [] });
@@ -31,8 +35,7 @@ class Room {
 
   isFree({ x, y, w, h }, gap) {
     const inside = x - w >= 2 && x + w <= this.width - 2 && y - h >= 2 && y + h <= this.height - 2;
-    return inside && this.taken.every((b) =>
-      Math.abs(b.x - x) >= b.w + w + gap || Math.abs(b.y - y) >= b.h + h + gap);
+    return inside && this.taken.every((other) => areApart({ x, y, w, h }, other, gap));
   }
 
   // The first free one of `wishes`; or else the free place nearest the first, in a taller picture
@@ -139,21 +142,27 @@ function picture(step, panels, width) {
       over.push(make("circle", { class: `packet ${tint}`, r: 3.5 }, motion));
     }
   }
-  // A label that had to leave its place is tied to it by a line.
-  const label = (kind, text, places, [x1, y1]) => {
-    const w = widthOf(text) / 2 + 3, box = room.take(w, 8, places(w));
-    if (box.moved) over.push(make("line", { class: `tie ${kind}`, x1, y1, x2: box.x, y2: box.y }));
-    labels.push(patch(kind, box, text));
-  };
   const labelled = hot.length <= MAX_LABELS;
   hot.sort(([, a], [, b]) => a.length - b.length); // a short edge has the least choice
-  for (const [id, line, tint] of labelled ? hot : []) label(`carried ${tint}`, texts.get(id), line.places, line.on);
-  const valued = step.nodes.filter(({ key, value }) =>
-    value && state.stage === "Message" && step.nodes.length <= 14 && (width > 400 || near.has(key)));
-  for (const { key, value } of valued) {
-    const { x, y, w, h } = boxes.get(key);
-    label("value", value, (half) => openings(step, boxes, key, room).map((angle) =>
-      [x + Math.round(Math.cos(angle)) * (w + half + 3), y + Math.round(Math.sin(angle)) * (h + 11)]), [x, y]);
+  for (const [id, { places, on: [x1, y1] }, tint] of labelled ? hot : []) {
+    const w = widthOf(texts.get(id)) / 2 + 3, box = room.take(w, 8, places(w));
+    // A label that had to leave its edge is tied to it by a line.
+    if (box.moved) over.push(make("line", { class: "tie", x1, y1, x2: box.x, y2: box.y }));
+    labels.push(patch(`carried ${tint}`, box, texts.get(id)));
+  }
+  // A node's value goes only where it is plainly that node's. The table has it in any case.
+  let valued = false;
+  for (const { key, value } of state.stage === "Message" && step.nodes.length <= 14 ? step.nodes : []) {
+    if (!value || (width <= 400 && !near.has(key))) continue;
+    const own = boxes.get(key), w = widthOf(value) / 2 + 3;
+    const box = openings(step, boxes, key, room).map((angle) => ({
+      x: own.x + Math.round(Math.cos(angle)) * (own.w + w + 3),
+      y: own.y + Math.round(Math.sin(angle)) * (own.h + 11), w, h: 8,
+    })).find((b) => room.isFree(b, 2) && [...boxes.values()].every((n) => n === own || areApart(b, n, 14)));
+    if (!box) continue;
+    room.taken.push(box);
+    labels.push(patch("value", box, value));
+    valued = true;
   }
   const nodes = step.nodes.map(({ key, name }) => {
     const { x, y, w, h } = boxes.get(key), kind = key === state.key ? "chosen" : near.has(key) ? "near" : "";
@@ -170,7 +179,7 @@ function picture(step, panels, width) {
   }, make("path", { d: "M0,1 L10,5 L0,9 z" }));
   const defs = make("defs", {}, arrow("plain", 8), ...["hot", "tint0", "tint1", "tint2", "tint3"].map((id) => arrow(id, 12)));
   const notes = [
-    "Click a node.", step.note, valued.length ? `Beside a node: ${step.sent}.` : "",
+    "Click a node.", step.note, valued ? `Beside a node: ${step.sent}.` : "",
     labelled ? "" : "Too many edges to label: see the table.",
   ];
   return [
@@ -249,7 +258,7 @@ function draw() {
   const route = step.route.flatMap(([label, text]) => [make("dt", {}, label), make("dd", {}, text)]);
   document.body.dataset.stage = state.stage;
   main.replaceChildren(header(step), controls(stages), body, make("dl", {}, ...route));
-  if (node) figure.append(...picture(step, panels, Math.max(200, figure.clientWidth)));
+  if (node) figure.append(...picture(step, panels, widthIn(figure)));
 }
 
 document.addEventListener("keydown", (event) => {

@@ -82,7 +82,7 @@ function draw() {
       make("p", {}, "A node's share of that number is its values times their gradients.")),
     make("div", { class: "pair" }, figure,
       make("section", {}, make("h2", {}, stop.title), make("p", {}, stop.caption), table(stop))));
-  figure.append(...picture(Math.max(200, figure.clientWidth)));
+  figure.append(...picture(widthIn(figure)));
 }
 
 go(0, data.top);

@@ -26,6 +26,7 @@ const short = (name, most = 12) => {
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `bold 12px ${getComputedStyle(document.body).getPropertyValue("--mono")}`;
 const widthOf = (text) => ruler.measureText(text).width;
+const widthIn = (figure) => Math.max(200, figure.clientWidth);
 const canvas = (width, height, label, ...children) =>
   make("svg", { width, height, role: "group", "aria-label": label }, ...children);
 
@@ -56,18 +57,18 @@ function fitTables() {
 
 // Draw now and at each new width. The function returned draws again, and keeps the focus.
 function start(draw) {
-  let width;
   const redraw = () => {
     const focused = document.activeElement.id;
     main.style.minHeight = `${main.offsetHeight}px`; // or the page would scroll while it is empty
-    width = main.clientWidth;
     draw();
     fitTables();
     main.style.minHeight = "";
     if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   };
   redraw();
-  new ResizeObserver(() => setTimeout(() => main.clientWidth !== width && redraw())).observe(main);
+  const misfit = (svg) => Math.abs(svg.width.baseVal.value - widthIn(svg.parentElement)) > 1;
+  const refit = () => [...main.querySelectorAll("svg")].some(misfit) && redraw();
+  new ResizeObserver(() => setTimeout(refit)).observe(main);
   return redraw;
 }
 

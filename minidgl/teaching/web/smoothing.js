@@ -69,7 +69,7 @@ function draw() {
   panes.replaceChildren(...figures, make("section", {},
     make("table", {}, make("tbody", { class: "figures" }, ...rows)),
     make("p", {}, "Two nodes differ by 1 less the cosine of their features.")));
-  const width = Math.max(200, figures[0].clientWidth), height = Math.min(320, Math.round(width * 0.7));
+  const width = widthIn(figures[0]), height = Math.min(320, Math.round(width * 0.7));
   figures[0].append(...graph(data.points[index], width, height));
   figures[1].append(...cloud(data.points[index], width, height));
   figures[2].append(...chart(index, width));
