@@ -22,7 +22,7 @@ from minidgl.runtime import private
 
 POINTWISE = (F.relu, F.elu, F.leaky_relu, F.gelu, F.silu, torch.relu, torch.tanh, torch.sigmoid)
 PLAIN = (nn.ReLU, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
-PARTS = (Linear, nn.Linear, nn.Dropout, nn.Identity, *PLAIN)
+STOCK = {kind: kind.forward for kind in (GraphConv, SAGEConv, GATConv)}
 POWERS = {"both": (-0.5, -0.5), "left": (-1, 0), "right": (0, -1), "none": (0, 0)}
 
 
@@ -74,9 +74,9 @@ def _read(call: Call) -> Layer | None:
     """The formula of the call's module, if that is all that calling it would do."""
     module, given = call.module, {k for k, x in call.kwargs.items() if x is not None}
     kind, given = type(module), given - {"edge_weight"}
-    if kind not in (GraphConv, SAGEConv, GATConv) or call.args or private.has_hooks(module):
+    if kind not in STOCK or kind.forward is not STOCK[kind] or call.args:
         return None
-    if any(type(part) not in PARTS or private.has_hooks(part) for part in module.children()):
+    if private.has_hooks(module) or not all(_is_stock(*part) for part in module.named_children()):
         return None
     if not vars(module).get("_allow_zero_in_degree", True):
         return None
@@ -99,6 +99,15 @@ def _read(call: Call) -> Layer | None:
     settings = module._num_heads, module.leaky_relu.negative_slope, _chance(module.attn_drop)
     attention = module.attn_l, module.attn_r, dst.weight
     return Layer(settings, src.weight, module.bias, module.activation, None, attention)
+
+
+def _is_stock(name: str, part: nn.Module) -> bool:
+    """Whether a layer's `part` does only what its formula says."""
+    if name.startswith("fc"):
+        fits = type(part) in (Linear, nn.Linear) and (name == "fc_self" or part.bias is None)
+    else:
+        fits = type(part) in ((nn.Dropout, nn.Identity) if name.endswith("_drop") else PLAIN)
+    return fits and not private.has_hooks(part)
 
 
 def _chance(dropout: Any) -> float:

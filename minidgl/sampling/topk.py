@@ -59,7 +59,8 @@ def select_topk(
         at = seeds[old.ends(etype)[end == "v"]]
         eids = _best(state, counts[etype], weight, at, end, ascending)
         chosen[etype] = edges_at(state.topology, eids)
-    return graph_of(take(old.stripped(copy_ndata, copy_edata), None, chosen)).to(output_device)
+    state = take(old.stripped(copy_ndata, copy_edata), None, chosen, is_block=old.is_block)
+    return graph_of(state).to(output_device)
 
 
 def _best(state: State, k: Any, weight: str, nodes: Array, end: str, ascending: bool) -> Array:

@@ -158,6 +158,22 @@ def test_hooks_and_edits_are_seen():
     assert not torch.allclose(layer(g, x)["b"], plain["b"])
 
 
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [
+        ("feat_drop", torch.nn.ReLU()),
+        ("fc_neigh", torch.nn.Linear(4, 6)),
+        ("fc_self", torch.nn.Sequential(torch.nn.Linear(4, 6))),
+    ],
+)
+def test_a_part_that_was_replaced_is_used(name, part):
+    g, layer, x = build(minidgl, 0), convolution(), features()
+    for module in layer.mods.values():
+        setattr(module, name, part)
+    stacked = nn.HeteroGraphConv(layer.mod_dict, "stack")
+    torch.testing.assert_close(layer(g, x)["b"], stacked(g, x)["b"].sum(1))
+
+
 @pytest.mark.parametrize("name", ["both", "sage", "gat"])
 def test_copies_other_dtypes_and_function_transforms(name):
     g, layer, x = build(minidgl, 0), convolution(LAYERS[name]), features()

@@ -11,6 +11,7 @@ from minidgl.nn.checks import check_features, is_eager
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.parts import RELU_GAIN
 from minidgl.nn.typed import TypedLinear, check_types, rows_for
+from minidgl.utils import expand_as_pair
 
 
 class RelGraphConv(nn.Module):
@@ -68,7 +69,7 @@ class RelGraphConv(nn.Module):
         if self.self_loop:
             feat, own = both_ends(g, feat, self.linear_r.in_size)
         else:
-            check_features(g, feat, self.linear_r.in_size)
+            check_features(g, feat := expand_as_pair(feat)[0], self.linear_r.in_size)
         check_types(etypes, "etypes", g.num_edges(), self.linear_r.num_types)
         if norm is not None:
             check_edges(g, norm, "norm", 1)
