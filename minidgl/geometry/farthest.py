@@ -30,7 +30,9 @@ def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = No
     if start_idx is None:
         chosen[:, :1] = np.random.default_rng(next_seed()).integers(count, size=(sets, 1))
     else:
-        chosen[:, :1] = host.checked(start_idx, "start_idx", count, "points")[:, None]
+        chosen[:, :1] = host.checked(
+            checked_count(start_idx, "start_idx"), "start_idx", count, "points"
+        )
     work = npoints * (points.numel() + 2_000)  # a step in torch costs that much more
     loop = compiled(_continue, work) if points.is_cpu else None
     if loop is None:

@@ -12,6 +12,7 @@ from minidgl.ops.spmm import send
 from minidgl.record import watched
 from minidgl.runtime import private
 from minidgl.runtime.memory import empty, has_memory
+from minidgl.structure import host
 from minidgl.structure.ids import as_ids
 from minidgl.structure.topology import Topology
 
@@ -34,7 +35,7 @@ def segment_mm(a: Tensor, b: Tensor, seglen_a: Any) -> Tensor:
     if private.tracing():
         seglen_a = torch.as_tensor(seglen_a, device=a.device)
         return _each_row(a, b, torch.repeat_interleave(seglen_a, output_size=a.shape[0]))
-    lengths = as_ids(seglen_a, "seglen_a").tolist()
+    lengths = host.array(as_ids(seglen_a, "seglen_a")).tolist()
     if len(lengths) != len(b) or sum(lengths) != len(a) or min(lengths, default=0) < 0:
         raise DGLError(
             f"seglen_a must hold a length for each of the {len(b)} matrices of b, and they must "
@@ -174,7 +175,7 @@ def by_kinds(a: Tensor, b: Tensor, kinds: Tensor) -> Tensor:
     """`gather_mm`, unchecked."""
     order = kinds.argsort(stable=True)
     back = torch.empty_like(order).scatter(0, order, torch.arange(len(a), device=a.device))
-    lengths = torch.bincount(kinds, minlength=len(b)).tolist()
+    lengths = host.array(torch.bincount(kinds, minlength=len(b))).tolist()
     return by_segments(a.index_select(0, order), b, lengths).index_select(0, back)
 
 
