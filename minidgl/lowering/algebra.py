@@ -139,7 +139,12 @@ def _moved(fuser: Fuser, term: Term, dtype: torch.dtype) -> Result | None:
         if widest(topology.device) is not torch.float64:
             return None
         dtype = torch.float64
-    parts = [_product(fuser, p, None if s is ONE else term.part(s), dtype) for p, s in products]
+    parts = [
+        _product(fuser, p, term.part(scale), dtype)
+        if compact(scale)[1]
+        else _product(fuser, _signed(p, scale), None, dtype)
+        for p, scale in products
+    ]
     parts += [] if rest is None else [fuser.request(term.part(rest), "v", dtype=dtype)]
 
     def result() -> Tensor:
@@ -162,7 +167,7 @@ def _split(
         (left, a), (right, b) = (_split(fuser, term, side) for side in formula[1:])
         if formula[0] == "sub":
             right, b = [(x, ("neg", s)) for x, s in right], None if b is None else ("neg", b)
-        if (left or right) and all(s is ONE or compact(s)[1] for _, s in right):
+        if left or right:
             return left + right, a if b is None else b if a is None else ("add", a, b)
     elif formula[0] in ("mul", "div"):
         for one, factor in [formula[1:], formula[:0:-1]][: 1 + (formula[0] == "mul")]:
@@ -176,6 +181,13 @@ def _split(
                     ]
                     return scaled, None if rest is None else (formula[0], rest, factor)
     return [], formula
+
+
+def _signed(p: Product, sign: Any) -> Product:
+    """`p` times a formula that is 1, or the negative of such a formula."""
+    if sign is ONE:
+        return p
+    return _signed(p._replace(weight=-p.weight, bias=None if p.bias is None else -p.bias), sign[1])
 
 
 def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -> Result:

@@ -27,6 +27,7 @@ NET = nn.ModuleDict(
         "join": nn.Linear(18, 6),
         "matrix": nn.Linear(6, 36),
         "embed": nn.Embedding(3, 6, padding_idx=0),
+        "cell": nn.GRUCell(6, 6),
         "norm": nn.LayerNorm(6),
     }
 ).double()
@@ -52,6 +53,8 @@ def mlp(u, v, w):
         lambda u, v, w: NET.linear((u * v).relu()),
         lambda u, v, w: NET.linear(u - v) * w[:, :1] + v,
         lambda u, v, w: NET.linear(NET.join(torch.hstack([u, v, w]))),
+        lambda u, v, w: w - (u - NET.linear(u * v)) - NET.linear(w),
+        lambda u, v, w: torch.bmm(W[KIND].mT, u[..., None])[..., 0],
         lambda u, v, w: (w @ W[0]).view(-1, 2, 3).transpose(1, 2) / 2,
         lambda u, v, w: torch.bmm(u.unsqueeze(1), W[KIND]).squeeze(1) * w[:, :1],
         lambda u, v, w: (W.index_select(0, KIND) @ (u - v).unsqueeze(2)).squeeze(2),
@@ -127,6 +130,7 @@ def test_a_moved_product_that_cancels_rounds_no_worse(degree, typed, backend):
         mlp,
         lambda u, v, w: u * NET.linear(NET.linear(w).tanh()),
         lambda u, v, w: (u + NET.embed(KIND)).relu(),
+        lambda u, v, w: NET.cell(u * v, w),
         lambda u, v, w: torch.atan2(u, v) * torch.lgamma(w.abs() + u.abs()),
         lambda u, v, w: torch.bmm((u * v)[:, None], W[KIND])[:, 0].relu(),
     ],

@@ -22,6 +22,7 @@ from minidgl.lowering.lazy import (
 from minidgl.lowering.rules.pointwise import elementwise
 from minidgl.lowering.rules.table import (
     accept,
+    adopt_rows,
     aligned,
     argument,
     axes_of,
@@ -233,6 +234,7 @@ def _prelu(node: Node) -> Node:
 
 @rule("bilinear")
 def _bilinear(node: Node) -> Node:
+    adopt_rows(node, 2)
     a, b = node.args[:2]
     require(given(node, Node) == [a, b] and a.kind == b.kind != ACROSS and a.shape)
     return accept(node, a.kind, rowwise.rowwise)
@@ -240,6 +242,7 @@ def _bilinear(node: Node) -> Node:
 
 @rule("gru_cell lstm_cell")
 def _cell(node: Node) -> Any:
+    adopt_rows(node, 2)
     rows = flattened(node.args[:2])  # the input and the state; the rest are weights
     require(all(type(x) is Node for x in rows) and rows == given(node, Node))
     require(all(x.kind == rows[0].kind and x.lead == len(x.shape) == 1 for x in rows))

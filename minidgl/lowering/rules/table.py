@@ -223,6 +223,17 @@ def aligned(node: Node, broadcasts: bool = True) -> str:
     return kind
 
 
+def adopt_rows(node: Node, count: int) -> None:
+    """In a message, take the real tensors among the first `count` arguments as rows of edges."""
+    trace, edges = node.trace, node.trace.fuser.topology.num_edges
+
+    def adopted(x: Any) -> Any:
+        rows = isinstance(x, Tensor) and not trace.in_reducer and x.dim() > 1 and len(x) == edges
+        return on_edges(trace, x) if rows and can_be_lazy(x) else x
+
+    node.args = (*mapped(adopted, node.args[:count]), *node.args[count:])
+
+
 def argument(node: Node, position: int, *names: str, default: Any = None) -> Any:
     for name in names:
         if name in node.kwargs:

@@ -6,6 +6,7 @@ from math import prod
 from operator import methodcaller
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from minidgl.kernels.formula import Shape
@@ -22,10 +23,12 @@ from minidgl.lowering.lazy import (
 )
 from minidgl.lowering.rules.lookups import looked_up
 from minidgl.lowering.rules.table import (
+    RULES,
     UNCHANGED,
     accept,
     argument,
     axes_of,
+    derived,
     given,
     probe,
     require,
@@ -142,6 +145,9 @@ def _permute(node: Node) -> Node:
         )
     require(axes[: x.lead] == list(range(x.lead)))
     return accept(node, x.kind, _rearranged, view=True)
+
+
+RULES[Tensor.mT.__get__] = "mT", lambda node: derived(node, torch.transpose, node.args[0], -2, -1)  # type: ignore[attr-defined]
 
 
 @rule("chunk split unbind narrow select")
