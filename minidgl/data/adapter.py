@@ -89,8 +89,10 @@ class AsLinkPredDataset(_Task):
     """The first graph of `dataset`, with `train_graph`, `val_edges` and `test_edges`.
 
     The last two are `((sources, destinations), (the same of pairs without an edge))`, with
-    `neg_ratio` such pairs to an edge. `split_ratio` divides the edges, each direction on its own,
-    and is kept as `AsNodePredDataset`'s is. Without it, the split is that of an OGB data set.
+    `neg_ratio` such pairs to an edge. `split_ratio` divides the edges, and is kept as
+    `AsNodePredDataset`'s is. Unlike in DGL, all edges between two nodes fall in one part, so that
+    a model is not shown the reverse of an edge that it is tested on. Without it,
+    the split is that of an OGB data set.
     """
 
     def __init__(
@@ -113,7 +115,8 @@ class AsLinkPredDataset(_Task):
             self.val_edges, self.test_edges = _ogb_pairs(split["valid"]), _ogb_pairs(split["test"])
             return
         order, masks = self._split(g.num_edges())
-        train, val, test = (g.find_edges(order[mask[order]].to(g.device)) for mask in masks)
+        sizes = [int(mask.sum()) for mask in masks]
+        train, val, test = (g.find_edges(eids) for eids in _by_pairs(g, order, sizes))
         self.train_graph = graph(train, num_nodes=self.num_nodes)
         self.train_graph.ndata.update(g.ndata)
         held = len(val[0]) + len(test[0])
@@ -126,6 +129,22 @@ class AsLinkPredDataset(_Task):
     def feat_size(self) -> int:
         """The width of `ndata["feat"]`."""
         return self.train_graph.ndata["feat"].shape[-1]
+
+
+def _by_pairs(g: Graph, order: Tensor, sizes: list[int]) -> list[Tensor]:
+    """The edges in parts of `sizes`, less those that a cut parts from others of their two nodes."""
+    u, v = (ids.long().cpu()[order] for ids in g.edges())
+    pair = (u.minimum(v) * g.num_nodes() + u.maximum(v)).unique(return_inverse=True)[1]
+    first = torch.full_like(pair, len(pair)).scatter_reduce(
+        0, pair, torch.arange(len(pair)), "amin"
+    )
+    ranks, moved = first[pair].sort(stable=True)
+    parts, start = [], 0
+    for size in sizes:
+        own = slice(start, start := start + size)
+        whole = ranks[own] != (ranks[start] if start < sum(sizes) else -1)
+        parts.append(order[moved[own][whole]].to(g.device))
+    return parts
 
 
 def _ogb_pairs(split: dict[str, Tensor]) -> tuple[Any, Any]:

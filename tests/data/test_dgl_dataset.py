@@ -200,3 +200,11 @@ def test_graph_split_agrees_with_dgl(dgl, ratio):
         indices = [x.tolist() for x in (task.train_idx, task.val_idx, task.test_idx)]
         found.append((indices, attrgetter(*names)(task), len(task), task[4][1]))
     assert found[0] == found[1]
+
+
+def test_a_link_split_never_trains_on_the_reverse_of_a_held_out_edge(tmp_path):
+    karate = minidgl.data.KarateClubDataset()
+    split = minidgl.data.AsLinkPredDataset(karate, [0.6, 0.2, 0.2], raw_dir=tmp_path)
+    parts = split.train_graph.edges(), split.val_edges[0], split.test_edges[0]
+    pairs = [set(map(frozenset, zip(u.tolist(), v.tolist()))) for u, v in parts]
+    assert sum(map(len, pairs)) == len(set.union(*pairs)) == karate[0].num_edges() // 2
