@@ -5,11 +5,11 @@ _ADVICE = {
     # In a message
     "no rule fuses it": (
         f"{_ONE_END} If it treats each edge alone, spell it with the functions that the manual "
-        "lists under Custom functions. In a reducer, use sum, mean, max, min, var or softmax."
+        "lists under Custom functions."
     ),
     "it does not fuse with these arguments or axes": (
-        "Only work within a row fuses, and in a reducer a reduction over dim=1. Keep the leading "
-        "axes as they are, and compute what mixes edges or nodes outside the function."
+        "Only work within a row fuses. Keep the leading axis as it is, and compute what mixes "
+        "edges outside the function."
     ),
     "it draws random numbers for all the edges at once": (
         "Drawing them in tiles would change the result. Apply dropout to the node field or to the "
@@ -64,6 +64,9 @@ _ADVICE = {
     "an exported program needs np.log and the like, not math": (
         "NumPy's functions of mailbox.shape[1] are exported; those of math and float() cannot be."
     ),
+    "tracing it for each degree would be slower than buckets": (
+        "math.sqrt and float() give plain numbers. Write np.sqrt or degree ** 0.5, and it fuses."
+    ),
     "the ids differ from bucket to bucket": (
         "Store g.nodes(), or what you look up with them, as a field, and read it from nodes.data."
     ),
@@ -76,12 +79,18 @@ _ADVICE = {
     ),
     "it is not a plain, dense tensor": "Convert the field to a dense tensor of real numbers.",
 }
+_IN_REDUCER = dict.fromkeys(
+    ["no rule fuses it", "it does not fuse with these arguments or axes"],
+    "It needs the messages side by side, so it runs in buckets. Work within a row does not, nor do "
+    "sum, mean, max, min, var, logsumexp and softmax over dim=1.",
+)
 _OTHER = (
     "The result is right, but came from the generic path. If a degree went to NumPy or to C, pass "
     "int(degree); otherwise, please report this."
 )
 
 
-def advice_for(reason: str) -> str:
+def advice_for(reason: str, in_reducer: bool = False) -> str:
     """A reason is a cause, perhaps after the name of a call and a colon."""
-    return _ADVICE.get(reason.split(": ", 1)[-1], _OTHER)
+    cause = reason.split(": ", 1)[-1]
+    return (in_reducer and _IN_REDUCER.get(cause)) or _ADVICE.get(cause, _OTHER)

@@ -239,9 +239,9 @@ class Fuser:
         out = run(plan, topology, operands)
         return self.call.on_edges(out) if plan.to == "e" else out
 
-    def note(self, reason: str, where: Any) -> None:
+    def note(self, reason: str, where: Any, in_reducer: bool = False) -> None:
         """Add a stop, at a line or a function."""
-        new, stops = Stop.at(where, reason, advice_for(reason)), self.call.stops
+        new, stops = Stop.at(where, reason, advice_for(reason, in_reducer)), self.call.stops
         if not any(stop[1:3] == new[1:3] for stop in stops):
             stops.append(new)
 

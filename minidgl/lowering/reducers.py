@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import torch
@@ -23,6 +24,9 @@ from minidgl.passing.limits import check_fits
 from minidgl.runtime.private_lowering import untraced
 from minidgl.structure.frame import Frame
 from minidgl.udf import Fields, NodeBatch, NodeFn, Selection
+
+FEW = 24  # buckets that are traced in a few milliseconds
+TRACE = 2**16  # numbers in a bucket that cost as much as tracing it
 
 
 class Reduction:
@@ -64,6 +68,9 @@ class Reduction:
 
     def _ask(self, first: "_Run") -> None:
         """`math.sqrt(degree)` gives a plain float, so we can learn the others only by calling."""
+        width = sum(prod(x.shape) for x in self.sent.values() if type(x) is Node)
+        if len(self.degrees) > max(FEW, self.on.topology.num_edges * width // TRACE):
+            first.trace.stop("tracing it for each degree would be slower than buckets", self.reduce)
         while first.is_lazy and (i := len(self.runs)) < len(self.degrees):
             if not first.learn(_Run(self, self.degrees[i : i + 1], self.sizes[i : i + 1])):
                 why = "the code depends on the degree or the number of nodes"

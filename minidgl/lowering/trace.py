@@ -308,7 +308,7 @@ class Trace(TorchFunctionMode):
 
     def note(self, reason: str, where: Any = None) -> None:
         """Add a stop, at a line or a function; by default, at the line that is running."""
-        self.fuser.note(reason, where or self.user_line())
+        self.fuser.note(reason, where or self.user_line(), self.in_reducer)
 
     @staticmethod
     def user_line() -> tuple[str, int]:

@@ -291,6 +291,7 @@ def test_tiles_step_aside_from_small_graphs_and_wide_products(small_tiles, monke
         (message_of(lambda u, v, w: u.diag_embed()), total, "diag_embed: no rule", "one end"),
         (message_of(mlp), total, "linear: storing it", "Nothing needs"),
         (send, reducer_of(lambda m, _: m.sum(1) * int(m.shape[1])), "plain number", "in_degrees"),
+        (send, reducer_of(lambda m, _: m.median(1)[0]), "median: no rule", "side by side"),
         (send, reducer_of(lambda m, _: m.max(1)[1] * m.sum(1)), "max: its indices", ".values"),
     ],
 )
@@ -299,6 +300,14 @@ def test_a_stop_names_the_cause_and_the_cure(message, reduce, cause, cure):
     stop = call.stops[0]
     assert cause in stop.reason and cure in stop.advice and stop.advice in str(call)
     assert stop.advice != advice.advice_for("something else")
+
+
+def test_math_of_the_degree_steps_aside_from_many_small_buckets():
+    dst = torch.repeat_interleave(torch.arange(30))
+    g = minidgl.graph((dst.flip(0), dst))
+    g.ndata["h"] = torch.randn(30, 6, dtype=torch.float64, requires_grad=True)
+    call = same(send, reducer_of(lambda m, _: m.sum(1) / math.sqrt(m.shape[1])), g)
+    assert call.buckets == 29 and "np.sqrt" in call.stops[0].advice
 
 
 def test_nnconv_stores_no_matrix():
