@@ -128,7 +128,11 @@ def measure(step, draw, seconds, inside):
             rounds.append([timer(batch) for batch in range(3)])
         return 1e3 * statistics.mean(map(statistics.median, zip(*rounds)))
 
-    mean_ms(once, seconds / 2)  # warms up
+    end = perf_counter() + 3 * seconds
+    for batch in range(33):  # on small graphs, kernels are compiled only after many calls
+        once(batch % 3)
+        if batch % 3 == 2 and perf_counter() > end:
+            break
     return {"step": mean_ms(once, seconds), "inside": inside and mean_ms(inner, seconds / 2)}
 
 
