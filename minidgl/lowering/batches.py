@@ -89,6 +89,7 @@ def _run_message(on: Selection, message: MessageFn, trace: Trace, stored: bool) 
         if not can_be_lazy(x):
             return gather(x)
         node = Node(trace, gather, (x,), {}, name)
+        node.ends = place
         return node.accept(
             EDGES, sample_like(EDGES, x.shape[1:], x), lambda _: fuser.field(place, x)
         )

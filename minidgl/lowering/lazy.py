@@ -15,7 +15,7 @@ from torch.autograd.graph import get_gradient_edge
 from minidgl.base import DGLError
 from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.sizes import PerBucket, Size
-from minidgl.lowering.terms import Concat, Term
+from minidgl.lowering.terms import Concat, Term, is_narrow
 from minidgl.runtime.private_lowering import (
     blank_tensor,
     forced_keys,
@@ -51,6 +51,8 @@ class Node:
     make_real: Callable[[], Tensor] | None = None  # in place of `replay`
     is_view = False  # it shares memory with `inputs[0]`
     _flat: tuple[Any, Any, list[Any]] = None, None, []
+    ends = ""  # the places that it reads
+    depth = 0  # the dense layers in a row that it needs on the edges
     is_given = False  # it is the real tensor `tensors[0]`
     connection: Callable[[], Any] | None = None  # a weak reference to its lazy tensor's `grad_fn`
 
@@ -77,6 +79,8 @@ class Node:
                 self.inputs.append(x)
                 self.leaves |= x.leaves
                 x.children += 1
+                self.ends = x.ends if self.ends in ("", x.ends) else "e"
+                self.depth = max(self.depth, x.depth)
             elif isinstance(x, Tensor):
                 self.tensors.append(x)
             elif type(x) is PerBucket and type(x.values[0]) is Tensor:
@@ -85,6 +89,7 @@ class Node:
             self._versions = versions(self.tensors)
             self.trace.captured += self.tensors
             self.leaves |= {id(x): x for x in self.tensors if x.requires_grad}
+        self.depth += self.name == "linear" and self.ends == "e" and not is_narrow(self.shape)
         constant = (
             self.name == "detach" or self.name.endswith("_like") or self.trace.fuser.exporting
         )
@@ -180,7 +185,12 @@ class Node:
             for node in self.pending(lambda node: node.real is None and node.kind != EDGES):
                 node._become(node.make_real() if node.make_real else node.replay(Node.realise))
         elif self.real is None:
-            self._become(self.replay(Node.realise) if self.is_view else self._on_edges())
+            if not (self.is_view or self.trace.aside):
+                self._become(self._on_edges())
+            elif self.is_view or not self.inputs:
+                self._become(self.replay(Node.realise))
+            else:
+                self._become(self.trace.fuser.call.on_edges(self.replay(Node.realise)))
         return self.real  # type: ignore[return-value]
 
     def _become(self, real: Tensor) -> None:

@@ -51,6 +51,11 @@ def is_large(topology: Topology, width: float) -> bool:
     return topology.num_edges * width >= LARGE * (1 if topology.is_cpu else 16)
 
 
+def is_small(topology: Topology, width: int) -> bool:
+    """Whether an MLP on the edges takes so little time that lowering's own would show."""
+    return topology.num_edges * width < LARGE // 8
+
+
 class Request:
     """A pass that is wanted, and in the end its result."""
 

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from minidgl.lowering import tiles
 from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.context import Context
 from minidgl.lowering.effects import Effects
@@ -72,6 +73,7 @@ class Trace(TorchFunctionMode):
         self.edges: Any = None  # the frame of `edges.data`
         self.effects = effects
         self.noises: list[tuple[Node, float]] = []  # a reducer's dropout, and its probability
+        self.aside = False  # the rest of the message is left to torch
         self.gave_float = False  # it told the reducer a size of the first bucket alone
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -146,7 +148,7 @@ class Trace(TorchFunctionMode):
                     return False
             elif isinstance(x, Tensor) and not is_plain(x):
                 return False
-        return self.context.holds
+        return not self.aside and self.context.holds
 
     def _adopt(self, func: Any, args: Any, kwargs: Any, found: list[Any]) -> Any:
         """`edges.data` holds the real fields. Work on them is put off if it may never be needed."""
@@ -178,11 +180,21 @@ class Trace(TorchFunctionMode):
             return _NOTHING  # if the call is wrong, making it for real gives torch's own error
         if only_wide and (type(result) is not Node or is_narrow(result.shape)):
             return _NOTHING
+        if type(result) is Node and result.depth > 1 and self._steps_aside(result):
+            return _NOTHING
         if result is UNCHANGED:
             return args[0]
         if isinstance(result, tuple):
             return type(result)([node.wrapped() for node in result])
         return result.wrapped() if type(result) is Node else result
+
+    def _steps_aside(self, node: Node) -> bool:
+        """An activation after a second dense layer: on a small graph, the rest gains nothing."""
+        activates = node.name in _ACTIVATIONS and not self.in_reducer
+        if activates and tiles.is_small(self.fuser.topology, prod(node.shape)):
+            self.note(f"{node.name}: {tiles.SMALL}")
+            self.aside = True
+        return self.aside
 
     def _in_place(self, func: Any, args: Any, kwargs: Any) -> Any:
         """`x += y` is `x = x + y`, if nothing else shares the memory of `x`."""
@@ -240,7 +252,7 @@ class Trace(TorchFunctionMode):
         nodes = [node for node in nodes if node.real is None]
         if self.in_reducer:
             self.stop(why, line)
-        elif nodes:
+        elif nodes and not self.aside:
             self.note(why, line)
         # What the user holds comes first, so that gradients pass through it, and its hooks.
         before = [x for node in nodes for x in node.pending(lambda x: x.real is None)]
@@ -260,7 +272,7 @@ class Trace(TorchFunctionMode):
         while waiting:
             before = {node: node.pending(lambda x: x.real is None)[:-1] for node in waiting}
             ready = [node for node in waiting if waiting.isdisjoint(before[node])]
-            if len(ready) > 1:  # they share one pass in tiles
+            if len(ready) > 1 and not self.aside:  # they share one pass in tiles
                 with untraced(), self.context.restored():
                     for node in sorted({x.base() for x in ready}, key=lambda x: x.number):
                         node.request()
@@ -331,6 +343,17 @@ def is_users(file: str) -> bool:
 
 
 _NOTHING = object()
+_ACTIVATIONS = (
+    "relu",
+    "leaky_relu",
+    "silu",
+    "gelu",
+    "elu",
+    "sigmoid",
+    "tanh",
+    "softplus",
+    "layer_norm",
+)
 _QUESTIONS = {
     *("shape", "size", "numel", "__len__", "dim", "ndim", "dtype", "device", "layout"),
     *(

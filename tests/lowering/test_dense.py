@@ -280,7 +280,7 @@ def test_tiles_step_aside_from_small_graphs_and_wide_products(small_tiles, monke
     assert not call.tiles and "too wide" in call.stops[0].reason
     monkeypatch.undo()
     call = same(message_of(mlp))
-    assert not call.tiles and "at this size" in call.stops[0].reason
+    assert call.kernels == ["sum(e0)"] and "at this size" in call.stops[0].reason
 
 
 @pytest.mark.parametrize(
@@ -289,7 +289,7 @@ def test_tiles_step_aside_from_small_graphs_and_wide_products(small_tiles, monke
         (message_of(lambda u, v, w: F.dropout(u)), total, "dropout: it draws", "node field"),
         (message_of(lambda u, v, w: u - u.mean(0)), total, "mean: it does not", "within a row"),
         (message_of(lambda u, v, w: u.diag_embed()), total, "diag_embed: no rule", "one end"),
-        (message_of(mlp), total, "linear: storing it", "Nothing needs"),
+        (message_of(mlp), total, "layer_norm: storing it", "Nothing needs"),
         (send, reducer_of(lambda m, _: m.sum(1) * int(m.shape[1])), "plain number", "in_degrees"),
         (send, reducer_of(lambda m, _: m.median(1)[0]), "median: no rule", "side by side"),
         (send, reducer_of(lambda m, _: m.max(1)[1] * m.sum(1)), "max: its indices", ".values"),
