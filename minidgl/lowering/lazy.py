@@ -51,8 +51,8 @@ class Node:
     make_real: Callable[[], Tensor] | None = None  # in place of `replay`
     is_view = False  # it shares memory with `inputs[0]`
     _flat: tuple[Any, Any, list[Any]] = None, None, []
-    ends = ""  # the places that it reads
-    depth = 0  # the dense layers in a row that it needs on the edges
+    ends = ""  # what it reads: "u", "v", "data" or "several"
+    depth = 0  # how many dense layers in a row it needs after they have met
     is_given = False  # it is the real tensor `tensors[0]`
     connection: Callable[[], Any] | None = None  # a weak reference to its lazy tensor's `grad_fn`
 
@@ -79,7 +79,7 @@ class Node:
                 self.inputs.append(x)
                 self.leaves |= x.leaves
                 x.children += 1
-                self.ends = x.ends if self.ends in ("", x.ends) else "e"
+                self.ends = x.ends if self.ends in ("", x.ends) else "several"
                 self.depth = max(self.depth, x.depth)
             elif isinstance(x, Tensor):
                 self.tensors.append(x)
@@ -89,7 +89,7 @@ class Node:
             self._versions = versions(self.tensors)
             self.trace.captured += self.tensors
             self.leaves |= {id(x): x for x in self.tensors if x.requires_grad}
-        self.depth += self.name == "linear" and self.ends == "e" and not is_narrow(self.shape)
+        self.depth += self.name == "linear" and self.ends == "several" and not is_narrow(self.shape)
         constant = (
             self.name == "detach" or self.name.endswith("_like") or self.trace.fuser.exporting
         )

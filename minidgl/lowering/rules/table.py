@@ -116,7 +116,7 @@ def on_edges(trace: Any, x: Tensor) -> Node:
                 node.note("it was computed in full")
         return trace.fuser.field("e", x)
 
-    node.is_given, node.ends = True, "e"
+    node.is_given, node.ends = True, "data"
     return node.accept(EDGES, sample_like(EDGES, x.shape[1:], x), lower)
 
 
