@@ -15,6 +15,7 @@ from torch import Tensor
 
 from minidgl import config, passing, record
 from minidgl.ops.spmm import send
+from minidgl.passing import tracing
 from minidgl.passing.builtins import Message, Reduce
 from minidgl.passing.checks import check_pair, check_role, checked
 from minidgl.passing.messages import operands
@@ -30,8 +31,7 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn
     if record.is_watched():  # by `minidgl.explain`
         return record.watch(update_all, on, message, reduce, update)
     check_pair(message, reduce)
-    if torch.compiler.is_compiling() and not isinstance(reduce, Reduce):
-        # The buckets change with every graph, so they are kept out of compiled code.
+    if private.tracing() and tracing.leaves_out(on, message, reduce):
         return torch.compiler.disable(update_all)(on, message, reduce, update)
 
     call = Call(name_of(message), name_of(reduce))
@@ -41,7 +41,7 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, update: NodeFn
             call.kernels.append(f"{message.name}_{reduce.name}")
             out = send(on.topology, message.op, message.places, operands(on, message), reduce.name)
             fields: Fields = {reduce.out_field: out}
-        elif lowering := _lowering(on):  # lowered
+        elif lowering := _lowering(on, reduce):  # lowered
             fields = lowering.update_all(on, message, reduce, call)
         else:  # generic
             sent = passing.apply_edges(on, message, call)
@@ -62,8 +62,10 @@ def apply_edges(on: Selection, message: MessageFn) -> Fields:
     if record.is_watched():
         return record.watch(apply_edges, on, message)
     check_role("func", message, wrong=Reduce)
+    if private.tracing() and tracing.leaves_out(on, message, None):
+        return torch.compiler.disable(apply_edges)(on, message)
     call = Call(name_of(message), None)
-    lowering = None if isinstance(message, Message) else _lowering(on)
+    lowering = None if isinstance(message, Message) else _lowering(on, None)
     before = on.edges.columns.copy()
     try:
         sent = (lowering or passing).apply_edges(on, message, call)
@@ -84,9 +86,9 @@ def apply_nodes(
     return checked(result, "update", function, data.rows)
 
 
-def _lowering(on: Selection) -> Any:
+def _lowering(on: Selection, reduce: NodeFn | None) -> Any:
     """The package that rewrites custom functions, or None if it should not or cannot."""
-    if private.tracing() or config.backend == "reference":
-        return None
-    lowering = optional("minidgl.lowering")
+    if private.tracing():
+        return tracing.lowering_for(reduce)
+    lowering = config.backend != "reference" and optional("minidgl.lowering")
     return lowering if lowering and lowering.applies(on) else None

@@ -37,17 +37,9 @@ class Selection(NamedTuple):
 
     def edge_ids(self) -> tuple[Tensor, Tensor, Tensor]:
         """The graph's ids for each edge's source, its destination, and itself."""
-        topology = self.topology
-        eids = (
-            torch.arange(topology.num_edges, device=topology.device)
-            if self.eids is None
-            else self.eids
-        )
-        return (
-            topology.src.to(self.idtype, copy=True),
-            self.node_ids(topology.dst),
-            eids.to(self.idtype, copy=True),
-        )
+        src, dst, eids = self.topology.src, self.topology.dst, self.eids
+        eids = torch.arange(src.shape[0], device=src.device) if eids is None else eids
+        return src.to(self.idtype, copy=True), self.node_ids(dst), eids.to(self.idtype, copy=True)
 
 
 class EdgeBatch:

@@ -1,8 +1,9 @@
-"""What to compute on an edge, as data: formulas, the operator table and derivatives.
+"""What to compute on an edge, as data: formulas, plans and the chain rule.
 
 A formula is an operand's number, or a tuple of an operator and its arguments:
 `("mul", 0, 1)` multiplies operand 0 by operand 1. The derivative of a formula is
 another formula, so one kernel serves a forward pass and all its backward passes.
+`operators.py` is a table with rows such as: "mul", `torch.mul`, gradients `g * b` and `g * a`.
 """
 
 from collections.abc import Callable
@@ -10,69 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-Formula = int | tuple[Any, ...]
+from minidgl.kernels.operators import ONE as ONE
+from minidgl.kernels.operators import OPERATORS as OPERATORS
+from minidgl.kernels.operators import ZERO as ZERO
+from minidgl.kernels.operators import Formula as Formula
+
 Shape = tuple[int, ...]
 
-# Two leaves besides operands: ("const", c), and ("is_edge", i), which is true where
-# operand i holds the id of the edge at hand.
-ZERO, ONE = ("const", 0), ("const", 1)
-_ERF_SLOPE = ("const", 1.1283791670955126)  # 2 / √π
-
-
-class Operator(NamedTuple):
-    """An element-wise function, and the gradients of its arguments given its own, `g`."""
-
-    forward: Callable[..., torch.Tensor]
-    derivative: Callable[..., list[Formula | None]]
-
-
-def _div_derivative(g: Formula, a: Formula, b: Formula) -> list[Formula | None]:
-    return [("div", g, b), ("neg", ("mul", g, ("div", ("div", a, b), b)))]
-
-
-def _tanh_derivative(g: Formula, a: Formula) -> list[Formula | None]:
-    return [("mul", g, ("sub", ONE, ("mul", ("tanh", a), ("tanh", a))))]
-
-
-def _sigmoid_derivative(g: Formula, a: Formula) -> list[Formula | None]:
-    return [("mul", ("mul", g, ("sub", ONE, ("sigmoid", a))), ("sigmoid", a))]
-
-
-def _abs_derivative(g: Formula, a: Formula) -> list[Formula | None]:
-    return [
-        ("mul", g, ("where", ("lt", a, ZERO), ("const", -1), ("where", ("lt", ZERO, a), ONE, ZERO)))
-    ]
-
-
-OPERATORS = {
-    "add": Operator(torch.add, lambda g, a, b: [g, g]),
-    "sub": Operator(torch.sub, lambda g, a, b: [g, ("neg", g)]),
-    "mul": Operator(torch.mul, lambda g, a, b: [("mul", g, b), ("mul", g, a)]),
-    "div": Operator(torch.div, _div_derivative),
-    "neg": Operator(torch.neg, lambda g, a: [("neg", g)]),
-    "abs": Operator(torch.abs, _abs_derivative),
-    "exp": Operator(torch.exp, lambda g, a: [("mul", g, ("exp", a))]),
-    "expm1": Operator(torch.expm1, lambda g, a: [("mul", g, ("exp", a))]),
-    "log": Operator(torch.log, lambda g, a: [("div", g, a)]),
-    "log1p": Operator(torch.log1p, lambda g, a: [("div", g, ("add", a, ONE))]),
-    "sqrt": Operator(torch.sqrt, lambda g, a: [("div", g, ("add", ("sqrt", a), ("sqrt", a)))]),
-    "tanh": Operator(torch.tanh, _tanh_derivative),
-    "sigmoid": Operator(torch.sigmoid, _sigmoid_derivative),
-    "sin": Operator(torch.sin, lambda g, a: [("mul", g, ("cos", a))]),
-    "cos": Operator(torch.cos, lambda g, a: [("neg", ("mul", g, ("sin", a)))]),
-    "erf": Operator(
-        torch.erf, lambda g, a: [("mul", g, ("mul", _ERF_SLOPE, ("exp", ("neg", ("mul", a, a)))))]
-    ),
-    # Kernels compute in float32. These round a step of a formula as half precision would.
-    "float16": Operator(lambda x: x.half().to(x.dtype), lambda g, a: [g]),
-    "bfloat16": Operator(lambda x: x.bfloat16().to(x.dtype), lambda g, a: [g]),
-    "lt": Operator(torch.lt, lambda g, a, b: [None, None]),
-    "le": Operator(torch.le, lambda g, a, b: [None, None]),
-    "eq": Operator(torch.eq, lambda g, a, b: [None, None]),
-    "where": Operator(
-        torch.where, lambda g, c, a, b: [None, ("where", c, g, ZERO), ("where", c, ZERO, g)]
-    ),
-}
 
 # The built-in messages. `dot` also sums over the last axis.
 MESSAGES: dict[str, Formula] = {
@@ -142,9 +87,8 @@ def derivative(formula: Formula, operand: int, g: Formula) -> Formula | None:
     grads = {formula: g}
     for part in reversed(parts):
         if part in grads and not is_leaf(part):
-            for argument, grad in zip(
-                part[1:], OPERATORS[part[0]].derivative(grads[part], *part[1:])
-            ):
+            shares = OPERATORS[part[0]].derivative(grads[part], *part[1:])
+            for argument, grad in zip(part[1:], shares):
                 if grad is not None:
                     grads[argument] = ("add", grads[argument], grad) if argument in grads else grad
     return grads.get(operand)

@@ -19,7 +19,7 @@ from minidgl.function import Message, Reduce
 from minidgl.lowering import batches, check, export, reducers, reductions
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
-from minidgl.ops.spmm import message_shape, reduced_dtype
+from minidgl.ops.checks import joint_shape, reduced_dtype
 from minidgl.passing import messages, reduce_messages
 from minidgl.record import Call
 from minidgl.runtime import private
@@ -66,7 +66,7 @@ def _update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -
 
 def _reduced(on: Selection, message: MessageFn, reduce: NodeFn, fuser: Fuser) -> Fields:
     if isinstance(message, Message):  # it runs as plain torch, but fails as a built-in
-        message_shape(message.op, messages.operands(on, message))
+        joint_shape(message.op, [x.shape[1:] for x in messages.operands(on, message)])
     sent = batches.run_message(on, message, fuser)
     if not isinstance(reduce, Reduce):
         return reducers.Reduction(on, sent, reduce, fuser).run()

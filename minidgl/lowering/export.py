@@ -14,6 +14,7 @@ from minidgl.lowering.rules import on_edges
 from minidgl.lowering.trace import Trace
 from minidgl.passing import messages
 from minidgl.record import Call, name_of
+from minidgl.structure.rows import initial
 from minidgl.structure.traced import Traced
 from minidgl.udf import Fields, MessageFn, NodeFn, Selection
 
@@ -56,6 +57,6 @@ class _Exported(Reduction):
         x, frame = node.term().operands[0].full, self.on.dst
         reached = (self.on.topology.degrees("v") > 0).view(-1, *[1] * len(node.shape))
         others = (
-            frame.initial(name, x, 0, frame.rows) if frame.initializers else torch.zeros_like(x)
+            initial(frame, name, x, 0, frame.rows) if frame.initializers else torch.zeros_like(x)
         )
         return torch.where(reached, x, others)

@@ -76,3 +76,17 @@ def as_float(dtype: torch.dtype) -> torch.dtype:
 def as_total(dtype: torch.dtype) -> torch.dtype:
     """The dtype of a sum."""
     return dtype if dtype.is_floating_point else torch.int64
+
+
+def joint_shape(op: str, shapes: Sequence[Shape]) -> Shape:
+    """What the rows of a built-in's operands broadcast to."""
+    if op == "dot":
+        widths = [shape[-1] if shape else 1 for shape in shapes]
+        if widths[0] != widths[1]:
+            raise DGLError(f"dot needs last axes of one size, but got {widths[0]} and {widths[1]}.")
+    return broadcast(shapes)
+
+
+def reduced_dtype(reduce: str, dtype: torch.dtype) -> torch.dtype:
+    """The dtype that a reducer makes of messages of `dtype`."""
+    return as_total(dtype) if reduce == "sum" else as_float(dtype) if reduce == "mean" else dtype

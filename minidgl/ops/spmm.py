@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError
-from minidgl.kernels.formula import MESSAGES, Plan, Shape
+from minidgl.kernels.formula import MESSAGES, Plan
 from minidgl.ops.autograd import run
-from minidgl.ops.checks import as_float, as_total, broadcast
+from minidgl.ops.checks import as_float, as_total, joint_shape, reduced_dtype
 from minidgl.runtime import private
 from minidgl.structure.topology import Topology
 
@@ -36,7 +35,7 @@ def send(
 def _plan(op: str, places: str, reduce: str | None, to: str, _: torch.dtype, *rows: Any) -> Plan:
     """The plan of a built-in, given the default dtype and each operand's row shape and dtype."""
     shapes, dtypes = zip(*rows)
-    shape = out_shape = _joint_shape(op, shapes)
+    shape = out_shape = joint_shape(op, shapes)
     dtype = torch.promote_types(dtypes[0], dtypes[-1])
     if op == "div":
         dtype = as_float(dtype)
@@ -48,21 +47,3 @@ def _plan(op: str, places: str, reduce: str | None, to: str, _: torch.dtype, *ro
 
 
 _cached_plan = lru_cache(maxsize=1024)(_plan)
-
-
-def message_shape(op: str, operands: Sequence[Tensor]) -> Shape:
-    """What the rows of a built-in's operands broadcast to."""
-    return _joint_shape(op, [x.shape[1:] for x in operands])
-
-
-def _joint_shape(op: str, shapes: Sequence[Shape]) -> Shape:
-    if op == "dot":
-        widths = [shape[-1] if shape else 1 for shape in shapes]
-        if widths[0] != widths[1]:
-            raise DGLError(f"dot needs last axes of one size, but got {widths[0]} and {widths[1]}.")
-    return broadcast(shapes)
-
-
-def reduced_dtype(reduce: str, dtype: torch.dtype) -> torch.dtype:
-    """The dtype that a reducer makes of messages of `dtype`."""
-    return as_total(dtype) if reduce == "sum" else as_float(dtype) if reduce == "mean" else dtype

@@ -15,6 +15,7 @@ from minidgl.record import Call
 from minidgl.runtime import private
 from minidgl.structure import host, subgraphs
 from minidgl.structure.frame import Frame
+from minidgl.structure.rows import initial
 from minidgl.structure.topology import Topology
 from minidgl.udf import Fields, NodeBatch, NodeFn, Selection
 
@@ -92,7 +93,7 @@ def merge(on: Selection, reduce: NodeFn, results: list[Fields]) -> dict[str, Ten
 
 def filled(frame: Frame, field: str, nodes: Tensor, x: Tensor) -> Tensor:
     """`x` at the rows `nodes`. The others, which got no message, have the initialiser's value."""
-    return frame.initial(field, x, 0, frame.rows).index_copy(0, nodes, x)
+    return initial(frame, field, x, 0, frame.rows).index_copy(0, nodes, x)
 
 
 def reduce_nothing(on: Selection, sent: Frame, reduce: NodeFn) -> dict[str, Tensor]:

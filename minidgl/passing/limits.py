@@ -1,12 +1,13 @@
-"""Refuse a tensor of messages that cannot fit, before the system kills the process for it."""
+"""Tensors on the edges: record them, and refuse one that would get the process killed."""
 
 from math import prod
 
 import torch
 
 from minidgl.base import DGLError
-from minidgl.record import Call
+from minidgl.record import Call, Stop
 from minidgl.runtime import memory, private
+from minidgl.structure.frame import Frame
 
 _SMALL = 2**28  # bytes that are not worth asking the system about
 
@@ -24,3 +25,13 @@ def check_fits(
             f"{'' if copies == 1 else ', and as much again in buckets'}, but there is room for "
             f"{room / 1e9:,.1f} GB. {why}Use operations that fuse, or fewer edges at a time."
         )
+
+
+def note_stored(call: Call, message: object, sent: Frame, read: list[Frame]) -> None:
+    """Record the messages that the generic route made, unless they are fields that were read."""
+    if not private.tracing():
+        call.stops.append(Stop.at(message, "lowering is off, or does not apply here"))
+        given = [x for frame in read for x in frame.columns.values()]
+        for x in sent.values():
+            if not any(x is y for y in given):
+                call.on_edges(x)

@@ -9,9 +9,8 @@ from minidgl.ops.checks import DTYPES, check_operand
 from minidgl.ops.spmm import send
 from minidgl.passing.builtins import Message, Reduce
 from minidgl.passing.checks import checked
-from minidgl.passing.limits import check_fits
-from minidgl.record import Call, Stop
-from minidgl.runtime import private
+from minidgl.passing.limits import check_fits, note_stored
+from minidgl.record import Call
 from minidgl.structure.frame import Frame
 from minidgl.structure.topology import Topology
 from minidgl.udf import EdgeBatch, Fields, MessageFn, Selection
@@ -55,12 +54,7 @@ def messages(on: Selection, message: MessageFn, call: Call | None = None) -> Fra
     result = on.edges.empty(count, "the messages")
     batch = EdgeBatch(src, on.edges.named("edges.data"), dst, on.edge_ids, on.graph)
     result.write(checked(message(batch), "message", message, count))
-    if not private.tracing():
-        call.stops.append(Stop.at(message, "lowering is off, or does not apply here"))
-        given = [x for frame in (src, dst, batch.data) for x in frame.columns.values()]
-        for x in result.values():
-            if not any(x is y for y in given):
-                call.on_edges(x)
+    note_stored(call, message, result, [src, dst, batch.data])
     return result
 
 

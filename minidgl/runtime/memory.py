@@ -3,12 +3,17 @@
 import ctypes
 import mmap
 import sys
+from collections.abc import Callable
 from math import inf
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from minidgl.runtime import private
+
+T = TypeVar("T")
 _CPU = torch.device("cpu")
 _PLAIN = (Tensor, torch.nn.Parameter)
 _HUGE = 2**22  # bytes from which huge pages pay
@@ -68,3 +73,18 @@ def room(device: torch.device = _CPU) -> float:
     used, cap = process.memory_info(), process.rlimit(psutil.RLIMIT_AS)[0]
     free = total + psutil.swap_memory().total - (used.rss - used.shared)
     return free if cap == psutil.RLIM_INFINITY else min(free, cap - used.vms)
+
+
+def lasting(make: Callable[[], T]) -> T:
+    """Run `make` outside inference mode and `torch.func`, whose tensors cannot outlive them."""
+    if not torch.is_inference_mode_enabled() and not private.in_func_transform():
+        return make()
+    with torch.inference_mode(False), private.outside_func_transforms():
+        return make()
+
+
+def own_ids(ids: Tensor) -> Tensor:
+    """A lasting int32 copy of `ids`."""
+    return lasting(
+        lambda: empty(ids.shape, torch.int32, ids.device).copy_(torch.func.debug_unwrap(ids))
+    )

@@ -70,6 +70,22 @@ def exporting() -> bool:
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
+def may_break_graph() -> bool:
+    """Whether `torch.compile` is tracing, and may leave a call out: it may not with `fullgraph`."""
+    return torch.compiler.is_dynamo_compiling() and _breaks_are_allowed()
+
+
+def _breaks_are_allowed() -> bool:
+    try:
+        tracer = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+        return not (tracer.one_graph or tracer.export)
+    except AttributeError:
+        return False
+
+
+_breaks_are_allowed._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def transforming() -> bool:
     """Whether this is inside a `torch.func` transform, or forward-mode differentiation."""
     return in_func_transform() or getattr(forward_ad, "_current_level", 0) >= 0

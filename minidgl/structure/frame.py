@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError, FieldError
-from minidgl.init import Initializer, zero_initializer
+from minidgl.base import FieldError
+from minidgl.init import Initializer
+from minidgl.structure.checks import check_field
 
 
 class Scheme(NamedTuple):
@@ -61,19 +62,7 @@ class Frame(MutableMapping[str, Tensor]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def check(self, field: str, value: Any, rows: int) -> None:
-        """Raise unless `value` is a tensor of `rows` rows on this frame's device."""
-        if not isinstance(value, Tensor):
-            problem = f"must be a tensor, but is a {type(value).__name__}; use torch.as_tensor()"
-        elif value.dim() == 0 or value.shape[0] != rows:
-            problem = f"needs {rows} rows, one per node or edge, but has shape {tuple(value.shape)}"
-        elif value.device != self.device:
-            problem = (
-                f"is on {value.device}, but the graph is on {self.device}; move one with .to()"
-            )
-        else:
-            return
-        raise DGLError(f"Field {field!r} of {self.name} {problem}.")
+    check = check_field
 
     def schemes(self) -> dict[str, Scheme]:
         """The scheme of each field."""
@@ -116,20 +105,6 @@ class Frame(MutableMapping[str, Tensor]):
     def select(self, ids: Tensor, name: str | None = None) -> "Frame":
         """The rows `ids` of each field, gathered only if it is read."""
         return self.mapped(partial(_rows, ids), ids.shape[0], name)
-
-    # Writing
-
-    def initial(self, field: str, like: Tensor, start: int, stop: int) -> Tensor:
-        """What the initialiser gives the rows `start` to `stop` of a field such as `like`."""
-        initializer = self.initializers.get(field) or self.initializers.get(None, zero_initializer)
-        shape = (stop - start, *like.shape[1:])
-        value = initializer(shape, like.dtype, self.device, slice(start, stop))
-        if not isinstance(value, Tensor) or value.shape != shape:
-            found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-            raise DGLError(
-                f"The initialiser of {field!r} must return a tensor of shape {shape}, not {found}."
-            )
-        return value.to(like.device, like.dtype)
 
     def write(self, values: Mapping[str, Tensor]) -> None:
         """Store all of `values`, or none if one is bad."""

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from minidgl.base import DGLError, is_all
 from minidgl.runtime import memory, private, threads
+from minidgl.runtime.memory import lasting
 from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
-from minidgl.structure.topology import Topology, _build, _degrees
+from minidgl.structure.topology import Topology, _degrees
 
 Array = np.ndarray
 NONE = np.empty(0, np.int64)
-lasting = _build  # for tensors that a topology keeps
 _CPU = torch.device("cpu")
 
 
@@ -132,7 +132,7 @@ def topology_of(
         v = u if dst is src else _kept(dst, like)
         return Topology.shared(u, v, num_src, num_dst, index, lonely)
 
-    return _build(make)
+    return lasting(make)
 
 
 def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
@@ -159,7 +159,7 @@ def extended(old: Topology, src: Array, dst: Array, num_src: int, num_dst: int) 
         new._adopt(both[0], both[1], num_src, num_dst, {}, {(_degrees,): degrees})
         return new
 
-    return _build(make)
+    return lasting(make)
 
 
 def _kept(ids: Array, like: Any) -> Tensor:

@@ -25,8 +25,9 @@ class Members:
     @staticmethod
     def whole(topology: Topology, end: str = "u") -> "Members":
         """A batch of one."""
-        src = torch.full((1,), topology.num_src, device=topology.device)
-        return Members(src, torch.full_like(src, topology.num_dst))
+        # Not torch.full: Inductor fails on the cumsum of one whose value is a symbol.
+        zero = torch.zeros(1, dtype=torch.int64, device=topology.device)
+        return Members(zero + topology.num_src, zero + topology.num_dst)
 
     def segments(self, topology: Topology, place: str) -> Topology:
         """An edge from each row at `place` into its graph: a readout is message passing on it."""

@@ -6,7 +6,21 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.init import zero_initializer
 from minidgl.structure.frame import Frame
+
+
+def initial(frame: Frame, field: str, like: Tensor, start: int, stop: int) -> Tensor:
+    """What the initialiser gives the rows `start` to `stop` of a field such as `like`."""
+    initializer = frame.initializers.get(field) or frame.initializers.get(None, zero_initializer)
+    shape = (stop - start, *like.shape[1:])
+    value = initializer(shape, like.dtype, frame.device, slice(start, stop))
+    if not isinstance(value, Tensor) or value.shape != shape:
+        found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        raise DGLError(
+            f"The initialiser of {field!r} must return a tensor of shape {shape}, not {found}."
+        )
+    return value.to(like.device, like.dtype)
 
 
 def write_rows(frame: Frame, values: Mapping[str, Tensor], ids: Tensor | None) -> None:
@@ -17,7 +31,7 @@ def write_rows(frame: Frame, values: Mapping[str, Tensor], ids: Tensor | None) -
         frame.check(field, value, ids.shape[0])
     (ids, last), whole = _last_occurrences(ids), {}
     for field, value in values.items():
-        old = frame[field] if field in frame else frame.initial(field, value, 0, frame.rows)
+        old = frame[field] if field in frame else initial(frame, field, value, 0, frame.rows)
         old, value = _matched(frame, field, old, value if last is None else value[last])
         whole[field] = old.index_copy(0, ids, value)
     frame.write(whole)
@@ -29,8 +43,8 @@ def extended(frame: Frame, count: int, values: Mapping[str, Tensor] | None = Non
     for field, value in values.items():
         frame.check(field, value, count)
     for field in {**frame.columns, **values}:
-        old = frame[field] if field in frame else frame.initial(field, values[field], 0, rows)
-        new = values[field] if field in values else frame.initial(field, old, rows, other.rows)
+        old = frame[field] if field in frame else initial(frame, field, values[field], 0, rows)
+        new = values[field] if field in values else initial(frame, field, old, rows, other.rows)
         other[field] = torch.cat(_matched(frame, field, old, new))
     return other
 

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-import torch
 from torch import Tensor
 
-from minidgl.runtime import private
-from minidgl.runtime.memory import empty
+from minidgl.runtime.memory import lasting, own_ids
 from minidgl.structure import sorting
 
 T = TypeVar("T")
@@ -35,7 +33,7 @@ class Topology:
     """
 
     def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
-        self._adopt(_build(lambda: _own(src)), _build(lambda: _own(dst)), num_src, num_dst, {}, {})
+        self._adopt(own_ids(src), own_ids(dst), num_src, num_dst, {}, {})
 
     @staticmethod
     def shared(
@@ -97,7 +95,7 @@ class Topology:
         cache, key = self._cache[end], (make, *args)
         if key not in cache:
             # Never replace an entry: another thread's kernel may be reading it.
-            cache.setdefault(key, _build(lambda: make(self, end, *args)))
+            cache.setdefault(key, lasting(lambda: make(self, end, *args)))
         return cache[key]
 
     def has_compressed(self, end: str) -> bool:
@@ -120,19 +118,6 @@ class Topology:
 
 alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
 """Every topology by its tensors, for `traced.find`."""
-
-
-def _build(make: Callable[[], T]) -> T:
-    """Run `make` outside inference mode and `torch.func`, whose tensors cannot outlive them."""
-    if not torch.is_inference_mode_enabled() and not private.in_func_transform():
-        return make()
-    with torch.inference_mode(False), private.outside_func_transforms():
-        return make()
-
-
-def _own(ids: Tensor) -> Tensor:
-    ids = torch.func.debug_unwrap(ids)
-    return empty(ids.shape, torch.int32, ids.device).copy_(ids)
 
 
 def _degrees(topology: Topology, end: str) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl import ops
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
+from minidgl.nn.checks import NeedsInEdges, is_eager
 from minidgl.nn.inputs import both_ends
 
 
@@ -46,6 +46,6 @@ class EdgeConv(NeedsInEdges):
                     fn.max("m", "out"),
                 )
                 return g.dstdata["out"]
-        if g.has_zero_in_degree:
+        if not is_eager() or g.has_zero_in_degree:
             own = ops.scale_rows(own, g.in_degrees() > 0)
         return own + ops.copy_u_max(g, theirs)
