@@ -43,3 +43,13 @@ def check_count(name: str, value: Any, least: int) -> None:
     """Raise unless `value` is a whole number of at least `least`."""
     if not isinstance(value, Integral) or int(value) < least:
         raise DGLError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+
+
+def check_not_overridden(layer: object, *names: str) -> None:
+    """Raise if a subclass defines a step that DGL's layer calls, and that ours has fused away."""
+    for name in names:
+        if hasattr(type(layer), name):
+            raise DGLError(
+                f"{type(layer).__name__} defines {name}(), but the layer that it extends computes "
+                "its messages without one. Override forward(), and pass it to update_all there."
+            )

@@ -61,6 +61,21 @@ def test_relational_convolution_is_dgls(name, block, num_edges, dgl):
         )
 
 
+def test_a_subclass_has_its_own_message_used_or_refused(dgl):
+    def make(nn):
+        class Squashed(nn.RelGraphConv):
+            def message(self, edges):
+                return {"m": super().message(edges)["m"].tanh()}
+
+        return Squashed(8, 3, KINDS)
+
+    args = rows(9, 8), torch.randint(KINDS, (30,)), rows(30, 1)
+    assert_as_in_dgl(make, dgl, graphs(dgl, False, 30), args)
+    layer = type("Mine", (nn.HGTConv,), {"message": None})(8, 4, 2, 2, KINDS)
+    with pytest.raises(DGLError, match=r"Mine defines message\(\)"):
+        layer(G, X, E[:7] % 2, E)
+
+
 def test_many_bases_are_mixed_before_the_messages(dgl):
     args = rows(9, 8), torch.randint(2, (30,)), rows(30, 1)
     assert_as_in_dgl(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from minidgl import ops
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_edges, check_nodes
+from minidgl.nn.inputs import check_edges, check_nodes, check_not_overridden
 
 
 class EGNNConv(nn.Module):
@@ -37,6 +37,7 @@ class EGNNConv(nn.Module):
         self, graph: Graph, node_feat: Tensor, coord_feat: Tensor, edge_feat: Any = None
     ) -> tuple[Tensor, Tensor]:
         """`(num_nodes, in_size)` and `(num_nodes, D)` to `(num_nodes, out_size)` and new points."""
+        check_not_overridden(self, "message")
         check_nodes(self, graph, node_feat, self.in_size)
         check_nodes(self, graph, coord_feat)
         offset = ops.u_sub_v(graph, coord_feat, coord_feat)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import is_eager
-from minidgl.nn.inputs import both_ends
+from minidgl.nn.inputs import both_ends, check_not_overridden
 from minidgl.nn.typed import TypedLinear, check_types, rows_for, widened
 
 
@@ -56,6 +56,7 @@ class HGTConv(nn.Module):
 
         `ntype` is `(num_src,)` and `etype` is `(num_edges,)`. `presorted` is not needed.
         """
+        check_not_overridden(self, "message")
         x, own = both_ends(g, x, self.in_size)
         check_types(ntype, "ntype", g.num_src_nodes(), self.linear_k.num_types)
         check_types(etype, "etype", g.num_edges(), len(self.relation_pri[0]))

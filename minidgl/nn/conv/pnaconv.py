@@ -12,7 +12,7 @@ from minidgl import ops
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import summable
-from minidgl.nn.inputs import check_count, check_edges, check_nodes
+from minidgl.nn.inputs import check_count, check_edges, check_nodes, check_not_overridden
 from minidgl.transforms.readout import broadcast_nodes
 from minidgl.udf import EdgeBatch
 
@@ -89,6 +89,7 @@ class PNAConvTower(nn.Module):
 
     def forward(self, graph: Graph, node_feat: Tensor, edge_feat: Any = None) -> Tensor:
         """As `PNAConv.forward`."""
+        check_not_overridden(self, "message", "reduce_func")
         of_src, of_dst, of_edge = self.M.weight.split([self.in_size] * 2 + [self.edge_feat_size], 1)
         degrees = graph.in_degrees()[:, None]
         with graph.local_scope():

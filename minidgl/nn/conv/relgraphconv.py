@@ -5,12 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+import minidgl.function as fn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features, is_eager
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.parts import RELU_GAIN
 from minidgl.nn.typed import TypedLinear, check_types, rows_for
+from minidgl.udf import EdgeBatch
 from minidgl.utils import expand_as_pair
 
 
@@ -26,6 +28,8 @@ class RelGraphConv(nn.Module):
     >>> RelGraphConv(8, 2, num_rels=3)(g, torch.ones(3, 8), torch.tensor([0, 2, 0])).shape
     torch.Size([3, 2])
     """
+
+    presorted = False  # subclasses written for DGL pass it on to `linear_r`
 
     def __init__(
         self,
@@ -84,7 +88,20 @@ class RelGraphConv(nn.Module):
             out = out + bias
         return self.dropout(out if self.activation is None else self.activation(out))
 
+    def message(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        """What each edge sends. It is called only if a subclass overrides it: see `_sum`."""
+        sent = self.linear_r(edges.src["h"], edges.data["etype"])
+        return {"m": sent * edges.data["norm"] if "norm" in edges.data else sent}
+
     def _sum(self, g: Graph, feat: Tensor, etypes: Tensor, norm: Tensor | None) -> Tensor:
+        """The sum of `message` into each node, with a product for many edges at a time."""
+        if type(self).message is not RelGraphConv.message:
+            with g.local_scope():
+                g.srcdata["h"], g.edata["etype"] = feat, etypes
+                if norm is not None:
+                    g.edata["norm"] = norm[:, None]
+                g.update_all(self.message, fn.sum("m", "h"))
+                return g.dstdata["h"]
         linear = self.linear_r
         # A sum for each node and basis needs one product in all. The other way has a sum for each
         # node and relation, as far as the edges go, and each relation costs as much as 200 more.
