@@ -25,8 +25,8 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.files import checked
-from minidgl.files.codes import with_words, words_of
 from minidgl.structure.batches import split
+from minidgl.structure.codes import with_words, words_of
 from minidgl.structure.frame import Frame
 from minidgl.structure.typed import DST, Typed, assemble, typed
 

@@ -1,6 +1,7 @@
 """Read a dict of relations, for `heterograph` and `create_block`."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import torch
@@ -40,6 +41,13 @@ def from_relations(
         for key, size, known in zip(keys, sizes, (edges.num_src, edges.num_dst)):
             needed[key] = max(needed.get(key, 0), size)
             stated |= {key} if known else set()
+    used = {key for _, keys in found.values() for key in keys}
+    for spare, key in product(counts.keys() - used, used - counts.keys()):
+        if str(spare).lower().rstrip("s") == key.lower().rstrip("s"):
+            raise DGLError(
+                f"The numbers of nodes name {spare!r}, but the relations have {key!r}. Correct the "
+                "spelling or, if these are two types, give a number for each."
+            )
     every = [edges for edges, _ in found.values()]
     if not private.exporting():  # empty lists say nothing of the device or the idtype
         every = [edges for edges in every if len(edges.src)] or every

@@ -1,5 +1,7 @@
 """Blocks: bipartite graphs that compute one layer for a few destinations."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from minidgl.base import DGLError
@@ -17,7 +19,8 @@ def to_block(
     """The edges of `g` as a block into `dst_nodes`, by default the nodes that have in-edges.
 
     The sources are `src_nodes`, or else the destinations and then the other nodes with out-edges.
-    With several types, both are dicts, and the block has every type on both sides.
+    With several types, both are dicts, and the block has every type on both sides; a relation
+    into a type without destinations is left empty.
     Fields are gathered when first read; `NID` and `EID` hold the ids in `g`.
 
     >>> import minidgl
@@ -27,6 +30,9 @@ def to_block(
     """
     old = checked_graph(g)._not_a_block("to_block")
     ends = {etype: host.ends(state.topology) for etype, state in old.relations.items()}
+    if isinstance(dst_nodes, Mapping) and len(old.nodes) > 1:
+        wanted = old.node_ids(dst_nodes, "dst_nodes")
+        ends |= {e: (host.NONE, host.NONE) for e in ends if not len(wanted[e[2]])}
     sources, targets = ([(e[2 * i], pair[i]) for e, pair in ends.items()] for i in (0, 1))
     if dst_nodes is None:
         dst_nodes = {key: np.sort(ids) for key, ids in parts.numbered(old, targets)[0].items()}

@@ -14,6 +14,7 @@ from torch import Tensor
 from minidgl.base import DGLError, is_all
 from minidgl.runtime import memory
 from minidgl.structure import host
+from minidgl.structure.codes import shared_words, with_words
 from minidgl.structure.frame import Frame
 from minidgl.structure.host import Array
 from minidgl.structure.ids import MAX_COUNT, checked_count
@@ -99,7 +100,7 @@ def joined(frames: Sequence[Frame], counts: list[int], names: Names, what: str =
             dtypes = set(map(_dtype, pieces))
         try:
             if len(dtypes) == 1:
-                whole[name] = _cat(pieces)
+                whole[name] = with_words(_cat(pieces), shared_words(pieces, name))
                 continue
         except RuntimeError:
             if len({x.shape[1:] for x in pieces}) == 1:

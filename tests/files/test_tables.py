@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import minidgl
 from minidgl import DGLError, categories
 from minidgl.files.tables import from_tables
 
@@ -518,3 +519,42 @@ def test_a_tsv_file_without_tabs(file):
     assert named_edges(*from_tables(file(CLEAN, "e.tsv"))) == EDGES
     nodes = file("b, FR\na, NO\n", "n.tsv")
     assert from_tables(file("src;dst\na, NO;b, FR\n"), nodes)[1].tolist() == ["b, FR", "a, NO"]
+
+
+def test_codes_of_different_words_are_not_joined(file):
+    paths = file("src,dst,k\n0,1,x\n0,1,y\n", "a.csv"), file("src,dst,k\n0,1,y\n", "b.csv")
+    typed = dict(zip([("n", "a", "n"), ("n", "b", "n")], paths))
+    for join in (
+        lambda **kw: minidgl.batch([from_tables(path, **kw)[0] for path in paths]),
+        lambda **kw: minidgl.to_homogeneous(from_tables(typed, **kw)[0], edata=["k"]),
+    ):
+        with pytest.raises(DGLError, match=r"codes of 'k' stand for \('x', 'y'\).*categories="):
+            join()
+        field = join(categories={"k": ["x", "y"]}).edata["k"]
+        assert field.tolist() == [0, 1, 1] and categories(field) == ["x", "y"]
+
+
+def test_dates_in_digits_follow_date_format(file):
+    text = "src,dst,day,n\n0,1,19700103,19700103\n0,1,19700201,12345678\n"
+    for table in file(text), pd.read_csv(file(text)):
+        g, _ = from_tables(table, date_format="%Y%m%d", time_unit="s")
+        assert g.edata["day"].tolist() == [2 * 86_400, 31 * 86_400]
+        assert g.edata["n"].tolist() == [19700103, 12345678]
+        assert from_tables(table)[0].edata["day"].tolist() == [19700103, 19700201]
+
+
+def test_odd_dates(file):
+    short = file("src,dst,t\n0,1,02/01/70\n0,1,NaT\n")
+    with pytest.raises(DGLError, match="if a date, date_format"):
+        from_tables(short)
+    t = from_tables(short, date_format="%d/%m/%y", time_unit="s")[0].edata["t"]
+    assert t[0] == 86_400 and t[1].isnan()
+    with pytest.raises(DGLError, match=r"'2024-02-30' as 't', .* like '2024-01-01'"):
+        from_tables(file("src,dst,t\n0,1,2024-02-30\n0,1,2024-01-01\n"))
+
+
+def test_a_type_column_of_other_words_is_a_field(file):
+    g, _ = from_tables(file("src,dst,type\n0,1,mutual\n1,2,family\n"))
+    assert g.num_edges() == 2 and categories(g.edata["type"]) == ["family", "mutual"]
+    g, _ = from_tables(file("src,dst,type\n0,1,directed\n1,2,produced\n"), undirected=False)
+    assert categories(g.edata["type"]) == ["directed", "produced"]

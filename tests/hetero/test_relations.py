@@ -278,3 +278,19 @@ def test_bad_input_names_the_types_and_changes_nothing(g, call, message):
     with pytest.raises(DGLError, match=message):
         call(g)
     assert_same(g, before)
+
+
+@pytest.mark.parametrize("spelling", ["users", "User"])
+def test_a_misspelt_count_makes_no_new_type(spelling):
+    with pytest.raises(DGLError, match=f"'{spelling}', but the relations have 'user'"):
+        minidgl.heterograph({FILM: ([0], [0])}, {spelling: 9})
+    assert minidgl.heterograph({FILM: ([0], [0])}, {spelling: 9, "user": 2}).num_nodes() == 12
+
+
+@pytest.mark.parametrize("others", [{}, {"user": []}])
+def test_a_block_has_no_edges_into_a_type_without_destinations(g, others):
+    block = minidgl.to_block(g, {"book": [0]} | others)
+    assert [block.num_edges(etype) for etype in (BOOK, FILM, KNOWS)] == [2, 0, 0]
+    assert block.srcnodes["user"].data[NID].tolist() == [2, 0]
+    with pytest.raises(DGLError, match="lacks it under 'film'"):
+        minidgl.to_block(g, {"film": [0]})

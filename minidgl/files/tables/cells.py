@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.files.codes import with_words
 from minidgl.files.tables import times
 from minidgl.files.tables.source import INTEGER, Table, literal, tidy
 from minidgl.files.tables.text import positions
+from minidgl.structure.codes import with_words
 
-MISSING = "('', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>')"
+MISSING = "('', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>', 'NaT')"
 NOT_BOOL = "lower(x) NOT IN ('true', 'false')"
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(\d+,\s*\d+\)")
 # Text that stands for a number, a list or a date, even if it cannot be read: $5, 1,200, 12 kg.
@@ -58,7 +58,8 @@ def field(table: Table, title: str, advice: str, rules: Rules | None = None) -> 
     ):
         rows, shape = _split_lists(table, column, sample, problem)
         kind = "VARCHAR"
-    values = numbers(table, title, rows, kind)
+    dates = rules and not shape and times.in_digits(table, rows, rules.date_format, MISSING)
+    values = None if dates else numbers(table, title, rows, kind)
     if values is not None:
         if values.dtype.kind == "f" and table.sep == ";" and not shape:
             _refuse_thousands(table, column)
@@ -79,7 +80,7 @@ def field(table: Table, title: str, advice: str, rules: Rules | None = None) -> 
             return torch.from_numpy(values)
         if kind in ("VARCHAR", "UUID") and _holds_words(table, filled):
             return _codes(table, column, None)
-        problem += f". If it is a word, pass categories=[{title!r}]"
+        problem += f". If it is a word, pass categories=[{title!r}]; if a date, date_format"
     table.refuse(_not_a_number(table), problem, "x", rows)
     raise AssertionError("numbers() gives up only on a cell that is no number")
 

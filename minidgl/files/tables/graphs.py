@@ -9,13 +9,13 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
-from minidgl.files.codes import with_words, words_of
 from minidgl.files.tables.cells import Rules, field
 from minidgl.files.tables.ids import encode, node_rows
 from minidgl.files.tables.source import Table, database, literal
 from minidgl.files.tables.text import Dialect, NoHeader, positions
 from minidgl.files.tables.times import UNITS
 from minidgl.graph import Graph
+from minidgl.structure.codes import with_words, words_of
 
 SOURCES = "src", "source", "src_id", "source_id", "from", "from_node_id"
 DESTINATIONS = "dst", "target", "destination", "dst_id", "target_id", "to", "to_node_id"
@@ -196,8 +196,11 @@ def _undirected(table: Table, stated: bool | None) -> np.ndarray | None:
         column = table.column("type")
         word = f"lower(coalesce({column}::VARCHAR, ''))"
         known = f"{word} IN ('directed', 'undirected', 'mutual')"
-        if column not in table.keys and table.first("1", known):
-            table.keys.append(column)
+        gephi = not table.first("1", f"NOT {known}")
+        if column not in table.keys and (
+            gephi or table.first("1", f"{word} LIKE '%directed' AND {known}")
+        ):
+            table.keys += [column] * gephi  # one with other words too stays a field
             if stated is None:
                 problem = (
                     "has the Type {}, not Directed or Undirected. Correct it or pass undirected"

@@ -32,8 +32,9 @@ def ticks(
     table.db.execute(f"CREATE OR REPLACE TABLE times AS FROM {rows}")
     count, gaps = f"ns // {UNITS[unit]}", not present.all()
     held = f"({count})::DOUBLE::HUGEINT = {count}" if gaps else f"abs({count}) < {2**63}"
+    [like] = table.first("x", "ns IS NOT NULL", "times") or [None]
     for wrong, problem in (
-        ("ns IS NULL", f"which is not a date or a time like {sample!r}"),
+        ("ns IS NULL", "which is not a date or a time" + f" like {like!r}" * (like is not None)),
         (f"ns % {UNITS[unit]} <> 0", f"which time_unit={unit!r} would round. Pass a finer one"),
         (f"NOT ({held})", f"which is too many {unit} to hold exactly. Pass a coarser time_unit"),
     ):
@@ -43,6 +44,15 @@ def ticks(
     values = np.full(len(present), np.nan)
     values[present] = table.array(f"({count})::DOUBLE", "times")
     return values
+
+
+def in_digits(table: Table, rows: str, form: str | None, missing: str) -> bool:
+    """Whether `form` is one like `%Y%m%d`, and all of `x` that looks like numbers is written so."""
+    if not form or not re.fullmatch(r"(%[YymdHMS]){2,}", form):
+        return False
+    filled = f"(SELECT nth, x::VARCHAR AS x FROM {rows} WHERE x::VARCHAR NOT IN {missing})"
+    unlike = f"strftime(try_strptime(x, '{form}'), '{form}') IS DISTINCT FROM x"
+    return bool(table.first("1", rows=filled)) and not table.first("1", unlike, filled)
 
 
 def _reader(table: Table, title: str, rows: str, sample: str, form: str | None) -> str | None:
