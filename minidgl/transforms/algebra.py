@@ -92,7 +92,7 @@ class _Product(torch.autograd.Function):
         return torch.from_numpy(product[rows, columns]).to(a.device, dtype)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         (A, B, at), (a, b) = ctx.topologies, ctx.saved_tensors
         of_a = _Product.apply(at, B.reverse(), A, grad, b) if ctx.needs_input_grad[3] else None
         of_b = _Product.apply(A.reverse(), at, B, a, grad) if ctx.needs_input_grad[4] else None
