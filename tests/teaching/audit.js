@@ -47,7 +47,7 @@ function faultsNow() {
 }
 
 // Work every control, as a reader would, and look after each.
-function everyState() {
+function everyState(everyNode) {
   const found = new Set();
   const look = () => faultsNow().forEach((fault) => found.add(`${all("h2")[0]?.textContent}: ${fault}`));
   const press = (id) => document.getElementById(id)?.dispatchEvent(new MouseEvent("click"));
@@ -71,7 +71,7 @@ function everyState() {
       const [opened] = ids(".node.chosen");
       for (const stage of ids("nav [aria-pressed]")) {
         press(stage);
-        for (const node of ids(".node")) press(node), look();
+        for (const node of everyNode ? ids(".node") : [opened]) press(node), look();
         press(opened);
         each("column", options("column"), look);
         press("more-0"), look(), press("more-0");

@@ -23,7 +23,7 @@ def chromium():
     root = hasattr(os, "geteuid") and os.geteuid() == 0
     for flag in FLAGS.split() + ["--no-sandbox"] * root:
         options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    options.set_capability("goog:loggingPrefs", {"browser": "WARNING"})
     driver = webdriver.Chrome(options, webdriver.ChromeService(programs[1]))
     driver.set_script_timeout(120)
     return driver
@@ -85,9 +85,9 @@ class Page:
     def hot(self):
         return sorted(edge.get_attribute("id") for edge in self.all(".edge.hot"))
 
-    def faults(self):
+    def faults(self, every_node=True):
         """What is clipped, covered, faint or unlabelled, in any state of the open view."""
-        return self.run(AUDIT + "return everyState();")
+        return self.run(AUDIT + "return everyState(arguments[0]);", every_node)
 
 
 @pytest.fixture

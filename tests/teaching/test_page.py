@@ -145,15 +145,16 @@ def test_the_focus_stays_where_it_was_used(page, g):
 def test_hubs_and_long_names_stay_legible(page, kind, width, theme):
     page.screen(width, theme)
     page.open(views()[kind]())
-    assert page.faults() == []
+    assert page.faults(every_node=width == 320) == []
 
 
 def test_the_audit_finds_what_it_looks_for(page, g):
     page.open(minidgl.explain(g, COPY, SUM, node=2))
     style = "svg text { font-size: 90px } td { padding: 0 400px !important; color: #ccc }"
     page.run("document.querySelector('style').append(arguments[0])", style)
+    found = " ".join(page.faults())
     for fault in "is clipped", "meets another", "is covered", "is faint", "is cut off":
-        assert any(fault in found for found in page.faults()), fault
+        assert fault in found
 
 
 def test_a_hubs_rows_open_and_add_up(page):

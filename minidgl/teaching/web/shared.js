@@ -76,5 +76,9 @@ function start(draw) {
 if (parent !== window) {
   const report = () => parent.postMessage(document.body.offsetHeight, "*");
   new ResizeObserver(report).observe(document.body);
-  window.onmessage = report;
-}
+  window.onmessage = () => {
+    // It will follow, so a scroll bar would only flash by and squeeze the picture.
+    document.documentElement.style.overflowY = "hidden";
+    report();
+  };
+} else document.documentElement.style.scrollbarGutter = "stable";
