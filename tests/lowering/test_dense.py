@@ -17,6 +17,7 @@ from minidgl import record
 from minidgl.kernels.formula import OPERATORS, Plan
 from minidgl.lowering import advice, tiles
 from minidgl.ops.autograd import run
+from tests.conftest import needed
 from tests.lowering.test_same_result import graph, message_of, reducer_of, same, send, total
 from tests.reference import assert_same, skewed_graph
 
@@ -315,3 +316,15 @@ def test_nnconv_stores_no_matrix():
     layer = minidgl.nn.NNConv(6, 5, nn.Sequential(nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, 30)))
     layer(g, g.ndata["h"], g.edata["w"])
     assert all(math.prod(shape[1:]) <= 4 for shape in record.last().edge_shapes)
+
+
+@pytest.mark.slow
+def test_the_benchmarks_messages_agree_with_dgl_and_pyg(dgl, monkeypatch):
+    needed("torch_geometric")
+    from benchmarks import dense, harness
+
+    monkeypatch.setattr(tiles, "LARGE", 2**12)
+    for model in dense.MESSAGES.values():
+        ours, *peers = dense.runners(model, False, 0.02, ["dgl", "pyg"]).items()
+        for name, peer in peers:
+            harness.compare(ours[1].step(), peer.step(), name, kinked=True)
