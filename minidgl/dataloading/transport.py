@@ -3,12 +3,11 @@
 import io
 import pickle
 from collections.abc import Mapping
-from functools import partial
+from copy import copy
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from minidgl.graph import Graph
 from minidgl.hetero.graph import graph_of
@@ -81,10 +80,14 @@ class _Unpacker(pickle.Unpickler):
 
 def to_device(batch: Any, device: torch.device) -> Any:
     """The tensors and graphs of `batch` on `device`. A field moves when it is first read."""
-    return tree_map_only((Tensor, Graph), partial(_moved, device=device), batch)
-
-
-def _moved(x: Any, device: torch.device) -> Any:
-    if isinstance(x, Tensor) or x.device == device:
-        return x.to(device)
-    return graph_of(typed(x.state).moved(device, lazy=True))
+    if isinstance(batch, Graph) and batch.device != device:
+        return graph_of(typed(batch.state).moved(device, lazy=True))
+    if isinstance(batch, Tensor):
+        return batch.to(device)
+    if isinstance(batch, dict):
+        moved = copy(batch)
+        moved.update({key: to_device(x, device) for key, x in batch.items()})
+        return moved
+    if type(batch) in (list, tuple) or hasattr(batch, "_make"):  # the last for a named tuple
+        return getattr(batch, "_make", type(batch))([to_device(x, device) for x in batch])
+    return batch

@@ -208,7 +208,48 @@ OTHER_LAYERS = {
         [g.ndata["x"].double(), g.ndata["x"].double().sin()]
     ),
     "LabelPropagation": lambda g: nn.LabelPropagation(2, 0.5)(g, g.nodes() % 3, g.nodes() < 4),
+    "EdgePredictor": lambda g: on(g, nn.EdgePredictor("cat", 3, 2))(*[points(g)] * 2),
+    "GNNExplainer": lambda g: (
+        nn.GNNExplainer(on(g, Explained()), 1, num_epochs=2, log=False)
+        .explain_node(1, g, points(g))[2]
+        .shape
+    ),
+    "HGTConv": lambda g: on(g, nn.HGTConv(3, 2, 2, 2, 3, 0))(g, points(g), g.nodes() % 2, kinds(g)),
+    "HeteroEmbedding": lambda g: on(g, nn.HeteroEmbedding({"a": 9}, 2))({"a": g.nodes()}),
+    "HeteroGraphConv": lambda g: on(
+        g, nn.HeteroGraphConv({name: nn.SAGEConv(3, 2, "mean") for name in "xy"})
+    )(
+        minidgl.heterograph({("a", name, "a"): g.edges() for name in "xy"}, {"a": 9}),
+        {"a": points(g)},
+    ),
+    "HeteroLinear": lambda g: on(g, nn.HeteroLinear({"a": 3}, 2))({"a": points(g)}),
+    "KNNGraph": lambda g: nn.KNNGraph(2)(points(g)).edges(),
+    "RadiusGraph": lambda g: nn.RadiusGraph(1.5)(points(g)).edges(),
+    "RelGraphConv": lambda g: on(g, nn.RelGraphConv(3, 2, 3))(g, points(g), kinds(g)),
+    "SegmentedKNNGraph": lambda g: nn.SegmentedKNNGraph(2)(points(g), [4, 5]).edges(),
+    "TypedLinear": lambda g: on(g, nn.TypedLinear(3, 2, 2))(points(g), g.nodes() % 2),
+    "WeightBasis": lambda g: on(g, nn.WeightBasis((3, 2), 2, 4))(),
 }
+
+
+def on(g, layer):
+    return layer.to(g.device, torch.float64)
+
+
+def points(g):
+    return g.ndata["x"].double()
+
+
+def kinds(g):
+    return g.edges("eid") % 3
+
+
+class Explained(nn.SAGEConv):
+    def __init__(self):
+        super().__init__(3, 2, "mean")
+
+    def forward(self, graph, feat, eweight=None):
+        return super().forward(graph, feat, eweight)
 
 
 class Batches(dataloading.Sampler):

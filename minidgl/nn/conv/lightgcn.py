@@ -23,6 +23,8 @@ class LightGCN(nn.Module):
             [3.]])
     """
 
+    _seen = 0  # the size of the graph last checked: a check at each call would stall a GPU
+
     def __init__(self, k: int = 3) -> None:
         super().__init__()
         check_count("k", k, 0)
@@ -32,12 +34,14 @@ class LightGCN(nn.Module):
         """`(num_nodes, ...)` to the same shape."""
         check_nodes(self, graph, feat)
         degrees = graph.in_degrees()
-        if is_eager() and graph.has_zero_in_degree and _one_way(degrees, graph.out_degrees()):
-            warnings.warn(
-                "No node has edges both in and out, so either users or items hear nothing. "
-                "LightGCN needs edges both ways: g = minidgl.add_reverse_edges(g).",
-                stacklevel=1,
-            )
+        if is_eager() and graph.has_zero_in_degree and self._seen != graph.num_edges():
+            self._seen = graph.num_edges()
+            if graph.num_edges() and not (degrees * graph.out_degrees()).any():
+                warnings.warn(
+                    "No node has edges both in and out, so either users or items hear nothing. "
+                    "LightGCN needs edges both ways: g = minidgl.add_reverse_edges(g).",
+                    stacklevel=1,
+                )
         root = degree_power(degrees, 0.5, feat, widen=True)
         # Sᵏ = D^½ (D⁻¹ A)ᵏ D^-½, so between two scalings each hop is a plain mean.
         total = first = ops.scale_rows(feat, 1 / root)
@@ -47,7 +51,3 @@ class LightGCN(nn.Module):
 
     def extra_repr(self) -> str:
         return f"k={self._k}"
-
-
-def _one_way(into: Tensor, out_of: Tensor) -> bool:
-    return bool(into.any()) and not (into * out_of).any()
