@@ -89,6 +89,11 @@ class HeteroGraphConv(nn.Module):
         if g.is_block and not isinstance(inputs, tuple):
             destinations = {t: inputs[t][: g.num_dst_nodes(t)] for t in g.dsttypes if t in inputs}
         calls, mods = [], self.mods
+        for key in [*args, *kwargs]:
+            if key not in self._keys and key not in g.etypes and key not in g.canonical_etypes:
+                raise DGLError(
+                    f"mod_args or mod_kwargs names {key!r}, but the relations are {g.etypes}."
+                )
         for etype in g.canonical_etypes:
             src, name, dst = etype
             if src in sources and dst in destinations:

@@ -266,3 +266,12 @@ def test_the_cache_sees_a_buffer_that_is_filled_again():
     layer(g, x)
     buffer *= 2
     torch.testing.assert_close(layer(g, x), layer(g, x.clone()))
+
+
+def test_mistakes_with_several_relations():
+    g = minidgl.heterograph({("a", "likes", "a"): ([0], [1]), ("a", "buys", "a"): ([1], [0])})
+    layer, x = nn.SAGEConv(2, 2, "mean"), {"a": torch.ones(2, 2)}
+    with pytest.raises(DGLError, match="HeteroGraphConv"):
+        layer(g, x)
+    with pytest.raises(DGLError, match=r"'buy'.*buys"):
+        nn.HeteroGraphConv(dict.fromkeys(g.etypes, layer))(g, x, mod_kwargs={"buy": {}})

@@ -65,8 +65,8 @@ class SAGEConv(nn.Module):
 
         `edge_weight`, `(num_edges,)`, scales the messages.
         """
-        feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
         check_features(graph, feat, self._in_src_feats if not isinstance(feat, tuple) else None)
+        feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
         h, h_dst = source_and_destination(feat, graph)
         check_features(graph, (h, h_dst), (self._in_src_feats, self._in_dst_feats))
         kind = self._aggre_type
