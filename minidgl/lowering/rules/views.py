@@ -123,7 +123,8 @@ def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -
 def _rearranged(node: Node) -> Term:
     term = node.inputs[0].term()
     # It may not be finite, and then the columns that a slice drops put NaN into gradients.
-    term = node.trace.fuser.single(term) if term.pending else term
+    if term.pending or (term.step and not term.is_finite):
+        term = node.trace.fuser.single(term)
     call = rowwise.step_of(node, {node.inputs[0]: term}, cast=False).call
     return rearrange_term(node, term, call)
 
