@@ -53,14 +53,14 @@ class Edits:
         (topology, frame), keys = edges[etype], old.ends(etype)
         frame = _with_rows(frame, len(u), data)
         for key, ids, name in zip(keys, (u, v), "uv"):
-            if ids.view(np.uint64).max(initial=0) >= (rows := nodes[key].rows) and len(ids):
+            if len(ids) and np.maximum.reduce(ids.view(np.uint64)) >= (rows := nodes[key].rows):
                 count = node_count(None, extent(torch.from_numpy(ids), name), frame.rows + rows)
                 nodes[key] = _with_rows(nodes[key], count - rows, None)
         counts = [nodes[key].rows for key in keys]
         edges[etype] = host.extended(topology, u, v, *counts), frame
         new = old.remade(nodes, edges)
-        part = typed(new).relations[etype]
-        if part.batch and part.batch.crossing(part.topology)[topology.num_edges :].any():
+        part = typed(new).relations[etype] if old.sizes else None
+        if part and part.batch and part.batch.crossing(part.topology)[topology.num_edges :].any():
             new = old.remade(nodes, edges, batched=False)
         self.state = new
 
@@ -149,16 +149,16 @@ class Edits:
 
         `share_ndata` and `share_edata` are older names for the other two arguments.
         """
-        old = typed(self.state).stripped(
-            copy_ndata if share_ndata is None else share_ndata,
-            copy_edata if share_edata is None else share_edata,
-        )
-        keys = {key: key for key in old.nodes}
-        if any(key.startswith(DST) for key in keys):  # the two sides change places
-            keys = {key: key[4:] if key.startswith(DST) else DST + key for key in keys}
-        nodes = {keys[key]: frame for key, frame in old.frames().items()}
-        edges = {etype[::-1]: (t.reverse(), frame) for etype, (t, frame) in old.wiring().items()}
-        sizes = old.sizes and {keys[key]: x for key, x in old.sizes.items()}
+        old, edges = typed(self.state), {}
+        nodes, sizes = old.frames(copy_ndata if share_ndata is None else share_ndata), old.sizes
+        for etype, state in old.relations.items():
+            kept = copy_edata if share_edata is None else share_edata
+            frame = state.edges.copy() if kept else state.edges.empty(state.edges.rows)
+            edges[etype[::-1]] = state.topology.reverse(), frame
+        if any([key.startswith(DST) for key in nodes]):  # the two sides change places
+            keys = {key: key[4:] if key.startswith(DST) else DST + key for key in nodes}
+            nodes = {keys[key]: frame for key, frame in nodes.items()}
+            sizes = sizes and {keys[key]: x for key, x in sizes.items()}
         return self._with(assemble(nodes, edges, old.idtype, sizes=sizes))
 
     def add_reverse_edges(

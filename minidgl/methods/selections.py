@@ -135,7 +135,7 @@ class Selections:
         return self._where(result["mask"], on.eids)
 
     def _where(self: Graph, mask: Tensor, ids: Tensor | None) -> Tensor:
-        if mask.numel() != len(mask):
+        if mask.numel() != mask.shape[0]:
             raise DGLError(f"predicate must return one bool a row, not shape {tuple(mask.shape)}.")
         found = host.array(mask.bool()).ravel().nonzero()[0]
         return self._tensor(found if ids is None else host.array(ids).take(found))

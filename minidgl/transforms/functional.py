@@ -28,11 +28,16 @@ node_type_subgraph = as_function(Graph.node_type_subgraph, __name__, "graph")
 out_subgraph = as_function(Graph.out_subgraph, __name__, "graph")
 
 
+def _twin(g: Graph) -> Graph:
+    """A clone that is only fit for an edit, which replaces the state that it still shares."""
+    return checked_graph(g)._with(g.state)
+
+
 def add_nodes(
     g: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
 ) -> Graph:
     """A new graph with `num` more nodes: `Graph.add_nodes` on a clone."""
-    g = checked_graph(g).clone()
+    g = _twin(g)
     g.add_nodes(num, data, ntype)
     return g
 
@@ -41,21 +46,21 @@ def add_edges(
     g: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: Any = None
 ) -> Graph:
     """A new graph with the edges `u[i]` → `v[i]` added: `Graph.add_edges` on a clone."""
-    g = checked_graph(g).clone()
+    g = _twin(g)
     g.add_edges(u, v, data, etype)
     return g
 
 
 def remove_nodes(g: Graph, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> Graph:
     """A new graph without the nodes `nids`: `Graph.remove_nodes` on a clone."""
-    g = checked_graph(g).clone()
+    g = _twin(g)
     g.remove_nodes(nids, ntype, store_ids)
     return g
 
 
 def remove_edges(g: Graph, eids: Ids, etype: Any = None, store_ids: bool = False) -> Graph:
     """A new graph without the edges `eids`: `Graph.remove_edges` on a clone."""
-    g = checked_graph(g).clone()
+    g = _twin(g)
     g.remove_edges(eids, etype, store_ids)
     return g
 
