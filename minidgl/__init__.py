@@ -36,8 +36,7 @@ _moved.register()
 
 if TYPE_CHECKING:
     from minidgl import compat, teaching
-    from minidgl.compat import alias_as_dgl, backend, multiprocessing
-    from minidgl.structure import frame
+    from minidgl.compat import alias_as_dgl, backend, frame, multiprocessing
     from minidgl.teaching import check_layer, explain
 else:
     _LATER = {"alias_as_dgl": "compat", "check_layer": "teaching", "explain": "teaching"}

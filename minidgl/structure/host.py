@@ -16,6 +16,7 @@ from minidgl.runtime import memory, private, threads
 from minidgl.runtime.memory import lasting
 from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
 from minidgl.structure.topology import Topology, _degrees
+from minidgl.structure.traced import refuse_export
 
 Array = np.ndarray
 NONE = np.empty(0, np.int64)
@@ -24,6 +25,8 @@ _CPU = torch.device("cpu")
 
 def array(x: Tensor) -> Array:
     """`x` as an array, which may share its memory."""
+    if type(x) is not Tensor:
+        refuse_export()
     if private.in_func_transform():
         with private.outside_func_transforms():
             return torch.func.debug_unwrap(x).numpy(force=True)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.runtime import private
 from minidgl.structure.topology import T, Topology, alive
 
@@ -26,6 +27,9 @@ class Traced(Topology):
     def cached(self, end: str, make: Callable[..., T], *args: Any) -> T:
         return make(self, end, *args)
 
+    def compressed(self, end: str) -> Any:
+        refuse_export()
+
     def reverse(self) -> Topology:
         return Traced(self.dst, self.src, self.num_dst, self.num_src)
 
@@ -34,6 +38,16 @@ class Traced(Topology):
         """No, and the traced program checks that: it cannot branch on it."""
         private.assert_when_run(self.degrees("v").min() > 0, "There are 0-in-degree nodes.")
         return False
+
+
+def refuse_export() -> None:
+    """Raise, if torch is exporting: the caller is about to read the values of ids or points."""
+    if torch.compiler.is_exporting():
+        raise DGLError(
+            "This call depends on the graph's structure in a way that cannot be exported. Do "
+            "subgraphs, sampling, unbatch, topk_* and searches for neighbours outside the model; "
+            "for a value per graph, use a readout such as sum_nodes."
+        )
 
 
 def find(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Topology:

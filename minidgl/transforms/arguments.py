@@ -8,6 +8,7 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure.nearest import widest
+from minidgl.structure.traced import refuse_export
 
 
 def ordinary(g: Any, action: str) -> Graph:
@@ -24,6 +25,7 @@ def checked_points(x: Any, name: str, *shapes: tuple[str, ...]) -> Tensor:
             f"has shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
         )
         raise DGLError(f"{name} must be a tensor, {wanted}, but {found}.")
+    refuse_export()
     points = x.detach()
     if points.numel() and not all(map(math.isfinite, points.aminmax())):
         raise DGLError(f"{name} holds nan or inf, whose distances have no order.")

@@ -200,7 +200,7 @@ def test_a_model_that_builds_its_own_graph():
 
 def test_nodes_without_in_edges_are_still_refused():
     g, x = example((5, 9))
-    program = export(nn.GraphConv(4, 2), g.add_self_loop(), x).module()
+    program = export(nn.GraphConv(4, 2), g.add_self_loop(), x, batched=False).module()
     with pytest.raises(RuntimeError, match="0-in-degree"):
         program(torch.tensor([0, 1]), torch.tensor([1, 1]), x)
 
@@ -218,7 +218,23 @@ def test_bad_examples():
     with pytest.raises(DGLError, match=r"args\[1\] is a str"):
         export(model, g, x, "w")
     with pytest.raises(DGLError, match="at least 2"):
-        export(model, *example((5, 1)))
+        export(model, *example((5, 1), (3, 0)))
+    with pytest.raises(DGLError, match="2 graphs"):  # it would pool the graphs of later batches
+        export(model, g, x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda g, x: minidgl.unbatch(g)[0].ndata["x"],
+        lambda g, x: minidgl.topk_nodes(g, "x", 2),
+        lambda g, x: g.to_bidirected().in_degrees(),
+        lambda g, x: minidgl.knn_graph(x, 2).in_degrees(),
+    ],
+)
+def test_what_cannot_be_exported_says_so(call):
+    with pytest.raises(DGLError, match="outside the model"):
+        exported(plain(call))
 
 
 @pytest.mark.slow
