@@ -14,6 +14,7 @@ if not torch.cuda.is_available():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    minidgl.random._own = None  # or an earlier test's `minidgl.seed` would still hold
 
 
 @pytest.fixture(params=["torch", "numba"])

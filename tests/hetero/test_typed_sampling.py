@@ -196,7 +196,7 @@ def predicted(g, **options):
             "not its reverse",
         ),
         (lambda g: predicted(g, negative_sampler=lambda g, e: {"buys": ([0], [20])}), "only 12"),
-        (lambda g: minidgl.to_block(g, {"item": range(12)}), "lacks it under 'user'"),
+        (lambda g: minidgl.to_block(g, {"item": range(12), "user": [0]}), "lacks it under 'user'"),
     ],
 )
 def test_bad_input_is_named(g, call, message):
