@@ -154,24 +154,25 @@ assert scores["2"] > scores["0"] + 15 and scores["2"] > scores["128"] + 3
 # %% [markdown]
 # ## Drag K
 #
-# That trained a new model for each $K$. Here is one `SGConv`, trained with $K = 2$ on the club's
-# two leaders, and a slider that changes its $K$ afterwards. The two sides first draw apart. Then
-# all the members come to look alike, and it can only guess. `smoothing` takes your own model and
-# graph just so.
+# That trained a new model for each $K$. Here is one `SGConv`, trained with $K = 2$ on noisy clues
+# to each member's side of the club, and a slider that changes its $K$ afterwards. First the noise
+# averages out, and the two sides draw apart. Then all the members come to look alike, and it can
+# only guess. `smoothing` takes your own model and graph just so.
 
 # %%
 torch.manual_seed(0)
-model, ids, side = SGConv(34, 2, k=2), torch.eye(34), club.ndata["label"]
+model, side = SGConv(3, 2, k=2), club.ndata["label"]
+clues = F.one_hot(side, 3) + 0.8 * torch.randn(34, 3)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.2)
 for _ in range(100):
     optimizer.zero_grad()
-    F.cross_entropy(model(club, ids)[[0, 33]], side[[0, 33]]).backward()
+    F.cross_entropy(model(club, clues), side).backward()
     optimizer.step()
 
-slider = smoothing(model, club, ids, labels=side)
+slider = smoothing(model, club, clues, labels=side)
 slider.show()
 right = dict(zip(slider.ks, slider.accuracy))
-assert right[2] > 0.9 and right[128] < 0.7 and slider.overall[-1] < 1e-3
+assert right[2] > 0.9 and max(right[0], right[128]) < 0.85 and slider.overall[-1] < 1e-3
 
 # %% [markdown]
 # ## Exercise

@@ -101,7 +101,8 @@ torch.testing.assert_close(*(torch.autograd.grad(out.sum(), h) for out in (ours,
 # ## Now read the real one
 #
 # `Graph.update_all` hands its edges and features to this function in `minidgl/engine.py`. It makes
-# the one choice that ours lacks, among lesson 7's routes: fused, lowered or generic.
+# the one choice that ours lacks: a fused kernel for built-ins, lowering for the custom functions
+# of lesson 7, or the generic route.
 
 # %%
 show_source(engine.update_all)
@@ -155,7 +156,7 @@ assert way[0].name == "update_all" and record.last().buckets == 3
 # | `graph.py` | `ndata`, `edata`, `local_scope` and `update_all` |
 # | `structure/topology.py` | the edges, with CSR and CSC built on first use |
 # | `structure/frame.py` | the dicts behind `ndata` and `edata`, which check their number of rows |
-# | `function.py` | the built-ins, each with its plain-torch definition |
+# | `passing/builtins.py` | the built-ins, each with its plain-torch definition |
 # | `ops/spmm.py` | gSpMM and gSDDMM |
 # | `ops/autograd.py` | their backward pass, which is this lesson's exercise |
 #

@@ -47,6 +47,10 @@ INTERNAL = {
     "check",
     "Message",
     "Reduce",
+    "has",
+    "why_not",
+    "two_sided",
+    "upstream",
 }
 
 

@@ -204,7 +204,7 @@ def _read_meta(path: Path) -> dict[str, Any]:
     try:
         import yaml
     except ImportError:
-        raise DGLError("CSVDataset needs PyYAML: pip install 'minidgl[tables]'.") from None
+        raise DGLError("CSVDataset needs PyYAML: pip install pyyaml.") from None
     try:
         meta = yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError) as error:

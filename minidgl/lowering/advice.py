@@ -81,8 +81,8 @@ _ADVICE = {
 }
 _IN_REDUCER = dict.fromkeys(
     ["no rule fuses it", "it does not fuse with these arguments or axes"],
-    "It needs the messages side by side, so it runs in buckets. Work within a row does not, nor do "
-    "sum, mean, max, min, var, logsumexp and softmax over dim=1.",
+    "It needs the messages side by side, so it runs in buckets. These fuse: work on each message "
+    "alone, and sum, mean, max, min, var, logsumexp and softmax over dim=1.",
 )
 _OTHER = (
     "The result is right, but came from the generic path. If a degree went to NumPy or to C, pass "

@@ -10,7 +10,7 @@ DENSE = 128  # nodes up to which finding every eigenvalue is quicker than iterat
 
 
 def lambda_max(topology: Topology, sizes: Array) -> Array:
-    """For `I - D^-1/2 A D^-1/2` of each run of `sizes[i]` nodes, with D the in-degrees."""
+    """For `I - √D⁻¹ A √D⁻¹` of each run of `sizes[i]` nodes, with D the in-degrees."""
     src, dst = host.ends(topology)
     norm = host.array(topology.degrees("v")).clip(1) ** -0.5
     owner = np.arange(len(sizes)).repeat(sizes).take(dst)

@@ -7,13 +7,15 @@ from minidgl.teaching.explanation import Explanation, explain
 from minidgl.teaching.pictures import draw, draw_formats, draw_influence
 from minidgl.teaching.slider import Smoothing, smoothing
 from minidgl.teaching.step import Step
-from minidgl.teaching.trail import Trail, follow
+from minidgl.teaching.trail import Layer, Share, Trail, follow
 
 __all__ = [
     "Combination",
     "Explanation",
     "Failure",
+    "Layer",
     "Report",
+    "Share",
     "Smoothing",
     "Step",
     "Trail",

@@ -22,6 +22,10 @@ from minidgl.teaching.view import View
 
 KS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
 MAX_DRAWN, MAX_POINTS, MAX_PAIRS = 120, 600, 20_000
+_FIXED = (
+    "A layer with a weight for each hop, such as TAGConv or ChebConv, has only the K that it was "
+    "made with. Look at the features alone with smoothing(g, x)."
+)
 
 
 def smoothing(
@@ -122,7 +126,7 @@ def _of_model(model: nn.Module, args: tuple, ks: list[int]) -> Iterator[tuple[Te
             f"No layer of this {type(model).__name__} has a number of hops, as SGConv "
             "has. Keep yours in `self.k`, or look at the features alone with smoothing(g, x)."
         )
-    layer, seen = dials[-1][0], list[Any]()
+    layer, seen, first, changes = dials[-1][0], list[Any](), torch.empty(0), False
     for k in ks:
         if isinstance(layer, SGConv):  # before its weights
             hook = layer.fc.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
@@ -137,13 +141,17 @@ def _of_model(model: nn.Module, args: tuple, ks: list[int]) -> Iterator[tuple[Te
             try:
                 output = model(*(x.local_var() if isinstance(x, Graph) else x for x in args))
             except (RuntimeError, IndexError) as error:
-                error.add_note(f"The model ran with K = {k}. Do its weights' sizes depend on K?")
-                raise
+                raise DGLError(f"The model fails with K = {k}: {error}. {_FIXED}") from error
         if not seen or not isinstance(seen[-1], Tensor):
             raise DGLError(
                 f"{type(layer).__name__} has the K, but was not called or gave no tensor."
             )
-        yield seen.pop(), output
+        h = seen.pop()
+        first = h if k == ks[0] else first
+        changes = changes or not torch.equal(h, first)
+        yield h, output
+    if len(ks) > 1 and not changes:
+        raise DGLError(f"{type(layer).__name__} gives the same result for every K. {_FIXED}")
 
 
 def _projected(rows: Tensor, before: Tensor | None) -> Tensor:
@@ -180,7 +188,7 @@ class Smoothing(View):
     ks: list[int]
     """The values of K."""
     linked: list[float]
-    """For each K, how much linked nodes differ: 1 less the cosine of their features, on average."""
+    """For each K, how much linked nodes differ on average: 1 − their cosine similarity."""
     overall: list[float]
     """The same for any two nodes. Near 0, the features have over-smoothed."""
     accuracy: list[float]
@@ -194,7 +202,7 @@ class Smoothing(View):
     def __repr__(self) -> str:
         series = self._series()
         rows = [[str(k), *(f"{x[i]:.3f}" for x in series.values())] for i, k in enumerate(self.ks)]
-        caption = "Two nodes differ by 1 less the cosine of their features."
+        caption = "Two nodes differ by 1 − the cosine similarity of their features."
         return str(Panel("Smoothing", caption, ["K", *series], rows))
 
     def _data(self) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def khop_graph(g: Graph, k: int, copy_ndata: bool = True) -> Graph:
 
 
 def laplacian_lambda_max(g: Graph) -> list[float]:
-    """The largest eigenvalue of `I - D^-1/2 A D^-1/2` for each graph of a batch.
+    """The largest eigenvalue of `I - √D⁻¹ A √D⁻¹` for each graph of a batch.
 
     >>> [round(x, 6) for x in laplacian_lambda_max(Graph(([0, 1], [1, 0])))]
     [2.0]

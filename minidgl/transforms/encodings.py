@@ -23,7 +23,7 @@ BLOCK = 2**20  # probabilities held at once
 
 
 def lap_pe(g: Graph, k: int, padding: bool = False, return_eigval: bool = False) -> Any:
-    """After the lowest, the next `k` eigenvectors of `I - D^-½ A D^-½`, of random sign: `(N, k)`.
+    """After the lowest, the next `k` eigenvectors of `I - √D⁻¹ A √D⁻¹`, of random sign: `(N, k)`.
 
     `return_eigval` also returns their eigenvalues, `(k,)`. A graph of `k` nodes or fewer has too
     few, and the rest are 0, with eigenvalues of nan; as in DGL, whatever `padding` says. Of a

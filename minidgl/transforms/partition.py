@@ -33,7 +33,7 @@ def metis_partition_assignment(
     each node a class, such as a training mask, and each class is spread evenly; with both, by its
     nodes and in-edges together. `objtype` is `cut` for few edges between parts, by recursive
     bisection, or `vol` for few nodes at their borders, by the k-way method.
-    `mode` is a hint to DGL. It needs `pip install minidgl[metis]`.
+    `mode` is a hint to DGL. It needs `pip install pymetis`.
     """
     check_option("mode", mode, ("k-way", "recursive"))
     check_option("objtype", objtype, ("cut", "vol"))
@@ -46,7 +46,7 @@ def metis_partition_assignment(
     try:
         import pymetis
     except ImportError as error:
-        raise ImportError("Partitioning needs METIS: pip install 'minidgl[metis]'.") from error
+        raise ImportError("Partitioning needs METIS: pip install pymetis.") from error
 
     src, dst = host.ends(g.topology)
     links = adjacency(g, False, src != dst)  # METIS takes no loops

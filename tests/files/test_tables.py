@@ -245,7 +245,7 @@ def test_order_survives_parallel_queries(tmp_path):
 
 def test_without_duckdb(file, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(DGLError, match=r"pip install 'minidgl\[tables\]'"):
+    with pytest.raises(DGLError, match=r"pip install duckdb"):
         from_tables(file(CLEAN))
 
 

@@ -73,3 +73,9 @@ def test_bad_arguments(club):
     ]:
         with pytest.raises(DGLError, match=message):
             smoothing(*args, **options)
+
+
+@pytest.mark.parametrize("layer", [minidgl.nn.TAGConv, minidgl.nn.ChebConv])
+def test_a_layer_with_a_weight_for_each_hop_is_refused(club, layer):
+    with pytest.raises(DGLError, match="a weight for each hop"):
+        smoothing(layer(5, 2, 2), club.add_self_loop(), torch.randn(34, 5))

@@ -30,7 +30,7 @@ def database() -> Iterator[tuple[Any, Path]]:
     try:
         import duckdb
     except ImportError:
-        raise DGLError("Reading tables needs DuckDB: pip install 'minidgl[tables]'.") from None
+        raise DGLError("Reading tables needs DuckDB: pip install duckdb.") from None
     with scratch() as folder:
         folder.mkdir()
         config: Any = {"autoinstall_known_extensions": False, "temp_directory": str(folder)}

@@ -11,7 +11,7 @@ from minidgl.nn.parts import degree_power
 
 
 class APPNPConv(nn.Module):
-    """H ← (1 - α) S H + α X, `k` times from H = X, with S = D^-½ A D^-½. It has no parameters.
+    """H ← (1 - α) S H + α X, `k` times from H = X, with S = √D⁻¹ A √D⁻¹. It has no parameters.
 
     In training, each step drops a share `edge_drop` of the entries of S.
 

@@ -18,7 +18,7 @@ from minidgl.transforms.readout import broadcast_nodes
 class ChebConv(nn.Module):
     """H' = σ(b + Σₙ Tₙ(L̃) H Wₙ), over the first `k` Chebyshev polynomials Tₙ.
 
-    L̃ = 2 L / λ - I, where L = I - D^-½ A D^-½ and λ is its largest eigenvalue.
+    L̃ = 2 L / λ - I, where L = I - √D⁻¹ A √D⁻¹ and λ is its largest eigenvalue.
     """
 
     def __init__(

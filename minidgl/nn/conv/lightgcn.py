@@ -12,7 +12,7 @@ from minidgl.nn.parts import degree_power
 
 
 class LightGCN(nn.Module):
-    """(X + S X + ... + Sᴷ X) / (K + 1), with S = D^-½ A D^-½: no weights and no activation.
+    """(X + S X + ... + Sᴷ X) / (K + 1), with S = √D⁻¹ A √D⁻¹: no weights and no activation.
 
     Users and items are the nodes of one graph, with edges both ways and no self-loops. D holds
     the in-degrees, at least 1.

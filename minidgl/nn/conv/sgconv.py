@@ -17,7 +17,7 @@ from minidgl.nn.linear import Linear
 
 
 class SGConv(NeedsInEdges):
-    """Y = Sᴷ X Θ, with S = D^-½ A D^-½. For the paper's S, add self-loops to the graph first.
+    """Y = Sᴷ X Θ, with S = √D⁻¹ A √D⁻¹. For the paper's S, add self-loops to the graph first.
 
     With `cached`, Sᴷ X is reused for as long as the graph and the tensors are the same and
     need no gradient. `norm` is applied to it before Θ.

@@ -15,7 +15,7 @@ from minidgl.nn.parts import RELU_GAIN, degree_power
 
 
 class TAGConv(nn.Module):
-    """H' = σ(b + Σₙ Sⁿ H Wₙ), for n from 0 to `k`, with S = D^-½ A D^-½ as in `SGConv`."""
+    """H' = σ(b + Σₙ Sⁿ H Wₙ), for n from 0 to `k`, with S = √D⁻¹ A √D⁻¹ as in `SGConv`."""
 
     def __init__(
         self,

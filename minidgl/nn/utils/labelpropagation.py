@@ -14,7 +14,7 @@ from minidgl.nn.parts import degree_power
 class LabelPropagation(nn.Module):
     """Y ← α S Y + (1 - α) Y₀, `k` times, where Y₀ holds the known labels. It has no parameters.
 
-    S is D^-½ A D^-½ for `norm_type="sym"` and D⁻¹ A for `"row"`. After each step, `clamp` keeps
+    S is √D⁻¹ A √D⁻¹ for `norm_type="sym"` and D⁻¹ A for `"row"`. After each step, `clamp` keeps
     Y within [0, 1], `normalize` makes each row sum to 1, and `reset` restores the known labels.
 
     >>> import minidgl

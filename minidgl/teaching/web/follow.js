@@ -54,7 +54,8 @@ function picture(width) {
   });
   return [
     canvas(width, state.path.length * pitch - 28, "the layers", ...lines, ...marks),
-    make("figcaption", {}, "Click a node to follow it. Under it is what it gives the node above: blue adds, red takes away."),
+    make("figcaption", {}, "Click a node to follow it. Under it is what it gives the node above: blue adds, red takes away. " +
+      "It may send to other nodes too, so the row below it splits its whole share, as in its table."),
   ];
 }
 

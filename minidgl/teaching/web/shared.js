@@ -46,12 +46,13 @@ const pressable = (label, action) => ({
   },
 });
 
-// A table that is too wide first wraps its cells, and then gives each row a card of its own.
+// A table that is too wide first wraps its cells, and if that is not enough gives each row a card of its own.
 function fitTables() {
   for (const table of document.querySelectorAll("table")) {
     const overflows = () => table.offsetWidth > table.parentElement.clientWidth;
     if (overflows()) table.className = "wrapped";
-    if (overflows()) table.className = "cards";
+    const squeezed = table.className && table.tBodies[0].rows[0]?.offsetHeight > 50; // three lines
+    if (overflows() || squeezed) table.className = "cards";
   }
 }
 

@@ -42,7 +42,7 @@ function cloud(points, width, height) {
 }
 
 function chart(index, width) {
-  const top = Math.max(1, ...data.series.flatMap(([, values]) => values.map(Math.ceil))), height = 150;
+  const top = Math.max(1, ...data.series.flatMap(([, values]) => values)), height = 150;
   const x = (i) => 36 + (i * (width - 56)) / Math.max(1, data.ks.length - 1);
   const y = (value) => height - 26 - (value / top) * (height - 40);
   const every = Math.ceil((widthOf(String(data.ks.at(-1))) + 6) / (x(1) - x(0)));
@@ -50,7 +50,7 @@ function chart(index, width) {
   return [
     canvas(width, height, "the figures for each K",
       make("path", { class: "axis", d: `M${x(0)},${y(top)} V${y(0)} H${width - 20} M${x(index)},${y(top)} V${y(0)}` }),
-      text(16, y(0), 0), text(16, y(top), top),
+      text(16, y(0), 0), text(16, y(1), 1),
       ...data.ks.flatMap((k, i) => (i % every ? [] : [text(x(i), height - 11, k)])),
       ...data.series.flatMap(([, values], s) => [
         make("path", { class: `series tint${s}`, d: "M" + values.map((v, i) => [x(i), y(v)]).join(" L") }),
@@ -68,7 +68,7 @@ function draw() {
     make("tr", { class: `tint${s}` }, make("td", {}, name), make("td", {}, values[index].toFixed(3))));
   panes.replaceChildren(...figures, make("section", {},
     make("table", {}, make("tbody", { class: "figures" }, ...rows)),
-    make("p", {}, "Two nodes differ by 1 less the cosine of their features.")));
+    make("p", {}, "Two nodes differ by 1 − the cosine similarity of their features.")));
   const width = widthIn(figures[0]), height = Math.min(320, Math.round(width * 0.7));
   figures[0].append(...graph(data.points[index], width, height));
   figures[1].append(...cloud(data.points[index], width, height));
