@@ -28,6 +28,7 @@ from minidgl.lowering.terms import (
     uses,
     widest,
 )
+from minidgl.ops.dense import linear
 from minidgl.ops.spmm import send
 from minidgl.ops.typed import by_kinds, by_segments, pairs_of
 from minidgl.structure.topology import Topology
@@ -216,7 +217,9 @@ def _product(fuser: Fuser, p: Product, scale: Term | None, dtype: torch.dtype) -
     def plain() -> Tensor:
         rows = sums().reshape(-1, width)
         weight = _kept(p.weight).reshape(width, -1)
-        out = rows @ weight if rows.dtype is weight.dtype else _InFloat64.apply(rows, weight)
+        out = (
+            linear(rows, weight.T) if rows.dtype is weight.dtype else _InFloat64.apply(rows, weight)
+        )
         out = out if len(shape) == 1 else reshape(shape, out)
         if p.bias is None:
             return out

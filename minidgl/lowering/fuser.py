@@ -1,6 +1,6 @@
 """`Fuser`: runs terms, on the kernels or in tiles, and keeps the record of the call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from math import isfinite, prod
 from typing import Any
@@ -12,7 +12,7 @@ from minidgl import kernels
 from minidgl.kernels.formula import ONE, Formula, Plan, Shape, compact, derivative, evaluate
 from minidgl.lowering import tiles
 from minidgl.lowering.advice import advice_for
-from minidgl.lowering.terms import Awaited, Later, Rows, Step, Term, is_activation, is_narrow
+from minidgl.lowering.terms import Awaited, Later, Piece, Rows, Step, Term, is_activation, is_narrow
 from minidgl.lowering.tiles import Request
 from minidgl.ops.autograd import Pass, run
 from minidgl.ops.spmm import send
@@ -34,11 +34,12 @@ class Fuser:
         self.exporting = type(topology) is Traced
         self.requests: list[Request] = []  # passes in tiles that have yet to run
         self._stored: dict[Term, Term] = {}
+        self._cuts: dict[tuple[Any, Rows], Sequence[Tensor]] = {}
         self._why_whole = tiles.SMALL
 
     def close(self) -> None:
         """Break the cycles that would keep large tensors alive."""
-        self.requests, self._stored = [], {}
+        self.requests, self._stored, self._cuts = [], {}, {}
 
     # Making terms
 
@@ -100,7 +101,7 @@ class Fuser:
     def rearranged(self, rows: Rows, change: Change) -> Rows:
         """`change`, which computes nothing, applied to each row."""
         if not (isinstance(rows, Later) and rows.pending):
-            other = Rows(self.topology, rows.place, change(rows.given), rows.only_used)
+            other = Rows(self.topology, rows.place, self._changed(rows, change), rows.only_used)
             other.borrowed = rows.borrowed
             return other
         shape = change(torch.empty((2, *rows.shape), device="meta")).shape[1:]
@@ -114,6 +115,13 @@ class Fuser:
                 for p in rows.products
             ]
         return later
+
+    def _changed(self, rows: Rows, change: Change) -> Tensor:
+        if type(change) is not Piece:
+            return change(rows.given)
+        if (change.cut, rows) not in self._cuts:
+            self._cuts[change.cut, rows] = change.cut(rows.given)
+        return self._cuts[change.cut, rows][change.number][...]  # a view that may be given away
 
     def detached(self, term: Term) -> Term:
         operands = [
@@ -177,6 +185,8 @@ class Fuser:
     def _make(self, later: Later) -> Tensor:
         if later.big and not later.whole:
             return self.run(Term.of(later), "e")
+        if type(later.step.call) is Piece:
+            return self._changed(self.stored(later.step.terms[0]).operands[0], later.step.call)
         if later.is_view or later.step.call is _same:
             return self.on_edges(later.step, copy=False)
         if later.origin and not all(map(is_narrow, later.shapes)):

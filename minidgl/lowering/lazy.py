@@ -9,6 +9,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
@@ -16,6 +17,7 @@ from minidgl.base import DGLError
 from minidgl.lowering.arguments import flattened, mapped
 from minidgl.lowering.sizes import PerBucket, Size
 from minidgl.lowering.terms import Concat, Term, is_narrow
+from minidgl.ops.dense import linear
 from minidgl.runtime.private_lowering import (
     blank_tensor,
     forced_keys,
@@ -105,7 +107,7 @@ class Node:
 
     def call(self, change: Callable[[Any], Any]) -> Any:
         args, kwargs = mapped(change, (self.args, self.kwargs))
-        return self.func(*args, **kwargs)
+        return (linear if self.func is F.linear else self.func)(*args, **kwargs)
 
     def replay(
         self, node: Callable[[Node], Tensor], tensor: Callable[[Any], Any] = lambda x: x

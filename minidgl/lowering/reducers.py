@@ -255,8 +255,7 @@ def _bucket(rows: Callable[[int], Tensor], lead: list[int], x: Tensor) -> Tensor
 def _what(node: Node) -> Any:
     """What a node computes, whatever its bucket."""
     func = node.func
-    if type(func) is partial:  # one of several results, or a field
-        func = func.func if func.func is _bucket else func.args
+    func = func.func if type(func) is partial else func  # a field
     return node.kind, node.name, func, list(node.kwargs), node.shape
 
 

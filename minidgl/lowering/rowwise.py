@@ -323,7 +323,7 @@ def _call(func: Any, arguments: Any, mailboxes: Any, dtype: Any, *inputs: Tensor
     args, kwargs = mapped(lambda x: inputs[x] if type(x) is _Input else x, arguments)
     out = func(*args, **kwargs)
     out = out.to(dtype) if dtype and out.dtype is not dtype else out
-    return out.squeeze(1) if mailboxes else out
+    return mapped(lambda x: x.squeeze(1), out) if mailboxes else out
 
 
 def per_node(node: Node, numbers: PerBucket) -> Tensor:

@@ -108,6 +108,17 @@ class Step:
         self.terms = [x for x in inputs if type(x) is Term]
 
 
+class Piece(NamedTuple):
+    """One result of a call such as `chunk`. The pieces should share one call: the backward pass
+    of each call fills all the other pieces with zeros."""
+
+    cut: Callable[..., Sequence[Tensor]]
+    number: int
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.cut(*args, **kwargs)[self.number]
+
+
 class Product(NamedTuple):
     """`x.flatten() @ weight + bias` on each edge. With `kinds`, `weight` is a stack of matrices."""
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from math import prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from torch import Tensor
 from minidgl.kernels.formula import Plan
 from minidgl.lowering.terms import (
     Later,
+    Piece,
     Rows,
     Step,
     Term,
@@ -151,6 +153,8 @@ class Tiling(NamedTuple):
     tiles: list[Topology]  # from each edge to its segment
     order: Tensor
     edges: _Indexed
+    spans: list[slice]  # of `order`
+    sorter: Topology  # edge i starts at `order[i]`
     segments: list[slice]
     onto: Topology  # from each segment to its node
 
@@ -177,7 +181,11 @@ def _tiling(topology: Topology, end: str, size: int) -> Tiling:
         nodes.append(torch.arange(first, last + 1, dtype=torch.int32, device=order.device))
     ids = torch.arange(at, dtype=torch.int32, device=order.device)
     onto = Topology.shared(ids, torch.cat(nodes), at, topology.num_dst)
-    return Tiling(tiles, order, _Indexed(order, size, count, shared=False), segments, onto)
+    edges, spans = _Indexed(order, size, count, shared=False), starts.tolist()
+    spans = [slice(start, min(start + size, count)) for start in spans]
+    eids = topology.compressed(end).eids
+    sorter = Topology.shared(eids, eids, count, count, has_zero_in_degree=False)
+    return Tiling(tiles, order, edges, spans, sorter, segments, onto)
 
 
 def _slots(topology: Topology, end: str) -> tuple[Tensor, Topology | None]:
@@ -262,6 +270,10 @@ class Program:
         return self._step(plan._replace(places=places), inputs)
 
     def _step(self, call: Any, inputs: list[int]) -> int:
+        if type(call) is Piece:
+            cut = call.cut, inputs
+            whole = self.steps.index(cut) if cut in self.steps else self._step(*cut)
+            call, inputs = itemgetter(call.number), [whole]
         self.steps.append((call, inputs))
         return len(self.steps) - 1
 
@@ -330,6 +342,8 @@ class Program:
         if isinstance(x, Later) and x.pending and x.lookup:
             table, kinds = x.lookup
             return tiling.by(kinds, len(table)), table.clone() if copy else table
+        if x.place == "e" and (is_narrow(x.shape) or (copy and x.borrowed and not x.requires_grad)):
+            return _Segments(tiling.spans), send(tiling.sorter, "copy", "u", [x.full])
         tensor = (x.own if copy and (x.place != "v" or self.requests[0].pairs) else x).full
         if x.place in "eg":
             return tiling.edges if x.place == "e" else _Whole(), tensor

@@ -44,6 +44,7 @@ from minidgl.lowering.rules import (
 )
 from minidgl.lowering.sizes import ARITHMETIC, PerBucket, Size, is_number
 from minidgl.lowering.terms import is_narrow
+from minidgl.ops.dense import linear
 from minidgl.runtime.private_lowering import is_operator, share_memory, untraced
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -113,7 +114,7 @@ class Trace(TorchFunctionMode):
             self.effects.before_draw()
         if writes:
             self._before_write(name, [x for x in flattened((args, kwargs)) if type(x) in _PLAIN])
-        return func(*args, **kwargs)
+        return (linear if func is F.linear else func)(*args, **kwargs)
 
     # Staying lazy
 

@@ -88,3 +88,14 @@ def own_ids(ids: Tensor) -> Tensor:
     return lasting(
         lambda: empty(ids.shape, torch.int32, ids.device).copy_(torch.func.debug_unwrap(ids))
     )
+
+
+def keep_freed_pages() -> None:
+    """Make glibc keep up to 64 MB of what is freed, as it does in any program with large tensors.
+
+    Until it has seen a large block freed, it hands each training step's memory back to the system,
+    and faulting that in again can take longer than the step. The block is never touched.
+    """
+    if sys.platform == "linux":
+        _libc.malloc.restype = ctypes.c_void_p
+        _libc.free(ctypes.c_void_p(_libc.malloc(ctypes.c_size_t(31 * 2**20))))

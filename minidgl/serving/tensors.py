@@ -1,6 +1,8 @@
 """Wrap a model that takes a graph, and export it for graphs of any size."""
 
 from collections.abc import Sequence
+from functools import partial
+from inspect import Parameter, Signature
 from typing import Any
 
 import torch
@@ -96,4 +98,9 @@ def export(
     own[: not plain.ndata] = [free] * (not plain.ndata)
     rest = *[free] * (len(plain.ndata) + len(plain.edata)), *own, *[free] * batched
     copies = tuple(x.detach().clone() for x in inputs)  # one tensor given twice would be one input
-    return torch.export.export(plain, copies, dynamic_shapes=(free, free, rest), strict=False)
+    # In torch 2.9, a program cannot check the sizes of inputs that came as `*tensors`.
+    names = ["src", "dst", *(f"tensors_{i}" for i in range(len(rest)))]
+    named: Any = partial(TensorModel.forward, plain)
+    named.__signature__ = Signature([Parameter(x, Parameter.POSITIONAL_OR_KEYWORD) for x in names])
+    plain.forward = named  # type: ignore[method-assign]
+    return torch.export.export(plain, copies, dynamic_shapes=(free, free, *rest), strict=False)

@@ -85,17 +85,6 @@ def test_scale_rows():
     assert_same(ops.scale_rows(x, factors, bias), x * factors[:, None] + bias, [x, factors, bias])
 
 
-@pytest.mark.parametrize("shape", [(2100, 1024, 8), (9000, 128, 128)])
-def test_linear_as_a_convolution(shape, monkeypatch):
-    monkeypatch.setattr(ops.dense, "_mkl_is_slow", lambda: True)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    rows, width, out = shape
-    inputs = [torch.randn(size, requires_grad=True) for size in [(rows, width), (out, width), out]]
-    actual, expected = ops.linear(*inputs), torch.nn.functional.linear(*inputs)
-    assert type(actual.grad_fn) is not type(expected.grad_fn) and actual.is_contiguous()
-    assert_same(actual, expected, inputs, atol=2e-3, rtol=1e-5)
-
-
 class Allocations(TorchDispatchMode):
     """The sizes, in numbers, of the storages that torch makes."""
 

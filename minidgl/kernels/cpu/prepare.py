@@ -19,8 +19,8 @@ from minidgl.runtime.code import build
 from minidgl.runtime.memory import readable
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.
-_WIDE = "+avx512f" in llvm.features() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-TILE_BYTES = 512 if _WIDE else 256
+WIDE = "+avx512f" in llvm.features() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+TILE_BYTES = 512 if WIDE else 256
 CACHED = 2**23  # bytes that the cache serves so quickly that prefetching them only costs time
 
 

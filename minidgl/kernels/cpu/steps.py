@@ -55,15 +55,15 @@ class Spec(NamedTuple):
 class Running:
     """A tile that changes as a loop runs."""
 
-    def __init__(self, k: "Steps", kind: ir.Type) -> None:
-        whole = part_type(kind, k.spec.tile)
-        self.k, self.kind, self.cells = k, kind, [k.cell(whole.element) for _ in range(whole.count)]
+    def __init__(self, k: Code, kind: ir.Type, tile: Tile) -> None:
+        whole, self.k, self.kind, self.tile = part_type(kind, tile), k, kind, tile
+        self.cells = [k.cell(whole.element) for _ in range(whole.count)]
 
     def get(self) -> Vector:
-        return Vector(self.k.builder, [cell[0] for cell in self.cells], self.k.spec.tile)
+        return Vector(self.k.builder, [cell[0] for cell in self.cells], self.tile)
 
     def set(self, value: Vector) -> None:
-        for cell, part in zip(self.cells, value.broadcast(self.k.spec.tile).parts):
+        for cell, part in zip(self.cells, value.broadcast(self.tile).parts):
             cell[0] = part
 
 
@@ -78,7 +78,7 @@ class Steps(Code):
             self.carried.set(self.zeros())
 
     def running(self, kind: ir.Type) -> Running:
-        return Running(self, kind)
+        return Running(self, kind, self.spec.tile)
 
     def zeros(self, kind: ir.Type | None = None) -> Vector:
         return Vector.constant(self.builder, kind or self.kind, 0, self.spec.tile)

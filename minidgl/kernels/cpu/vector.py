@@ -237,6 +237,9 @@ class Vector:
     def mul(self, other: Vector | float) -> Vector:
         return self._emit(self.builder.fmul if self.is_float else self.builder.mul, other)
 
+    def mul_add(self, factor: Vector | float, term: Vector | float) -> Vector:
+        return self._call("fmuladd", factor, term)
+
     def div(self, other: Vector | float) -> Vector:
         return self._emit(self.builder.fdiv, other)
 
@@ -297,9 +300,9 @@ class Vector:
         s = m.sub(1).div(m.add(1))
         series = self._full(2 / terms)  # log m = 2 (s + s³/3 + s⁵/5 + ...)
         for k in range(terms - 2, 0, -2):
-            series = series._call("fmuladd", s.mul(s), 2 / k)
+            series = series.mul_add(s.mul(s), 2 / k)
         n = n.to(self.kind)
-        result = tiny.where(n.sub(100), n)._call("fmuladd", math.log(2), series.mul(s))
+        result = tiny.where(n.sub(100), n).mul_add(math.log(2), series.mul(s))
         result = self.lt(math.inf).where(result, self)
         return self.le(0).where(self.eq(0).where(self._full(-math.inf), math.nan), result)
 
@@ -327,14 +330,14 @@ class Vector:
         if self.kind == F64:
             return self._emit(lambda x: self._from_library(name, x))
         x, magic = self.to(F64), 1.5 * 2**52
-        shifted = x._call("fmuladd", 1 / math.pi, phase).add(magic)
+        shifted = x.mul_add(1 / math.pi, phase).add(magic)
         n = shifted.sub(magic).sub(phase)
         high = round(math.pi * 2**24) / 2**24  # π in two parts, and n times the first is exact
         low = math.pi - high + 1.2246467991473532e-16
-        r = n._call("fmuladd", -low, n._call("fmuladd", -high, x)).to(F32)
+        r = n.mul_add(-low, n.mul_add(-high, x)).to(F32)
         terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]
         square = r.mul(r)
-        value = r.mul(square)._call("fmuladd", square._polynomial(terms), r)
+        value = r.mul(square).mul_add(square._polynomial(terms), r)
         sign = shifted._cast("bitcast", I64).to(I32)._int("shl", 31)
         value = value._cast("bitcast", I32)._int("xor", sign)._cast("bitcast", F32)
 
@@ -365,7 +368,7 @@ class Vector:
     def _polynomial(self, coefficients: Sequence[float]) -> Vector:
         value = self._full(coefficients[-1])
         for coefficient in coefficients[-2::-1]:
-            value = value._call("fmuladd", self, coefficient)
+            value = value.mul_add(self, coefficient)
         return value
 
     def _small_expm1(self) -> Vector:
@@ -380,18 +383,18 @@ class Vector:
         magic = self._full(
             1.5 * 2**mantissa
         )  # adding it leaves the nearest integer in the low bits
-        shifted = self._call("fmuladd", 1 / math.log(2), magic)
+        shifted = self.mul_add(1 / math.log(2), magic)
         n = shifted.sub(magic)
         # log 2 in two parts, the first so short that n times it is exact
-        r = n._call("fmuladd", 2.1219444005469057e-4, n._call("fmuladd", -0.693359375, self))
+        r = n.mul_add(2.1219444005469057e-4, n.mul_add(-0.693359375, self))
         # The Taylor series, as its odd and its even terms: two short chains run side by side.
         square, halves = r.mul(r), []
         for top in terms, terms - 1:
             series = self._full(1 / math.factorial(top))
             for k in range(top - 2, 1, -2):
-                series = series._call("fmuladd", square, 1 / math.factorial(k))
+                series = series.mul_add(square, 1 / math.factorial(k))
             halves.append(series)
-        rest = halves[0]._call("fmuladd", r, halves[1])._call("fmuladd", square, r)
+        rest = halves[0].mul_add(r, halves[1]).mul_add(square, r)
         return rest, shifted._cast("bitcast", bits).sub(magic._cast("bitcast", bits))
 
     def _power_of_two(self, n: Vector) -> Vector:

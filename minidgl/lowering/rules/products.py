@@ -43,6 +43,7 @@ from minidgl.lowering.terms import (
     is_narrow,
     plus,
 )
+from minidgl.ops.dense import linear
 
 SCRAP = 16  # features on an edge that are too few for a product of their own
 
@@ -123,7 +124,7 @@ def _product(node: Node, x: Term, weight: Tensor, bias: Tensor | None) -> Term:
         table, kinds = rows.lookup
         if len(table) <= len(kinds) and is_finite(table) and not is_narrow(node.shape):
             return algebra.lookup(fuser, F.linear(table.clone(), *others), kinds, node.origin)
-    step, product = Step(F.linear, x, *others), None
+    step, product = Step(linear, x, *others), None
     if prod(x.shape) == weight.shape[-1] and not (rows and rows.place != "e"):
         bias = None if bias is None else bias.expand(node.shape)[None]
         product = Product(x, weight.t().reshape(-1, *node.shape), bias)

@@ -1,7 +1,7 @@
 """The table of rules, and the checks that they share."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -20,7 +20,7 @@ from minidgl.lowering.lazy import (
     Refused,
 )
 from minidgl.lowering.sizes import PerBucket
-from minidgl.lowering.terms import Term, is_narrow
+from minidgl.lowering.terms import Piece, Term, is_narrow
 from minidgl.ops.checks import DTYPES
 from minidgl.runtime.private_lowering import share_memory
 
@@ -176,16 +176,12 @@ def accept(
         node.is_view = view
         return node.accept(kind, out, lower)
     nodes = [
-        Node(node.trace, partial(_one_result, node.func, i), node.args, node.kwargs, node.name)
+        Node(node.trace, Piece(node.func, i), node.args, node.kwargs, node.name)
         for i in range(len(out))
     ]
     for one, sample in zip(nodes, out):
         one.accept(kind, sample, lower).is_view = view
     return type(out)(nodes)
-
-
-def _one_result(func: Any, i: int, *args: Any, **kwargs: Any) -> Tensor:
-    return func(*args, **kwargs)[i]
 
 
 def subject(node: Node) -> Node:

@@ -1,6 +1,7 @@
 """Rules for views, which move numbers within a row and compute nothing."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from math import prod
 from operator import methodcaller
@@ -35,7 +36,7 @@ from minidgl.lowering.rules.table import (
     rule,
     subject,
 )
-from minidgl.lowering.terms import Concat, Step, Term, is_narrow
+from minidgl.lowering.terms import Concat, Piece, Step, Term, is_narrow
 
 
 @rule("view reshape")
@@ -120,13 +121,19 @@ def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -
     return term.changed(change, operands, shape)
 
 
-def _rearranged(node: Node) -> Term:
+def _rearranged(node: Node, cuts: list[Callable] | None = None) -> Term:
     term = node.inputs[0].term()
     # It may not be finite, and then the columns that a slice drops put NaN into gradients.
     if term.pending or (term.step and not term.is_finite):
         term = node.trace.fuser.single(term)
-    call = rowwise.step_of(node, {node.inputs[0]: term}, cast=False).call
-    return rearrange_term(node, term, call)
+    terms = {node.inputs[0]: term}
+    if cuts is None or type(node.func) is not Piece:
+        return rearrange_term(node, term, rowwise.step_of(node, terms, cast=False).call)
+    if not cuts:
+        whole = copy(node)
+        whole.func = node.func.cut
+        cuts.append(rowwise.step_of(whole, terms, cast=False).call)
+    return rearrange_term(node, term, Piece(cuts[0], node.func.number))
 
 
 @rule("transpose swapaxes=transpose permute")
@@ -156,7 +163,7 @@ def _cut(node: Node) -> Any:
     x, position = subject(node), 2 if node.name in ("chunk", "split") else 1
     require(not given(node, Tensor))
     require(axes_of(argument(node, position, "dim", default=0), x.sample.dim())[0] >= x.lead)
-    return accept(node, x.kind, _rearranged, view=True)
+    return accept(node, x.kind, partial(_rearranged, cuts=[]), view=True)
 
 
 @rule("__getitem__")

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl import ops
@@ -52,11 +51,15 @@ class TAGConv(nn.Module):
         narrows = self._out_feats < self._in_feats
         for weight in reversed(weights) if narrows else weights:
             if narrows:
-                total = hop(F.linear(h, weight, total))
+                total = hop(_plus(total, ops.linear(h, weight)))
             else:
                 h = hop(h)
-                total = F.linear(h, weight, total)
-        out = F.linear(feat, own, self.lin.bias)
+                total = _plus(total, ops.linear(h, weight))
+        out = ops.linear(feat, own, self.lin.bias)
         if total is not None:
             out = torch.addcmul(out, total, root)
         return out if self._activation is None else self._activation(out)
+
+
+def _plus(total: Tensor | None, x: Tensor) -> Tensor:
+    return x if total is None else total + x
