@@ -1,7 +1,7 @@
 """Run a reducer on its first bucket, which stands for all; and on the others only if it must."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -17,6 +17,7 @@ from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Lazy, Node, Refused
 from minidgl.lowering.rules import can_be_lazy, sample_like
 from minidgl.lowering.rules.pointwise import takes_sizes
 from minidgl.lowering.sizes import PerBucket, Size
+from minidgl.lowering.terms import once
 from minidgl.lowering.trace import Trace
 from minidgl.passing import buckets, checks
 from minidgl.passing.buckets import bucket_order, bucket_sizes
@@ -125,7 +126,7 @@ class Reduction:
             return rows.full
         return rows.full.clone(memory_format=torch.contiguous_format)
 
-    @cached_property
+    @once
     def batches(self) -> list[NodeBatch]:
         """The real buckets."""
         lazy = [x for x in self.sent.values() if type(x) is Node and x.real is None]
@@ -175,7 +176,7 @@ class _Run:
     def is_lazy(self) -> bool:
         return not self.trace.stopped
 
-    @cached_property
+    @once
     def steps(self) -> list[Node]:
         """The nodes that its result needs, oldest first."""
         found = {

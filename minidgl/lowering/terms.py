@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import isfinite, prod
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,6 +18,20 @@ from minidgl.structure.traced import Traced
 
 NARROW = 4  # numbers on an edge that are cheaper to store than to compute again in each pass
 LONGEST = 60  # operators in a formula; its derivatives are several times as long
+
+T = TypeVar("T")
+
+
+class once(Generic[T]):
+    """`functools.cached_property`. In Python 3.11 that takes a lock which all instances share, so
+    threads whose properties read one another would deadlock."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self.make = make
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:
+        value = instance.__dict__[self.make.__name__] = self.make(instance)
+        return value
 
 
 class Rows:
@@ -39,14 +53,14 @@ class Rows:
         elif place in "uv" and (ids := topology.cached(place, _used)) is not None:
             self.ids, self.only_used, self.count = ids, only_used, topology.count(place)
 
-    @cached_property
+    @once
     def full(self) -> Tensor:
         """A row for every node. Kernels never read the unused ones."""
         if not self.only_used or self.ids is None:
             return self.given
         return self.given.new_zeros((self.count, *self.shape)).index_copy_(0, self.ids, self.given)
 
-    @cached_property
+    @once
     def used(self) -> Tensor:
         if self.only_used or self.ids is None:
             return self.given
@@ -58,7 +72,7 @@ class Rows:
         a parameter, even through NumPy, where the generic path keeps only what it made of them."""
         return self._copy if self.borrowed else self
 
-    @cached_property
+    @once
     def _copy(self) -> Rows:
         other = object.__new__(Rows)
         other.__dict__ = {k: v for k, v in vars(self).items() if k not in ("full", "used")}
@@ -67,7 +81,7 @@ class Rows:
         other.borrowed = False
         return other
 
-    @cached_property
+    @once
     def is_finite(self) -> bool:
         if self.ids is not None and 2 * len(self.ids) < len(self.given):
             return is_finite(self.used)
@@ -92,8 +106,8 @@ class Awaited(Rows):
         self.place, self.ids, self.make = like.place, like.ids, make
         self.shape, self.dtype, self.requires_grad = shape, dtype, learns
 
-    @cached_property
-    def given(self) -> Tensor:  # type: ignore[override]
+    @once
+    def given(self) -> Tensor:
         return self.make()
 
 
@@ -153,8 +167,8 @@ class Later(Rows):
         tracked = dtype.is_floating_point and torch.is_grad_enabled()
         self.requires_grad = tracked and any(x.requires_grad for x in step.inputs)
 
-    @cached_property
-    def given(self) -> Tensor:  # type: ignore[override]
+    @once
+    def given(self) -> Tensor:
         x, self.pending = self.make(self), False
         return x
 
@@ -162,11 +176,11 @@ class Later(Rows):
     def is_finite(self) -> bool:
         return self._inputs_are_finite if self.pending else self._is_finite
 
-    @cached_property
+    @once
     def _is_finite(self) -> bool:
         return is_finite(self.given)
 
-    @cached_property
+    @once
     def _inputs_are_finite(self) -> bool:
         inputs = self.step.inputs
         return all(is_finite(x) if isinstance(x, Tensor) else x.is_finite for x in inputs)

@@ -126,6 +126,31 @@ def test_nothing_is_compiled_when_that_is_switched_off(tmp_path, switch):
     run(tmp_path, program, **dict([switch.split("=")]))
 
 
+def test_threads_lower_dense_messages_side_by_side(tmp_path):
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+
+sys.setswitchinterval(1e-5)
+g, h, e = minidgl.rand_graph(30, 200), torch.randn(30, 8, requires_grad=True), torch.randn(200, 8)
+inner, outer = torch.nn.Linear(24, 8), torch.nn.Linear(8, 8)
+messages = [
+    lambda edges: {"m": edges.src["h"] * outer(edges.data["e"]).sin()},
+    lambda edges: {"m": outer(inner(torch.cat([edges.src["h"], edges.dst["h"], e], 1)).relu())},
+]
+
+def step(i):
+    with g.local_scope():
+        g.ndata["h"], g.edata["e"] = h, e
+        g.update_all(messages[i % 2], lambda nodes: {"out": nodes.mailbox["m"].sum(1)})
+        return g.ndata["out"], torch.autograd.grad(g.ndata["out"].square().sum(), h)
+
+alone = [step(0), step(1)]
+with ThreadPoolExecutor(4) as pool:
+    torch.testing.assert_close(list(pool.map(step, range(300))), alone * 150, rtol=1e-3, atol=1e-3)
+"""
+    run(tmp_path, program)
+
+
 @pytest.mark.slow
 def test_first_calls_from_several_threads(tmp_path):
     program = """

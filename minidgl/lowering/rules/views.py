@@ -104,7 +104,7 @@ def _reshaped(node: Node) -> Term | Concat:
     return term.changed(partial(reshape, node.shape), operands, node.shape)
 
 
-def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -> Term:
+def rearrange_term(node: Node, term: Term, change: Any) -> Term:
     """`change`, which moves numbers within a row, applied to each operand."""
     fuser = node.trace.fuser
     if not all(x.shape == term.shape or prod(x.shape) == 1 for x in term.operands) or all(
