@@ -10,6 +10,7 @@ import argparse
 import json
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -44,6 +45,10 @@ def run(mode, cases, folder, seconds):
     return {case: json.loads(line[7:]) for case, line in zip(cases, lines, strict=True)}
 
 
+def step(result):
+    return result.get("step", float("inf"))
+
+
 def fault(results, mode, case):
     """Why this timing does not count, if it does not."""
     ours, theirs = results[mode][case], results["dgl"][case]
@@ -69,8 +74,8 @@ def report(results):
             else:
                 ratios[mode, what][case] = theirs[what] / results[mode][case][what]
         gains = [f"{found[case]:.2f}x" if case in found else "" for found in ratios.values()]
-        step, inside = (f"{theirs.get(what, 0):.0f}" for what in ("step", "inside"))
-        cells = [*case.partition(".")[2].split(":"), step, *gains[:2], inside, gains[2]]
+        whole, inside = (f"{theirs.get(what, 0):.0f}" for what in ("step", "inside"))
+        cells = [*case.partition(".")[2].split(":"), whole, *gains[:2], inside, gains[2]]
         print("|", " | ".join(cells), "|")
     for group, cases in (MODELS | {"all": results["dgl"]}).items():
         chosen = [[found[case] for case in cases if case in found] for found in ratios.values()]
@@ -86,6 +91,7 @@ def main(argv=None):
     add("only", nargs="*", default=[""], help="keep the models with one of these in their name")
     add("--modes", nargs="+", choices=MODES, default=MODES, help="compiling takes minutes")
     add("--seconds", type=float, default=2, help="time budget of each model in each mode")
+    add("--rounds", type=int, default=1, help="run the modes in turn, and keep each model's best")
     add("--json", type=Path, help="add the results to those here, and report them all")
     add("--weights", help="a folder that keeps the initial weights, for runs that share --json")
     args = parser.parse_args(argv)
@@ -94,8 +100,10 @@ def main(argv=None):
     if "dgl" not in args.modes and not set(cases) <= set(results.get("dgl", ())):
         parser.error("the others are compared with DGL: add it to --modes")
     with tempfile.TemporaryDirectory() as folder:
-        for mode in args.modes:
+        for turn, mode in product(range(args.rounds), args.modes):
             found = run(mode, cases, args.weights or folder, args.seconds)
+            if turn:
+                found = {case: min(x, results[mode][case], key=step) for case, x in found.items()}
             results[mode] = results.get(mode, {}) | found
             if args.json:
                 args.json.write_text(json.dumps(results, indent=1), "utf-8")

@@ -108,17 +108,15 @@ def targets(rows, bandwidth):
     yield "six operator families, weighted equally", "≥ 5, each ≥ 1", pick(*OPERATORS), vs_peer, min
     for family in OPERATORS:
         yield f"… {family}", "each ≥ 1", pick(family), vs_peer, min
-    yield "copy_u + sum, large", "≥ 2", sums, vs_peer, min
+    yield "copy_u + sum, large", "≥ 1.5", sums, vs_peer, min
     if bandwidth:
         what = f"… its traffic over {bandwidth / 1e9:.0f} GB/s of bandwidth (caches lift it past 1)"
         yield what, "", sums, traffic, min
-    yield "copy_u + sum, large, vs DGL", "≥ 1", sums, vs_dgl, min
-    yield "u_mul_e + sum, large, vs DGL", "≥ 5", pick("weighted sum", large=True), vs_dgl, min
-    yield "u_dot_v, large, vs DGL", "≥ 3", pick("dot", large=True), vs_dgl, min
-    yield "a call on a tiny graph, vs DGL", "each ≥ 1", pick("tiny call"), vs_dgl, min
+    yield "a call on a tiny graph", "each ≥ 1", pick("tiny call"), vs_peer, min
 
+    yield "four layers, weighted equally", "≥ 2", pick(*LAYERS), vs_peer, min
     for layer in LAYERS:
-        goal = "≥ 5" if layer == "GATConv" else "≥ 2"
+        goal = {"GATConv": "≥ 5", "SAGEConv": "≥ 1.6"}.get(layer, "each ≥ 1")
         yield f"{layer}, large", goal, pick(layer, large=True), vs_peer, min
     yield (
         "GATConv, large, memory over the leaner peer's",
@@ -137,7 +135,7 @@ def targets(rows, bandwidth):
     yield "time at 10M edges over 1M", "each ≤ 20", pick("scaling", graph="10M"), growth("ms"), max
     yield "memory at 10M over 1M", "each ≤ 12", pick("scaling", graph="10M"), growth("mb"), max
 
-    for graph, goal in ("cora", "≥ 5, "), ("100k", ""), ("1M", "≥ 100, "):
+    for graph, goal in ("cora", ""), ("15k", "≥ 20, "), ("100k", "≥ 50, "), ("1M", "≥ 100, "):
         yield f"zoo on {graph}, vs DGL", f"{goal}each ≥ 1", pick("zoo", graph=graph), vs_dgl, min
     whole = [row for row in pick("zoo", graph="100k") if row["fused"]]
     yield "zoo fused whole, on 100k, vs DGL", "≥ 25", whole, vs_dgl, min

@@ -1,16 +1,24 @@
 """Every op and core layer under the rest of torch."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
 from torch import func
 from torch.autograd import gradgradcheck
-from torch.utils.checkpoint import checkpoint
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import (
+    CheckpointPolicy,
+    checkpoint,
+    create_selective_checkpoint_contexts,
+)
 
 import minidgl
 import minidgl.function as fn
 from minidgl import nn, ops
+from minidgl.lowering import tiles
+from minidgl.runtime import compiling
 from tests.reference import assert_same, awkward_graph, skewed_graph
 
 
@@ -264,3 +272,79 @@ class TestCompile:
         g, x = awkward_graph(0), torch.randn(7, 4, requires_grad=True)
         assert_same(torch.compile(model, backend="aot_eager")(g, x), model(g, x), [x])
         assert list(g.ndata) == []
+
+
+class Dense(torch.nn.Module):
+    """A message with dense layers, which the fixture `everything_large` sends to tiles."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(8, 4), torch.nn.Linear(4, 4)
+
+    def forward(self, g, x):
+        def message(edges):
+            pair = torch.cat([edges.src["x"], edges.dst["x"]], 1)
+            return {"m": self.second(self.first(pair).tanh()).sigmoid()}
+
+        with g.local_scope():
+            g.ndata["x"] = x
+            g.update_all(message, fn.sum("m", "y"))
+            return g.ndata["y"]
+
+
+class Typed(nn.RelGraphConv):
+    def forward(self, g, x):
+        return super().forward(g, x, torch.arange(g.num_edges()) % 3)
+
+
+@pytest.fixture
+def everything_large(monkeypatch):
+    """Take the routes of large graphs, and compile each kernel at its second call."""
+    monkeypatch.setattr(ops.dense, "_least", lambda: 1)
+    monkeypatch.setattr(ops.attend, "STORED", 0)
+    monkeypatch.setattr(compiling, "_spent", {})
+    monkeypatch.setattr(compiling, "CALL", compiling.KERNEL // 2)
+    for name, value in {"LARGE": 1, "TILE": 1, "FEWEST": 16}.items():
+        monkeypatch.setattr(tiles, name, value)
+
+
+@pytest.mark.usefixtures("everything_large")
+@pytest.mark.parametrize("make", [*MODELS.values(), Dense, lambda: Typed(4, 4, 3)])
+class TestUnderTorchsOwnModes:
+    @staticmethod
+    def start(make):
+        g = minidgl.add_self_loop(awkward_graph(0, num_edges=20))
+        model, x = make(), torch.randn(7, 4, requires_grad=True)
+        return model, g, x, [x, *model.parameters()]
+
+    @pytest.mark.parametrize("policy", ["MUST_SAVE", "MUST_RECOMPUTE"])
+    def test_selective_checkpointing(self, make, policy):
+        def kept(_, op, *args, **kwargs):
+            is_product = op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)
+            return CheckpointPolicy[policy if is_product else "MUST_RECOMPUTE"]
+
+        model, g, x, leaves = self.start(make)
+        contexts = partial(create_selective_checkpoint_contexts, kept)
+        for _ in range(2):
+            out = checkpoint(model, g, x, use_reentrant=False, context_fn=contexts)
+            actual = torch.autograd.grad(out.square().sum(), leaves)
+        expected = torch.autograd.grad(model(g, x).square().sum(), leaves)
+        torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+
+    def test_make_fx(self, make):
+        model, g, x, _ = self.start(make)
+        for _ in range(2):
+            model(g, x)
+        traced, other = make_fx(lambda x: model(g, x))(x), torch.randn(7, 4)
+        torch.testing.assert_close(traced(other), model(g, other), atol=1e-4, rtol=1e-4)
+
+    @pytest.mark.slow
+    def test_compiled_autograd(self, make):
+        model, g, x, leaves = self.start(make)
+        for _ in range(2):
+            expected = torch.autograd.grad(model(g, x).square().sum(), leaves)
+        torch.compiler.reset()
+        loss = model(g, x).square().sum()
+        with torch._dynamo.config.patch(compiled_autograd=True):
+            torch.compile(lambda: loss.backward(), backend="aot_eager")()
+        torch.testing.assert_close([x.grad for x in leaves], list(expected), atol=1e-4, rtol=1e-4)

@@ -18,6 +18,7 @@ from minidgl import config
 from minidgl.base import DGLError
 from minidgl.kernels import portable, reference
 from minidgl.kernels.formula import MESSAGES, SOFTMAX, Plan
+from minidgl.runtime import private
 from minidgl.runtime.compiling import KERNEL, pays
 from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import has_memory
@@ -45,8 +46,8 @@ def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel
         if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != topology.is_cpu:
             fast = None
     if plan.reduce in SOFTMAX and not (fast and fast.has_softmax(plan, topology)):
-        return partial(_softmax, (fast or slow).run)
-    return (fast or slow).run
+        return private.unseen(partial(_softmax, (fast or slow).run))
+    return private.unseen((fast or slow).run)
 
 
 def _gpu() -> Any:

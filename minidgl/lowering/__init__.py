@@ -40,14 +40,14 @@ def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) ->
         return export.update_all(on, message, reduce, call)
     if config.lowering == "check":
         return check.both_ways(_update_all, _generic, on, (message, reduce), call)
-    return _update_all(on, message, reduce, call)
+    return private.unseen(_update_all)(on, message, reduce, call)
 
 
 def apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
     """`messages.apply_edges`, fused as far as the rules go."""
     if config.lowering == "check":
         return check.both_ways(_apply_edges, messages.apply_edges, on, (message,), call)
-    return _apply_edges(on, message, call)
+    return private.unseen(_apply_edges)(on, message, call)
 
 
 def _generic(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:

@@ -22,7 +22,7 @@ from minidgl.record import Call, Stop
 from minidgl.structure.topology import Topology
 from minidgl.structure.traced import Traced
 
-Change = Callable[[Tensor], Tensor] | Piece
+Change = Callable[[Tensor], Tensor]
 Origin = tuple[str, Any]  # the name of the user's call, and its line
 
 

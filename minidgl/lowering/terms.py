@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from math import isfinite, prod
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -122,7 +123,8 @@ class Step:
         self.terms = [x for x in inputs if type(x) is Term]
 
 
-class Piece(NamedTuple):
+@dataclass(frozen=True)
+class Piece:
     """One result of a call such as `chunk`. The pieces should share one call: the backward pass
     of each call fills all the other pieces with zeros."""
 

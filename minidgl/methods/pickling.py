@@ -1,5 +1,6 @@
 """What a pickle of a graph holds."""
 
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ def to_plain(state: Any) -> dict[str, Any]:
         return frame.rows, {name: _alone(x) for name, x in frame.items()}, frame.initializers
 
     whole = typed(state)
-    return {
+    found = {
         "version": PICKLE_VERSION,
         "nodes": {key: plain(frame) for key, frame in whole.nodes.items()},
         "relations": {
@@ -34,6 +35,10 @@ def to_plain(state: Any) -> dict[str, Any]:
         "sizes": whole.sizes,
         "runs": whole.runs(),
     }
+    # A new process gets tensors as open files, and those made here would close before it starts.
+    if (child := get_spawning_popen()) is not None:
+        vars(child).setdefault("minidgl_graphs", []).append(found)
+    return found
 
 
 def from_plain(plain: dict[str, Any]) -> Any:

@@ -16,7 +16,6 @@ from minidgl import ops, record
 from minidgl.graph import Graph
 from minidgl.nn.checks import is_eager
 from minidgl.nn.conv import GATConv, GraphConv, SAGEConv
-from minidgl.nn.linear import Linear
 from minidgl.nn.pairs import Pairs, Relations
 from minidgl.runtime import private
 
@@ -104,7 +103,7 @@ def _read(call: Call) -> Layer | None:
 def _is_stock(name: str, part: nn.Module) -> bool:
     """Whether a layer's `part` does only what its formula says."""
     if name.startswith("fc"):
-        fits = type(part) in (Linear, nn.Linear) and (name == "fc_self" or part.bias is None)
+        fits = type(part) is nn.Linear and (name == "fc_self" or part.bias is None)
     else:
         fits = type(part) in ((nn.Dropout, nn.Identity) if name.endswith("_drop") else PLAIN)
     return fits and not private.has_hooks(part)

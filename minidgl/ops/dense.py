@@ -35,6 +35,7 @@ def _suits(x: Any, weight: Any, bias: Any) -> bool:
         and 0 < weight.numel() <= THIN
         and _cost(x.shape[0], *weight.shape) >= _least()
         and not private.transforming()
+        and not private.in_dispatch_mode()
         and not torch.is_autocast_enabled("cpu")
         and all(map(_is_plain, (x, weight) if bias is None else (x, weight, bias)))
         and x.shape[1] == weight.shape[1]
@@ -80,8 +81,9 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = saved = ctx.saved_tensors
-        plain = all(t is None or _is_plain(t) for t in (grad, *saved))
-        product = _product if plain and not torch.is_grad_enabled() else torch.mm
+        eager = not (torch.is_grad_enabled() or private.tracing())
+        plain = eager and all(t is None or _is_plain(t) for t in (grad, *saved))
+        product = _product if plain else torch.mm
         by_weight = None
         if x is not None:  # the lanes run along a row of the second factor, so it is the wider
             wide = x.shape[1] >= 16 or x.shape[1] >= grad.shape[1]

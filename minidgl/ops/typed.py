@@ -124,7 +124,7 @@ def typed_pairs(g: Any, kinds: Tensor, num_kinds: int) -> Pairs:
     if torch.compiler.is_compiling():  # the pairs depend on values
         return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds)
     topology = topology_of(g)
-    return pairs_of(
+    return private.unseen(pairs_of)(
         topology, _as_kinds(kinds, "kinds", topology.num_edges, topology.device), num_kinds
     )
 

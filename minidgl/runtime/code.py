@@ -149,8 +149,12 @@ def _source(folder: Path) -> bytes:
     return b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
 
 
-def launch(loop: Any, words: list[int], work: int) -> None:
-    """Run `loop` on all the rows of a job. `work` counts the numbers that it will handle."""
+def launch(loop: Any, words: list[int], work: int, alive: Any) -> None:
+    """Run `loop` on all the rows of a job. `work` counts the numbers that it will handle.
+
+    `alive` holds what the words point into. A local variable would not do: `torch.compile` drops
+    those that are not read again.
+    """
     count = 1 if work < 2 * GRAIN else threads.count()
     job = array("q", [0, 0, loop.address, *words])
     if count == 1 or words[0] < 2:
@@ -158,6 +162,7 @@ def launch(loop: Any, words: list[int], work: int) -> None:
     else:
         job[1] = min(16 * count, work // GRAIN, words[0])
         threads.team(build(_worker).task, job.buffer_info()[0], count)
+    del job, alive
 
 
 def _worker(k: Code, *unused: Int) -> None:

@@ -77,6 +77,7 @@ def room(device: torch.device = _CPU) -> float:
 
 def lasting(make: Callable[[], T]) -> T:
     """Run `make` outside inference mode and `torch.func`, whose tensors cannot outlive them."""
+    make = private.unseen(make)
     if not torch.is_inference_mode_enabled() and not private.in_func_transform():
         return make()
     with torch.inference_mode(False), private.outside_func_transforms():

@@ -6,10 +6,11 @@ and asks `has(feature)` before it uses them.
 
 import ctypes
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ _FALLBACKS = {
     "kernels": "graph operators run on torch's own kernels",
     "lowering": "custom functions take the generic path",
 }
+_CHECKPOINT = "torch.utils.checkpoint"
+F = TypeVar("F", bound=Callable[..., Any])
 _gone: dict[str, str] = {}
 
 
@@ -58,11 +61,35 @@ assert_when_run = need("kernels", "_assert_async", lambda condition, message: No
 need("kernels", "autograd.forward_ad._current_level")
 need("kernels", "Tensor._version")
 need("kernels", "Tensor._base")
+in_dispatch_mode = need("kernels", "_C._len_torch_dispatch_stack", lambda: 0)
+_modes = need("kernels", "utils._python_dispatch._get_current_dispatch_mode_stack", list)
+_without_modes = need("kernels", "utils._python_dispatch._disable_current_modes", nullcontext)
 
 
 def tracing() -> bool:
-    """Whether torch is recording calls, for `torch.compile`, `torch.export` or `torch.jit`."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+    """Whether torch is recording calls, for `torch.compile`, `export`, `jit` or `make_fx`."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return True
+    return bool(in_dispatch_mode()) and _in_mode("torch.fx.experimental.proxy_tensor")
+
+
+def _in_mode(module: str) -> bool:
+    return any(type(mode).__module__ == module for mode in _modes())
+
+
+def unseen(function: F) -> F:
+    """`function`, hidden from a selective checkpoint if there is one, which then runs it again.
+
+    That wants the same torch calls both times, but ours change as caches fill and kernels compile.
+    """
+    if torch.compiler.is_compiling() or not (in_dispatch_mode() and _in_mode(_CHECKPOINT)):
+        return function
+
+    def hidden(*args: Any) -> Any:
+        with _without_modes():
+            return function(*args)
+
+    return cast(F, hidden)
 
 
 def exporting() -> bool:
@@ -101,11 +128,14 @@ def is_view(x: Tensor) -> bool:
     return getattr(x, "_base", x) is not None
 
 
-def has_hooks(module: torch.nn.Module) -> bool:
-    """Whether calling `module` may do anything but run its class's `forward`."""
+def has_hooks(module: torch.nn.Module, globally: bool = True) -> bool:
+    """Whether calling `module` may do anything but run its class's `forward`.
+
+    Hooks on all modules, which profilers and `explain` set, count only with `globally`.
+    """
     own, shared = vars(module), vars(torch.nn.modules.module)
     for name in "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks":
-        if own.get(name, True) or shared.get("_global" + name, True):
+        if own.get(name, True) or (globally and shared.get("_global" + name, True)):
             return True
     return "forward" in own
 

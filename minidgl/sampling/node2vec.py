@@ -12,9 +12,10 @@ from minidgl.random import generator
 from minidgl.runtime import threads
 from minidgl.runtime.compiling import compiled
 from minidgl.structure import host
+from minidgl.structure.draws import HEAVIEST
 from minidgl.structure.host import Array
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.picks import edge_weights, numbers_of
+from minidgl.structure.picks import HUB, bad_weight, edge_weights, numbers_of
 from minidgl.structure.topology import Topology
 from minidgl.transforms.arguments import ordinary
 
@@ -46,6 +47,7 @@ def node2vec_random_walk(
         raise DGLError(f"p and q must be positive, but are {p!r} and {q!r}.")
     starts = host.checked(nodes, "nodes", topology.num_src, "nodes")
     length, weights = checked_count(walk_length, "walk_length"), edge_weights(g.state.edges, prob)
+    host.check_size(len(starts) * length, "node2vec_random_walk", 32)
     traces = np.full((len(starts), length + 1), -1, np.int64)
     traces[:, 0], eids = starts, np.full((len(starts), length * bool(return_eids)), -1, np.int64)
     top = max(1 / p, 1.0, 1 / q)
@@ -68,10 +70,7 @@ def node2vec_random_walk(
         return loop(edges, given, bias, rng, traces[rows], eids[rows])
 
     if (bad := max(threads.parallel(run, 1 + len(seeds)))) >= 0:
-        raise DGLError(
-            f"prob gives edge {bad} the weight {given[bad]}, but weights must be finite and not "
-            "negative."
-        )
+        raise bad_weight(bad, given)
     found = [host.tensor(x, g.device, g.idtype) for x in [traces, eids][: 1 + bool(return_eids)]]
     return tuple(found) if return_eids else found[0]
 
@@ -101,6 +100,8 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
             low, high = (middle + 1, high) if sources[middle] < node else (low, middle)
         return bias[2]
 
+    scratch = np.empty(HUB)  # running sums of a node's weights. Those of hubs are kept.
+    hubs = dict([(np.int64(-1), scratch)])
     # All walks take each step together, so that their waits for memory overlap.
     for step in range(1, traces.shape[1]):
         for walk in range(len(traces)):
@@ -108,23 +109,34 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
             if node < 0:
                 continue
             first, stop, chosen = int(indptr[node]), int(indptr[node + 1]), -1
-            heaviest = 0.0 if len(weights) else 1.0
-            for at in range(first, stop if len(weights) else first):
-                if not 0 <= weights[eids[at]] < np.inf:
-                    return int(eids[at])
-                heaviest = max(heaviest, np.float64(weights[eids[at]]))
-            if first == stop or heaviest == 0:
+            degree, sums = stop - first, scratch
+            if len(weights) and degree > HUB and node in hubs:
+                sums = hubs[node]
+            elif len(weights):
+                if degree > HUB:
+                    sums = np.empty(degree)
+                    hubs[np.int64(node)] = sums
+                total = 0.0
+                for i in range(degree):
+                    weight = np.float64(weights[eids[first + i]])
+                    if not 0 <= weight <= HEAVIEST:
+                        return int(eids[first + i])
+                    sums[i] = total = total + weight
+            if degree == 0 or (len(weights) and sums[degree - 1] == 0):
                 continue
             for _ in range(TRIES):
-                spot = rng.random() * (stop - first)  # its fraction is a second random number
-                at, draw = first + int(spot), spot - int(spot)
-                chance = np.float64(weights[eids[at]]) / heaviest if len(weights) else 1.0
-                if draw < chance and draw / chance < factor(others[at], previous, draw / chance):
+                if len(weights):
+                    spot, draw = rng.random() * sums[degree - 1], rng.random()
+                    at = first + int(np.searchsorted(sums[:degree], spot, "right"))
+                else:
+                    spot = rng.random() * degree  # its fraction is a second random number
+                    at, draw = first + int(spot), spot - int(spot)
+                if at < stop and draw < factor(others[at], previous, draw):
                     chosen = at
                     break
             total = 0.0
             for at in range(first, stop if chosen < 0 else first):
-                chance = np.float64(weights[eids[at]]) / heaviest if len(weights) else 1.0
+                chance = np.float64(weights[eids[at]]) / sums[degree - 1] if len(weights) else 1.0
                 chance *= factor(others[at], previous, -1.0)
                 total += chance
                 if rng.random() * total < chance:

@@ -14,6 +14,7 @@ from minidgl.runtime.compiling import prefetch
 AHEAD = 16  # rows between asking for memory and using it
 START, DEGREE, FIRST, COUNT, SEED = range(5)  # the columns of `rows`
 FINE, STALE = -1, -2
+HEAVIEST = 1e298  # so that no sum of weights overflows
 
 
 def counted(indptr: Any, seeds: Any, fanout: int, replace: bool, offsets: Any, rows: Any) -> Any:
@@ -108,7 +109,7 @@ def weighted(
                 prefetch(weights, eid)
             for i in range(degree):
                 weight = tree[degree + i] = weights[eids[start + i]]
-                if not 0 <= weight < np.inf:
+                if not 0 <= tree[degree + i] <= HEAVIEST:
                     return eids[start + i]
                 positive += int(weight > 0)
             for j in range(degree - 1, 0, -1):

@@ -24,6 +24,7 @@ from minidgl.structure.topology import Topology
 from minidgl.structure.typed import Etype, Typed
 
 HUB = 512  # edges of a node whose weights are summed once, and not for each sample
+HASHED = 2**24  # bytes of weights that are read in half a millisecond
 STEP = 100  # an interpreted step, in ids that NumPy handles meanwhile
 
 
@@ -74,13 +75,40 @@ def numbers_of(weights: Tensor) -> Array:
     return host.array(values.float() if half else values).reshape(len(values))
 
 
-def weights_by_relation(old: Typed, prob: str | None) -> dict[Etype, Tensor | None]:
+def bad_weight(eid: int, numbers: Array) -> DGLError:
+    """The error for the edge at which a weighted loop stopped."""
+    return DGLError(
+        f"prob gives edge {eid} the weight {numbers[eid]}, but weights must be finite and not "
+        f"negative, and at most {draws.HEAVIEST:g}."
+    )
+
+
+class Weights:
+    """A field of weights, for the length of one call."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor, self.numbers, self._stamp = tensor, numbers_of(tensor), ()
+
+    def stamp(self) -> tuple[Any, ...]:
+        """What changes when they do. Torch does not count a fused optimiser's step, or a write
+        through `.data` or NumPy, so the numbers are hashed too, unless they are many and fixed."""
+        from xxhash import xxh3_64_intdigest
+
+        if not self._stamp:
+            x, numbers = self.tensor, self.numbers
+            hashed = x.requires_grad or numbers.nbytes <= HASHED
+            digest = hashed and xxh3_64_intdigest(np.ascontiguousarray(numbers).data)
+            self._stamp = private.version(x), x.data_ptr(), digest  # type: ignore[assignment]
+        return self._stamp
+
+
+def weights_by_relation(old: Typed, prob: str | None) -> dict[Etype, Weights]:
     """`edge_weights` for the relations that have the field. As in DGL, the rest are uniform."""
     if prob is None:
         return {}
     frames = {etype: state.edges for etype, state in old.relations.items()}
     having = {etype: x for etype, x in frames.items() if isinstance(prob, str) and prob in x}
-    return {etype: edge_weights(frame, prob) for etype, frame in (having or frames).items()}
+    return {etype: Weights(edge_weights(x, prob)) for etype, x in (having or frames).items()}
 
 
 class Picked(NamedTuple):
@@ -139,7 +167,7 @@ def pick(
     seeds: Array,
     fanout: int = -1,
     replace: bool = False,
-    weights: Tensor | None = None,
+    weights: Weights | None = None,
 ) -> Picked:
     """Up to `fanout` of the edges that have each seed at `end`. Weights of 0 are never picked.
 
@@ -167,7 +195,7 @@ def pick(
         return Picked(topology, end, offsets, out[0], out[1], out[2])
 
     # Only these rows' weights are checked: checking all would cost a batch as much as the graph.
-    numbers = numbers_of(weights).reshape(topology.num_edges)
+    numbers = weights.numbers.reshape(topology.num_edges)
     given, slots = (eids, generator().random(needed), replace, numbers), out[0]
     is_hub = rows[:, DEGREE] > max(HUB, 0 if replace else most)
     hubs, others = rows.compress(is_hub, 0), rows.compress(~is_hub, 0)
@@ -179,10 +207,7 @@ def pick(
     if len(hubs):
         results.append(_on_hubs(run, topology, end, weights, hubs, given, slots))
     if bad := [eid for eid in results if eid != draws.FINE]:
-        raise DGLError(
-            f"prob gives edge {bad[0]} the weight {numbers[bad[0]]}, but weights must be finite "
-            "and not negative."
-        )
+        raise bad_weight(bad[0], numbers)
     counts = np.zeros(len(seeds), np.int32)
     for part in others, hubs:
         counts[part[:, SEED]] = part[:, COUNT]
@@ -199,21 +224,21 @@ def _loop(loop: Callable[..., Any], steps: int, topology: Topology) -> Callable[
 
 
 def _on_hubs(
-    run: Any, topology: Topology, end: str, weights: Tensor, rows: Any, given: Any, slots: Array
+    run: Any, topology: Topology, end: str, weights: Weights, rows: Any, given: Any, slots: Array
 ) -> int:
     """Run the weighted loop on trees that are kept for as long as `weights` is unchanged."""
     shelf: dict[int, Any] = topology.cached(end, _shelf)
-    stamp, wanted = (private.version(weights), weights.data_ptr()), rows[:, COUNT].copy()
+    tensor, stamp, wanted = weights.tensor, weights.stamp(), rows[:, COUNT].copy()
     # Taken off the shelf while in use, since draws change them. Another thread makes its own.
-    owner, old, trees = shelf.pop(key := id(weights), (lambda: None, None, None))
+    owner, old, trees = shelf.pop(key := id(tensor), (lambda: None, None, None))
     found = draws.STALE
-    if owner() is weights and old == stamp:
+    if owner() is tensor and old == stamp:
         found = run(rows, *given, trees, True, slots)
     while found == draws.STALE:  # only the pages of the hubs that are met take up memory
         rows[:, COUNT], trees = wanted, np.zeros(2 * topology.num_edges)
         found = run(rows, *given, trees, True, slots)
     if found == draws.FINE:
-        shelf[key] = weakref.ref(weights, lambda _: shelf.pop(key, None)), stamp, trees
+        shelf[key] = weakref.ref(tensor, lambda _: shelf.pop(key, None)), stamp, trees
     return found
 
 

@@ -57,7 +57,7 @@ def _run(loop: Any, counts: Tensor, keys: Tensor, *others: Tensor, alone: bool =
     code: Any = optional("minidgl.runtime.code")
     (shares, rows), edges = counts.shape, keys.shape[0]
     words = [shares, 0, rows, edges, *[x.data_ptr() for x in (counts, keys, *others)]]
-    code.launch(code.build(loop), words, 0 if alone else 16 * edges)
+    code.launch(code.build(loop), words, 0 if alone else 16 * edges, (counts, keys, others))
 
 
 # The loops of a counting sort, in the manner of `runtime/code.py`. Each takes some of the shares.

@@ -167,6 +167,10 @@ def _by_tree(points: Tensor, r: float, p: float, loops: bool, near: float) -> tu
 
 def _by_blocks(points: Tensor, r: float, p: float, loops: bool, mode: str) -> tuple[Tensor, Tensor]:
     found, count, step = [], 0, max(BLOCK // len(points), 1)
+    if len(points) > 2**13:  # go by a sample, with room for its error
+        some = points[:: len(points) // 64]
+        total = sum((torch.cdist(part, points, p, mode) <= r).sum() for part in some.split(step))
+        host.check_size(int(total) / len(some) * len(points), "radius_graph", 24)
     for start in range(0, len(points), step):
         near = torch.cdist(points[start : start + step], points, p, mode) <= r
         near.diagonal(start).fill_(loops)

@@ -142,6 +142,25 @@ def test_tiles_store_nothing(function, reduce, small_tiles):
     assert (call.route, call.tiles, call.edge_shapes[1:]) == ("fused", 5, [])
 
 
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize(
+    "whole", [lambda u, v, w: NET.linear(u), lambda u, v, w: NET.linear(u * w).tanh()]
+)
+def test_the_pieces_of_a_chunk_share_one_backward_pass(whole, tiled, request):
+    tiled and request.getfixturevalue("small_tiles")
+
+    def gated(u, v, w):
+        gate, value, shift = whole(u, v, w).chunk(3, -1)
+        return gate.sigmoid() * value * v[:, :2] + shift
+
+    same(message_of(gated), also=LEARNT)
+    (g := graph()).update_all(message_of(gated), total)
+    with torch.profiler.profile() as profile:
+        g.ndata["out"].sum().backward(inputs=[g.ndata["h"]])
+    splits = [event for event in profile.events() if event.name == "SplitBackward0"]
+    assert 1 <= len(splits) <= max(1, record.last().tiles)
+
+
 def test_results_share_one_pass(small_tiles):
     def message(edges):
         m = mlp(edges.src["h"], edges.dst["h"], edges.data["w"])

@@ -213,6 +213,36 @@ def test_one_seed_gives_dgls_parameters(name, dgl):
     assert_one_seed_gives_one_model(CASES[name].make, dgl)
 
 
+CORE = {
+    "sgc": Case(lambda nn: nn.SGConv(WIDTH, 3, 2, **ZERO)),
+    "sage": Case(lambda nn: nn.SAGEConv(WIDTH, 3, "mean")),
+    "sage pool": Case(lambda nn: nn.SAGEConv(WIDTH, 7, "pool")),
+    "gat": Case(lambda nn: nn.GATConv(WIDTH, 3, 2, residual=True, **ZERO)),
+}
+BENT = [torch.nn.Linear, torch.nn.LeakyReLU, torch.nn.Dropout, torch.nn.Sequential]
+
+
+@pytest.mark.filterwarnings("ignore:lambda_max is not provided")
+@pytest.mark.parametrize("name", [*CASES, *CORE])
+def test_a_layer_calls_its_parts_so_that_hooks_and_weight_norms_work(name, dgl, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64 if "pna" in name else torch.float32)
+    case = (CASES | CORE)[name]
+    kind, args = case.graphs[0], arguments(case, case.graphs[0])
+    for bent in BENT:
+        ours, theirs = case.make(nn).eval(), case.make(dgl.nn).eval()
+        ours.load_state_dict(theirs.state_dict())
+        # Tools such as `quantize_dynamic` go by the exact type.
+        parts = [[m for m in x.modules() if type(m) is bent] for x in (ours, theirs)]
+        assert bent is not Linear or len(parts[0]) == len(parts[1])
+        for part in parts[0] + parts[1]:
+            part.register_forward_hook(lambda _, args, out: out.tanh() * 2)
+        found = results(ours, build(minidgl, kind), args), results(theirs, build(dgl, kind), args)
+        torch.testing.assert_close(
+            *found, rtol=1e-4, atol=1e-4, msg=f"{bent.__name__}: {{}}".format
+        )
+
+
 @pytest.mark.filterwarnings("ignore:lambda_max is not provided")
 @pytest.mark.parametrize(("name", "kind"), [(n, k) for n in CASES for k in CASES[n].graphs])
 def test_outputs_and_gradients_are_dgls(name, kind, dgl, request):

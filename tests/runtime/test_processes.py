@@ -260,3 +260,31 @@ def test_a_misspelt_back_end(monkeypatch):
     monkeypatch.setattr(minidgl.config, "backend", "cpu")
     with pytest.raises(minidgl.DGLError, match="backend='cpu'"):
         ops.copy_u_sum(minidgl.graph(([0], [1])), torch.ones(2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_graphs_are_sent_to_a_new_process(tmp_path, method):
+    program = """
+def graphs():
+    g = minidgl.graph(([0, 1, 2], [2, 0, 1]))
+    g.ndata["h"] = torch.arange(3.0)
+    typed = minidgl.heterograph({("a", "x", "b"): ([0], [1]), ("b", "y", "a"): ([1, 0], [0, 0])})
+    batch = minidgl.batch([g, g])
+    return [g, batch, minidgl.unbatch(batch)[1], g.subgraph([2, 0]), typed, typed["y"]]
+
+def child(rank, sent):
+    for ours, theirs in zip(graphs(), sent, strict=True):
+        assert repr(ours) == repr(theirs) and ours.batch_size == theirs.batch_size
+        for etype in ours.etypes:
+            torch.testing.assert_close(ours.edges(etype=etype), theirs.edges(etype=etype))
+    assert sent[2].ndata["h"].tolist() == [0, 1, 2] and sent[3].ndata["h"].tolist() == [2, 0]
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(child, (graphs(),), start_method=METHOD)
+    loader = minidgl.dataloading.GraphDataLoader(
+        graphs()[:1] * 4, batch_size=2, num_workers=1, multiprocessing_context=METHOD
+    )
+    assert [g.ndata["h"].tolist() for g in loader] == [[0, 1, 2] * 2] * 2
+"""
+    run(tmp_path, program.replace("METHOD", repr(method)))

@@ -292,3 +292,52 @@ def test_graphs_are_built_and_edited_under_export():
     exported = torch.export.export(Built(), inputs(3, 4), dynamic_shapes=free).module()
     other = inputs(5, 0, 6, 2)
     torch.testing.assert_close(exported(*other), Built()(*other))
+
+
+def fan(edges, weights):
+    g = minidgl.graph((torch.zeros(edges).long(), torch.arange(1, edges + 1)))
+    g.edata["w"] = weights
+    return g
+
+
+WEIGHTED = [
+    lambda g, n: minidgl.sampling.random_walk(g, [0] * n, length=1, prob="w")[0][:, 1],
+    lambda g, n: minidgl.sampling.node2vec_random_walk(g, [0] * n, 2, 3, 1, "w")[:, 1],
+    lambda g, n: g.sample_neighbors([0], n, "out", "w", replace=True).edges()[1],
+]
+
+
+@pytest.mark.parametrize("draw", WEIGHTED)
+@pytest.mark.parametrize("how", ["fused step", "data", "numpy"])
+def test_a_hub_sees_changes_that_torch_does_not_count(draw, how, backend, monkeypatch):
+    w = torch.ones(1000, requires_grad=how == "fused step")
+    draw(g := fan(1000, w), 3)
+    if how == "fused step":
+        monkeypatch.setattr(minidgl.structure.picks, "HASHED", 0)
+        w.grad = torch.zeros(1000).index_fill(0, torch.tensor(399), -1e12)
+        torch.optim.SGD([w], lr=1, fused=True).step()
+    else:
+        (w.data if how == "data" else w.numpy())[399] = 1e12
+    assert draw(g, 3).tolist() == [400] * 3
+
+
+@pytest.mark.parametrize("draw", WEIGHTED)
+@pytest.mark.parametrize("edges", [100, 1000])
+def test_weights_whose_sum_would_overflow_are_refused(draw, edges, backend):
+    with pytest.raises(minidgl.DGLError, match="at most 1e"):
+        draw(fan(edges, torch.full((edges,), 1e307, dtype=torch.float64)), 5)
+    assert len(draw(fan(edges, torch.full((edges,), 1e298, dtype=torch.float64)), 40).unique()) > 20
+
+
+def test_node2vec_follows_a_hubs_weights(backend):
+    w = torch.zeros(2000).index_put((torch.tensor([0, 700, 1999]),), torch.tensor([1.0, 2.0, 5.0]))
+    found, counts = WEIGHTED[1](fan(2000, w), 4000).unique(return_counts=True)
+    assert found.tolist() == [1, 701, 2000]
+    torch.testing.assert_close(counts / 4000, torch.tensor([1, 2, 5]) / 8, atol=0.04, rtol=0)
+
+
+def test_walks_and_radius_graphs_that_cannot_fit_are_refused_before_they_start():
+    with pytest.raises(minidgl.DGLError, match="node2vec_random_walk would make"):
+        minidgl.sampling.node2vec_random_walk(fan(3, torch.ones(3)), [0] * 10**5, 1, 1, 10**6)
+    with pytest.raises(minidgl.DGLError, match=r"^radius_graph would make"):
+        minidgl.radius_graph(torch.rand(100_000, 3), 2.0)

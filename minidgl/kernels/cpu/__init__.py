@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from math import inf, prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,19 +41,19 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
             return [_unpick(topology, shape, *operands)]
         if not track and _suits_scatter(plan, edges, shape[0]):
             return [_scatter(plan, topology, shape, operands)]
-    prepared, words, _alive = prepare(plan, operands, track, False)
+    prepared, words, alive = prepare(plan, operands, track, False)
     out, end = empty(shape, plan.dtype), prepared.end
     outs = [out, empty(shape, torch.int32)] if track else [out]
     words = [out.data_ptr(), outs[-1].data_ptr(), 0, *words]
     if end is None:
         index = [edges, 0, edges, topology.src.data_ptr(), topology.dst.data_ptr()]
     elif edges >= MANY and (bands := _bands(prepared, topology, end)) > 1:
-        return _by_bands(prepared, topology, end, bands, words, outs)
+        return _by_bands(prepared, topology, end, bands, words, outs, alive)
     elif edges >= MANY and not prepared.reads_ids and not topology.has_compressed(end):
         index = _grouped(topology.cached(end, _banded, 1, False), topology.count(end), edges)
     else:
         index = _grouped(topology.compressed(end), topology.count(end), edges)
-    launch(prepared.loop, index + words, (edges + shape[0]) * prepared.cost)
+    launch(prepared.loop, index + words, (edges + shape[0]) * prepared.cost, (topology, alive))
     return outs
 
 
@@ -76,12 +77,12 @@ def _bands(prepared: Prepared, topology: Topology, end: str) -> int:
 
 
 def _by_bands(
-    prepared: Prepared, topology: Topology, end: str, bands: int, words: list[int], outs: list
+    prepared: Prepared, topology: Topology, end: str, bands: int, words: Any, outs: Any, alive: Any
 ) -> list[Tensor]:
     rows, edges = topology.count(end), topology.num_edges
     words = _grouped(topology.cached(end, _banded, bands, prepared.reads_ids), rows, edges) + words
     for _ in range(bands):
-        launch(prepared.loop, words, (edges // bands + rows) * prepared.cost)
+        launch(prepared.loop, words, (edges // bands + rows) * prepared.cost, (topology, alive))
         words[INDPTR], words[ADDS] = words[INDPTR] + 4 * rows, 1
     return outs
 
@@ -104,13 +105,13 @@ def _suits_scatter(plan: Plan, edges: int, rows: int) -> bool:
 
 def _scatter(plan: Plan, topology: Topology, shape: Shape, operands: Sequence[Tensor]) -> Tensor:
     """Reduce in order of edge id, into one result per thread, and then combine those."""
-    (prepared, words, _alive), shares = prepare(plan, operands, False, True), threads.count()
+    (prepared, words, alive), shares = prepare(plan, operands, False, True), threads.count()
     dtype, edges = prepared.spec.out_dtype, topology.num_edges
     low, high = (-inf, inf) if dtype.is_floating_point else (-(2**63), 2**63 - 1)
     parts = empty((shares, *shape), dtype).fill_({"max": low, "min": high}.get(plan.reduce, 0))
     far, near = (topology.ends(end).data_ptr() for end in ("uv" if plan.to == "v" else "vu"))
     words = [shares, 0, edges, far, near, parts.data_ptr(), shape[0], 0, *words]
-    launch(prepared.loop, words, edges * prepared.cost)
+    launch(prepared.loop, words, edges * prepared.cost, alive)
     combine = {"max": torch.maximum, "min": torch.minimum}.get(plan.reduce, torch.add)
     out, degrees = parts[0], topology.degrees(plan.to).view(-1, *[1] * len(plan.out_shape))
     for part in parts[1:]:
@@ -136,5 +137,6 @@ def _unpick(topology: Topology, shape: Shape, winners: Tensor, grad: Tensor) -> 
     out, width = empty(shape, grad.dtype).zero_(), prod(shape[1:])
     tensors = topology.src, winners.contiguous(), readable(grad.contiguous()), out
     words = [min(threads.count(), -(-width // 16)), 0, len(grad), width, topology.num_edges]
-    launch(build(loops.unpick), words + [x.data_ptr() for x in tensors], 16 * grad.numel())
+    words += [x.data_ptr() for x in tensors]
+    launch(build(loops.unpick), words, 16 * grad.numel(), tensors)
     return out

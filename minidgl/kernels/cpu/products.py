@@ -30,7 +30,8 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     out = a.new_zeros((parts, rows, width)) if parts else empty((rows, width), a.dtype)
     words = [parts or -(-rows // BAND), 0, rows, depth, a.data_ptr(), *a.stride(), b.data_ptr()]
     words += bias.data_ptr(), out.data_ptr(), parts, -(-depth // parts) if parts else BAND
-    launch(build(_product, _Blocks, width), words, rows * (depth + 16) * (width + 16) // 16)
+    work = rows * (depth + 16) * (width + 16) // 16
+    launch(build(_product, _Blocks, width), words, work, (a, b, bias))
     return out.sum(0) if parts else out
 
 

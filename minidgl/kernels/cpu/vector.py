@@ -103,8 +103,13 @@ class Vector:
                 min(self.step, 1 << (self.lanes - start).bit_length() - 1),
                 start % self.step,
             )
-            piece = self._lanes_of(self.parts[start // self.step], range(first, first + count))
-            self.builder.store(piece, self._address(pointer, start, count), align=1)
+            part = self.parts[start // self.step]
+            if count == 1:  # as a vector of one lane, a `where` makes LLVM's optimiser abort
+                piece = self.builder.extract_element(part, I32(first))
+                self.builder.store(piece, self.builder.gep(pointer, [I64(start)]), align=1)
+            else:
+                piece = self._lanes_of(part, range(first, first + count))
+                self.builder.store(piece, self._address(pointer, start, count), align=1)
             start += count
 
     def _address(self, pointer: ir.Value, start: int, count: int) -> ir.Value:

@@ -104,7 +104,7 @@ def _reshaped(node: Node) -> Term | Concat:
     return term.changed(partial(reshape, node.shape), operands, node.shape)
 
 
-def rearrange_term(node: Node, term: Term, change: Any) -> Term:
+def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -> Term:
     """`change`, which moves numbers within a row, applied to each operand."""
     fuser = node.trace.fuser
     if not all(x.shape == term.shape or prod(x.shape) == 1 for x in term.operands) or all(
@@ -121,19 +121,19 @@ def rearrange_term(node: Node, term: Term, change: Any) -> Term:
     return term.changed(change, operands, shape)
 
 
-def _rearranged(node: Node, cuts: list[Callable] | None = None) -> Term:
-    term = node.inputs[0].term()
-    # It may not be finite, and then the columns that a slice drops put NaN into gradients.
-    if term.pending or (term.step and not term.is_finite):
-        term = node.trace.fuser.single(term)
-    terms = {node.inputs[0]: term}
-    if cuts is None or type(node.func) is not Piece:
-        return rearrange_term(node, term, rowwise.step_of(node, terms, cast=False).call)
-    if not cuts:
-        whole = copy(node)
-        whole.func = node.func.cut
-        cuts.append(rowwise.step_of(whole, terms, cast=False).call)
-    return rearrange_term(node, term, Piece(cuts[0], node.func.number))
+def _rearranged(node: Node, shared: list[Any] | None = None) -> Term:
+    """`shared` is what the pieces of one call have in common: its input, that as one, the call."""
+    [x], whole, shared = node.inputs, copy(node), [] if shared is None else shared
+    if not shared or shared[0] is not x.term():
+        term = x.term()
+        # It may not be finite, and then the columns that a slice drops put NaN into gradients.
+        if term.pending or (term.step and not term.is_finite):
+            term = node.trace.fuser.single(term)
+        whole.func = node.func.cut if type(node.func) is Piece else node.func
+        shared[:] = x.term(), term, rowwise.step_of(whole, {x: term}, cast=False).call
+    _, term, call = shared
+    change = Piece(call, node.func.number) if type(node.func) is Piece else call
+    return rearrange_term(node, term, change)
 
 
 @rule("transpose swapaxes=transpose permute")
@@ -163,7 +163,7 @@ def _cut(node: Node) -> Any:
     x, position = subject(node), 2 if node.name in ("chunk", "split") else 1
     require(not given(node, Tensor))
     require(axes_of(argument(node, position, "dim", default=0), x.sample.dim())[0] >= x.lead)
-    return accept(node, x.kind, partial(_rearranged, cuts=[]), view=True)
+    return accept(node, x.kind, partial(_rearranged, shared=[]), view=True)
 
 
 @rule("__getitem__")

@@ -7,7 +7,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.nn.parts import degree_power
+from minidgl.nn.parts import degree_power, is_plain
 
 
 class APPNPConv(nn.Module):
@@ -31,7 +31,8 @@ class APPNPConv(nn.Module):
         if edge_weight is None:
             before = degree_power(graph.out_degrees(), -0.5, feat)
             after = degree_power(graph.in_degrees(), -0.5, feat)
-            dropping = self.edge_drop.training and self.edge_drop.p > 0
+            drop = self.edge_drop
+            dropping = not is_plain(drop, kind=nn.Dropout) or (drop.training and drop.p > 0)
             weight = before.new_ones(graph.num_edges()) if dropping else None
         else:
             before = after = feat.new_ones(())

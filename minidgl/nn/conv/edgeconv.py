@@ -1,8 +1,9 @@
 """The convolution for point clouds of Wang et al. (2019)."""
 
+from collections.abc import Callable
 from typing import Any
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
 import minidgl.function as fn
@@ -10,6 +11,8 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, is_eager
 from minidgl.nn.inputs import both_ends
+from minidgl.nn.parts import is_plain
+from minidgl.udf import EdgeBatch
 
 
 class EdgeConv(NeedsInEdges):
@@ -35,17 +38,23 @@ class EdgeConv(NeedsInEdges):
         """`(num_src, in_feat)`, or a (source, destination) pair, to `(num_dst, out_feat)`."""
         self.check(g, feat)
         h_src, h_dst = both_ends(g, feat, self.theta.in_features)
+        if not is_plain(self.theta, self.phi):
+            return self._largest(g, h_src, h_dst, lambda j, i: self.theta(i - j) + self.phi(i))
         # Θ goes on the nodes, not the edges. Θ hᵢ - Θ hⱼ rounds no worse than Φ hᵢ does anyway.
-        theirs = F.linear(h_src, -self.theta.weight)
-        own = F.linear(h_dst, self.theta.weight + self.phi.weight, self.theta.bias + self.phi.bias)
+        weight, bias = self.theta.weight + self.phi.weight, self.theta.bias + self.phi.bias
+        theirs, own = ops.linear(h_src, -self.theta.weight), ops.linear(h_dst, weight, bias)
         if self.batch_norm:
-            with g.local_scope():
-                g.srcdata["theirs"], g.dstdata["own"] = theirs, own
-                g.update_all(
-                    lambda edges: {"m": self.bn(edges.src["theirs"] + edges.dst["own"])},
-                    fn.max("m", "out"),
-                )
-                return g.dstdata["out"]
+            return self._largest(g, theirs, own, torch.add)
         if not is_eager() or g.has_zero_in_degree:
             own = ops.scale_rows(own, g.in_degrees() > 0)
         return own + ops.copy_u_max(g, theirs)
+
+    def _largest(self, g: Graph, of_src: Tensor, of_dst: Tensor, formula: Callable) -> Tensor:
+        def message(edges: EdgeBatch) -> dict[str, Tensor]:
+            value = formula(edges.src["j"], edges.dst["i"])
+            return {"m": self.bn(value) if self.batch_norm else value}
+
+        with g.local_scope():
+            g.srcdata["j"], g.dstdata["i"] = of_src, of_dst
+            g.update_all(message, fn.max("m", "out"))
+            return g.dstdata["out"]

@@ -54,7 +54,7 @@ def _root(total: Tensor) -> Tensor:
 
 def _check_signs(weight: Tensor) -> None:
     message = "edge_weight must not be negative for norm='both', which takes square roots"
-    if torch.compiler.is_compiling():
+    if private.tracing():
         private.assert_when_run(~(weight < 0).any(), message)
     elif (lowest := torch.func.debug_unwrap(weight).detach()).lt(0).any():
         raise DGLError(f"{message}, but holds {lowest.min().item()}.")

@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_edges, check_nodes, check_not_overridden
+from minidgl.nn.parts import dense, is_plain
 
 
 class EGNNConv(nn.Module):
@@ -45,15 +45,19 @@ class EGNNConv(nn.Module):
         if self.edge_feat_size:
             check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
             own = torch.cat([square, edge_feat], 1)
-        # The first layer's product with each end is made once for a node, and not for each edge.
-        first: Any
-        first, *others = self.edge_mlp
-        sizes = [self.in_size, self.in_size, own.shape[1]]
-        of_src, of_dst, of_edge = first.weight.split(sizes, 1)
-        ends = F.linear(node_feat, of_src), F.linear(node_feat, of_dst, first.bias)
-        message = torch.addmm(ops.u_add_v(graph, *ends), own, of_edge.T)
+        mlp: Any = self.edge_mlp
+        if is_plain(mlp, kind=nn.Sequential) and is_plain(mlp[0]):
+            # The first layer's product with each end is made once for a node, not for each edge.
+            first, *others = mlp
+            sizes = [self.in_size, self.in_size, own.shape[1]]
+            of_src, of_dst, of_edge = first.weight.split(sizes, 1)
+            ends = ops.linear(node_feat, of_src), ops.linear(node_feat, of_dst, first.bias)
+            message = torch.addmm(ops.u_add_v(graph, *ends), own, of_edge.T)
+        else:
+            ends = ops.copy_u(graph, node_feat), ops.copy_v(graph, node_feat)
+            message, others = mlp(torch.cat([*ends, own], 1)), []
         for layer in others:
-            message = layer(message)
+            message = dense(layer, message)
         apart = square > 0
         step = self.coord_mlp(message) * apart / torch.where(apart, square, 1).sqrt()
         h = self.node_mlp(torch.cat([node_feat, ops.copy_e_sum(graph, message)], 1))

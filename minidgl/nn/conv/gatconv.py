@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, check_features
-from minidgl.nn.linear import Linear
-from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.parts import RELU_GAIN, dense, is_plain
 from minidgl.utils import expand_as_pair
 
 
@@ -44,19 +43,19 @@ class GATConv(NeedsInEdges):
         self._num_heads, self._out_feats, width = num_heads, out_feats, num_heads * out_feats
         if isinstance(in_feats, tuple):
             self.fc_src, self.fc_dst = (
-                Linear(src, width, bias=False),
-                Linear(dst, width, bias=False),
+                nn.Linear(src, width, bias=False),
+                nn.Linear(dst, width, bias=False),
             )
         else:
-            self.fc = Linear(src, width, bias=False)
+            self.fc = nn.Linear(src, width, bias=False)
         self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
         self.leaky_relu = nn.LeakyReLU(negative_slope)
         self.res_fc: nn.Module | None = None
         if residual:
-            self.res_fc = nn.Identity() if dst == width else Linear(dst, width, bias=bias)
-        own_bias = bias and not isinstance(self.res_fc, Linear)
+            self.res_fc = nn.Identity() if dst == width else nn.Linear(dst, width, bias=bias)
+        own_bias = bias and not isinstance(self.res_fc, nn.Linear)
         self.bias = nn.Parameter(torch.empty(width)) if own_bias else None
         self.activation = activation
         self.reset_parameters()
@@ -64,7 +63,7 @@ class GATConv(NeedsInEdges):
     def reset_parameters(self) -> None:
         """Glorot weights, scaled for ReLU, and zero biases."""
         linears = [self.fc] if hasattr(self, "fc") else [self.fc_src, self.fc_dst]
-        residual = [self.res_fc] if isinstance(self.res_fc, Linear) else []
+        residual = [self.res_fc] if isinstance(self.res_fc, nn.Linear) else []
         for weight in (
             [m.weight for m in linears] + [self.attn_l, self.attn_r] + [m.weight for m in residual]
         ):
@@ -91,13 +90,14 @@ class GATConv(NeedsInEdges):
         feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
         h_src, h_dst = expand_as_pair(feat, graph)
         check_features(graph, (h_src, h_dst), (None, self._in_dst_feats))
-        z_src = fc_src(h_src).unflatten(-1, heads)
+        z_src = dense(fc_src, h_src).unflatten(-1, heads)
         if isinstance(feat, tuple) or fc_src is not fc_dst:
-            z_dst = fc_dst(h_dst).unflatten(-1, heads)
+            z_dst = dense(fc_dst, h_dst).unflatten(-1, heads)
         else:
             z_dst = expand_as_pair(z_src, graph)[1]
         left, right = _scores(z_src, self.attn_l), _scores(z_dst, self.attn_r)
-        if get_attention:
+        stock = is_plain(self.attn_drop, kind=nn.Dropout)
+        if get_attention or not (stock and is_plain(self.leaky_relu, kind=nn.LeakyReLU)):
             alpha = self.attn_drop(
                 ops.edge_softmax(graph, self.leaky_relu(ops.u_add_v(graph, left, right)))
             )
@@ -110,7 +110,7 @@ class GATConv(NeedsInEdges):
                 graph, left, right, z_src, self.leaky_relu.negative_slope, dropout, edge_weight
             )
         if self.res_fc is not None:
-            out = out + self.res_fc(h_dst).unflatten(-1, heads)
+            out = out + dense(self.res_fc, h_dst).unflatten(-1, heads)
         if self.bias is not None:
             out = out + self.bias.view(heads)
         if self.activation is not None:

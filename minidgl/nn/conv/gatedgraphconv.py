@@ -9,7 +9,7 @@ from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.checks import is_eager
 from minidgl.nn.inputs import check_count, check_edges, check_nodes
-from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.parts import RELU_GAIN, is_plain
 
 
 class GatedGraphConv(nn.Module):
@@ -58,6 +58,11 @@ class GatedGraphConv(nn.Module):
                 h = self.gru(ops.copy_u_sum(graph, self.linears[0](h)), h)
             return h
         kinds = self._checked(graph, etypes)
+        if not is_plain(*self.linears):
+            for _ in range(self._n_steps):
+                sent = torch.stack([linear(h) for linear in self.linears])[kinds, graph.edges()[0]]
+                h = self.gru(ops.copy_e_sum(graph, sent), h)
+            return h
         weight = torch.stack([linear.weight.T for linear in self.linears])  # type: ignore[misc]
         biases = torch.stack([linear.bias[None] for linear in self.linears])  # type: ignore[index]
         bias = ops.typed_spmm(graph, torch.ones_like(h[:, :1]), biases, kinds)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import minidgl.function as fn
@@ -13,6 +12,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import summable
 from minidgl.nn.inputs import check_count, check_edges, check_nodes, check_not_overridden
+from minidgl.nn.parts import is_plain
 from minidgl.transforms.readout import broadcast_nodes
 from minidgl.udf import EdgeBatch
 
@@ -90,27 +90,38 @@ class PNAConvTower(nn.Module):
     def forward(self, graph: Graph, node_feat: Tensor, edge_feat: Any = None) -> Tensor:
         """As `PNAConv.forward`."""
         check_not_overridden(self, "message", "reduce_func")
-        of_src, of_dst, of_edge = self.M.weight.split([self.in_size] * 2 + [self.edge_feat_size], 1)
+        if self.edge_feat_size:
+            check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
         degrees = graph.in_degrees()[:, None]
+        sent, on_edges, own = self._parts(graph, node_feat, edge_feat)
         with graph.local_scope():
-            graph.ndata["sent"] = summable(F.linear(node_feat, of_src))
+            graph.ndata["sent"] = summable(sent)
             graph.edata.clear()
-            if self.edge_feat_size:
-                check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
-                graph.edata["sent"] = F.linear(edge_feat, of_edge)
-            own = F.linear(node_feat, of_dst, self.M.bias) * (degrees > 0)
-            found = torch.cat(_aggregates(graph, self.aggregators, own, degrees), 1)
-        # A node's scale comes out of the product with U, so the scaled copies are never made.
-        of_self, *weights = self.U.weight.split(
-            [self.in_size] + [found.shape[1]] * len(self.scalers), 1
-        )
-        out, found = F.linear(node_feat, of_self, self.U.bias), found.to(own.dtype)
-        scale = degrees.clamp(min=1).to(torch.promote_types(out.dtype, torch.float32)).log1p()
-        for name, weight in zip(self.scalers, weights):
-            factor = (scale / self.delta).pow(SCALERS[name]).to(out.dtype)
-            out = torch.addcmul(out, ops.linear(found, weight), factor)
+            graph.edata.update({} if on_edges is None else {"sent": on_edges})
+            found = _aggregates(graph, self.aggregators, own * (degrees > 0), degrees)
+        joined = torch.cat(found, 1).to(own.dtype)
+        scale = degrees.clamp(min=1).to(torch.promote_types(own.dtype, torch.float32)).log1p()
+        factors = [(scale / self.delta).pow(SCALERS[x]).to(own.dtype) for x in self.scalers]
+        if is_plain(self.U):  # a node's factor comes out of the product, so nothing is copied
+            sizes = [self.in_size] + [joined.shape[1]] * len(factors)
+            of_self, *weights = self.U.weight.split(sizes, 1)
+            out = ops.linear(node_feat, of_self, self.U.bias)
+            for factor, weight in zip(factors, weights):
+                out = torch.addcmul(out, ops.linear(joined, weight), factor)
+        else:
+            out = self.U(torch.cat([node_feat, *[joined * factor for factor in factors]], 1))
         shrink = broadcast_nodes(graph, graph.batch_num_nodes()[:, None].to(scale.dtype).rsqrt())
         return self.dropout(self.batchnorm(out * shrink.to(out.dtype)))
+
+    def _parts(self, graph: Graph, h: Tensor, e: Any) -> tuple[Tensor, Tensor | None, Tensor]:
+        """A message as a sum of three parts: its source's, its edge's and its destination's."""
+        if not is_plain(self.M):
+            rows = [ops.copy_u(graph, h), ops.copy_v(graph, h), *[e] * bool(self.edge_feat_size)]
+            whole = self.M(torch.cat(rows, 1))
+            return whole.new_zeros(h.shape), whole, whole.new_zeros(h.shape)
+        of_src, of_dst, of_edge = self.M.weight.split([self.in_size] * 2 + [self.edge_feat_size], 1)
+        on_edges = ops.linear(e, of_edge) if self.edge_feat_size else None
+        return ops.linear(h, of_src), on_edges, ops.linear(h, of_dst, self.M.bias)
 
 
 def _aggregates(graph: Graph, names: Sequence[str], own: Tensor, degrees: Tensor) -> list[Tensor]:

@@ -12,8 +12,7 @@ from minidgl.base import check_option
 from minidgl.graph import Graph
 from minidgl.nn.blocks import source_and_destination
 from minidgl.nn.checks import check_features, summable
-from minidgl.nn.linear import Linear
-from minidgl.nn.parts import RELU_GAIN, degree_power
+from minidgl.nn.parts import RELU_GAIN, degree_power, dense
 from minidgl.udf import NodeBatch
 from minidgl.utils import check_eq_shape, expand_as_pair
 
@@ -42,14 +41,14 @@ class SAGEConv(nn.Module):
         self._out_feats, self._aggre_type = out_feats, aggregator_type
         self.norm, self.feat_drop, self.activation = norm, nn.Dropout(feat_drop), activation
         if aggregator_type == "pool":
-            self.fc_pool = Linear(src, src)
+            self.fc_pool = nn.Linear(src, src)
         if aggregator_type == "lstm":
             self.lstm = nn.LSTM(src, src, batch_first=True)
-        self.fc_neigh = Linear(src, out_feats, bias=False)
+        self.fc_neigh = nn.Linear(src, out_feats, bias=False)
         if aggregator_type == "gcn":
             self.bias = nn.Parameter(torch.zeros(out_feats)) if bias else None
         else:
-            self.fc_self = Linear(dst, out_feats, bias=bias)
+            self.fc_self = nn.Linear(dst, out_feats, bias=bias)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -73,22 +72,24 @@ class SAGEConv(nn.Module):
         # Sums commute with W₂, so where it narrows the features it goes first.
         multiply_first = kind in ("mean", "gcn") and self._in_src_feats > self._out_feats
         if kind == "pool":
-            h = self.fc_pool(h).relu()
+            h = dense(self.fc_pool, h).relu()
         elif multiply_first:
-            h = self.fc_neigh(h)
+            h = dense(self.fc_neigh, h)
         neighbours = self._aggregate(graph, summable(h) if kind == "gcn" else h, edge_weight)
         if kind == "gcn":
             check_eq_shape(feat)
             if multiply_first:
                 h_dst = (
-                    self.fc_neigh(h_dst) if isinstance(feat, tuple) else expand_as_pair(h, graph)[1]
+                    dense(self.fc_neigh, h_dst)
+                    if isinstance(feat, tuple)
+                    else expand_as_pair(h, graph)[1]
                 )
             share = degree_power(graph.in_degrees() + 1, -1, h, widen=True)
             neighbours = ops.scale_rows(neighbours + h_dst, share)
         neighbours = neighbours.to(h.dtype)
-        out = neighbours if multiply_first else self.fc_neigh(neighbours)
+        out = neighbours if multiply_first else dense(self.fc_neigh, neighbours)
         if kind != "gcn":
-            out = self.fc_self(h_dst) + out
+            out = dense(self.fc_self, h_dst) + out
         elif self.bias is not None:
             out = out + self.bias
         if self.activation is not None:

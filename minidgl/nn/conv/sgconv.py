@@ -13,7 +13,7 @@ from minidgl.nn.cache import LastResult
 from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.inputs import check_nodes
-from minidgl.nn.linear import Linear
+from minidgl.nn.parts import dense
 
 
 class SGConv(NeedsInEdges):
@@ -41,7 +41,7 @@ class SGConv(NeedsInEdges):
         super().__init__(allow_zero_in_degree)
         if k < 0:
             raise DGLError(f"k is the number of hops, so it cannot be {k}.")
-        self.fc = Linear(in_feats, out_feats, bias=bias)
+        self.fc = nn.Linear(in_feats, out_feats, bias=bias)
         self._k, self._cache = k, LastResult(enabled=cached)
         self.norm = norm
         self.reset_parameters()
@@ -61,7 +61,7 @@ class SGConv(NeedsInEdges):
         if known is None and edge_weight is not None:
             known = self._cache.put(self._propagate_weighted(*inputs), *inputs)
         if known is not None:
-            return self.fc(known if self.norm is None else self.norm(known))
+            return dense(self.fc, known if self.norm is None else self.norm(known))
         # In half precision, `norm` is float32, and so makes the sums float32 too.
         given, feat, floats = feat, feat.flatten(1), torch.promote_types(feat.dtype, torch.float32)
 
@@ -80,7 +80,7 @@ class SGConv(NeedsInEdges):
 
         feat = self._cache.put(feat.type_as(given).reshape_as(given), *inputs)
         # 4. Y = Sᴷ X Θ
-        return self.fc(feat if self.norm is None else self.norm(feat))
+        return dense(self.fc, feat if self.norm is None else self.norm(feat))
 
     def _propagate_weighted(self, graph: Graph, feat: Tensor, edge_weight: Any) -> Tensor:
         """Sᴷ X for a weighted A: the entries of S go on the edges."""

@@ -10,7 +10,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.nn.parts import RELU_GAIN, degree_power
+from minidgl.nn.parts import RELU_GAIN, degree_power, is_plain
 
 
 class TAGConv(nn.Module):
@@ -45,8 +45,16 @@ class TAGConv(nn.Module):
         else:
             entries = EdgeWeightNorm("both")(graph, edge_weight)
             root, hop = feat.new_ones(()), lambda h: ops.u_mul_e_sum(graph, h, entries)
-        own, *weights = self.lin.weight.split(self._in_feats, dim=1)
-        h, total = feat * root.reciprocal(), None
+        h = feat * root.reciprocal()
+        if is_plain(self.lin):
+            out = self._by_parts(feat, h, hop, root)
+        else:
+            out = self.lin(torch.cat([feat, *[(h := hop(h)) * root for _ in range(self._k)]], -1))
+        return out if self._activation is None else self._activation(out)
+
+    def _by_parts(self, feat: Tensor, h: Tensor, hop: Callable, root: Tensor) -> Tensor:
+        """`lin` of the hops, without joining them."""
+        (own, *weights), total = self.lin.weight.split(self._in_feats, dim=1), None
         # Hop on the narrower side: after the weights, by Horner's rule, or else before them.
         narrows = self._out_feats < self._in_feats
         for weight in reversed(weights) if narrows else weights:
@@ -56,9 +64,7 @@ class TAGConv(nn.Module):
                 h = hop(h)
                 total = _plus(total, ops.linear(h, weight))
         out = ops.linear(feat, own, self.lin.bias)
-        if total is not None:
-            out = torch.addcmul(out, total, root)
-        return out if self._activation is None else self._activation(out)
+        return out if total is None else torch.addcmul(out, total, root)
 
 
 def _plus(total: Tensor | None, x: Tensor) -> Tensor:
