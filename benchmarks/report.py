@@ -135,7 +135,8 @@ def targets(rows, bandwidth):
     yield "time at 10M edges over 1M", "each ≤ 20", pick("scaling", graph="10M"), growth("ms"), max
     yield "memory at 10M over 1M", "each ≤ 12", pick("scaling", graph="10M"), growth("mb"), max
 
-    for graph, goal in ("cora", ""), ("15k", "≥ 20, "), ("100k", "≥ 50, "), ("1M", "≥ 100, "):
+    goals = {"cora": "", "15k": "≥ 20, ", "100k": "≥ 50, ", "380k": "≥ 500, ", "1M": "≥ 500, "}
+    for graph, goal in goals.items():
         yield f"zoo on {graph}, vs DGL", f"{goal}each ≥ 1", pick("zoo", graph=graph), vs_dgl, min
     whole = [row for row in pick("zoo", graph="100k") if row["fused"]]
     yield "zoo fused whole, on 100k, vs DGL", "≥ 25", whole, vs_dgl, min

@@ -1,12 +1,10 @@
 """Small pieces that several layers are made of."""
 
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.runtime import private
 
 AGGREGATORS = ("sum", "mean", "max")
 RELU_GAIN = nn.init.calculate_gain("relu")
@@ -31,16 +29,6 @@ def is_sparse(x: Tensor) -> bool:
 def multiply(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight`, where `x` may be a sparse matrix."""
     return ops.sparse_matmul(x, weight) if is_sparse(x) else ops.linear(x, weight.T)
-
-
-def is_plain(*layers: nn.Module, kind: type = nn.Linear) -> bool:
-    """Whether each is a `kind` and no more: no subclass, hook, pruning or weight norm."""
-    return all(type(x) is kind and not private.has_hooks(x, globally=False) for x in layers)
-
-
-def dense(layer: Any, x: Tensor) -> Tensor:
-    """`layer(x)`, by the quicker `ops.linear` where nothing could tell."""
-    return ops.linear(x, layer.weight, layer.bias) if is_plain(layer) else layer(x)
 
 
 def shortcut(in_feats: int, out_feats: int, bias: bool = False) -> nn.Module:

@@ -11,7 +11,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, is_eager
 from minidgl.nn.inputs import both_ends
-from minidgl.nn.parts import is_plain
+from minidgl.nn.linear import is_plain
 from minidgl.udf import EdgeBatch
 
 

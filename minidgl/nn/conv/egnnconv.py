@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_edges, check_nodes, check_not_overridden
-from minidgl.nn.parts import dense, is_plain
+from minidgl.nn.linear import dense, is_plain
 
 
 class EGNNConv(nn.Module):

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, check_features
-from minidgl.nn.parts import RELU_GAIN, dense, is_plain
+from minidgl.nn.linear import dense, is_plain
+from minidgl.nn.parts import RELU_GAIN
 from minidgl.utils import expand_as_pair
 
 

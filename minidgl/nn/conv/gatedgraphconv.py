@@ -9,7 +9,8 @@ from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.checks import is_eager
 from minidgl.nn.inputs import check_count, check_edges, check_nodes
-from minidgl.nn.parts import RELU_GAIN, is_plain
+from minidgl.nn.linear import is_plain
+from minidgl.nn.parts import RELU_GAIN
 
 
 class GatedGraphConv(nn.Module):

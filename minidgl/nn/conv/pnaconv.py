@@ -12,7 +12,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.nn.checks import summable
 from minidgl.nn.inputs import check_count, check_edges, check_nodes, check_not_overridden
-from minidgl.nn.parts import is_plain
+from minidgl.nn.linear import is_plain
 from minidgl.transforms.readout import broadcast_nodes
 from minidgl.udf import EdgeBatch
 

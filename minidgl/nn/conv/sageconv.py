@@ -12,7 +12,8 @@ from minidgl.base import check_option
 from minidgl.graph import Graph
 from minidgl.nn.blocks import source_and_destination
 from minidgl.nn.checks import check_features, summable
-from minidgl.nn.parts import RELU_GAIN, degree_power, dense
+from minidgl.nn.linear import dense
+from minidgl.nn.parts import RELU_GAIN, degree_power
 from minidgl.udf import NodeBatch
 from minidgl.utils import check_eq_shape, expand_as_pair
 

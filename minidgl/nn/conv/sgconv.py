@@ -13,7 +13,7 @@ from minidgl.nn.cache import LastResult
 from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.inputs import check_nodes
-from minidgl.nn.parts import dense
+from minidgl.nn.linear import dense
 
 
 class SGConv(NeedsInEdges):

@@ -10,7 +10,8 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.nn.parts import RELU_GAIN, degree_power, is_plain
+from minidgl.nn.linear import is_plain
+from minidgl.nn.parts import RELU_GAIN, degree_power
 
 
 class TAGConv(nn.Module):
