@@ -348,3 +348,27 @@ class TestUnderTorchsOwnModes:
         with torch._dynamo.config.patch(compiled_autograd=True):
             torch.compile(lambda: loss.backward(), backend="aot_eager")()
         torch.testing.assert_close([x.grad for x in leaves], list(expected), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda g, *functions: g.send_and_recv(g.edges(), *functions),
+        lambda g, *functions: g.pull(g.nodes()[1:], *functions),
+        lambda g, *_: g.apply_nodes(lambda nodes: {"y": nodes.data["x"] * 2}, g.nodes()[1:]),
+        lambda g, *_: g.apply_edges(fn.u_add_v("x", "x", "y"), g.edges(form="eid")[1:]),
+    ],
+)
+def test_calls_on_selections_under_compile(call):
+    def model(g, x):
+        with g.local_scope():
+            g.ndata["x"] = x.sin()
+            call(g, fn.copy_u("x", "m"), fn.sum("m", "y"))
+            return (g.ndata if "y" in g.ndata else g.edata)["y"].cos()
+
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="aot_eager", dynamic=True)
+    for nodes in 9, 12:
+        g, x = minidgl.rand_graph(nodes, 3 * nodes), torch.randn(nodes, 4, requires_grad=True)
+        assert_same(compiled(g, x), model(g, x), [x])

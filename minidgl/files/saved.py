@@ -63,8 +63,10 @@ def load_graphs(
     `mmap`, the fields in a minidgl file stay on disk until they are read, and changing them
     leaves the file as it is.
     """
+    indices = None if idx_list is None else as_ids(idx_list, "idx_list").tolist() or None
+    if indices and len(set(indices)) < len(indices):
+        mmap = False  # or a graph that is picked twice would share its memory
     with _reading(filename, mmap) as reader, collector_paused():
-        indices = None if idx_list is None else as_ids(idx_list, "idx_list").tolist() or None
         for i in indices or ():
             if not 0 <= i < reader.num_graphs:
                 raise ValueError(f"idx_list holds {i}, but there are {reader.num_graphs} graphs")

@@ -1,5 +1,6 @@
 """Run a message function on a batch of lazy tensors."""
 
+import weakref
 from collections.abc import Callable
 from functools import partial
 from traceback import extract_tb
@@ -84,8 +85,8 @@ def run_message(on: Selection, message: MessageFn, fuser: Fuser, stored: bool = 
 def _run_message(on: Selection, message: MessageFn, trace: Trace, stored: bool) -> Messages:
     fuser, topology, count = trace.fuser, on.topology, on.topology.num_edges
 
-    def field(place: str, name: str) -> Node | Tensor:
-        x, gather = read(on, place, name), partial(messages.gather, topology, place, fuser.call)
+    def field(frame: Frame, place: str, name: str) -> Node | Tensor:
+        x, gather = read(frame, name), partial(messages.gather, topology, place, fuser.call)
         if not can_be_lazy(x):
             return gather(x)
         node = Node(trace, gather, (x,), {}, name)
@@ -94,10 +95,10 @@ def _run_message(on: Selection, message: MessageFn, trace: Trace, stored: bool) 
             EDGES, sample_like(EDGES, x.shape[1:], x), lambda _: fuser.field(place, x)
         )
 
-    src = LazyFrame(trace, "edges.src", count, on.src, partial(field, "u"))
-    dst = LazyFrame(trace, "edges.dst", count, on.dst, partial(field, "v"))
+    src = LazyFrame(trace, "edges.src", count, on.src, partial(field, on.src.copy(), "u"))
+    dst = LazyFrame(trace, "edges.dst", count, on.dst, partial(field, on.dst.copy(), "v"))
     batch = EdgeBatch(src, on.edges.named("edges.data"), dst, on.edge_ids, on.graph)
-    trace.edges = on.edges
+    trace.edges, frames = on.edges, (weakref.ref(src), weakref.ref(dst))
     del src, dst
     with trace:
         result = message(batch)
@@ -107,12 +108,15 @@ def _run_message(on: Selection, message: MessageFn, trace: Trace, stored: bool) 
             on.edges.check(name, x, count)
         sent = {name: _as_message(trace, x, stored) for name, x in result.items()}
     result = batch = x = None  # type: ignore[assignment]
+    # Whoever keeps the batch has the fields that were read from it.
+    read_again = [x.wrapped() for x in trace.fields] if any(x() is not None for x in frames) else []
     kept = trace.held()
     written = [x.node for x in on.edges.columns.values() if type(x) is Lazy]
     for node in kept:
         if node not in written:
             trace.note(f"{node.name}: its result is kept after the call", node.line)
     trace.store([*kept, *(x for x in sent.values() if stored and type(x) is Node)])
+    del read_again
     if trace.bypassed and torch.is_grad_enabled():
         reached = [*on.edges.columns.values(), *(sent.values() if stored else ())]
         for node in trace.bypassed:
@@ -132,9 +136,8 @@ def _as_message(trace: Trace, x: Tensor, stored: bool) -> Node | Tensor:
     return x if stored else node
 
 
-def read(on: Selection, place: str, name: str) -> Tensor:
+def read(frame: Frame, name: str) -> Tensor:
     """A field. It may have lost rows in place since it was stored, and kernels check nothing."""
-    frame = on.frame(place)
     frame.check(name, x := frame[name], frame.rows)
     return x
 

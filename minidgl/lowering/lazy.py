@@ -20,6 +20,7 @@ from minidgl.lowering.terms import Concat, Term, is_narrow
 from minidgl.ops.dense import linear
 from minidgl.runtime.private_lowering import (
     blank_tensor,
+    forbid_pointers,
     forced_keys,
     is_mutating,
     share_memory,
@@ -286,6 +287,7 @@ def _blank(node: Node) -> Lazy:
     shape = (*node.trace.lead(node.kind), *node.shape)
     wrapper = blank_tensor(Lazy, shape, dtype=node.dtype, device=node.sample.device)
     wrapper.node = node
+    forbid_pointers(wrapper)  # or `to_dlpack` and C++ extensions would read address 0
     return wrapper
 
 

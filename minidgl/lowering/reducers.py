@@ -221,7 +221,7 @@ class _Run:
         return True
 
     def _data(self, name: str) -> Node | Tensor:
-        x, trace, fuser = read(self.of.on, "v", name), self.trace, self.of.fuser
+        x, trace, fuser = read(self.of.on.dst, name), self.trace, self.of.fuser
         if not can_be_lazy(x):
             trace.stop(f"{name}: it is not a plain, dense tensor")
         if trace.stopped:

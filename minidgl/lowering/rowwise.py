@@ -275,8 +275,10 @@ def rowwise(
             for x in rows
         ]
         term = fuser.term(place, step.call(*tensors), True)
+        if node.kind == NODES or not term.requires_grad:
+            return term
         steep = node.name in ("sqrt", "pow") and not term.operands[0].given.all()  # at 0
-        if node.kind == NODES or not (term.requires_grad and (steep or risky(node, {node: term}))):
+        if not (steep or risky(node, {node: term})):
             return term
     later = fuser.later(step, node.shape if shape is None else shape, node.dtype, node.origin)
     later.copies = saves and not all(_is_stored(node, x) for x in terms)

@@ -9,6 +9,7 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.runtime.memory import has_memory
 from minidgl.structure import host
+from minidgl.structure.codes import with_words, words_of
 from minidgl.structure.frame import Frame
 from minidgl.structure.parse import Parsed, topology_from
 from minidgl.structure.typed import DST, assemble, ends_of, typed
@@ -20,7 +21,10 @@ def to_plain(state: Any) -> dict[str, Any]:
     """`state` as tensors and built-in types, so that pickles outlive changes to classes."""
 
     def plain(frame: Frame) -> tuple[Any, ...]:
-        return frame.rows, {name: _alone(x) for name, x in frame.items()}, frame.initializers
+        fields = {name: _alone(x) for name, x in frame.items()}
+        # Sent to another process, a tensor loses its attributes.
+        words = {name: words_of(x) for name, x in frame.items() if words_of(x)}
+        return frame.rows, fields, frame.initializers, *[words] * bool(words)
 
     whole = typed(state)
     found = {
@@ -48,10 +52,12 @@ def from_plain(plain: dict[str, Any]) -> Any:
     if plain["version"] == 1:
         plain = _from_version_1(plain)
 
-    def frame(rows: int, fields: dict[str, Tensor], initializers: dict) -> Frame:
+    def frame(rows: int, fields: dict[str, Tensor], initializers: dict, words: Any = ()) -> Frame:
         found = Frame("the pickle", rows, next(iter(plain["relations"].values()))[0].device)
         found.write(fields)
         found.initializers = initializers
+        for name in words:
+            with_words(fields[name], words[name])
         return found
 
     nodes, edges = {key: frame(*saved) for key, saved in plain["nodes"].items()}, {}

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from minidgl import engine
@@ -24,10 +26,24 @@ from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selecti
 if TYPE_CHECKING:
     from minidgl.graph import Graph
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _uncompiled(method: F) -> F:
+    """Selecting reads the values of ids, so `torch.compile` must stop before the call."""
+
+    @wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        outside = torch.compiler.is_dynamo_compiling()
+        return (torch.compiler.disable(method) if outside else method)(*args, **kwargs)
+
+    return cast(F, call)
+
 
 class Selections:
     """The methods of `Graph` that pass messages, other than `update_all`."""
 
+    @_uncompiled
     def pull(
         self: Graph,
         v: Ids,
@@ -45,6 +61,7 @@ class Selections:
         nodes = distinct(g._ids(v, "v", "v"))
         g._update_some(incident(g.topology, "v", nodes)[2], nodes, functions)
 
+    @_uncompiled
     def push(
         self: Graph,
         u: Ids,
@@ -59,6 +76,7 @@ class Selections:
         eids = incident(g.topology, "u", distinct(g._ids(u, "u", "u")))[2]
         g.send_and_recv(eids, message_fn, reduce_fn, update_fn, **dgl_names)
 
+    @_uncompiled
     def send_and_recv(
         self: Graph,
         edges: Ids,
@@ -78,6 +96,8 @@ class Selections:
 
     def apply_edges(self: Graph, func: MessageFn, edges: Ids = ALL, etype: Any = None) -> None:
         """Store the messages of `func` in `edata`, for all edges or for `edges`."""
+        if not is_all(edges) and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(Selections.apply_edges)(self, func, edges, etype)
         g = self[etype]
         on = g._some_edges(edges)
         fields = engine.apply_edges(on, func)
@@ -85,9 +105,12 @@ class Selections:
 
     def apply_nodes(self: Graph, func: NodeFn, v: Ids = ALL, ntype: str | None = None) -> None:
         """Store the result of `func(nodes)` in `ndata`, for all nodes or for `v`."""
+        if not is_all(v) and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(Selections.apply_nodes)(self, func, v, ntype)
         fields, ids = self._on_nodes(func, v, ntype)
         write_rows(self.state.frame(self.state.node_place(ntype)), fields, ids)
 
+    @_uncompiled
     def prop_nodes(
         self: Graph,
         nodes_generator: Iterable[Ids],
@@ -101,6 +124,7 @@ class Selections:
             for nodes in nodes_generator:
                 self.pull(nodes, message_func, reduce_func, apply_node_func, etype)
 
+    @_uncompiled
     def prop_edges(
         self: Graph,
         edges_generator: Iterable[Ids],
@@ -114,6 +138,7 @@ class Selections:
             for edges in edges_generator:
                 self.send_and_recv(edges, message_func, reduce_func, apply_node_func, etype)
 
+    @_uncompiled
     def filter_nodes(
         self: Graph,
         predicate: Callable[[NodeBatch], Tensor],
@@ -124,6 +149,7 @@ class Selections:
         result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
         return self._where(result["mask"], ids)
 
+    @_uncompiled
     def filter_edges(
         self: Graph, predicate: Callable[[EdgeBatch], Tensor], edges: Ids = ALL, etype: Any = None
     ) -> Tensor:

@@ -18,3 +18,8 @@ def is_plain(*layers: nn.Module, kind: type = nn.Linear) -> bool:
 def dense(layer: Any, x: Tensor) -> Tensor:
     """`layer(x)`, by the quicker `ops.linear` where nothing could tell."""
     return ops.linear(x, layer.weight, layer.bias) if is_plain(layer) else layer(x)
+
+
+def width_of(layer: nn.Module) -> int | None:
+    """How many features `layer` takes, unless it was replaced by a module that does not say."""
+    return getattr(layer, "in_features", getattr(layer, "in_size", None))

@@ -1,6 +1,5 @@
 """Small pieces that several layers are made of."""
 
-
 import torch
 from torch import Tensor, nn
 

@@ -72,7 +72,8 @@ class TypedLinear(nn.Module):
         """The weights as `ops.gather_mm` takes them, for rows shaped by `rows_for`."""
         if self.regularizer != "bdd":
             return self.get_weight()
-        return widened(self.W.view(self.num_types, self.num_bases, self.submat_in, self.submat_out))
+        blocks = self.num_types, self.num_bases, self.submat_in, self.submat_out
+        return widened(self.get_weight().view(blocks))
 
     def forward(self, x: Tensor, x_type: Tensor, sorted_by_type: bool = False) -> Tensor:
         """`(rows, in_size)` and `(rows,)` to `(rows, out_size)`. `sorted_by_type` is not needed."""
@@ -124,7 +125,7 @@ def widened(blocks: Tensor) -> Tensor:
         blocks = blocks.reshape(types, count // joined, joined, rows, columns)
         blocks = torch.diag_embed(blocks.movedim(2, -1), dim1=2, dim2=4)
         blocks = blocks.reshape(types, count // joined, joined * rows, joined * columns)
-    return blocks.squeeze(1)
+    return blocks[:, 0] if blocks.shape[1] == 1 else blocks
 
 
 def rows_for(weight: Tensor, x: Tensor) -> Tensor:

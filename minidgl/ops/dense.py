@@ -27,7 +27,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _suits(x: Any, weight: Any, bias: Any) -> bool:
-    """By shapes and modes alone: a checkpoint must save the same tensors when it runs again."""
     return (
         isinstance(x, Tensor)
         and isinstance(weight, Tensor)
@@ -36,6 +35,7 @@ def _suits(x: Any, weight: Any, bias: Any) -> bool:
         and _cost(x.shape[0], *weight.shape) >= _least()
         and not private.transforming()
         and not private.in_dispatch_mode()
+        and not private.saved_tensor_hooks(True)  # a checkpoint may make the call again, as torch's
         and not torch.is_autocast_enabled("cpu")
         and all(map(_is_plain, (x, weight) if bias is None else (x, weight, bias)))
         and x.shape[1] == weight.shape[1]

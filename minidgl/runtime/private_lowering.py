@@ -13,10 +13,11 @@ _need = partial(private.need, "lowering")
 untraced = _need("_C.DisableTorchFunction", nullcontext)
 share_memory = _need("_C._is_alias_of")
 blank_tensor = _need("Tensor._make_wrapper_subclass")
+forbid_pointers = _need("_C._set_throw_on_mutable_data_ptr")
 swap_contents = _need("_C._swap_tensor_impl")
 
 # The hooks on saved tensors, by which checkpointing works.
-top_hooks = _need("_C._autograd._top_saved_tensors_default_hooks")
+top_hooks = private.saved_tensor_hooks
 pop_hooks = _need("_C._autograd._pop_saved_tensors_default_hooks")
 push_hooks = _need("_C._autograd._push_saved_tensors_default_hooks")
 

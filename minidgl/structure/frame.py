@@ -10,6 +10,7 @@ from torch import Tensor
 from minidgl.base import FieldError
 from minidgl.init import Initializer
 from minidgl.structure.checks import check_field
+from minidgl.structure.codes import with_words, words_of
 
 
 class Scheme(NamedTuple):
@@ -114,7 +115,7 @@ class Frame(MutableMapping[str, Tensor]):
 
 
 def _rows(ids: Tensor, x: Tensor) -> Tensor:
-    return x.index_select(0, ids)
+    return with_words(x.index_select(0, ids), words_of(x))
 
 
 def _convert(

@@ -11,6 +11,7 @@ from torch import Tensor
 from minidgl.base import NID
 from minidgl.runtime import memory, private
 from minidgl.structure import host, subgraphs
+from minidgl.structure.codes import with_words, words_of
 from minidgl.structure.frame import Frame
 from minidgl.structure.host import Array
 from minidgl.structure.topology import Topology
@@ -86,7 +87,7 @@ def _gather(index: Any, x: Tensor) -> Tensor:
     """`x[index]`, on huge pages if it is large and no derivative forbids `out=`."""
     ids = index if isinstance(index, Tensor) else index()
     if private.tracing() or ids.shape[0] < 2**12 or x.requires_grad or x.dim() < 2:
-        return x.index_select(0, ids)
+        return with_words(x.index_select(0, ids), words_of(x))
     if memory.has_memory(x) and not private.transforming():
         out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
         return torch.index_select(x, 0, ids, out=out)

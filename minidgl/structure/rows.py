@@ -7,6 +7,7 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.init import zero_initializer
+from minidgl.structure.codes import shared_words, with_words
 from minidgl.structure.frame import Frame
 
 
@@ -45,7 +46,8 @@ def extended(frame: Frame, count: int, values: Mapping[str, Tensor] | None = Non
     for field in {**frame.columns, **values}:
         old = frame[field] if field in frame else initial(frame, field, values[field], 0, rows)
         new = values[field] if field in values else initial(frame, field, old, rows, other.rows)
-        other[field] = torch.cat(_matched(frame, field, old, new))
+        words = shared_words([old, new], field)
+        other[field] = with_words(torch.cat(_matched(frame, field, old, new)), words)
     return other
 
 

@@ -46,7 +46,8 @@ def refuse_export() -> None:
         raise DGLError(
             "This call depends on the graph's structure in a way that cannot be exported. Do "
             "subgraphs, sampling, unbatch, topk_* and searches for neighbours outside the model; "
-            "for a value per graph, use a readout such as sum_nodes."
+            "for a value per graph, use a readout such as sum_nodes; and for "
+            "send_and_recv(g.edges(), ...), use update_all."
         )
 
 

@@ -358,3 +358,12 @@ def test_torch_load_takes_our_initialiser_and_categories(typed_graph):
     assert minidgl.categories(g.ndata["y"]) == ["a", "b"] and both.num_edges() == 3
     g.add_nodes(1)
     assert g.ndata["x"][2].tolist() == [0, 0]
+
+
+def test_a_graph_that_is_picked_twice_shares_no_memory(tmp_path):
+    g = minidgl.graph(([0, 1], [1, 2]))
+    g.ndata["h"] = torch.ones(3)
+    minidgl.save_graphs(tmp_path / "g.bin", [g])
+    first, second = minidgl.load_graphs(tmp_path / "g.bin", [0, 0], mmap=True)[0]
+    first.ndata["h"].add_(1)
+    assert second.ndata["h"].tolist() == [1, 1, 1]

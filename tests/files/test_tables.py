@@ -2,6 +2,7 @@ import gzip
 import pickle
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -558,3 +559,59 @@ def test_a_type_column_of_other_words_is_a_field(file):
     assert g.num_edges() == 2 and categories(g.edata["type"]) == ["family", "mutual"]
     g, _ = from_tables(file("src,dst,type\n0,1,directed\n1,2,produced\n"), undirected=False)
     assert categories(g.edata["type"]) == ["directed", "produced"]
+
+
+def with_one_late(usual, odd):
+    column = pd.Series([usual] * 5000, dtype=object)
+    column[4321] = odd
+    return pd.DataFrame({"src": range(5000), "dst": range(5000), "x": column})
+
+
+def test_a_rare_value_in_a_column_of_objects_is_not_cast():
+    assert from_tables(with_one_late(1, 2.5))[0].edata["x"][4321] == 2.5
+    assert from_tables(with_one_late([1, 2], [2.5, 0.5]))[0].edata["x"][4321].tolist() == [2.5, 0.5]
+    assert from_tables(with_one_late(1, "n/a"))[0].edata["x"].isnan().nonzero().tolist() == [[4321]]
+    day, noon = pd.Timestamp("1970-01-02").date(), pd.Timestamp("1970-01-01 12:00").to_pydatetime()
+    assert from_tables(with_one_late(day, noon), time_unit="s")[0].edata["x"][4321] == 43_200
+    for usual, odd in (True, 7), (2**60 + 1, 0.5):
+        with pytest.raises(DGLError, match="as 'x'"):
+            from_tables(with_one_late(usual, odd))
+
+
+def test_nanoseconds_in_zones_and_durations():
+    frame = pd.DataFrame({"src": [0, 1], "dst": [1, 0]})
+    frame["at"] = pd.to_datetime([1, 999], utc=True).tz_convert("Asia/Tokyo")
+    frame["long"] = pd.to_timedelta([-1, 3 * 86_400 * 10**9 + 1])
+    g, _ = from_tables(frame, time_unit="ns")
+    assert g.edata["at"].tolist() == [1, 999]
+    assert g.edata["long"].tolist() == [-1, 3 * 86_400 * 10**9 + 1]
+    assert str(frame["at"].dt.tz) == "Asia/Tokyo"
+    with pytest.raises(DGLError, match="would round"):
+        from_tables(frame)
+
+
+def test_names_of_ids_go_in_pairs(file):
+    assert named_edges(*from_tables(file("from,to,source\na,b,web\n"))) == [("a", "b")]
+    assert named_edges(*from_tables(file("src,dst,target\na,b,1\n"))) == [("a", "b")]
+    with pytest.raises(DGLError, match=r"\['target', 'to'\], which could each"):
+        from_tables(file("src,to,target\n5,6,1\n"))
+
+
+def test_integer_ids_as_r_writes_them(file):
+    _, ids = from_tables(file('"from","to"\n99999,1e+05\n100000,1.2e+07\n'))
+    assert ids.tolist() == [99_999, 100_000, 12_000_000]
+    with pytest.raises(DGLError, match=r"Line 3 .* its id is missing"):
+        from_tables(file('"from","to"\n1,2\n2,NA\n'))
+
+
+def sent(g):
+    return pickle.loads(ForkingPickler.dumps(g))
+
+
+@pytest.mark.parametrize("change", [sent, minidgl.add_self_loop, lambda g: g.subgraph([0, 1, 2])])
+def test_codes_keep_their_words_in_derived_graphs(change):
+    frames = [pd.DataFrame({"src": [0, 1], "dst": [1, 2], "k": [*words]}) for words in ("xy", "pq")]
+    graphs = [change(from_tables(frame)[0]) for frame in frames]
+    assert categories(graphs[1].edata["k"]) == ["p", "q"]
+    with pytest.raises(DGLError, match="cannot be joined"):
+        minidgl.batch(graphs)

@@ -474,6 +474,7 @@ def saved_and_loaded(x):
         lambda u, v, w: torch.stack([row * 2 for row in u]),
         lambda u, v, w: torch.add(u.detach(), 1, out=torch.empty(24, 6).double()) * v,
         lambda u, v, w: torch.ops.aten.mul(u, v),
+        lambda u, v, w: u * torch.from_dlpack(torch.to_dlpack((v * w).detach())),
         lambda u, v, w: torch.vmap(torch.dot)(u, v),
         lambda u, v, w: u.view(u.shape[0], 2, 3).view(len(u), -1) * u.new_ones(6) * w.type_as(u),
     ],
@@ -638,3 +639,24 @@ def test_message_passing_inside_a_message_function():
         return line.ndata["out"] * v
 
     same(message_of(inner))
+
+
+def test_a_batch_has_the_fields_from_when_the_call_began():
+    g = minidgl.graph(([0, 1], [1, 2]))
+    g.ndata["h"] = torch.ones(3)
+
+    def message(edges):
+        g.ndata["h"] = g.ndata["h"] * 2
+        return {"m": edges.src["h"] + edges.dst["h"]}
+
+    g.update_all(message, fn.sum("m", "out"))
+    assert g.ndata["out"].tolist() == [0, 2, 2]
+
+
+def test_a_batch_that_is_kept_holds_what_was_read_from_it():
+    g, kept = minidgl.graph(([0, 1], [1, 2])), []
+    g.ndata["h"] = torch.ones(3, requires_grad=True)
+    g.update_all(lambda edges: kept.append(edges) or {"m": edges.src["h"] * 3}, fn.sum("m", "out"))
+    g.ndata["h"].data.mul_(2)
+    assert kept[0].src["h"].tolist() == [1, 1]
+    assert torch.autograd.grad(g.ndata["out"].sum(), kept[0].src["h"])[0].tolist() == [3, 3]

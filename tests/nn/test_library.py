@@ -218,8 +218,14 @@ CORE = {
     "sage": Case(lambda nn: nn.SAGEConv(WIDTH, 3, "mean")),
     "sage pool": Case(lambda nn: nn.SAGEConv(WIDTH, 7, "pool")),
     "gat": Case(lambda nn: nn.GATConv(WIDTH, 3, 2, residual=True, **ZERO)),
+    "rgcn": Case(lambda nn: nn.RelGraphConv(WIDTH, 3, 3, "basis", 2), types(3), ("loops",)),
+    "hgt": Case(
+        lambda nn: nn.HGTConv(WIDTH, 3, 2, 2, 3),
+        lambda g: (torch.arange(g.num_nodes()) % 2, *types(3)(g)),
+        ("loops",),
+    ),
 }
-BENT = [torch.nn.Linear, torch.nn.LeakyReLU, torch.nn.Dropout, torch.nn.Sequential]
+BENT = ["Linear", "TypedLinear", "LeakyReLU", "SiLU", "Dropout", "Sequential"]
 
 
 @pytest.mark.filterwarnings("ignore:lambda_max is not provided")
@@ -233,14 +239,15 @@ def test_a_layer_calls_its_parts_so_that_hooks_and_weight_norms_work(name, dgl, 
         ours, theirs = case.make(nn).eval(), case.make(dgl.nn).eval()
         ours.load_state_dict(theirs.state_dict())
         # Tools such as `quantize_dynamic` go by the exact type.
-        parts = [[m for m in x.modules() if type(m) is bent] for x in (ours, theirs)]
-        assert bent is not Linear or len(parts[0]) == len(parts[1])
+        parts = [[m for m in x.modules() if type(m).__name__ == bent] for x in (ours, theirs)]
+        assert all(type(m) is Linear for m in ours.modules() if isinstance(m, Linear))
+        assert bent != "Linear" or len(parts[0]) == len(parts[1])
         for part in parts[0] + parts[1]:
-            part.register_forward_hook(lambda _, args, out: out.tanh() * 2)
+            part.register_forward_hook(
+                lambda _, args, out: out.tanh() * 2 if torch.is_tensor(out) else out
+            )
         found = results(ours, build(minidgl, kind), args), results(theirs, build(dgl, kind), args)
-        torch.testing.assert_close(
-            *found, rtol=1e-4, atol=1e-4, msg=f"{bent.__name__}: {{}}".format
-        )
+        torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4, msg=f"{bent}: {{}}".format)
 
 
 @pytest.mark.filterwarnings("ignore:lambda_max is not provided")
@@ -484,3 +491,10 @@ MISTAKES = {
 def test_mistakes_are_named(message):
     with pytest.raises(DGLError, match=message):
         MISTAKES[message]()
+
+
+def test_a_dense_part_may_be_replaced_by_a_network():
+    g, x, layer = build(minidgl, "loops"), torch.randn(7, WIDTH), nn.SGConv(WIDTH, 3)
+    expected = layer(g, x).relu()
+    layer.fc = torch.nn.Sequential(layer.fc, torch.nn.ReLU())
+    torch.testing.assert_close(layer(g, x), expected)

@@ -10,7 +10,6 @@ import minidgl
 import minidgl.function as fn
 from minidgl import ops
 from minidgl.kernels.cpu import products
-from minidgl.runtime import compiling
 
 
 @pytest.fixture(autouse=True)
@@ -100,16 +99,20 @@ def test_threads_change_no_bit():
     assert_close(*found, atol=0, rtol=0)
 
 
-def test_a_checkpoint_that_runs_again_after_the_kernel_was_compiled(calls, monkeypatch):
-    inputs, upstream = factors(30, 4, 5), torch.randn(30, 5)
-    monkeypatch.setattr(compiling, "_spent", {})
-    with minidgl.config.using(backend="auto"):
-        out = checkpoint(ops.linear, *inputs, use_reentrant=False)
-    assert not calls
-    assert_close(
-        torch.autograd.grad(out, inputs, upstream), results(F.linear, inputs, upstream)[1:]
-    )
-    assert calls
+@pytest.mark.parametrize("linear", [F.linear, ops.linear])
+def test_a_checkpoint_inside_a_message_function(linear):
+    g, (h, weight, bias) = minidgl.rand_graph(20, 90), factors(20, 6, 6)
+
+    def message(edges):
+        def part(x):
+            return linear(x, weight, bias).tanh()
+
+        return {"m": checkpoint(part, edges.src["h"], use_reentrant=False)}
+
+    g.ndata["h"], (src, dst) = h, g.edges()
+    g.update_all(message, fn.sum("m", "out"))
+    expected = torch.zeros(20, 6).index_add(0, dst, F.linear(h[src], weight, bias).tanh())
+    assert_close(*(torch.autograd.grad(x.sum(), [h, weight]) for x in (g.ndata["out"], expected)))
 
 
 def test_a_weight_that_was_changed_before_the_backward_pass_is_noticed():

@@ -61,7 +61,7 @@ def attend(nodes):
 def scaled(nodes):
     m = nodes.mailbox["m"]
     parts = [m.max(1)[0], m.amin(1), m.mean(1) * np.log(m.shape[1] + 1), m.sum(1) / m.size(1)]
-    return {"o": torch.cat(parts, 1)}
+    return {"o": torch.cat([*parts, m.mean(1) ** 2], 1)}
 
 
 QUICK = {
@@ -171,7 +171,9 @@ def test_in_torch(name):
         "loops",
         "min, integers",
         "RelGraphConv",
+        "RelGraphConv, blocks",
         "PNAConv",
+        "SortPooling",
     ],
 )
 def test_in_onnx_runtime(name, tmp_path):

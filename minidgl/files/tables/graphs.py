@@ -17,8 +17,9 @@ from minidgl.files.tables.times import UNITS
 from minidgl.graph import Graph
 from minidgl.structure.codes import with_words, words_of
 
-SOURCES = "src", "source", "src_id", "source_id", "from", "from_node_id"
-DESTINATIONS = "dst", "target", "destination", "dst_id", "target_id", "to", "to_node_id"
+# The names at one place go together.
+SOURCES = "src", "source", "src_id", "source_id", "from", "from_node_id", "source"
+DESTINATIONS = "dst", "target", "dst_id", "target_id", "to", "to_node_id", "destination"
 NODE_IDS = "node_id", "id", "node"
 Names = Sequence[str] | str | None
 Relation = tuple[str, str, str]

@@ -25,7 +25,11 @@ def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.n
     if as_text and keys[0][0].spelt_twice("seen"):
         keys = [(table, tidy(key)) for table, key in keys]
         db.execute(f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT {tidy('id')} AS id FROM seen")
-    numeric = as_text and not keys[0][0].first("1", "try_cast(id AS DOUBLE) IS NULL", "seen")
+    first, integer = keys[0][0].first, "try_cast(id AS BIGINT)::VARCHAR IS NOT DISTINCT FROM id"
+    if as_text and not first("1", f"id <> 'NA' AND NOT ({integer})", "seen"):
+        for table, key in keys if first("1", integer, "seen") else ():
+            table.refuse(f"{key} = 'NA'", "has NA among ids that are numbers, so its id is missing")
+    numeric = as_text and not first("1", "try_cast(id AS DOUBLE) IS NULL", "seen")
     order = "id::DOUBLE, id" if numeric else "id"
     db.execute(f"CREATE OR REPLACE TABLE ids AS SELECT id FROM seen ORDER BY {order}")
     return [table.places(key, "ids") for table, key in keys], keys[0][0].array("id", "ids")
@@ -34,7 +38,9 @@ def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.n
 def _holds_integers(table: Table, key: str) -> bool:
     """Whether all ids are written like 7, or all like 7.0, as from a column of floats."""
     plain = f"try_cast({key} AS BIGINT)::VARCHAR"
-    forms = plain, f"{plain} || '.0'"
+    as_in_r = rf"regexp_full_match({key}, '[1-9](\.\d+)?e\+(0\d|1[0-4])')"  # 100000 is 1e+05
+    whole = f"try_cast({key} AS DOUBLE) = try_cast({key} AS BIGINT)"
+    forms = f"if({as_in_r} AND {whole}, {key}, {plain})", f"{plain} || '.0'"
     return any(not table.first("1", f"{form} IS DISTINCT FROM {key}") for form in forms)
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def database() -> Iterator[tuple[Any, Path]]:
         config: Any = {"autoinstall_known_extensions": False, "temp_directory": str(folder)}
         with duckdb.connect(config=config) as db:
             db.execute("SET enable_progress_bar = false")
+            db.execute(f"SET pandas_analyze_sample = {2**40}")  # or it casts what a sample missed
             yield db, folder
 
 
@@ -77,7 +79,7 @@ class Table:
             self._name(names, len(self.columns))
         for title in (title for title in names or () if title.startswith("*") and title != "*"):
             self._gather(title)
-        self.keys = [self.column(*options) for options in keys]
+        self.keys = self._key_columns(keys)
         described = self.db.execute(f"DESCRIBE {self.name}").fetchall()
         self.types: dict[str, str] = {column: kind for column, kind, *_ in described}
         [self.rows] = self.first("count(*)")
@@ -87,10 +89,10 @@ class Table:
         import duckdb
 
         try:
-            if hasattr(frame, "select_dtypes"):  # DuckDB 1.3 does not know pandas 3's "str"
-                frame = frame.astype(
-                    {k: object for k, x in frame.dtypes.items() if x.name == "str"}
-                )
+            if hasattr(frame, "select_dtypes"):
+                frame = frame.copy(deep=False)
+                for i in range(frame.shape[1]):
+                    frame.isetitem(i, _exactly(frame.iloc[:, i]))
             if frame is not None:
                 self.db.register("frame", frame)
             header = values.get("columns") or [
@@ -154,7 +156,7 @@ class Table:
         spare = ", ".join(self.columns[width:])
         misfit = f"(c{width - 1} IS NULL OR (c{width} IS NOT NULL AND concat({spare}) <> ''))"
         empty = f"coalesce(c0, '') = '' AND concat({', '.join(self.columns)}) = ''"
-        ids = [self.column(*options) for options in keys]
+        ids = self._key_columns(keys)
         again = " AND ".join(f"lower({c}) = lower({literal(self.title(c))})" for c in ids)
         top = f"nth <= {start}" if start else f"nth = 1 AND {again}"
         self.db.execute(
@@ -187,8 +189,23 @@ class Table:
     def column(self, *options: str) -> str:
         """`find`, for a column that must exist."""
         if (column := self.find(*options)) is None:
-            raise DGLError(f"{self.label} has no column {'/'.join(options)}, only {self.header}.")
+            wanted = "/".join(dict.fromkeys(options))
+            raise DGLError(f"{self.label} has no column {wanted}, only {self.header}.")
         return column
+
+    def _key_columns(self, keys: Keys) -> list[str]:
+        """Names that go together win: in `from,to,source` the last is a field."""
+        for names in zip(*keys):
+            if all(found := [self.find(name) for name in names]):
+                return found  # type: ignore[return-value]
+        for options in keys:
+            if len(rivals := {self.find(name) for name in options} - {None}) > 1:
+                titles = sorted(map(self.title, rivals))  # type: ignore[arg-type]
+                raise DGLError(
+                    f"{self.label} has the columns {titles}, which could each hold the ids. Name "
+                    "the right ones with src= and dst=."
+                )
+        return [self.column(*options) for options in keys]
 
     def title(self, column: str) -> str:
         """The user's name for a column."""
@@ -243,6 +260,19 @@ class Table:
         if self.text is None:
             return f"Row {nth - 1} (from 0) of {self.label}"
         return f"Line {self.text.line(nth)} of {self.label}"
+
+
+def _exactly(column: Any) -> Any:
+    """A column of pandas', in a form of which DuckDB rounds nothing."""
+    if getattr(column.dtype, "tz", None):
+        return column.dt.tz_convert(None)
+    if column.dtype.kind == "m":  # a duration is the time that long after 1970
+        return column + np.datetime64(0, "s")
+    if column.dtype == object:
+        kinds = set(map(type, column)) - {type(None)}
+        if len(kinds) > 1 and any(issubclass(kind, Integral) for kind in kinds):
+            return column.map(str, na_action="ignore").astype(object)
+    return column.astype(object) if column.dtype.name == "str" else column  # for DuckDB 1.3
 
 
 def literal(text: str) -> str:

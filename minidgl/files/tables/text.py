@@ -100,7 +100,7 @@ class Text:
             if found:
                 _, _, sep, header = max(found, key=lambda x: x[:2])
                 return sep, nth, header
-        wanted = " and ".join("/".join(options) for options in keys)
+        wanted = " and ".join("/".join(dict.fromkeys(options)) for options in keys)
         start = max((rows[:2] for rows in self.tops.values()), key=lambda x: sum(map(len, x)))
         error = NoHeader(
             f"{self.path} has no header with the columns {wanted}; it starts with "

@@ -11,7 +11,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, is_eager
 from minidgl.nn.inputs import both_ends
-from minidgl.nn.linear import is_plain
+from minidgl.nn.linear import is_plain, width_of
 from minidgl.udf import EdgeBatch
 
 
@@ -37,7 +37,7 @@ class EdgeConv(NeedsInEdges):
     def forward(self, g: Graph, feat: Any) -> Tensor:
         """`(num_src, in_feat)`, or a (source, destination) pair, to `(num_dst, out_feat)`."""
         self.check(g, feat)
-        h_src, h_dst = both_ends(g, feat, self.theta.in_features)
+        h_src, h_dst = both_ends(g, feat, width_of(self.theta))
         if not is_plain(self.theta, self.phi):
             return self._largest(g, h_src, h_dst, lambda j, i: self.theta(i - j) + self.phi(i))
         # Θ goes on the nodes, not the edges. Θ hᵢ - Θ hⱼ rounds no worse than Φ hᵢ does anyway.

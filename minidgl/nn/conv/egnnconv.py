@@ -23,13 +23,13 @@ class EGNNConv(nn.Module):
     ) -> None:
         super().__init__()
         self.in_size, self.hidden_size, self.out_size = in_size, hidden_size, out_size
-        self.edge_feat_size = edge_feat_size
+        self.edge_feat_size, silu = edge_feat_size, nn.SiLU()
 
         def mlp(inputs: int, outputs: int, bias: bool = True) -> nn.Sequential:
             first = nn.Linear(inputs, hidden_size)
-            return nn.Sequential(first, nn.SiLU(), nn.Linear(hidden_size, outputs, bias))
+            return nn.Sequential(first, silu, nn.Linear(hidden_size, outputs, bias))
 
-        self.edge_mlp = mlp(2 * in_size + 1 + edge_feat_size, hidden_size).append(nn.SiLU())
+        self.edge_mlp = mlp(2 * in_size + 1 + edge_feat_size, hidden_size).append(silu)
         self.node_mlp = mlp(in_size + hidden_size, out_size)
         self.coord_mlp = mlp(hidden_size, 1, bias=False)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.inputs import check_edges, check_nodes
+from minidgl.nn.linear import width_of
 
 
 class GatedGCNConv(nn.Module):
@@ -36,8 +37,8 @@ class GatedGCNConv(nn.Module):
 
     def forward(self, graph: Graph, feat: Tensor, edge_feat: Tensor) -> tuple[Tensor, Tensor]:
         """`(num_nodes, input_feats)` and `(num_edges, edge_feats)`, each to `output_feats`."""
-        check_nodes(self, graph, feat, self.A.in_features)
-        check_edges(graph, edge_feat, "edge_feat", self.C.in_features)
+        check_nodes(self, graph, feat, width_of(self.A))
+        check_edges(graph, edge_feat, "edge_feat", width_of(self.C))
         e = ops.u_add_v(graph, self.D(feat), self.E(feat)) + self.C(edge_feat)
         gate = e.sigmoid()
         gated = ops.u_mul_e_sum(graph, self.B(feat), gate) / (ops.copy_e_sum(graph, gate) + 1e-6)

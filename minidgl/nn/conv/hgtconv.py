@@ -9,6 +9,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import is_eager
 from minidgl.nn.inputs import both_ends, check_not_overridden
+from minidgl.nn.linear import is_plain
 from minidgl.nn.typed import TypedLinear, check_types, rows_for, widened
 
 
@@ -58,7 +59,7 @@ class HGTConv(nn.Module):
         """
         check_not_overridden(self, "message")
         x, own = both_ends(g, x, self.in_size)
-        check_types(ntype, "ntype", g.num_src_nodes(), self.linear_k.num_types)
+        check_types(ntype, "ntype", g.num_src_nodes(), len(self.skip))
         check_types(etype, "etype", g.num_edges(), len(self.relation_pri[0]))
         own_type, heads = ntype.reshape(-1)[: g.num_dst_nodes()], (self.num_heads, self.head_size)
         key = self.linear_k(x, ntype).unflatten(1, heads)
@@ -73,6 +74,12 @@ class HGTConv(nn.Module):
         return self.norm(out) if self.use_norm else out
 
     def _attend(self, g: Graph, key: Tensor, query: Tensor, value: Tensor, etype: Tensor) -> Tensor:
+        if not is_plain(*self.relation_att, *self.relation_msg, kind=TypedLinear):
+            keys = _on_edges(self.relation_att, ops.copy_u(g, key), etype)
+            prior = torch.stack(list(self.relation_pri), 1)[etype, :, None] / self.head_size**0.5
+            alpha = ops.edge_softmax(g, ops.e_dot_v(g, keys, query) * prior)
+            sent = _on_edges(self.relation_msg, ops.copy_u(g, value), etype)
+            return ops.copy_e_sum(g, sent * alpha)
         # (k A) · q is k · (q Aᵀ), and Σ α v M is (Σ α v) M. So both products are made once for each
         # destination and type, and not for each edge.
         scale = torch.stack(list(self.relation_pri), 1)[:, :, None, None] / self.head_size**0.5
@@ -91,3 +98,7 @@ class HGTConv(nn.Module):
 
 def _by_head(layers: Any) -> Tensor:
     return torch.stack([layer.W for layer in layers], 1)
+
+
+def _on_edges(layers: Any, x: Tensor, etype: Tensor) -> Tensor:
+    return torch.stack([layer(head, etype, False) for layer, head in zip(layers, x.unbind(1))], 1)

@@ -10,6 +10,7 @@ from minidgl import ops
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features, is_eager
 from minidgl.nn.inputs import both_ends, check_edges
+from minidgl.nn.linear import is_plain, width_of
 from minidgl.nn.parts import RELU_GAIN
 from minidgl.nn.typed import TypedLinear, check_types, rows_for
 from minidgl.udf import EdgeBatch
@@ -71,10 +72,10 @@ class RelGraphConv(nn.Module):
         `norm`, `(num_edges, 1)`, holds each c, or they are 1. `presorted` is not needed.
         """
         if self.self_loop:
-            feat, own = both_ends(g, feat, self.linear_r.in_size)
+            feat, own = both_ends(g, feat, width_of(self.linear_r))
         else:
-            check_features(g, feat := expand_as_pair(feat)[0], self.linear_r.in_size)
-        check_types(etypes, "etypes", g.num_edges(), self.linear_r.num_types)
+            check_features(g, feat := expand_as_pair(feat)[0], width_of(self.linear_r))
+        check_types(etypes, "etypes", g.num_edges(), getattr(self.linear_r, "num_types", 2**31))
         if norm is not None:
             check_edges(g, norm, "norm", 1)
             norm = norm.reshape(-1)
@@ -89,20 +90,20 @@ class RelGraphConv(nn.Module):
         return self.dropout(out if self.activation is None else self.activation(out))
 
     def message(self, edges: EdgeBatch) -> dict[str, Tensor]:
-        """What each edge sends. It is called only if a subclass overrides it: see `_sum`."""
-        sent = self.linear_r(edges.src["h"], edges.data["etype"])
+        """What each edge sends. It is called only if it or `linear_r` was changed: see `_sum`."""
+        sent = self.linear_r(edges.src["h"], edges.data["etype"], self.presorted)
         return {"m": sent * edges.data["norm"] if "norm" in edges.data else sent}
 
     def _sum(self, g: Graph, feat: Tensor, etypes: Tensor, norm: Tensor | None) -> Tensor:
         """The sum of `message` into each node, with a product for many edges at a time."""
-        if type(self).message is not RelGraphConv.message:
+        linear = self.linear_r
+        if type(self).message is not RelGraphConv.message or not is_plain(linear, kind=TypedLinear):
             with g.local_scope():
                 g.srcdata["h"], g.edata["etype"] = feat, etypes
                 if norm is not None:
                     g.edata["norm"] = norm[:, None]
                 g.update_all(self.message, fn.sum("m", "h"))
                 return g.dstdata["h"]
-        linear = self.linear_r
         # A sum for each node and basis needs one product in all. The other way has a sum for each
         # node and relation, as far as the edges go, and each relation costs as much as 200 more.
         nodes, kinds = g.num_dst_nodes(), linear.num_types

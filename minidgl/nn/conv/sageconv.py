@@ -109,10 +109,10 @@ class SAGEConv(nn.Module):
                     fn.u_mul_e("h", "edge_weight", "m"),
                 )
             graph.update_all(
-                message, self._last_lstm_state if builtin is None else builtin("m", "neigh")
+                message, self._lstm_reducer if builtin is None else builtin("m", "neigh")
             )
             return graph.dstdata["neigh"]
 
-    def _last_lstm_state(self, nodes: NodeBatch) -> dict[str, Tensor]:
+    def _lstm_reducer(self, nodes: NodeBatch) -> dict[str, Tensor]:
         _, (state, _) = self.lstm(nodes.mailbox["m"])
         return {"neigh": state[0]}

@@ -13,7 +13,7 @@ from minidgl.nn.cache import LastResult
 from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.inputs import check_nodes
-from minidgl.nn.linear import dense
+from minidgl.nn.linear import dense, width_of
 
 
 class SGConv(NeedsInEdges):
@@ -54,7 +54,7 @@ class SGConv(NeedsInEdges):
 
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_nodes, in_feats)` to `(num_nodes, out_feats)`; `edge_weight` is `(num_edges,)`."""
-        self.check(graph, feat, self.fc.in_features)
+        self.check(graph, feat, width_of(self.fc))
         check_nodes(self, graph, feat)
         inputs = graph, feat, edge_weight
         known = self._cache.get(*inputs)

@@ -29,9 +29,10 @@ class SortPooling(nn.Module):
         if feat.shape[0] == 0:
             return feat.new_zeros(sizes.shape[0], self.k * feat.shape[1])
         # Rank the nodes by their maximum, then group them by graph. Only the chosen get sorted.
-        order = feat.detach().amax(1).argsort(descending=True, stable=True)
+        stable = {} if torch.compiler.is_exporting() else {"stable": True}  # ONNX's has no option
+        order = feat.detach().amax(1).argsort(descending=True, **stable)
         owner = broadcast_nodes(graph, torch.arange(sizes.shape[0], device=feat.device))
-        order = order[owner[order].argsort(stable=True)]
+        order = order[(owner[order] * feat.shape[0] + torch.ones_like(order).cumsum(0)).argsort()]
         ranks = torch.arange(self.k, device=feat.device)
         slots = ((sizes.cumsum(0) - sizes)[:, None] + ranks).clamp(max=feat.shape[0] - 1)
         chosen = feat.index_select(0, order[slots.flatten()]).sort(dim=1).values
