@@ -11,7 +11,7 @@ from minidgl.ops.spmm import send
 from minidgl.runtime import private
 from minidgl.structure.ids import as_ids
 from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced
+from minidgl.structure.traced import Traced, run_of_each
 
 
 def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tensor:
@@ -32,7 +32,7 @@ def segment_softmax(seglen: Tensor, value: Tensor) -> Tensor:
 
 def _segments(seglen: Tensor, value: Tensor) -> Topology:
     if private.tracing():  # torch checks the lengths, and the op builds the topology
-        segment = torch.repeat_interleave(seglen, output_size=value.shape[0]).int()
+        segment = run_of_each(seglen, value.shape[0])
         return Traced(segment, segment, seglen.shape[0], seglen.shape[0])
     if not isinstance(value, Tensor) or value.dim() == 0:
         raise DGLError(f"value must be a tensor with rows, but is {value!r}.")

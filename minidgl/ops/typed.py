@@ -15,6 +15,7 @@ from minidgl.runtime.memory import empty, has_memory
 from minidgl.structure import host
 from minidgl.structure.ids import as_ids
 from minidgl.structure.topology import Topology
+from minidgl.structure.traced import run_of_each
 
 RUN = 16  # rows summed before their product. Longer sums lose more if the product cancels.
 
@@ -34,7 +35,7 @@ def segment_mm(a: Tensor, b: Tensor, seglen_a: Any) -> Tensor:
     _check_factors(a, b, "a", "b")
     if private.tracing():
         seglen_a = torch.as_tensor(seglen_a, device=a.device)
-        return _each_row(a, b, torch.repeat_interleave(seglen_a, output_size=a.shape[0]))
+        return _each_row(a, b, run_of_each(seglen_a, a.shape[0]))
     lengths = host.array(as_ids(seglen_a, "seglen_a")).tolist()
     if len(lengths) != len(b) or sum(lengths) != len(a) or min(lengths, default=0) < 0:
         raise DGLError(

@@ -7,7 +7,7 @@ from torch import Tensor
 from minidgl.runtime import private
 from minidgl.structure import host
 from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced
+from minidgl.structure.traced import Traced, run_of_each
 
 
 class Members:
@@ -35,10 +35,7 @@ class Members:
         if private.tracing():
             if runs is None:
                 return _traced(self.segments(topology, "v").dst[topology.dst], self.dst.shape[0])
-            # ONNX has no repeat_interleave: mark where each graph stops, and count the marks.
-            marks = runs.new_zeros(topology.count(place) + 1)
-            marks = marks.scatter_add(0, runs.cumsum(0), torch.ones_like(runs))
-            return _traced(marks[:-1].cumsum(0).int(), runs.shape[0])
+            return _traced(run_of_each(runs, topology.count(place)), runs.shape[0])
         if place not in self._segments:
             if runs is None:
                 owners = self.of(topology, "v").take(host.ends(topology)[1])

@@ -40,6 +40,14 @@ class Traced(Topology):
         return False
 
 
+def run_of_each(lengths: Tensor, rows: int) -> Tensor:
+    """`repeat_interleave(lengths)`, which ONNX lacks: mark where each run stops, and count marks."""
+    fit = (lengths.sum() == rows) & ~(lengths < 0).any()
+    private.assert_when_run(fit, "The lengths must add up to the number of rows.")
+    marks = lengths.new_zeros(rows + 1).scatter_add(0, lengths.cumsum(0), torch.ones_like(lengths))
+    return marks[:-1].cumsum(0).int()
+
+
 def refuse_export() -> None:
     """Raise, if torch is exporting: the caller is about to read the values of ids or points."""
     if torch.compiler.is_exporting():

@@ -169,6 +169,7 @@ def test_in_torch(name):
         "broadcast",
         "scalers",
         "loops",
+        "segments",
         "min, integers",
         "RelGraphConv",
         "RelGraphConv, blocks",
