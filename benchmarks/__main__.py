@@ -6,7 +6,6 @@ and run `python -m benchmarks.chart FILE.json FILE.png`.
 
 import argparse
 import json
-import os
 import platform
 import sys
 from dataclasses import replace
@@ -36,14 +35,6 @@ SUITES = {
     "scaling": scaling.cases,
     "custom": custom.cases,
     **{name: lambda name=name: import_module(f"benchmarks.{name}").cases() for name in MORE},
-}
-AVX2 = {
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "LIBXSMM_TARGET": "hsw",
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "",
 }
 DEFAULT = ["ops", "layers", "build", "scaling"]
 
@@ -82,10 +73,8 @@ def select(suite, args):
 
 def main(argv=None):
     args = parse(argv)
-    if args.avx2 and not AVX2.items() <= os.environ.items():  # libraries read these as they load
-        os.execve(
-            sys.executable, [sys.executable, "-m", "benchmarks", *sys.argv[1:]], os.environ | AVX2
-        )
+    if args.avx2:
+        harness.hold_to_avx2("benchmarks")
     plan = {suite: select(suite, args) for suite in args.suites or DEFAULT}
     versions = [
         f"{name} {version(name)}" for name in ("minidgl", "dgl", "torch_geometric", "torch")

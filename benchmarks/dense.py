@@ -162,11 +162,15 @@ def main(argv=None):
     parser.add_argument("--beside", nargs="*", choices=others, default=others)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the large graph's edges")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each library and message")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     args = parser.parse_args(argv)
+    if args.avx2:
+        harness.hold_to_avx2("benchmarks.dense")
     small, columns, ratios = args.graph == "molecules", ["minidgl", *args.beside], {}
     print("| message |", " | ".join(f"{name}, ms" for name in columns), "| MB | ratios |")
     print("| --- |" + " --: |" * (len(columns) + 1) + " --- |")
     for name in args.only:
+        harness.suit_libxsmm(name)
         ms, mb = measure(
             runners(MESSAGES[name], small, args.scale, args.beside), small, args.seconds
         )

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +25,14 @@ TOLERANCE = 1e-4  # on the norm of the difference, relative to the norm of the r
 # Rounding in a dense layer can move a value across a ReLU's kink, or change a max's winner.
 # The output barely moves, but a whole term of the gradient does.
 KINKED_TOLERANCE = 1e-2
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "LIBXSMM_TARGET": "hsw",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+}
 
 
 class Disagreement(Exception):
@@ -139,6 +148,18 @@ def fused_whole(call):
     return not call.buckets and all(math.prod(shape[1:]) <= HEADS for shape in call.edge_shapes)
 
 
+def hold_to_avx2(module):
+    """Start again with the settings that libraries read as they load."""
+    if not AVX2.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, "-m", module, *sys.argv[1:]], os.environ | AVX2)
+
+
+def suit_libxsmm(name):
+    """It has no max or min for AVX2, and DGL must then loop."""
+    if "LIBXSMM_TARGET" in os.environ:
+        import_module("dgl").use_libxsmm(not re.search(r"\b(max|min)\b|pool|PNA|Edge|DGCNN", name))
+
+
 def measure(case, seconds, memory=False):
     """Check a case, time it, and return its row."""
     torch.manual_seed(0)
@@ -149,10 +170,7 @@ def measure(case, seconds, memory=False):
     if "minidgl" in skipped:
         runners = {}
 
-    if "LIBXSMM_TARGET" in os.environ:  # libxsmm has no max or min for AVX2, and DGL then loops
-        import_module("dgl").use_libxsmm(
-            not re.search(r"\b(max|min)\b|pool|PNA|Edge|DGCNN", case.name)
-        )
+    suit_libxsmm(case.name)
     samples, mb, ours = {name: [] for name in runners}, {}, None
     fused = False
     for name, runner in runners.items():

@@ -38,7 +38,7 @@ def gat(dropout):
             "att_dst": c.attn_r,
             "bias": c.bias,
         },
-        lambda _, c, x: c.fc(x) + c.bias,
+        lambda linear, c, x: linear(x, c.fc.weight, c.bias),
     )
 
 
@@ -54,7 +54,7 @@ LAYERS = {
         lambda nn, i, o: nn.SGConv(i, o, k=2),
         lambda i, o: pyg.SGConv(i, o, K=2, add_self_loops=False),
         lambda c: {"lin.weight": c.fc.weight, "lin.bias": c.fc.bias},
-        lambda _, c, x: c.fc(x),
+        lambda linear, c, x: linear(x, c.fc.weight, c.fc.bias),
     ),
     "SAGEConv": Layer(
         lambda nn, i, o: nn.SAGEConv(i, o, "mean"),
@@ -64,7 +64,9 @@ LAYERS = {
             "lin_l.bias": c.fc_self.bias,
             "lin_r.weight": c.fc_self.weight,
         },
-        lambda _, c, x: c.fc_self(x) + c.fc_neigh(x),
+        lambda linear, c, x: (
+            linear(x, c.fc_self.weight, c.fc_self.bias) + linear(x, c.fc_neigh.weight)
+        ),
     ),
     "GATConv": gat(0.0),
     "GATConv, dropout": gat(0.6),

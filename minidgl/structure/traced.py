@@ -41,7 +41,7 @@ class Traced(Topology):
 
 
 def run_of_each(lengths: Tensor, rows: int) -> Tensor:
-    """`repeat_interleave(lengths)`, which ONNX lacks: mark where each run stops, and count marks."""
+    """`repeat_interleave(lengths)`, which ONNX lacks: mark where runs stop, and count the marks."""
     fit = (lengths.sum() == rows) & ~(lengths < 0).any()
     private.assert_when_run(fit, "The lengths must add up to the number of rows.")
     marks = lengths.new_zeros(rows + 1).scatter_add(0, lengths.cumsum(0), torch.ones_like(lengths))
