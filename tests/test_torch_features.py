@@ -300,7 +300,7 @@ class Typed(nn.RelGraphConv):
 @pytest.fixture
 def everything_large(monkeypatch):
     """Take the routes of large graphs, and compile each kernel at its second call."""
-    monkeypatch.setattr(ops.dense, "_least", lambda: 1)
+    monkeypatch.setattr(ops.dense, "LEAST", 1)
     monkeypatch.setattr(ops.attend, "STORED", 0)
     monkeypatch.setattr(compiling, "_spent", {})
     monkeypatch.setattr(compiling, "CALL", compiling.KERNEL // 2)

@@ -1,6 +1,6 @@
 """The dense product of a layer or a message, which often takes longer than the message passing."""
 
-from functools import cache
+from collections.abc import Callable
 from math import inf
 from typing import Any
 
@@ -15,81 +15,96 @@ from minidgl.runtime.memory import has_memory
 
 THIN = 2**18  # numbers in a weight that stays in the cache
 
+# Torch sends products to MKL. On Intel's processors that is as quick as our kernel. On AMD's it
+# takes a slower path, which never uses AVX-512. Older torch cannot name the maker.
+LEAST = inf  # multiplications for which the kernel repays a call from Python
+_cpu: dict = getattr(torch.cpu, "get_capabilities", dict)()
+if "AMD" in _cpu.get("cpu_name", "") and torch.backends.mkl.is_available():
+    LEAST = {"AVX512": 2**23, "AVX2": 2**26}.get(torch.backends.cpu.get_cpu_capability(), inf)
+
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, on a compiled kernel where that is quicker than torch's.
 
     That is for many rows and a small weight, in float32, on AMD's processors.
     """
-    if private.tracing() or not _suits(input, weight, bias):
+    tensors = (input, weight) if bias is None else (input, weight, bias)
+    if inf == LEAST or private.exporting() or not _suits(*tensors):
+        return F.linear(input, weight, bias)
+    if torch.compiler.is_dynamo_compiling():  # where a test of the size would compile again
+        return torch.ops.minidgl.linear(input, weight, bias)
+    # A checkpoint, which sets hooks, may make the call again as torch's, and mix up what was saved.
+    watched = private.tracing() or private.in_dispatch_mode() or private.saved_tensor_hooks(True)
+    if watched or _cost(input, weight) < LEAST or not all(map(_is_readable, tensors)):
         return F.linear(input, weight, bias)
     return _apply(input, weight, bias)
 
 
-def _suits(x: Any, weight: Any, bias: Any) -> bool:
+def _suits(*tensors: Any) -> bool:
+    for x in tensors:
+        if not (type(x) in (Tensor, torch.nn.Parameter) and x.dtype is torch.float32 and x.is_cpu):
+            return False
+    x, weight, *bias = tensors
     return (
-        isinstance(x, Tensor)
-        and isinstance(weight, Tensor)
-        and x.dim() == weight.dim() == 2
-        and 0 < weight.numel() <= THIN
-        and _cost(x.shape[0], *weight.shape) >= _least()
-        and not private.transforming()
-        and not private.in_dispatch_mode()
-        and not private.saved_tensor_hooks(True)  # a checkpoint may make the call again, as torch's
-        and not torch.is_autocast_enabled("cpu")
-        and all(map(_is_plain, (x, weight) if bias is None else (x, weight, bias)))
+        x.dim() == weight.dim() == 2
+        and x.layout is weight.layout is torch.strided
         and x.shape[1] == weight.shape[1]
-        and (bias is None or bias.shape == weight.shape[:1])
+        and 0 < weight.numel() <= THIN
+        and (not bias or bias[0].shape == weight.shape[:1])
+        and not private.transforming()
+        and not torch.is_autocast_enabled("cpu")
     )
 
 
-def _cost(rows: int, depth: int, width: int) -> int:
+def _cost(x: Tensor, weight: Tensor) -> int:
     """In multiplications. Reading or writing a number costs about 16."""
-    return rows * (depth * width + 16 * (depth + width))
+    width, depth = weight.shape
+    return x.shape[0] * (depth * width + 16 * (depth + width))
 
 
-def _is_plain(x: Tensor) -> bool:
+def _is_readable(x: Tensor) -> bool:
     return has_memory(x) and x.is_cpu and x.dtype is torch.float32 and not x.is_neg()
 
 
-@cache
-def _least() -> float:
-    """The fewest multiplications for which the kernel repays a call from Python.
-
-    Torch sends products to MKL. On Intel's processors that is as quick as the kernel. On AMD's it
-    takes a slower path, which never uses AVX-512.
-    """
-    cpu: dict = getattr(torch.cpu, "get_capabilities", dict)()  # older torch cannot name the maker
-    if "AMD" not in cpu.get("cpu_name", "") or not torch.backends.mkl.is_available():
-        return inf
-    return {"AVX512": 2**23, "AVX2": 2**26}.get(torch.backends.cpu.get_cpu_capability(), inf)
-
-
-def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    compiled = pays(("product", b.shape[1]), _cost(a.shape[0], *b.shape) // 256)
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, with no derivative."""
+    cost, tensors = _cost(x, weight), (x, weight) if bias is None else (x, weight, bias)
+    fits = cost >= LEAST and all(map(_is_readable, tensors))
+    compiled = fits and pays(("product", weight.shape[0]), cost // 256)
     kernels: Any = compiled and optional("minidgl.kernels.cpu.products")
-    return kernels.product(a, b, bias) if kernels else F.linear(a, b.T, bias)
+    return kernels.product(x, weight.T, bias) if kernels else F.linear(x, weight, bias)
+
+
+def _remember(ctx: Any, inputs: Any, output: Any = None) -> None:
+    (x, weight, _), wanted = inputs, ctx.needs_input_grad
+    ctx.save_for_backward(x if wanted[1] else None, weight if wanted[0] else None)
+
+
+def _gradients(ctx: Any, grad: Tensor, product: Callable | None = None) -> tuple[Any, ...]:
+    (x, weight), by_weight = ctx.saved_tensors, None
+    product = product or torch.ops.minidgl.linear
+    if x is not None:  # the kernel's lanes run along a row of its result, so that is the longer
+        wide = x.shape[1] >= 16 or x.shape[1] >= grad.shape[1]
+        by_weight = product(grad.T, x.T, None) if wide else product(x.T, grad.T, None).T
+    by_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
+    return None if weight is None else product(grad, weight.T, None), by_weight, by_bias
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        wanted = ctx.needs_input_grad
-        ctx.save_for_backward(x if wanted[1] else None, weight if wanted[0] else None)
-        return _product(x, weight.T, bias)
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _remember(ctx, inputs)
+        return _product(*inputs)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = saved = ctx.saved_tensors
-        eager = not (torch.is_grad_enabled() or private.tracing())
-        plain = eager and all(t is None or _is_plain(t) for t in (grad, *saved))
-        product = _product if plain else torch.mm
-        by_weight = None
-        if x is not None:  # the lanes run along a row of the second factor, so it is the wider
-            wide = x.shape[1] >= 16 or x.shape[1] >= grad.shape[1]
-            by_weight = product(grad.T, x) if wide else product(x.T, grad).T
-        by_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
-        return None if weight is None else product(grad, weight), by_weight, by_bias
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        recorded = torch.is_grad_enabled() or private.tracing()
+        return _gradients(ctx, grad, F.linear if recorded else _product)
 
 
 _apply = super(torch.autograd.Function, _Linear).apply  # less what only `torch.func` needs
+
+torch.library.define("minidgl::linear", "(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
+torch.library.impl("minidgl::linear", "default", torch.no_grad()(_product))
+torch.library.register_fake("minidgl::linear", lambda x, w, _: x.new_empty(x.shape[0], w.shape[0]))
+torch.library.register_autograd("minidgl::linear", _gradients, setup_context=_remember)

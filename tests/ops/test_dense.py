@@ -15,7 +15,7 @@ from minidgl.kernels.cpu import products
 @pytest.fixture(autouse=True)
 def calls(monkeypatch):
     found, product = [], products.product
-    monkeypatch.setattr(ops.dense, "_least", lambda: 1)
+    monkeypatch.setattr(ops.dense, "LEAST", 1)
     monkeypatch.setattr(products, "product", lambda *x: found.append(1) or product(*x))
     with minidgl.config.using(backend="numba"):
         yield found
@@ -143,3 +143,20 @@ def test_the_layers_of_a_custom_message_run_on_it(calls):
     assert not calls
     assert_close(found("on"), generic, atol=1e-3, rtol=1e-4)
     assert len(calls) >= 9  # three layers, forward and backward
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+@pytest.mark.parametrize(("depth", "width"), [(20, 7), (3, 17)])
+def test_under_compile_with_any_number_of_rows(compiler, depth, width, calls):
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda *x: ops.linear(*x).tanh(), backend=compiler, dynamic=True, fullgraph=True
+    )
+    for rows in 50, 1500:
+        inputs, upstream = factors(rows, depth, width), torch.randn(rows, width)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            actual = results(compiled, inputs, upstream)
+        expected = results(lambda *x: F.linear(*x).tanh(), inputs, upstream)
+        assert_close(actual, expected, atol=1e-3, rtol=1e-4)
+    assert len(calls) == 6
