@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from minidgl import ops
+from minidgl import ops, record
 from minidgl.runtime import private
 
 Linear = nn.Linear  # models that 0.1.0 pickled name it here
@@ -12,7 +12,8 @@ Linear = nn.Linear  # models that 0.1.0 pickled name it here
 
 def is_plain(*layers: nn.Module, kind: type = nn.Linear) -> bool:
     """Whether each is a `kind` and no more: no subclass, hook, pruning or weight norm."""
-    return all(type(x) is kind and not private.has_hooks(x, globally=False) for x in layers)
+    globally = not record.is_watched()  # `explain` has hooks on all modules, which only look
+    return all(type(x) is kind and not private.has_hooks(x, globally) for x in layers)
 
 
 def dense(layer: Any, x: Tensor) -> Tensor:

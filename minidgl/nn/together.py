@@ -104,6 +104,8 @@ def _is_stock(name: str, part: nn.Module) -> bool:
     """Whether a layer's `part` does only what its formula says."""
     if name.startswith("fc"):
         fits = type(part) is nn.Linear and (name == "fc_self" or part.bias is None)
+    elif name == "leaky_relu":
+        fits = type(part) is nn.LeakyReLU
     else:
         fits = type(part) in ((nn.Dropout, nn.Identity) if name.endswith("_drop") else PLAIN)
     return fits and not private.has_hooks(part)

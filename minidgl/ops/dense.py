@@ -35,6 +35,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return torch.ops.minidgl.linear(input, weight, bias)
     # A checkpoint, which sets hooks, may make the call again as torch's, and mix up what was saved.
     watched = private.tracing() or private.in_dispatch_mode() or private.saved_tensor_hooks(True)
+    watched = watched or torch.overrides.has_torch_function(tensors)
     if watched or _cost(input, weight) < LEAST or not all(map(_is_readable, tensors)):
         return F.linear(input, weight, bias)
     return _apply(input, weight, bias)
@@ -86,6 +87,7 @@ def _gradients(ctx: Any, grad: Tensor, product: Callable | None = None) -> tuple
     if x is not None:  # the kernel's lanes run along a row of its result, so that is the longer
         wide = x.shape[1] >= 16 or x.shape[1] >= grad.shape[1]
         by_weight = product(grad.T, x.T, None) if wide else product(x.T, grad.T, None).T
+        by_weight = by_weight.contiguous()
     by_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
     return None if weight is None else product(grad, weight.T, None), by_weight, by_bias
 
@@ -98,7 +100,8 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        recorded = torch.is_grad_enabled() or private.tracing()
+        recorded = torch.is_grad_enabled() or private.tracing() or private.transforming()
+        recorded = recorded or private.in_dispatch_mode()
         return _gradients(ctx, grad, F.linear if recorded else _product)
 
 

@@ -132,7 +132,7 @@ def is_view(x: Tensor) -> bool:
 def has_hooks(module: torch.nn.Module, globally: bool = True) -> bool:
     """Whether calling `module` may do anything but run its class's `forward`.
 
-    Hooks on all modules, which profilers and `explain` set, count only with `globally`.
+    Hooks on all modules count only with `globally`.
     """
     own, shared = vars(module), vars(torch.nn.modules.module)
     for name in "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks":

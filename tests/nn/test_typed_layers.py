@@ -182,3 +182,13 @@ MISTAKES = {
 def test_mistakes_are_named(message):
     with pytest.raises(DGLError, match=message):
         MISTAKES[message]()
+
+
+def test_attention_with_another_activation_runs_relation_by_relation():
+    g = minidgl.heterograph({("a", r, "a"): ([0, 1, 2], [1, 1, 0]) for r in "xy"})
+    layers = {r: nn.GATConv(4, 3, 2, allow_zero_in_degree=True) for r in "xy"}
+    for layer in layers.values():
+        layer.leaky_relu = torch.nn.ELU()
+    x = torch.randn(3, 4)
+    expected = sum(layer(g[r], x) for r, layer in layers.items())
+    torch.testing.assert_close(nn.HeteroGraphConv(layers)(g, {"a": x})["a"], expected)

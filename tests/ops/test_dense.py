@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -160,3 +161,33 @@ def test_under_compile_with_any_number_of_rows(compiler, depth, width, calls):
         expected = results(lambda *x: F.linear(*x).tanh(), inputs, upstream)
         assert_close(actual, expected, atol=1e-3, rtol=1e-4)
     assert len(calls) == 6
+
+
+def test_a_backward_pass_carries_tangents_and_gives_torchs_strides():
+    inputs, (upstream, tangent) = factors(40, 3, 20), torch.randn(2, 40, 20)
+
+    def found(linear):
+        out = linear(*inputs)
+        plain = torch.autograd.grad(out, inputs, upstream, retain_graph=True)
+        with forward_ad.dual_level():
+            grads = torch.autograd.grad(out, inputs, forward_ad.make_dual(upstream, tangent))
+            return [x.stride() for x in plain], [forward_ad.unpack_dual(x)[1] for x in grads]
+
+    assert_close(found(ops.linear), found(F.linear))
+
+
+def test_function_modes_and_global_hooks_see_a_layers_products():
+    class Doubled(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            out = func(*args, **kwargs or {})
+            return out * 2 if func is F.linear else out
+
+    def doubled(module, _, out):
+        return out * 2 if type(module) is torch.nn.Linear else out
+
+    g, x, layer = minidgl.rand_graph(20, 90), torch.randn(20, 6), minidgl.nn.SAGEConv(6, 6, "mean")
+    expected = layer(g, x) * 2
+    with Doubled():
+        assert_close(layer(g, x), expected)
+    with torch.nn.modules.module.register_module_forward_hook(doubled):
+        assert_close(layer(g, x), expected)
