@@ -172,7 +172,7 @@ for _ in range(100):
 slider = smoothing(model, club, clues, labels=side)
 slider.show()
 right = dict(zip(slider.ks, slider.accuracy))
-assert right[2] > 0.9 and max(right[0], right[128]) < 0.85 and slider.overall[-1] < 1e-3
+assert right[0] < 0.85 and right[2] > 0.9 and right[128] < 0.7 and slider.overall[-1] < 1e-3
 
 # %% [markdown]
 # ## Exercise

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from minidgl.runtime.private import top_hooks
 from minidgl.runtime.private_lowering import (
     excluded_keys,
     forced_keys,
     included_keys,
     pop_hooks,
     push_hooks,
-    top_hooks,
 )
 
 

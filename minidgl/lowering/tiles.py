@@ -34,7 +34,7 @@ from minidgl.ops.autograd import run
 from minidgl.ops.spmm import send
 from minidgl.ops.typed import Pairs
 from minidgl.runtime.memory import empty
-from minidgl.runtime.private_lowering import top_hooks
+from minidgl.runtime.private import top_hooks
 from minidgl.structure.topology import Topology
 
 # All count numbers on the CPU. Other devices need far more to keep them busy.
@@ -164,11 +164,11 @@ class Tiling(NamedTuple):
 
 
 def _tiling(topology: Topology, end: str, size: int) -> Tiling:
-    indptr, _, order = topology.compressed(end)
-    count, order = topology.num_edges, order.long()
+    indptr, _, eids = topology.compressed(end)
+    count, order = topology.num_edges, eids.long()
     starts = torch.arange(0, count, size, device=order.device)
     ends = [order[starts], order[(starts + size).clamp(max=count) - 1]]
-    tiles, segments, nodes, at = [], [], [], 0
+    tiles, spans, segments, nodes, at = [], [], [], [], 0
     numbers = torch.arange(size, dtype=torch.int32, device=order.device)
     nobody = torch.zeros_like(numbers)
     for start, first, last in zip(starts.tolist(), *[topology.dst[x].tolist() for x in ends]):
@@ -177,13 +177,12 @@ def _tiling(topology: Topology, end: str, size: int) -> Tiling:
         dst = torch.repeat_interleave(offsets.diff(), output_size=rows)
         csc = offsets, nobody[:rows], numbers[:rows]
         tiles.append(Topology.shared(csc[1], dst, 1, last + 1 - first, csc))
+        spans.append(slice(start, start + rows))
         segments.append(slice(at, at := at + last + 1 - first))
         nodes.append(torch.arange(first, last + 1, dtype=torch.int32, device=order.device))
     ids = torch.arange(at, dtype=torch.int32, device=order.device)
     onto = Topology.shared(ids, torch.cat(nodes), at, topology.num_dst)
-    edges, spans = _Indexed(order, size, count, shared=False), starts.tolist()
-    spans = [slice(start, min(start + size, count)) for start in spans]
-    eids = topology.compressed(end).eids
+    edges = _Indexed(order, size, count, shared=False)
     sorter = Topology.shared(eids, eids, count, count, has_zero_in_degree=False)
     return Tiling(tiles, order, edges, spans, sorter, segments, onto)
 

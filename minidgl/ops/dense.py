@@ -34,7 +34,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if torch.compiler.is_dynamo_compiling():  # where a test of the size would compile again
         return torch.ops.minidgl.linear(input, weight, bias)
     # A checkpoint, which sets hooks, may make the call again as torch's, and mix up what was saved.
-    watched = private.tracing() or private.in_dispatch_mode() or private.saved_tensor_hooks(True)
+    watched = private.tracing() or private.in_dispatch_mode() or private.top_hooks(True)
     watched = watched or torch.overrides.has_torch_function(tensors)
     if watched or _cost(input, weight) < LEAST or not all(map(_is_readable, tensors)):
         return F.linear(input, weight, bias)

@@ -31,7 +31,7 @@ def segment_softmax(seglen: Tensor, value: Tensor) -> Tensor:
 
 
 def _segments(seglen: Tensor, value: Tensor) -> Topology:
-    if private.tracing():  # torch checks the lengths, and the op builds the topology
+    if private.tracing():  # the lengths are checked when it runs, and the op builds the topology
         segment = run_of_each(seglen, value.shape[0])
         return Traced(segment, segment, seglen.shape[0], seglen.shape[0])
     if not isinstance(value, Tensor) or value.dim() == 0:

@@ -62,7 +62,7 @@ need("kernels", "autograd.forward_ad._current_level")
 need("kernels", "Tensor._version")
 need("kernels", "Tensor._base")
 in_dispatch_mode = need("kernels", "_C._len_torch_dispatch_stack", lambda: 0)
-saved_tensor_hooks = need("lowering", "_C._autograd._top_saved_tensors_default_hooks", bool)
+top_hooks = need("lowering", "_C._autograd._top_saved_tensors_default_hooks", bool)
 _modes = need("kernels", "utils._python_dispatch._get_current_dispatch_mode_stack", list)
 _without_modes = need("kernels", "utils._python_dispatch._disable_current_modes", nullcontext)
 

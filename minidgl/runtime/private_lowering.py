@@ -17,7 +17,6 @@ forbid_pointers = _need("_C._set_throw_on_mutable_data_ptr")
 swap_contents = _need("_C._swap_tensor_impl")
 
 # The hooks on saved tensors, by which checkpointing works.
-top_hooks = private.saved_tensor_hooks
 pop_hooks = _need("_C._autograd._pop_saved_tensors_default_hooks")
 push_hooks = _need("_C._autograd._push_saved_tensors_default_hooks")
 

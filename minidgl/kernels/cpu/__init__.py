@@ -77,7 +77,13 @@ def _bands(prepared: Prepared, topology: Topology, end: str) -> int:
 
 
 def _by_bands(
-    prepared: Prepared, topology: Topology, end: str, bands: int, words: Any, outs: Any, alive: Any
+    prepared: Prepared,
+    topology: Topology,
+    end: str,
+    bands: int,
+    words: list[int],
+    outs: list,
+    alive: Any,
 ) -> list[Tensor]:
     rows, edges = topology.count(end), topology.num_edges
     words = _grouped(topology.cached(end, _banded, bands, prepared.reads_ids), rows, edges) + words

@@ -121,19 +121,30 @@ def rearrange_term(node: Node, term: Term, change: Callable[[Tensor], Tensor]) -
     return term.changed(change, operands, shape)
 
 
-def _rearranged(node: Node, shared: list[Any] | None = None) -> Term:
-    """`shared` is what the pieces of one call have in common: its input, that as one, the call."""
-    [x], whole, shared = node.inputs, copy(node), [] if shared is None else shared
-    if not shared or shared[0] is not x.term():
-        term = x.term()
-        # It may not be finite, and then the columns that a slice drops put NaN into gradients.
-        if term.pending or (term.step and not term.is_finite):
-            term = node.trace.fuser.single(term)
-        whole.func = node.func.cut if type(node.func) is Piece else node.func
-        shared[:] = x.term(), term, rowwise.step_of(whole, {x: term}, cast=False).call
-    _, term, call = shared
-    change = Piece(call, node.func.number) if type(node.func) is Piece else call
-    return rearrange_term(node, term, change)
+def _prepared(node: Node) -> tuple[Term, Callable[..., Any]]:
+    """The term that a view is taken of, and the call that takes it."""
+    term = node.inputs[0].term()
+    # It may not be finite, and then the columns that a slice drops put NaN into gradients.
+    if term.pending or (term.step and not term.is_finite):
+        term = node.trace.fuser.single(term)
+    return term, rowwise.step_of(node, {node.inputs[0]: term}, cast=False).call
+
+
+def _rearranged(node: Node) -> Term:
+    return rearrange_term(node, *_prepared(node))
+
+
+def _piece(shared: list[Any], node: Node) -> Term:
+    """The pieces of one call share what is `_prepared`, for as long as their input is the same."""
+    if type(node.func) is not Piece:
+        return _rearranged(node)
+    source = node.inputs[0].term()
+    if not shared or shared[0] is not source:
+        whole = copy(node)
+        whole.func = node.func.cut
+        shared[:] = source, *_prepared(whole)
+    _, term, cut = shared
+    return rearrange_term(node, term, Piece(cut, node.func.number))
 
 
 @rule("transpose swapaxes=transpose permute")
@@ -163,7 +174,7 @@ def _cut(node: Node) -> Any:
     x, position = subject(node), 2 if node.name in ("chunk", "split") else 1
     require(not given(node, Tensor))
     require(axes_of(argument(node, position, "dim", default=0), x.sample.dim())[0] >= x.lead)
-    return accept(node, x.kind, partial(_rearranged, shared=[]), view=True)
+    return accept(node, x.kind, partial(_piece, []), view=True)
 
 
 @rule("__getitem__")

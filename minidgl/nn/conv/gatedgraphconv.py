@@ -60,8 +60,9 @@ class GatedGraphConv(nn.Module):
             return h
         kinds = self._checked(graph, etypes)
         if not is_plain(*self.linears):
+            src = graph.edges()[0]
             for _ in range(self._n_steps):
-                sent = torch.stack([linear(h) for linear in self.linears])[kinds, graph.edges()[0]]
+                sent = torch.stack([linear(h) for linear in self.linears])[kinds, src]
                 h = self.gru(ops.copy_e_sum(graph, sent), h)
             return h
         weight = torch.stack([linear.weight.T for linear in self.linears])  # type: ignore[misc]
