@@ -20,9 +20,8 @@ import torch
 
 import minidgl
 import minidgl.function as fn
-from minidgl import config, engine, record
-from minidgl.kernels import reference
-from minidgl.passing import buckets, messages
+from minidgl import config, record
+from minidgl.core import buckets, engine, messages, reference
 from minidgl.teaching import draw, grade, show_source
 
 src, dst = torch.tensor([[0, 1, 3, 2, 4, 0, 5, 1, 2], [2, 2, 2, 3, 3, 1, 4, 5, 5]])
@@ -100,7 +99,7 @@ torch.testing.assert_close(*(torch.autograd.grad(out.sum(), h) for out in (ours,
 # %% [markdown]
 # ## Now read the real one
 #
-# `Graph.update_all` hands its edges and features to this function in `minidgl/engine.py`. It makes
+# `Graph.update_all` hands its edges and fields to this, in `minidgl/core/engine.py`. It makes
 # the one choice that ours lacks: a fused kernel for built-ins, lowering for the custom functions
 # of lesson 7, or the generic route.
 
@@ -120,7 +119,7 @@ show_source(messages.messages, buckets.reduce_messages, buckets.node_batches)
 #
 # The fused route ends in a kernel, and the fast kernels are machine code, into which no debugger
 # steps. One switch, `minidgl.config.backend = "reference"`, sends every call down the path that is
-# written to be read. Built-ins then end in `minidgl/kernels/reference.py`. Find its gather and its
+# written to be read. Built-ins then end in `minidgl/core/reference.py`. Find its gather and its
 # sum.
 
 # %%
@@ -145,7 +144,7 @@ with config.using(backend="reference"):  # the switch, for this block alone
 
 for frame in way:
     print(f"{Path(frame.filename).relative_to(package).as_posix():<22}{frame.name}")
-print(f"{'kernels/reference.py':<22}run")
+print(f"{'core/reference.py':<22}run")
 assert way[0].name == "update_all" and record.last().buckets == 3
 
 # %% [markdown]
@@ -154,11 +153,11 @@ assert way[0].name == "update_all" and record.last().buckets == 3
 # | file in `minidgl/` | what it holds |
 # | --- | --- |
 # | `graph.py` | `ndata`, `edata`, `local_scope` and `update_all` |
-# | `structure/topology.py` | the edges, with CSR and CSC built on first use |
-# | `structure/frame.py` | the dicts behind `ndata` and `edata`, which check their number of rows |
-# | `passing/builtins.py` | the built-ins, each with its plain-torch definition |
-# | `ops/spmm.py` | gSpMM and gSDDMM |
-# | `ops/autograd.py` | their backward pass, which is this lesson's exercise |
+# | `core/topology.py` | the edges, with CSR and CSC built on first use |
+# | `core/frame.py` | the dicts behind `ndata` and `edata`, which check their number of rows |
+# | `core/builtins.py` | the built-ins, each with its plain-torch definition |
+# | `core/spmm.py` | gSpMM and gSDDMM |
+# | `core/autograd.py` | their backward pass, which is this lesson's exercise |
 #
 # ## Exercise
 #

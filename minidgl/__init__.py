@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from minidgl import base, config, data, function, init, nn, ops, random, record, transforms, utils
+from minidgl import ops  # first: the core still imports some of its modules
+
+# isort: split
+from minidgl import base, config, data, function, init, nn, random, record, transforms, utils
 from minidgl.base import ALL, EID, NID, DGLError
 from minidgl.graph import DGLGraph, Graph
 

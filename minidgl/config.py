@@ -18,7 +18,7 @@ backend: str = os.environ.get("MINIDGL_BACKEND", "auto")
 """Which kernels run: `"auto"` chooses by the size of the job; the others insist.
 
 `"numba"` applies to CPU tensors and `"triton"` to CUDA tensors; other tensors get `"auto"`.
-`"reference"` sends every call down the reading path, to the ten lines in `kernels/reference.py`.
+`"reference"` sends every call down the reading path, to the ten lines in `core/reference.py`.
 """
 
 lowering: str = os.environ.get("MINIDGL_LOWERING", "on")

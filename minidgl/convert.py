@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.state import State
 from minidgl.graph import Graph
 from minidgl.hetero.building import from_relations
 from minidgl.methods.functions import as_function
 from minidgl.random import next_seed
-from minidgl.structure import host
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids, checked_count
 from minidgl.structure.parse import inverse_permutation, networkx_edges, topology_from
-from minidgl.structure.state import State
-from minidgl.structure.typed import DST
+from minidgl.structure.typed_state import DST
 
 to_networkx = as_function(Graph.to_networkx, __name__)
 
@@ -129,7 +129,7 @@ def _random_edges(num_src: int, num_dst: int, num_edges: int) -> tuple[np.ndarra
             f"num_edges is {num_edges}, but these nodes allow only "
             f"{num_src * num_dst} distinct edges."
         )
-    host.check_size(num_edges, "A random graph", 32)
+    numpy_view.check_size(num_edges, "A random graph", 32)
     pairs = np.random.default_rng(next_seed()).choice(num_src * num_dst, num_edges, replace=False)
     return np.divmod(pairs, max(num_dst, 1))
 

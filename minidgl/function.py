@@ -9,8 +9,8 @@ aligned from the right after the rows.
 
 from typing import Protocol
 
-from minidgl.passing.builtins import Message as Message
-from minidgl.passing.builtins import Reduce as Reduce
+from minidgl.core.builtins import Message as Message
+from minidgl.core.builtins import Reduce as Reduce
 
 
 def copy_u(u: str, out: str) -> Message:

@@ -7,15 +7,15 @@ from typing import Any
 
 from torch.serialization import add_safe_globals
 
-from minidgl import engine
+from minidgl.core import engine
+from minidgl.core.state import State
+from minidgl.core.topology import Topology
+from minidgl.core.udf import MessageFn, NodeFn, Selection
 from minidgl.init import zero_initializer
 from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs, Types
 from minidgl.methods.views import Data, by_type
 from minidgl.ops.checks import topology_of
 from minidgl.structure.parse import topology_from
-from minidgl.structure.state import State
-from minidgl.structure.topology import Topology
-from minidgl.udf import MessageFn, NodeFn, Selection
 
 
 class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Types):

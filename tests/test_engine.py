@@ -12,7 +12,7 @@ import torch
 
 import minidgl
 import minidgl.function as fn
-from minidgl.kernels import reference
+from minidgl.core import reference
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
@@ -33,7 +33,7 @@ def lines_of_code(path):
 def test_the_reading_path_is_short():
     section = PAGE.split("## Reading it in an evening")[1].split("\n## ")[0]
     files = re.findall(r"^\| `([\w/]+\.py)`", section, re.M)
-    assert {"graph.py", "engine.py", "kernels/reference.py", "nn/conv/sgconv.py"} <= set(files)
+    assert {"graph.py", "core/engine.py", "core/reference.py", "nn/conv/sgconv.py"} <= set(files)
     assert sum(lines_of_code(ROOT / "minidgl" / name) for name in files) <= 1000
 
 

@@ -301,7 +301,7 @@ class Typed(nn.RelGraphConv):
 def everything_large(monkeypatch):
     """Take the routes of large graphs, and compile each kernel at its second call."""
     monkeypatch.setattr(ops.dense, "LEAST", 1)
-    monkeypatch.setattr(ops.attend, "STORED", 0)
+    monkeypatch.setattr(ops.fused_attention, "STORED", 0)
     monkeypatch.setattr(compiling, "_spent", {})
     monkeypatch.setattr(compiling, "CALL", compiling.KERNEL // 2)
     for name, value in {"LARGE": 1, "TILE": 1, "FEWEST": 16}.items():

@@ -15,8 +15,8 @@ from minidgl.compat import catalogue
 from minidgl.compat.absent import Absent
 from minidgl.compat.advice import dgl_methods, no_method, no_name
 from minidgl.compat.catalogue import dotted
+from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
-from minidgl.udf import EdgeBatch, NodeBatch
 
 # Source does not say which variable holds a graph, but its name usually does.
 _GRAPH_NAME = re.compile(r"(\w*_|[bhs]|sub)?g\d*(_\w*)?|\w*(graph|block)\w*", re.IGNORECASE)

@@ -15,13 +15,13 @@ from minidgl.data.dgl_dataset import DGLDataset, Transform
 from minidgl.data.utils import Subset, load_graphs, save_graphs
 from minidgl.files.paths import AnyPath, as_path
 from minidgl.files.tables.cells import field, narrowed, numbers
-from minidgl.files.tables.ids import encode, node_rows
-from minidgl.files.tables.source import Table, database
-from minidgl.files.tables.text import Dialect
+from minidgl.files.tables.dialect import Dialect
+from minidgl.files.tables.node_ids import encode, node_rows
+from minidgl.files.tables.table import Table, database
 from minidgl.graph import Graph
 from minidgl.hetero import graph_of
-from minidgl.structure.batches import split
-from minidgl.structure.typed import Etype
+from minidgl.structure.concat import split
+from minidgl.structure.typed_state import Etype
 
 Parser = Callable[[Any], Mapping[str, Any]]
 CACHE_VERSION = 2  # raise it when the same files come to give another result

@@ -15,7 +15,7 @@ from minidgl.data.dgl_dataset import DGLBuiltinDataset, Transform
 from minidgl.data.utils import default_dir
 from minidgl.files.paths import AnyPath, as_path
 from minidgl.graph import Graph
-from minidgl.structure.batches import collector_paused, split
+from minidgl.structure.concat import collector_paused, split
 
 
 class Parsed(DGLBuiltinDataset):

@@ -4,7 +4,7 @@ from minidgl.dataloading import negative_sampler
 from minidgl.dataloading.edges import EdgePredictionSampler, as_edge_prediction_sampler
 from minidgl.dataloading.fastgcn import FastGCNSampler
 from minidgl.dataloading.features import open_features, propagate_to_file
-from minidgl.dataloading.graphs import GraphCollator, GraphDataLoader
+from minidgl.dataloading.graph_loader import GraphCollator, GraphDataLoader
 from minidgl.dataloading.loader import DataLoader
 from minidgl.dataloading.ranks import share_graph
 from minidgl.dataloading.samplers import (
@@ -14,7 +14,7 @@ from minidgl.dataloading.samplers import (
     NeighborSampler,
     Sampler,
 )
-from minidgl.dataloading.subgraphs import ClusterGCNSampler, SAINTSampler, ShaDowKHopSampler
+from minidgl.dataloading.subgraph_samplers import ClusterGCNSampler, SAINTSampler, ShaDowKHopSampler
 
 __all__ = [
     "BlockSampler",

@@ -11,11 +11,11 @@ from minidgl.base import DGLError, check_option
 from minidgl.dataloading.samplers import BlockSampler, Fields, Sampler, prefetch
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import host, pairs
-from minidgl.structure.host import Array
+from minidgl.structure import edge_lookup, numpy_view
+from minidgl.structure.extract import Edges, compacted, edges_at, take
 from minidgl.structure.ids import Ids, as_ids
-from minidgl.structure.parts import Edges, compacted, edges_at, take
-from minidgl.structure.typed import Etype, Typed
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import Etype, Typed
 from minidgl.utils import apply_each
 
 
@@ -111,7 +111,7 @@ class EdgePredictionSampler(Sampler):
 
 def _negatives(g: Graph, old: Typed, result: Any) -> dict[Etype, Edges]:
     name = "The negative sampler's result"
-    found = dict.fromkeys(old.relations, Edges(host.NONE, host.NONE, False))
+    found = dict.fromkeys(old.relations, Edges(numpy_view.NONE, numpy_view.NONE, False))
     for etype, (u, v) in old.by_etype(result, name).items():
         found[etype] = Edges(*g[etype]._pairs(u, v, (name, name)), False)
     return found
@@ -125,7 +125,9 @@ def _by_id(old: Typed, etype: Etype, eids: Array, reverse: Any) -> Array:
             f"reverse_eids has {len(reverse)} ids, but needs one for each of the {count} edges"
             f"{f' of {etype}' * (len(old.relations) > 1)}."
         )
-    back = host.checked(reverse[host.tensor(eids, reverse.device)], "reverse_eids", count, "edges")
+    back = numpy_view.checked(
+        reverse[numpy_view.tensor(eids, reverse.device)], "reverse_eids", count, "edges"
+    )
     if not _reverses(old, etype, eids, etype, back):
         warnings.warn(  # and no error, because DGL runs such programs
             "reverse_eids pairs edges that are not each other's reverse, so the model can see "
@@ -142,7 +144,7 @@ def _by_type(old: Typed, etype: Etype, eids: Array, other: Etype) -> Array:
     if eids.max(initial=-1) < old.frame(other).rows and _reverses(old, etype, eids, other, eids):
         return eids
     src, dst, *_ = edges_at(old.relations[etype].topology, eids)
-    return pairs.between(old.relations[other].topology, dst, src)[1]
+    return edge_lookup.between(old.relations[other].topology, dst, src)[1]
 
 
 def _reverses(old: Typed, etype: Etype, eids: Array, other: Etype, back: Array) -> bool:

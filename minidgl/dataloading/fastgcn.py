@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from minidgl.base import DGLError
+from minidgl.core.topology import Topology
 from minidgl.dataloading.samplers import Excluded, LayerSampler, at_least_one, per_layer
 from minidgl.random import generator
-from minidgl.structure.host import Array
-from minidgl.structure.parts import Nodes
-from minidgl.structure.picks import block_of, pick
-from minidgl.structure.topology import Topology
-from minidgl.structure.typed import Typed
+from minidgl.structure.extract import Nodes
+from minidgl.structure.neighbor_sampling import block_of, pick
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import Typed
 
 
 class FastGCNSampler(LayerSampler):

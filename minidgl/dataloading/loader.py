@@ -17,7 +17,7 @@ from minidgl.dataloading.samplers import Sampler, at_least_one
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import next_seed, seeded
 from minidgl.structure.ids import Ids, as_ids, extent
-from minidgl.structure.typed import typed
+from minidgl.structure.typed_state import typed
 
 Task = tuple[np.ndarray, tuple[int, ...]]  # a batch's ids, and the seed of its random numbers
 TYPE = 2**40  # ids by type are kept in one array, as id + TYPE * the position of the type

@@ -9,9 +9,9 @@ from minidgl.dataloading.samplers import at_least_one
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import generator
 from minidgl.sampling.negative import global_uniform_negative_sampling
-from minidgl.structure import host
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import Ids
-from minidgl.structure.typed import Etype, typed
+from minidgl.structure.typed_state import Etype, typed
 
 
 class _BaseNegativeSampler:
@@ -35,8 +35,8 @@ class PerSourceUniform(_BaseNegativeSampler):
 
     def _generate(self, g: Graph, eids: Tensor, canonical_etype: Etype) -> tuple[Tensor, Tensor]:
         topology = g[canonical_etype].topology
-        host.check_size(len(eids) * self.k, "Negative sampling")
-        src = host.ends(topology)[0].take(host.array(eids)).repeat(self.k)
+        numpy_view.check_size(len(eids) * self.k, "Negative sampling")
+        src = numpy_view.ends(topology)[0].take(numpy_view.array(eids)).repeat(self.k)
         dst = generator().integers(max(topology.num_dst, 1), size=len(src))
         return g._tensor(src), g._tensor(dst)
 

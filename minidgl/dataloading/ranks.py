@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 
 from minidgl.base import DGLError
+from minidgl.core.topology import Topology
 from minidgl.files.paths import mapped, scratch
 from minidgl.graph import Graph, checked_graph
-from minidgl.structure.topology import Topology
-from minidgl.structure.typed import typed
+from minidgl.structure.typed_state import typed
 
 
 def rank_and_size(use_ddp: bool) -> tuple[int, int]:

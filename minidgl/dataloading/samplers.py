@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from minidgl.base import NID, DGLError
+from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.random import seeded
-from minidgl.structure.frame import Frame
-from minidgl.structure.host import Array
+from minidgl.structure.extract import Nodes
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.parts import Nodes
-from minidgl.structure.picks import block_of, checked_fanout, pick_all, seed_end
-from minidgl.structure.typed import Etype, Typed, typed
+from minidgl.structure.neighbor_sampling import block_of, checked_fanout, pick_all, seed_end
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import Etype, Typed, typed
 from minidgl.utils import apply_each
 
 Sample = tuple[Any, Any, list[Graph]]  # nodes are tensors, or dicts of them by type

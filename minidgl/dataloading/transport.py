@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from minidgl.core.topology import Topology
 from minidgl.graph import Graph
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.pickling import lent
-from minidgl.structure.topology import Topology
-from minidgl.structure.typed import Typed, typed
+from minidgl.structure.typed_state import Typed, typed
 
 
 class Packed(NamedTuple):

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.core.frame import Frame
+from minidgl.core.topology import Topology
 from minidgl.files.paths import mapped
 from minidgl.runtime.memory import empty
-from minidgl.structure.frame import Frame
 from minidgl.structure.ids import MAX_COUNT
-from minidgl.structure.topology import Topology
-from minidgl.structure.typed import DST, assemble, ends_of
+from minidgl.structure.typed_state import DST, assemble, ends_of
 
 T = TypeVar("T")
 

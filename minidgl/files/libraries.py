@@ -8,7 +8,7 @@ from torch import Tensor
 from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
 from minidgl.graph import Graph, checked_graph
-from minidgl.structure.typed import DST, typed
+from minidgl.structure.typed_state import DST, typed
 
 LAYOUTS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}
 

@@ -24,11 +24,11 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
 from minidgl.files import checked
-from minidgl.structure.batches import split
-from minidgl.structure.codes import with_words, words_of
-from minidgl.structure.frame import Frame
-from minidgl.structure.typed import DST, Typed, assemble, typed
+from minidgl.structure.categories import with_words, words_of
+from minidgl.structure.concat import split
+from minidgl.structure.typed_state import DST, Typed, assemble, typed
 
 IDTYPES = {"torch.int32": torch.int32, "torch.int64": torch.int64}
 

@@ -11,7 +11,7 @@ from minidgl.files import dgl_format, own_format
 from minidgl.files.paths import AnyPath, as_path, replacing
 from minidgl.graph import Graph
 from minidgl.hetero import graph_of
-from minidgl.structure.batches import collector_paused
+from minidgl.structure.concat import collector_paused
 from minidgl.structure.ids import Ids, as_ids
 
 

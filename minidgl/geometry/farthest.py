@@ -9,7 +9,7 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.random import next_seed
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
 from minidgl.transforms.arguments import checked_points, measurable
 
@@ -30,15 +30,15 @@ def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = No
     if start_idx is None:
         chosen[:, :1] = np.random.default_rng(next_seed()).integers(count, size=(sets, 1))
     else:
-        chosen[:, :1] = host.checked(
+        chosen[:, :1] = numpy_view.checked(
             checked_count(start_idx, "start_idx"), "start_idx", count, "points"
         )
     work = npoints * (points.numel() + 2_000)  # a step in torch costs that much more
     loop = compiled(_continue, work) if points.is_cpu else None
     if loop is None:
         return _by_torch(points, torch.from_numpy(chosen).to(pos.device))
-    axes = np.ascontiguousarray(host.array(points).swapaxes(1, 2))
-    host.in_shares(lambda i, j: loop(axes[i:j], chosen[i:j]), sets, work // 32)
+    axes = np.ascontiguousarray(numpy_view.array(points).swapaxes(1, 2))
+    numpy_view.in_shares(lambda i, j: loop(axes[i:j], chosen[i:j]), sets, work // 32)
     return torch.from_numpy(chosen)
 
 

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
+from minidgl.core.topology import Topology
 from minidgl.graph import Graph
 from minidgl.hetero.graph import graph_of
 from minidgl.runtime import private
-from minidgl.structure.frame import Frame
 from minidgl.structure.ids import checked_idtype, node_count
 from minidgl.structure.parse import parsed
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced
-from minidgl.structure.typed import DST, assemble
+from minidgl.structure.traced_topology import Traced
+from minidgl.structure.typed_state import DST, assemble
 
 
 def from_relations(

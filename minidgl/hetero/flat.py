@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from minidgl.base import ALL, NID, NTYPE
-from minidgl.structure import host
-from minidgl.structure.batches import Names, joined
-from minidgl.structure.frame import Frame
-from minidgl.structure.state import State
-from minidgl.structure.typed import DST, Etype, Typed, assemble
+from minidgl.core.frame import Frame
+from minidgl.core.state import State
+from minidgl.structure import numpy_view
+from minidgl.structure.concat import Names, joined
+from minidgl.structure.typed_state import DST, Etype, Typed, assemble
 
 
 def flattened(whole: Typed, etypes: Sequence[Etype]) -> State:
@@ -33,11 +33,11 @@ def end_to_end(whole: Typed, places: Sequence, names: Names, store_type: bool = 
         names = [name for name in used[0] if all(name in frame for frame in used)]
     found = joined(frames, counts, names, "type")
     sizes = np.array(counts)
-    found[NID] = host.tensor(host.ranges(sizes * 0, sizes), whole.device, whole.idtype)
+    found[NID] = numpy_view.tensor(numpy_view.ranges(sizes * 0, sizes), whole.device, whole.idtype)
     if store_type:
         order = {
             x: i for i, x in enumerate(whole.nodes if places[0] in whole.nodes else whole.relations)
         }
         types = np.array([order[place] for place in places]).repeat(sizes)
-        found[NTYPE] = host.tensor(types, whole.device, torch.int64)
+        found[NTYPE] = numpy_view.tensor(types, whole.device, torch.int64)
     return found

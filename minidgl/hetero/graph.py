@@ -1,7 +1,7 @@
 """`HeteroGraph`, and the live view of one of its relations.
 
 A method that takes an `etype` is that view's method, and those that renumber or copy are written
-for any number of types (`structure/typed.py`). So little is left to say here.
+for any number of types (`structure/typed_state.py`). So little is left to say here.
 """
 
 from collections.abc import Iterator
@@ -10,16 +10,17 @@ from typing import Any
 
 from torch.serialization import add_safe_globals
 
-from minidgl import engine, record
+from minidgl import record
 from minidgl.base import ALL, DGLError, is_all
+from minidgl.core import engine
+from minidgl.core.state import State
+from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.graph import Graph
 from minidgl.hetero.flat import flattened
-from minidgl.methods import across
+from minidgl.methods import across_relations
 from minidgl.methods.views import Data, DataByType, by_type
 from minidgl.structure.ids import Ids
-from minidgl.structure.state import State
-from minidgl.structure.typed import Etype, Typed, typed
-from minidgl.udf import MessageFn, NodeFn
+from minidgl.structure.typed_state import Etype, Typed, typed
 
 
 def graph_of(state: State | Typed) -> Graph:
@@ -93,7 +94,7 @@ class HeteroGraph(Graph):
     @record.watched
     def _update_all(self, message: MessageFn, reduce: NodeFn, update: NodeFn | None) -> None:
         with self._all_or_nothing():
-            across.update_all(self, message, reduce, update)
+            across_relations.update_all(self, message, reduce, update)
 
     def apply_edges(self, func: MessageFn, edges: Ids = ALL, etype: Any = None) -> None:
         """`Graph.apply_edges` on the relation `etype`, or else on each in turn.
@@ -103,7 +104,7 @@ class HeteroGraph(Graph):
         if etype is not None or not is_all(edges):
             return super().apply_edges(func, edges, etype)
         with self._all_or_nothing():
-            for each in across.having(typed(self.state), func):
+            for each in across_relations.having(typed(self.state), func):
                 g = self[each]
                 g.state.edges.write(engine.apply_edges(g._whole(), func))
 

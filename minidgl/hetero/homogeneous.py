@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from minidgl.base import ETYPE, NID, NTYPE, DGLError
+from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.flat import end_to_end
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import host
-from minidgl.structure.frame import Frame
-from minidgl.structure.host import Array
-from minidgl.structure.parts import rows_of
-from minidgl.structure.typed import assemble, typed
+from minidgl.structure import numpy_view
+from minidgl.structure.extract import rows_of
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import assemble, typed
 
 
 def to_homogeneous(
@@ -68,9 +68,9 @@ def to_heterogeneous(
     local, nodes = np.empty(len(node_types), np.int32), {}
     members = _groups(node_types)
     for name, code in sorted(zip(ntypes, range(len(ntypes)))):
-        ids = members.get(code, host.NONE)
+        ids = members.get(code, numpy_view.NONE)
         local[ids], nodes[name] = np.arange(len(ids)), _rows(G, state.src, ids, ntype_field)
-    (src, dst), n, found = host.ends(state.topology), len(ntypes), {}
+    (src, dst), n, found = numpy_view.ends(state.topology), len(ntypes), {}
     codes = (edge_types * n + node_types.take(src)) * n + node_types.take(dst)
     for code, eids in _groups(codes).items():
         found[ntypes[code // n % n], names[code // n**2], ntypes[code % n]] = eids
@@ -82,16 +82,19 @@ def to_heterogeneous(
         )
     edges = {}
     for etype in sorted(wanted):
-        eids, counts = found.get(etype, host.NONE), (nodes[etype[0]].rows, nodes[etype[2]].rows)
+        eids, counts = (
+            found.get(etype, numpy_view.NONE),
+            (nodes[etype[0]].rows, nodes[etype[2]].rows),
+        )
         ends = local.take(src.take(eids)), local.take(dst.take(eids))
-        topology = host.topology_of(*ends, *counts, state.topology)
+        topology = numpy_view.topology_of(*ends, *counts, state.topology)
         edges[etype] = topology, _rows(G, state.edges, eids, etype_field)
     return graph_of(assemble(nodes, edges, state.idtype))
 
 
 def _codes(frame: Frame, field: str, names: Sequence[str], what: str) -> Array:
     frame.check(field, frame[field], frame.rows)
-    return host.checked(
+    return numpy_view.checked(
         frame[field], f"{frame.name}[{field!r}]", len(names), f"{what}, {list(names)}"
     )
 

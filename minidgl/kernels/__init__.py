@@ -16,13 +16,14 @@ from torch import Tensor
 
 from minidgl import config
 from minidgl.base import DGLError
-from minidgl.kernels import portable, reference
-from minidgl.kernels.formula import MESSAGES, SOFTMAX, Plan
+from minidgl.core import reference
+from minidgl.core.formula import MESSAGES, SOFTMAX, Plan
+from minidgl.core.topology import Topology
+from minidgl.kernels import portable
 from minidgl.runtime import private
 from minidgl.runtime.compiling import KERNEL, pays
 from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import has_memory
-from minidgl.structure.topology import Topology
 
 Kernel = Callable[..., list[Tensor]]
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.kernels import reference
-from minidgl.kernels.formula import OPERATORS, Formula, Plan, Shape, evaluate
-from minidgl.kernels.reference import aligned, sum_to, working_dtype
+from minidgl.core import reference
+from minidgl.core.formula import OPERATORS, Formula, Plan, Shape, evaluate
+from minidgl.core.reference import aligned, sum_to, working_dtype
+from minidgl.core.topology import Topology
 from minidgl.runtime import private
-from minidgl.structure.topology import Topology
 
 Placed = tuple[Tensor, str]  # a tensor, and where its rows live
 

@@ -15,7 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import ONE, Formula, Shape, compact
+from minidgl.core.formula import ONE, Formula, Shape, compact
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
 from minidgl.lowering.fuser import Fuser, Origin, reshape
 from minidgl.lowering.terms import (
     Later,
@@ -29,9 +31,7 @@ from minidgl.lowering.terms import (
     widest,
 )
 from minidgl.ops.dense import linear
-from minidgl.ops.spmm import send
-from minidgl.ops.typed import by_kinds, by_segments, pairs_of
-from minidgl.structure.topology import Topology
+from minidgl.ops.typed_products import by_kinds, by_segments, pairs_of
 
 FLOATS = (torch.float32, torch.float64)  # in half precision, the order of rounding matters too much
 MANY = 32  # kinds, from which a tile has too few edges of each

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.udf import Fields, Selection
 from minidgl.lowering.effects import Effects
 from minidgl.record import Call
-from minidgl.udf import Fields, Selection
 
 
 def both_ways(

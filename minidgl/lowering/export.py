@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core import messages
+from minidgl.core.udf import Fields, MessageFn, NodeFn, Selection
 from minidgl.lowering.effects import Effects
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
 from minidgl.lowering.reducers import Reduction
 from minidgl.lowering.rules import on_edges
 from minidgl.lowering.trace import Trace
-from minidgl.passing import messages
 from minidgl.record import Call, name_of
-from minidgl.structure.rows import initial
-from minidgl.structure.traced import Traced
-from minidgl.udf import Fields, MessageFn, NodeFn, Selection
+from minidgl.structure.frame_edits import initial
+from minidgl.structure.traced_topology import Traced
 
 DEGREES = 2**16  # a function of the degree becomes a table of this many numbers
 

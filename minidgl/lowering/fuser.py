@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from minidgl import kernels
-from minidgl.kernels.formula import ONE, Formula, Plan, Shape, compact, derivative, evaluate
+from minidgl.core.autograd import Pass, run
+from minidgl.core.formula import ONE, Formula, Plan, Shape, compact, derivative, evaluate
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
 from minidgl.lowering import tiles
 from minidgl.lowering.advice import advice_for
 from minidgl.lowering.terms import Awaited, Later, Piece, Rows, Step, Term, is_activation, is_narrow
 from minidgl.lowering.tiles import Request
-from minidgl.ops.autograd import Pass, run
-from minidgl.ops.spmm import send
-from minidgl.ops.typed import Pairs
+from minidgl.ops.typed_products import Pairs
 from minidgl.passing.limits import check_fits
 from minidgl.record import Call, Stop
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced
+from minidgl.structure.traced_topology import Traced
 
 Change = Callable[[Tensor], Tensor]
 Origin = tuple[str, Any]  # the name of the user's call, and its line

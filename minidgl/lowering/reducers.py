@@ -9,6 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from minidgl.core import buckets
+from minidgl.core.buckets import bucket_order, bucket_sizes
+from minidgl.core.frame import Frame
+from minidgl.core.udf import Fields, NodeBatch, NodeFn, Selection
 from minidgl.lowering.arguments import flattened
 from minidgl.lowering.batches import LazyFrame, Messages, attempt, read, real_messages
 from minidgl.lowering.effects import Effects, random_state
@@ -19,12 +23,9 @@ from minidgl.lowering.rules.pointwise import takes_sizes
 from minidgl.lowering.sizes import PerBucket, Size
 from minidgl.lowering.terms import once
 from minidgl.lowering.trace import Trace
-from minidgl.passing import buckets, checks
-from minidgl.passing.buckets import bucket_order, bucket_sizes
+from minidgl.passing import checks
 from minidgl.passing.limits import check_fits
 from minidgl.runtime.private_lowering import untraced
-from minidgl.structure.frame import Frame
-from minidgl.udf import Fields, NodeBatch, NodeFn, Selection
 
 FEW = 24  # buckets that are traced in a few milliseconds
 TRACE = 2**16  # numbers in a bucket that cost as much as tracing it

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import ONE, ZERO, Plan
+from minidgl.core.autograd import Pass
+from minidgl.core.formula import ONE, ZERO, Plan
 from minidgl.lowering import algebra
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
 from minidgl.lowering.terms import Concat, Term, combine, exact, uses, widest
-from minidgl.ops.autograd import Pass
 
 HEADS = 16  # the most weights on an edge that count as attention heads
 # Back ends round these differently.

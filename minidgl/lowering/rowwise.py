@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import ONE, ZERO, Formula, Shape
+from minidgl.core.formula import ONE, ZERO, Formula, Shape
 from minidgl.lowering.algebra import FLOATS
 from minidgl.lowering.arguments import mapped
 from minidgl.lowering.lazy import EDGES, MAILBOX, NODES, Node, Refused

@@ -11,11 +11,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import Formula, Shape, compact, evaluate, renumber
+from minidgl.core.formula import Formula, Shape, compact, evaluate, renumber
+from minidgl.core.topology import Topology
 from minidgl.ops.checks import broadcast
 from minidgl.runtime.memory import empty
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced
+from minidgl.structure.traced_topology import Traced
 
 NARROW = 4  # numbers on an edge that are cheaper to store than to compute again in each pass
 LONGEST = 60  # operators in a formula; its derivatives are several times as long

@@ -17,7 +17,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import Plan
+from minidgl.core.autograd import run
+from minidgl.core.formula import Plan
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
 from minidgl.lowering.terms import (
     Later,
     Piece,
@@ -30,12 +33,9 @@ from minidgl.lowering.terms import (
     most_edges,
     widest,
 )
-from minidgl.ops.autograd import run
-from minidgl.ops.spmm import send
-from minidgl.ops.typed import Pairs
+from minidgl.ops.typed_products import Pairs
 from minidgl.runtime.memory import empty
 from minidgl.runtime.private import top_hooks
-from minidgl.structure.topology import Topology
 
 # All count numbers on the CPU. Other devices need far more to keep them busy.
 LARGE = 2**23  # in a tensor on the edges, from which its memory comes fresh from the system

@@ -1,6 +1,6 @@
 """The other methods of `Graph`, as one flat mixin for each subject. None holds any state."""
 
-from minidgl.methods.batches import Batches as Batches
+from minidgl.methods.batch_sizes import Batches as Batches
 from minidgl.methods.copies import Copies as Copies
 from minidgl.methods.edits import Edits as Edits
 from minidgl.methods.matrices import Matrices as Matrices

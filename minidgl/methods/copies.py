@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from minidgl.base import DGLError, check_option
+from minidgl.core.frame import Frame, Scheme
+from minidgl.core.state import State
 from minidgl.init import Initializer
 from minidgl.methods.pickling import from_plain, to_plain
-from minidgl.structure.frame import Frame, Scheme
 from minidgl.structure.ids import checked_idtype
-from minidgl.structure.state import State
-from minidgl.structure.typed import assemble, typed
+from minidgl.structure.typed_state import assemble, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph

@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from minidgl.base import EID, DGLError, check_option
-from minidgl.kernels.formula import REDUCERS
+from minidgl.core.formula import REDUCERS
+from minidgl.core.frame import Frame
+from minidgl.core.state import State
+from minidgl.core.topology import Topology
 from minidgl.methods import exported
 from minidgl.ops import gspmm
 from minidgl.runtime import private
-from minidgl.structure import host, pairs, paths
-from minidgl.structure.frame import Frame
-from minidgl.structure.host import Array
+from minidgl.structure import edge_lookup, numpy_view, reachability
+from minidgl.structure.extract import edges_at, induced, rows_of, take
+from minidgl.structure.frame_edits import extended
 from minidgl.structure.ids import Ids, as_ids, checked_count, extent, node_count, paired
-from minidgl.structure.parts import edges_at, induced, rows_of, take
-from minidgl.structure.rows import extended
-from minidgl.structure.state import State
-from minidgl.structure.topology import Topology
-from minidgl.structure.typed import DST, Etype, assemble, typed
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import DST, Etype, assemble, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -49,7 +49,7 @@ class Edits:
         old = typed(self.state)
         nodes, edges, etype = old.frames(), old.wiring(), old.etype(etype)
         ends = paired(as_ids(u, "u"), as_ids(v, "v"))
-        u, v = (host.array(ids).astype(np.int64) for ids in ends)
+        u, v = (numpy_view.array(ids).astype(np.int64) for ids in ends)
         (topology, frame), keys = edges[etype], old.ends(etype)
         frame = _with_rows(frame, len(u), data)
         for key, ids, name in zip(keys, (u, v), "uv"):
@@ -57,7 +57,7 @@ class Edits:
                 count = node_count(None, extent(torch.from_numpy(ids), name), frame.rows + rows)
                 nodes[key] = _with_rows(nodes[key], count - rows, None)
         counts = [nodes[key].rows for key in keys]
-        edges[etype] = host.extended(topology, u, v, *counts), frame
+        edges[etype] = numpy_view.extended(topology, u, v, *counts), frame
         new = old.remade(nodes, edges)
         part = typed(new).relations[etype] if old.sizes else None
         if part and part.batch and part.batch.crossing(part.topology)[topology.num_edges :].any():
@@ -82,8 +82,8 @@ class Edits:
             edges = {etype: edges_at(s.topology, np.arange(s.edges.rows)) for etype, s in parts}
             new = typed(take(old, nodes, edges, store_ids))
         if sizes := old.sizes:
-            stops = kept.searchsorted(host.array(sizes[key]).cumsum())
-            sizes = sizes | {key: host.tensor(np.diff(stops, prepend=0), old.device)}
+            stops = kept.searchsorted(numpy_view.array(sizes[key]).cumsum())
+            sizes = sizes | {key: numpy_view.tensor(np.diff(stops, prepend=0), old.device)}
         self.state = assemble(new.nodes, new.wiring(), old.idtype, sizes=sizes)
 
     def remove_edges(self: Graph, eids: Ids, etype: Any = None, store_ids: bool = False) -> None:
@@ -122,7 +122,7 @@ class Edits:
             if private.exporting():
                 return exported.with_loops(state.topology), frame
             nodes = np.arange(count, dtype=np.int32)
-            return host.extended(state.topology, nodes, nodes, count, count), frame
+            return numpy_view.extended(state.topology, nodes, nodes, count, count), frame
 
         return self._with(self._changed(looped, [self.to_canonical_etype(etype)]))
 
@@ -133,7 +133,7 @@ class Edits:
             _one_set(state, "remove_self_loop")
             if private.exporting():
                 return exported.without_loops(state)
-            return only(state, np.not_equal(*host.ends(state.topology)))
+            return only(state, np.not_equal(*numpy_view.ends(state.topology)))
 
         return self._with(self._changed(without, [self.to_canonical_etype(etype)]))
 
@@ -176,7 +176,7 @@ class Edits:
                 _one_set(state, "add_reverse_edges")
             if private.exporting():
                 return exported.both_ways(state, skipped, exclude_self, copy_edata)
-            src, dst = host.ends(state.topology)
+            src, dst = numpy_view.ends(state.topology)
             back: Any = slice(0) if skipped else src != dst if exclude_self else slice(None)
             eids = None
             if copy_edata:
@@ -192,7 +192,7 @@ class Edits:
 
         def both_ways(state: State) -> Wired:
             _one_set(state, "to_bidirected")
-            return rewired(state, *pairs.both_ways(state.topology))
+            return rewired(state, *edge_lookup.both_ways(state.topology))
 
         return self._with(self._changed(both_ways, copy_ndata=copy_ndata))
 
@@ -216,12 +216,12 @@ class Edits:
         new_ids = {}
 
         def simple(state: State) -> Wired:
-            merged = pairs.merged(state.topology)
+            merged = edge_lookup.merged(state.topology)
             eids = merged.lowest() if copy_edata and aggregator == "arbitrary" else None
             topology, frame = rewired(state, merged.src, merged.dst, eids, store_ids=True)
             reduced = copy_edata and eids is None
             if writeback_mapping or reduced:
-                groups = host.groups(merged.counts, merged.eids, topology)
+                groups = numpy_view.groups(merged.counts, merged.eids, topology)
                 new_ids[state.types] = groups.dst.to(self.idtype, copy=True)
             for field, x in state.edges.items() if reduced else ():
                 frame[field] = gspmm(groups, "copy_rhs", aggregator, None, x)
@@ -241,8 +241,8 @@ class Edits:
         """
         self._require_ordinary("line_graph")
         count = self.num_edges()
-        ends = paths.line_edges(self.topology, backtracking)
-        state = State.bare(host.topology_of(*ends, count, count, self.topology), self.idtype)
+        ends = reachability.line_edges(self.topology, backtracking)
+        state = State.bare(numpy_view.topology_of(*ends, count, count, self.topology), self.idtype)
         if shared:
             state.src = state.dst = self.state.edges.copy("ndata")
         return self._with(state)
@@ -267,7 +267,7 @@ def rewired(
     """Other edges between a relation's nodes. Their fields are its rows `eids`, if given."""
     count, old = checked_count(len(src), "The new number of edges"), state.edges
     frame = old.empty(count) if eids is None else rows_of(old, eids, count, state.idtype, store_ids)
-    return host.topology_of(src, dst, state.src.rows, state.dst.rows, old), frame
+    return numpy_view.topology_of(src, dst, state.src.rows, state.dst.rows, old), frame
 
 
 def only(state: State, mask: Array, store_ids: bool = False) -> Wired:
@@ -278,7 +278,7 @@ def only(state: State, mask: Array, store_ids: bool = False) -> Wired:
 
 def _all_but(ids: Ids, name: str, count: int, what: str) -> Array:
     kept = np.ones(count, bool)
-    kept[host.checked(ids, name, count, what)] = False
+    kept[numpy_view.checked(ids, name, count, what)] = False
     return kept
 
 
@@ -298,5 +298,5 @@ def _with_rows(frame: Frame, count: int, data: Mapping[str, Tensor] | None) -> F
     rows = checked_count(frame.rows + count, "The new number of nodes or edges")
     if not private.exporting() and count > 2**16:
         widths = [x.shape[1:].numel() * x.element_size() for x in frame.values()]
-        host.check_size(rows, "The edit", 16 + 2 * sum(widths), "nodes or edges")
+        numpy_view.check_size(rows, "The edit", 16 + 2 * sum(widths), "nodes or edges")
     return extended(frame, count, data)

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from minidgl.base import EID
-from minidgl.structure.frame import Frame
-from minidgl.structure.state import State
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced
+from minidgl.core.frame import Frame
+from minidgl.core.state import State
+from minidgl.core.topology import Topology
+from minidgl.structure.traced_topology import Traced
 
 
 def with_loops(old: Topology) -> Topology:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import check_option
-from minidgl.structure import host
+from minidgl.structure import numpy_view
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -49,10 +49,12 @@ class Matrices:
         from scipy import sparse
 
         kind = np.int64 if self.idtype is torch.int64 else np.int32
-        data = np.ones(count, kind) if values is None else host.array(values.detach()).copy()
+        data = np.ones(count, kind) if values is None else numpy_view.array(values.detach()).copy()
         if scipy_fmt == "coo":
-            return sparse.coo_matrix((data, tuple(x.copy() for x in host.ends(topology))), shape)
-        indptr, indices, eids = host.compressed(topology, "u")
+            return sparse.coo_matrix(
+                (data, tuple(x.copy() for x in numpy_view.ends(topology))), shape
+            )
+        indptr, indices, eids = numpy_view.compressed(topology, "u")
         data = data if values is None else data.take(eids)
         return sparse.csr_matrix((data, indices.copy(), indptr.copy()), shape)
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
 from minidgl.runtime.memory import has_memory
-from minidgl.structure import host
-from minidgl.structure.codes import with_words, words_of
-from minidgl.structure.frame import Frame
+from minidgl.structure import numpy_view
+from minidgl.structure.categories import with_words, words_of
 from minidgl.structure.parse import Parsed, topology_from
-from minidgl.structure.typed import DST, assemble, ends_of, typed
+from minidgl.structure.typed_state import DST, assemble, ends_of, typed
 
 PICKLE_VERSION = 2
 
@@ -87,7 +87,7 @@ def lent(ids: Tensor) -> Tensor:
 
     Sending a tensor to another process frees its memory, which a compiled loop may be reading.
     """
-    return torch.from_numpy(host.array(ids)) if ids.is_cpu and not ids.is_shared() else ids
+    return torch.from_numpy(numpy_view.array(ids)) if ids.is_cpu and not ids.is_shared() else ids
 
 
 def _alone(x: Tensor) -> Tensor:

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from minidgl.base import ALL, DGLError, check_option, is_all
+from minidgl.core.state import State
 from minidgl.methods.views import Edges, Nodes
 from minidgl.ops.traced import degrees
-from minidgl.structure import host, pairs, subgraphs
-from minidgl.structure.host import Array
+from minidgl.structure import edge_lookup, numpy_view, renumber
+from minidgl.structure.extract import edges_at
 from minidgl.structure.ids import Ids, as_ids, paired
-from minidgl.structure.parts import edges_at
-from minidgl.structure.state import State
-from minidgl.structure.typed import typed
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -70,7 +70,7 @@ class Queries:
     def is_multigraph(self: Graph) -> bool:
         """Whether two edges of a relation have the same source and the same destination."""
         parts = typed(self.state).relations.values()
-        return any(part.topology.cached("u", pairs.has_parallel_edges) for part in parts)
+        return any(part.topology.cached("u", edge_lookup.has_parallel_edges) for part in parts)
 
     @property
     def has_zero_in_degree(self: Graph) -> bool:
@@ -107,8 +107,8 @@ class Queries:
         check_option("order", order, ("eid", "srcdst", None))
         topology = self[etype].topology
         if order == "srcdst":
-            keys, eids = pairs.by_ends(topology)
-            return self._formed(form, *pairs.ends_of(topology, keys), eids.copy())
+            keys, eids = edge_lookup.by_ends(topology)
+            return self._formed(form, *edge_lookup.ends_of(topology, keys), eids.copy())
         check_option("form", form, _FORMS)
         found = []
         if form != "eid":
@@ -127,7 +127,7 @@ class Queries:
 
     def _incident(self: Graph, end: str, nodes: Ids, form: str) -> Any:
         dtype = np.int64 if self.idtype is torch.int64 else np.int32
-        found = subgraphs.edges(self.topology, end, self._ids(nodes, end, end), dtype)
+        found = renumber.edges(self.topology, end, self._ids(nodes, end, end), dtype)
         return self._formed(form, *found)
 
     def predecessors(self: Graph, v: int, etype: Any = None) -> Tensor:
@@ -141,7 +141,7 @@ class Queries:
     def _neighbours(self: Graph, end: str, node: Ids) -> Tensor:
         if len(ids := self._ids(node, end, "v")) != 1:
             raise DGLError(f"v must be one node, but holds {len(ids)}; use in_edges or out_edges.")
-        indptr, others, _ = host.compressed(self.topology, end)
+        indptr, others, _ = numpy_view.compressed(self.topology, end)
         return self._tensor(others[indptr[ids[0]] : indptr[ids[0] + 1]].copy())
 
     def find_edges(self: Graph, eid: Ids, etype: Any = None) -> tuple[Tensor, Tensor]:
@@ -158,7 +158,7 @@ class Queries:
         g = self[etype]
         if return_uv:
             src, dst = g._pairs(u, v)
-            counts, eids = pairs.between(g.topology, src, dst)
+            counts, eids = edge_lookup.between(g.topology, src, dst)
             return self._formed("all", src.repeat(counts), dst.repeat(counts), eids)
         eids = g._edge_selection((u, v))
         return int(eids[0]) if _are_ints(u, v) else self._tensor(eids)
@@ -166,12 +166,12 @@ class Queries:
     def has_edges_between(self: Graph, u: Ids, v: Ids, etype: Any = None) -> Any:
         """Whether there is an edge `u[i]` → `v[i]`; a bool, for two ints."""
         g = self[etype]
-        found = pairs.first_between(g.topology, *g._pairs(u, v)) >= 0
+        found = edge_lookup.first_between(g.topology, *g._pairs(u, v)) >= 0
         return bool(found[0]) if _are_ints(u, v) else torch.from_numpy(found).to(self.device)
 
     def has_nodes(self: Graph, vid: Ids, ntype: str | None = None) -> Any:
         """Whether each of the ids `vid` is a node; a bool, for an int."""
-        ids = host.array(as_ids(vid, "vid"))
+        ids = numpy_view.array(as_ids(vid, "vid"))
         if len(ids) and ids.min() < 0:
             raise DGLError(f"vid holds the id {ids.min()}, but ids start at 0.")
         found = ids < self.state.frame(self.state.node_place(ntype)).rows
@@ -189,7 +189,7 @@ class Queries:
         counts = degrees(self.topology, end)
         if is_all(nodes):
             return counts.to(self.idtype, copy=True)
-        found = host.array(counts).take(self._ids(nodes, end, end))
+        found = numpy_view.array(counts).take(self._ids(nodes, end, end))
         return int(found[0]) if _are_ints(nodes) else self._tensor(found)
 
     # Index work is done on arrays: `_ids` takes the caller's ids in, and `_tensor` hands ours out.
@@ -197,11 +197,11 @@ class Queries:
     def _ids(self: Graph, ids: Ids, place: str, name: str) -> Array:
         """A checked int64 copy of ids of sources (`u`), destinations (`v`) or edges (`e`)."""
         what = "edges" if place == "e" else "nodes"
-        return host.checked(ids, name, self.state.frame(place).rows, what)
+        return numpy_view.checked(ids, name, self.state.frame(place).rows, what)
 
     def _tensor(self: Graph, ids: Array) -> Tensor:
         state = self.state
-        return host.tensor(ids, state.device, state.idtype)
+        return numpy_view.tensor(ids, state.device, state.idtype)
 
     def _pairs(self: Graph, u: Ids, v: Ids, names: Any = "uv") -> tuple[Array, Array]:
         src, dst = self._ids(u, "u", names[0]), self._ids(v, "v", names[1])
@@ -219,7 +219,7 @@ class Queries:
                 "Give edge ids as a list."
             )
         u, v = self._pairs(*edges)
-        eids = pairs.first_between(self.topology, u, v)
+        eids = edge_lookup.first_between(self.topology, u, v)
         if (missing := eids < 0).any():
             raise DGLError(f"There is no edge from {u[missing][0]} to {v[missing][0]}.")
         return eids

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl import engine
 from minidgl.base import ALL, DGLError, is_all
+from minidgl.core import engine
+from minidgl.core.messages import messages
+from minidgl.core.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
 from minidgl.methods.views import OfType
-from minidgl.passing.messages import messages
-from minidgl.structure import host
-from minidgl.structure.host import Array
+from minidgl.structure import numpy_view
+from minidgl.structure.extract import edges_at
+from minidgl.structure.frame_edits import write_rows
 from minidgl.structure.ids import Ids
-from minidgl.structure.parts import edges_at
-from minidgl.structure.rows import write_rows
-from minidgl.structure.subgraphs import distinct, incident, numbered
-from minidgl.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.renumber import distinct, incident, numbered
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -163,8 +163,8 @@ class Selections:
     def _where(self: Graph, mask: Tensor, ids: Tensor | None) -> Tensor:
         if mask.numel() != mask.shape[0]:
             raise DGLError(f"predicate must return one bool a row, not shape {tuple(mask.shape)}.")
-        found = host.array(mask.bool()).ravel().nonzero()[0]
-        return self._tensor(found if ids is None else host.array(ids).take(found))
+        found = numpy_view.array(mask.bool()).ravel().nonzero()[0]
+        return self._tensor(found if ids is None else numpy_view.array(ids).take(found))
 
     @contextmanager
     def _all_or_nothing(self: Graph) -> Iterator[None]:
@@ -197,8 +197,8 @@ class Selections:
         if is_all(edges):
             return on
         found, old = self._edge_selection(edges), on.topology
-        topology = host.topology_of(*edges_at(old, found)[:2], old.num_src, old.num_dst, old)
-        eids = host.tensor(found, old.device)
+        topology = numpy_view.topology_of(*edges_at(old, found)[:2], old.num_src, old.num_dst, old)
+        eids = numpy_view.tensor(found, old.device)
         return on._replace(topology=topology, edges=on.edges.select(eids), eids=eids)
 
     def _on_nodes(
@@ -209,8 +209,8 @@ class Selections:
         if is_all(v):  # as in DGL, a change in place must not reach the caller's tensors
             copies = data.mapped(Tensor.clone, data.rows)
             return engine.apply_nodes(copies, func, lambda: self.nodes(ntype), graph), None
-        found = host.checked(v, "v", data.rows, "nodes")
-        ids = host.tensor(found, self.device)
+        found = numpy_view.checked(v, "v", data.rows, "nodes")
+        ids = numpy_view.tensor(found, self.device)
         return engine.apply_nodes(
             data.select(ids), func, lambda: self._tensor(found.copy()), graph
         ), ids
@@ -224,8 +224,8 @@ class Selections:
         state, eids = self.state, np.sort(eids)
         src, dst, *_ = edges_at(state.topology, eids)
         dst = numbered(nodes, state.dst.rows).take(dst)
-        topology = host.topology_of(src, dst, state.src.rows, len(nodes), state.topology)
-        rows, edges = host.tensor(nodes, self.device), host.tensor(eids, self.device)
+        topology = numpy_view.topology_of(src, dst, state.src.rows, len(nodes), state.topology)
+        rows, edges = numpy_view.tensor(nodes, self.device), numpy_view.tensor(eids, self.device)
         frames = state.src, state.dst.select(rows), state.edges.select(edges)
         on = Selection(topology, *frames, state.idtype, edges, rows, self)
         fields = engine.update_all(on, *functions)

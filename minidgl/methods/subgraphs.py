@@ -9,10 +9,10 @@ import numpy as np
 
 from minidgl.base import DGLError
 from minidgl.random import seeded
-from minidgl.structure import host, picks, subgraphs
+from minidgl.structure import neighbor_sampling, numpy_view, renumber
+from minidgl.structure.extract import Edges, Nodes, compacted, edges_at, induced, take
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.parts import Edges, Nodes, compacted, edges_at, induced, take
-from minidgl.structure.typed import Etype, Typed, typed
+from minidgl.structure.typed_state import Etype, Typed, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -113,18 +113,21 @@ class Subgraphs:
     ) -> Any:
         old = self._not_a_block("A k-hop subgraph")
         seeds = old.node_ids(nodes, "nodes", masks=True)
-        found = {key: subgraphs.distinct(x) for key, x in seeds.items()}
+        found = {key: renumber.distinct(x) for key, x in seeds.items()}
         for _ in range(checked_count(k, "k")):
             known = dict(found)
             for etype, edges in _incident(old, end, known).items():
                 key, far = old.ends(etype)[end == "u"], edges.dst if end == "u" else edges.src
-                found[key] = subgraphs.distinct(np.concatenate([found[key], far], dtype=np.int32))
+                found[key] = renumber.distinct(np.concatenate([found[key], far], dtype=np.int32))
             if all(len(found[key]) == len(known[key]) for key in found):
                 break
         part = self._with(induced(old, found, relabel, ids)).to(device)
         if not relabel:
             return part
-        new = {key: host.tensor(found[key].searchsorted(seeds[key]), part.device) for key in seeds}
+        new = {
+            key: numpy_view.tensor(found[key].searchsorted(seeds[key]), part.device)
+            for key in seeds
+        }
         return part, {t: new[t] for t in nodes} if isinstance(nodes, Mapping) else new.popitem()[1]
 
     def sample_neighbors(
@@ -152,12 +155,12 @@ class Subgraphs:
         >>> g.sample_neighbors([0, 1], 2).in_degrees()
         tensor([2, 1, 0, 0])
         """
-        old, end, edges = typed(self.state), picks.seed_end(edge_dir), {}
+        old, end, edges = typed(self.state), neighbor_sampling.seed_end(edge_dir), {}
         nodes = old.only_type(nodes, next(iter(old.relations))[0 if end == "u" else 2])
         seeds = old.node_ids(nodes, "nodes", side=end if old.is_block else None)
         excluded = None if exclude_edges is None else old.edge_ids(exclude_edges, "exclude_edges")
         with seeded():
-            picked = picks.pick_all(old, end, seeds, fanout, replace, prob, excluded)
+            picked = neighbor_sampling.pick_all(old, end, seeds, fanout, replace, prob, excluded)
         for etype, found in picked.items():
             near = seeds[old.ends(etype)[end == "v"]].take(found.owners)
             src, dst = (found.ends, near) if end == "v" else (near, found.ends)
@@ -184,6 +187,6 @@ class Subgraphs:
 
 def _incident(old: Typed, end: str, nodes: Nodes) -> dict[Etype, Edges]:
     return {
-        etype: Edges(*subgraphs.edges(state.topology, end, nodes[old.ends(etype)[end == "v"]]))
+        etype: Edges(*renumber.edges(state.topology, end, nodes[old.ends(etype)[end == "v"]]))
         for etype, state in old.relations.items()
     }

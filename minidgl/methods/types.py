@@ -9,11 +9,11 @@ from torch import Tensor
 
 from minidgl import record
 from minidgl.base import DGLError
-from minidgl.methods import across
+from minidgl.core.state import State
+from minidgl.core.udf import NodeFn
+from minidgl.methods import across_relations
 from minidgl.structure.ids import Ids
-from minidgl.structure.state import State
-from minidgl.structure.typed import DST, Etype, typed
-from minidgl.udf import NodeFn
+from minidgl.structure.typed_state import DST, Etype, typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -142,11 +142,11 @@ class Types:
         tensor([[1., 2.]])
         """
         with self._all_or_nothing():
-            across.multi_update_all(self, etype_dict, cross_reducer, apply_node_func)
+            across_relations.multi_update_all(self, etype_dict, cross_reducer, apply_node_func)
 
     def _edge_softmax(self: Graph, logits: Mapping, eids: Ids, norm_by: str) -> dict[Etype, Tensor]:
         """What `ops.edge_softmax` does with scores by relation."""
-        return across.edge_softmax(typed(self.state), logits, eids, norm_by)
+        return across_relations.edge_softmax(typed(self.state), logits, eids, norm_by)
 
 
 def _position(g: Graph, ntype: str | None, side: str | None) -> int:

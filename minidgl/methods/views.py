@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from minidgl.base import ALL, DGLError, is_all
-from minidgl.structure import host
-from minidgl.structure.frame import Frame
+from minidgl.core.frame import Frame
+from minidgl.structure import numpy_view
+from minidgl.structure.frame_edits import write_rows
 from minidgl.structure.ids import checked_ids
-from minidgl.structure.rows import write_rows
-from minidgl.structure.typed import typed
+from minidgl.structure.typed_state import typed
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -184,7 +184,7 @@ class Edges:
         if isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3):
             return Rows(Data(self._graph[self._graph.to_canonical_etype(key)], "e"))
         g = self._graph[None]
-        return Rows(Data(g, "e", host.tensor(g._edge_selection(key), g.device)))
+        return Rows(Data(g, "e", numpy_view.tensor(g._edge_selection(key), g.device)))
 
     def __iter__(self) -> Iterator[Tensor]:
         raise TypeError("g.edges is not iterable; call it: g.edges()")

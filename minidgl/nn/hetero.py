@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import CrossReducer
-from minidgl.nn.together import Call, run_together
+from minidgl.nn.batched_relations import Call, run_together
 
 __all__ = ["HeteroEmbedding", "HeteroGraphConv", "HeteroLinear"]
 

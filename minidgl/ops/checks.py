@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.kernels.formula import Shape
-from minidgl.structure.topology import Topology
+from minidgl.core.formula import Shape
+from minidgl.core.topology import Topology
 
 PLACES = {"u": "source nodes", "v": "destination nodes", "e": "edges"}
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)

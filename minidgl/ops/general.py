@@ -5,11 +5,11 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.base import check_option
-from minidgl.kernels.formula import REDUCERS
+from minidgl.core.formula import REDUCERS
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
 from minidgl.ops.checks import PLACES, check_operand, topology_of
-from minidgl.ops.spmm import send
 from minidgl.record import watched
-from minidgl.structure.topology import Topology
 
 _OPS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
 

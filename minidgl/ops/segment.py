@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
-from minidgl.kernels.formula import REDUCERS
+from minidgl.core.formula import REDUCERS
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
 from minidgl.ops.checks import check_operand
 from minidgl.ops.softmax import edge_softmax
-from minidgl.ops.spmm import send
 from minidgl.runtime import private
 from minidgl.structure.ids import as_ids
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced, run_of_each
+from minidgl.structure.traced_topology import Traced, run_of_each
 
 
 def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tensor:

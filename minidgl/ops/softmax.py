@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from minidgl.base import ALL, check_option, is_all
-from minidgl.kernels.formula import Plan
-from minidgl.ops.autograd import run
+from minidgl.core.autograd import run
+from minidgl.core.formula import Plan
 from minidgl.ops.checks import as_float, check_operand, topology_of
 from minidgl.record import watched
 from minidgl.structure.ids import Ids, checked_ids

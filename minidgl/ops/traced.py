@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from minidgl import kernels
-from minidgl.kernels.formula import Plan
-from minidgl.ops import autograd
+from minidgl.core import autograd
+from minidgl.core.formula import Plan
+from minidgl.core.topology import Topology
 from minidgl.runtime import private
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced, find
+from minidgl.structure.traced_topology import Traced, find
 
 _EDGES = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
 _PLAN = (

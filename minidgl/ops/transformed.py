@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from minidgl import kernels
-from minidgl.kernels.formula import REDUCERS, SOFTMAX, Plan, compact, derivative
-from minidgl.ops import autograd
+from minidgl.core import autograd
+from minidgl.core.formula import REDUCERS, SOFTMAX, Plan, compact, derivative
+from minidgl.core.topology import Topology
 from minidgl.runtime import private
-from minidgl.structure.topology import Topology
 
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:

@@ -7,10 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.passing.builtins import Message, Reduce
+from minidgl.core.builtins import Message, Reduce
+from minidgl.core.frame import Frame
+from minidgl.core.udf import Fields
 from minidgl.record import name_of
-from minidgl.structure.frame import Frame
-from minidgl.udf import Fields
 
 
 def check_role(name: str, function: Any, wrong: Any) -> None:

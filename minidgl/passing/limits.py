@@ -5,9 +5,9 @@ from math import prod
 import torch
 
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
 from minidgl.record import Call, Stop
 from minidgl.runtime import memory, private
-from minidgl.structure.frame import Frame
 
 _SMALL = 2**28  # bytes that are not worth asking the system about
 

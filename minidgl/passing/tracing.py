@@ -6,10 +6,10 @@ import torch
 
 from minidgl import config
 from minidgl.base import DGLError
-from minidgl.passing.builtins import Message, Reduce
+from minidgl.core.builtins import Message, Reduce
+from minidgl.core.udf import Selection
 from minidgl.runtime import private
 from minidgl.runtime.imports import optional
-from minidgl.udf import Selection
 
 LARGE = 50_000  # edges from which lowering a message beats compiling it as it is written
 

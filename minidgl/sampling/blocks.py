@@ -7,10 +7,10 @@ import numpy as np
 from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import host, parts
-from minidgl.structure.host import Array
+from minidgl.structure import extract, numpy_view
 from minidgl.structure.ids import Ids
-from minidgl.structure.typed import Typed
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import Typed
 
 
 def to_block(
@@ -29,28 +29,28 @@ def to_block(
     (tensor([5, 7, 3]), tensor([5]), (tensor([1, 2]), tensor([0, 0])))
     """
     old = checked_graph(g)._not_a_block("to_block")
-    ends = {etype: host.ends(state.topology) for etype, state in old.relations.items()}
+    ends = {etype: numpy_view.ends(state.topology) for etype, state in old.relations.items()}
     if isinstance(dst_nodes, Mapping) and len(old.nodes) > 1:
         wanted = old.node_ids(dst_nodes, "dst_nodes")
-        ends |= {e: (host.NONE, host.NONE) for e in ends if not len(wanted[e[2]])}
+        ends |= {e: (numpy_view.NONE, numpy_view.NONE) for e in ends if not len(wanted[e[2]])}
     sources, targets = ([(e[2 * i], pair[i]) for e, pair in ends.items()] for i in (0, 1))
     if dst_nodes is None:
-        dst_nodes = {key: np.sort(ids) for key, ids in parts.numbered(old, targets)[0].items()}
+        dst_nodes = {key: np.sort(ids) for key, ids in extract.numbered(old, targets)[0].items()}
     dst, v = _placed(old, targets, dst_nodes, "dst_nodes")
     if src_nodes is None:
-        src, u = parts.numbered(old, sources, dst if include_dst_in_src else None)
+        src, u = extract.numbered(old, sources, dst if include_dst_in_src else None)
     else:
         src, u = _placed(old, sources, src_nodes, "src_nodes")
-    edges = {e: parts.Edges(a, b, np.arange(len(a))) for e, a, b in zip(ends, u, v)}
-    return graph_of(parts.block(old, src, dst, edges))
+    edges = {e: extract.Edges(a, b, np.arange(len(a))) for e, a, b in zip(ends, u, v)}
+    return graph_of(extract.block(old, src, dst, edges))
 
 
 def _placed(
     old: Typed, ends: list[tuple[str, Array]], nodes: Ids, name: str
-) -> tuple[parts.Nodes, list[Array]]:
+) -> tuple[extract.Nodes, list[Array]]:
     """`nodes`, checked, and the place of each of `ends` among them."""
     nodes = old.node_ids(old.only_type(nodes, ends[0][0]), name)
-    found, places = parts.numbered(old, ends, nodes)
+    found, places = extract.numbered(old, ends, nodes)
     for key, ids in nodes.items():
         ranked = np.sort(ids)
         if len(twice := ranked[1:][ranked[1:] == ranked[:-1]]):

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import generator
-from minidgl.structure import host, pairs
-from minidgl.structure.host import Array
+from minidgl.structure import edge_lookup, numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.subgraphs import distinct
-from minidgl.structure.topology import Topology
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.renumber import distinct
 
 
 def global_uniform_negative_sampling(
@@ -36,7 +36,7 @@ def global_uniform_negative_sampling(
     no_loops = bool(exclude_self_loops) and not g.state.is_bipartite
     gaps = topology.cached("u", _free_before_each_edge, no_loops)
     free = topology.num_src * topology.num_dst - len(gaps)
-    host.check_size(count := count if replace and free else min(count, free), "Sampling", 40)
+    numpy_view.check_size(count := count if replace and free else min(count, free), "Sampling", 40)
     ranks = generator().choice(free, count, replace)
     src, dst = np.divmod(ranks + gaps.searchsorted(ranks, "right"), max(topology.num_dst, 1))
     return g._tensor(src), g._tensor(dst)
@@ -44,7 +44,7 @@ def global_uniform_negative_sampling(
 
 def _free_before_each_edge(topology: Topology, end: str, no_loops: bool) -> Array:
     """With all pairs in sorted order, how many free ones come before each that is taken."""
-    taken = pairs.taken(topology)
+    taken = edge_lookup.taken(topology)
     if no_loops:
         loops = np.arange(topology.num_src) * (topology.num_dst + 1)
         taken = distinct(np.concatenate([taken, loops]))

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.topology import Topology
 from minidgl.graph import Graph
 from minidgl.random import generator
 from minidgl.runtime import threads
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host
-from minidgl.structure.draws import HEAVIEST
-from minidgl.structure.host import Array
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.picks import HUB, bad_weight, edge_weights, numbers_of
-from minidgl.structure.topology import Topology
+from minidgl.structure.neighbor_sampling import HUB, bad_weight, edge_weights, numbers_of
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.sampling_loops import HEAVIEST
 from minidgl.transforms.arguments import ordinary
 
 SHARE = 1024  # walks that draw from one generator, whichever thread runs them
@@ -45,9 +45,9 @@ def node2vec_random_walk(
     topology = ordinary(g, "node2vec_random_walk").topology
     if not (p > 0 and q > 0):
         raise DGLError(f"p and q must be positive, but are {p!r} and {q!r}.")
-    starts = host.checked(nodes, "nodes", topology.num_src, "nodes")
+    starts = numpy_view.checked(nodes, "nodes", topology.num_src, "nodes")
     length, weights = checked_count(walk_length, "walk_length"), edge_weights(g.state.edges, prob)
-    host.check_size(len(starts) * length, "node2vec_random_walk", 32)
+    numpy_view.check_size(len(starts) * length, "node2vec_random_walk", 32)
     traces = np.full((len(starts), length + 1), -1, np.int64)
     traces[:, 0], eids = starts, np.full((len(starts), length * bool(return_eids)), -1, np.int64)
     top = max(1 / p, 1.0, 1 / q)
@@ -56,7 +56,7 @@ def node2vec_random_walk(
         float(1 / top),
         float(1 / q / top),
     )  # by distance to the previous node
-    index = host.compressed(topology, "u")
+    index = numpy_view.compressed(topology, "u")
     edges = *index, *(index[:2] if q == 1 else topology.cached("v", _sorted_sources))
     given = np.empty(0, np.float32) if weights is None else numbers_of(weights)
     loop, first = compiled(_walk, 500 * traces.size) or _walk, generator()
@@ -71,15 +71,17 @@ def node2vec_random_walk(
 
     if (bad := max(threads.parallel(run, 1 + len(seeds)))) >= 0:
         raise bad_weight(bad, given)
-    found = [host.tensor(x, g.device, g.idtype) for x in [traces, eids][: 1 + bool(return_eids)]]
+    found = [
+        numpy_view.tensor(x, g.device, g.idtype) for x in [traces, eids][: 1 + bool(return_eids)]
+    ]
     return tuple(found) if return_eids else found[0]
 
 
 def _sorted_sources(topology: Topology, end: str) -> tuple[Array, Array]:
     """Where each node's in-neighbours start, and all of them, each node's in rising order."""
-    src, dst = host.ends(topology)
-    starts = host.offsets(host.array(topology.degrees(end))).astype(np.int32)
-    return starts, np.sort(host.long(dst) << 32 | src).astype(np.int32)
+    src, dst = numpy_view.ends(topology)
+    starts = numpy_view.offsets(numpy_view.array(topology.degrees(end))).astype(np.int32)
+    return starts, np.sort(numpy_view.long(dst) << 32 | src).astype(np.int32)
 
 
 def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any) -> int:
@@ -159,7 +161,7 @@ def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, 
     ):
         shapes = [tuple(x.shape) if isinstance(x, Tensor) else type(x) for x in (traces, types)]
         raise DGLError(f"traces and types must be (walks, length) and (length,), not {shapes}.")
-    nodes, kinds = host.array(traces), host.array(types)
+    nodes, kinds = numpy_view.array(traces), numpy_view.array(types)
     if loop := compiled(_packed, nodes.size):
         found = loop(nodes, kinds)
     else:

@@ -9,9 +9,9 @@ from minidgl.base import DGLError
 from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
 from minidgl.sampling.walks import random_walk
-from minidgl.structure import host
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.typed import typed
+from minidgl.structure.typed_state import typed
 
 
 class RandomWalkNeighborSampler:
@@ -50,14 +50,14 @@ class RandomWalkNeighborSampler:
 
     def __call__(self, seed_nodes: Ids) -> Graph:
         g, count, hops = self.G, self.G.num_nodes(self.ntype), len(self.metapath)
-        seeds = host.checked(seed_nodes, "seed_nodes", count, f"nodes of type {self.ntype!r}")
+        seeds = numpy_view.checked(seed_nodes, "seed_nodes", count, f"nodes of type {self.ntype!r}")
         traces, _ = random_walk(
             g,
             seeds.repeat(self.num_random_walks),
             metapath=self.metapath * self.num_traversals,
             restart_prob=self.restart_prob,  # type: ignore[arg-type]
         )
-        reached = host.array(traces)[:, hops::hops].ravel()
+        reached = numpy_view.array(traces)[:, hops::hops].ravel()
         rows = np.arange(len(seeds)).repeat(self.num_random_walks * self.num_traversals)
         pairs, visits = np.unique((rows * count + reached)[reached >= 0], return_counts=True)
         rows, reached = np.divmod(pairs[::-1], max(count, 1))  # on a tie, the higher id, as in DGL

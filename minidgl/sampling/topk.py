@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from minidgl.base import DGLError, check_option
+from minidgl.core.state import State
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host, subgraphs
-from minidgl.structure.host import Array
+from minidgl.structure import numpy_view, renumber
+from minidgl.structure.extract import edges_at, take
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.parts import edges_at, take
-from minidgl.structure.state import State
-from minidgl.structure.typed import typed
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import typed
 
 
 def select_topk(
@@ -71,22 +71,22 @@ def _best(state: State, k: Any, weight: str, nodes: Array, end: str, ascending: 
             f"{weight!r} must hold a number for each edge, but is {tuple(values.shape)}."
         )
     k = topology.num_edges if k == -1 else checked_count(k, "k")
-    eids = subgraphs.incident(topology, end, nodes)[2]
-    degrees = host.long(subgraphs.spans(host.compressed(topology, end)[0], nodes)[1])
-    keys = values.flatten().index_select(0, host.tensor(eids, state.device, None))
+    eids = renumber.incident(topology, end, nodes)[2]
+    degrees = numpy_view.long(renumber.spans(numpy_view.compressed(topology, end)[0], nodes)[1])
+    keys = values.flatten().index_select(0, numpy_view.tensor(eids, state.device, None))
     if keys.is_floating_point():
         keys = keys.float() if keys.itemsize < 4 else keys
-        ranks = host.array(keys) if ascending else -host.array(keys)
+        ranks = numpy_view.array(keys) if ascending else -numpy_view.array(keys)
         if np.isnan(ranks).any():
             raise DGLError(
                 f"{weight!r} is nan on edge {eids[np.isnan(ranks)][0]}, and has no rank."
             )
     else:  # times in nanoseconds would not survive as floats
-        ranks = host.array(keys.long() if ascending else ~keys.long())
+        ranks = numpy_view.array(keys.long() if ascending else ~keys.long())
     if loop := compiled(_lowest, 10 * len(eids)):
         return eids.take(loop(ranks, degrees, k))
     order = np.lexsort((ranks, np.arange(len(nodes)).repeat(degrees)))
-    return eids[order[host.ranges(degrees.cumsum() - degrees, degrees.clip(max=k))]]
+    return eids[order[numpy_view.ranges(degrees.cumsum() - degrees, degrees.clip(max=k))]]
 
 
 def _lowest(ranks: Any, lengths: Any, k: int) -> Any:

@@ -10,9 +10,9 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import generator, seeded
-from minidgl.structure import host
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.picks import pick, weights_by_relation
+from minidgl.structure.neighbor_sampling import pick, weights_by_relation
 
 
 def random_walk(
@@ -47,7 +47,7 @@ def random_walk(
         old.node_ids(nodes if isinstance(nodes, Mapping) else {types[0]: nodes}, "nodes")[types[0]],
         len(metapath),
     )
-    host.check_size(len(at) * length, "random_walk", 32)
+    numpy_view.check_size(len(at) * length, "random_walk", 32)
     weights, stops = weights_by_relation(old, prob), _stops(restart_prob, length)
     traces = np.full((length + 1, len(at)), -1, np.int32)
     eids = np.full((length if return_eids else 0, len(at)), -1, np.int32)

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.core.topology import Topology
 from minidgl.runtime import private
-from minidgl.structure import host
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced, run_of_each
+from minidgl.structure import numpy_view
+from minidgl.structure.traced_topology import Traced, run_of_each
 
 
 class Members:
@@ -38,16 +38,18 @@ class Members:
             return _traced(run_of_each(runs, topology.count(place)), runs.shape[0])
         if place not in self._segments:
             if runs is None:
-                owners = self.of(topology, "v").take(host.ends(topology)[1])
-                found = host.topology_of(owners, owners, len(self.dst), len(self.dst), topology)
+                owners = self.of(topology, "v").take(numpy_view.ends(topology)[1])
+                found = numpy_view.topology_of(
+                    owners, owners, len(self.dst), len(self.dst), topology
+                )
             else:
-                found = host.groups(host.array(runs), None, topology)
+                found = numpy_view.groups(numpy_view.array(runs), None, topology)
             self._segments[place] = found
         return self._segments[place]
 
     def of(self, topology: Topology, place: str) -> np.ndarray:
         """The graph of each row at `place`."""
-        return host.ends(self.segments(topology, place))[1]
+        return numpy_view.ends(self.segments(topology, place))[1]
 
     def sizes(self, topology: Topology, place: str) -> Tensor:
         """How many rows each graph has at `place`."""
@@ -61,7 +63,7 @@ class Members:
 
     def crossing(self, topology: Topology) -> np.ndarray:
         """Whether each edge has its ends in two graphs."""
-        src, dst = host.ends(topology)
+        src, dst = numpy_view.ends(topology)
         return self.of(topology, "u").take(src) != self.of(topology, "v").take(dst)
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
+from minidgl.core.topology import Topology
 from minidgl.runtime import private
 from minidgl.structure.ids import as_ids, checked_idtype, extent, node_count
-from minidgl.structure.topology import Topology
-from minidgl.structure.traced import Traced
+from minidgl.structure.traced_topology import Traced
 
 
 class Parsed(NamedTuple):

@@ -54,13 +54,13 @@ def _histograms(keys: Tensor, rows: int) -> Tensor:
 
 
 def _run(loop: Any, counts: Tensor, keys: Tensor, *others: Tensor, alone: bool = False) -> None:
-    code: Any = optional("minidgl.runtime.code")
+    code: Any = optional("minidgl.runtime.llvm_builder")
     (shares, rows), edges = counts.shape, keys.shape[0]
     words = [shares, 0, rows, edges, *[x.data_ptr() for x in (counts, keys, *others)]]
     code.launch(code.build(loop), words, 0 if alone else 16 * edges, (counts, keys, others))
 
 
-# The loops of a counting sort, in the manner of `runtime/code.py`. Each takes some of the shares.
+# The loops of a counting sort, for `runtime/llvm_builder.py`. Each takes some of the shares.
 
 SHARES, _, ROWS, EDGES, COUNTS, KEYS, OTHERS = range(7)
 

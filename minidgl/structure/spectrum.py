@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from minidgl.structure import host
-from minidgl.structure.host import Array
-from minidgl.structure.topology import Topology
+from minidgl.core.topology import Topology
+from minidgl.structure import numpy_view
+from minidgl.structure.numpy_view import Array
 
 DENSE = 128  # nodes up to which finding every eigenvalue is quicker than iterating for one
 
 
 def lambda_max(topology: Topology, sizes: Array) -> Array:
     """For `I - √D⁻¹ A √D⁻¹` of each run of `sizes[i]` nodes, with D the in-degrees."""
-    src, dst = host.ends(topology)
-    norm = host.array(topology.degrees("v")).clip(1) ** -0.5
+    src, dst = numpy_view.ends(topology)
+    norm = numpy_view.array(topology.degrees("v")).clip(1) ** -0.5
     owner = np.arange(len(sizes)).repeat(sizes).take(dst)
     first, weights = (sizes.cumsum() - sizes).take(owner), norm.take(src) * norm.take(dst)
     rows, columns, found = dst - first, src - first, np.zeros(len(sizes))
@@ -23,7 +23,7 @@ def lambda_max(topology: Topology, sizes: Array) -> Array:
         alike = (sizes == size).nonzero()[0]
         step = 1 if size > DENSE else 2**22 // size**2
         for graphs in (alike[i : i + step] for i in range(0, len(alike), step)):
-            at = order.take(host.ranges(starts[graphs], counts[graphs]))
+            at = order.take(numpy_view.ranges(starts[graphs], counts[graphs]))
             if size > DENSE:
                 found[graphs] = _sparse(rows[at], columns[at], weights[at], size)
             else:

@@ -5,9 +5,9 @@ from minidgl.teaching.combination import Combination
 from minidgl.teaching.course import citations, grade, show_source
 from minidgl.teaching.explanation import Explanation, explain
 from minidgl.teaching.pictures import draw, draw_formats, draw_influence
+from minidgl.teaching.receptive_field import Layer, Share, Trail, follow
 from minidgl.teaching.slider import Smoothing, smoothing
 from minidgl.teaching.step import Step
-from minidgl.teaching.trail import Layer, Share, Trail, follow
 
 __all__ = [
     "Combination",

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl import engine, record
-from minidgl.kernels.formula import REDUCERS
+from minidgl import record
+from minidgl.core import engine
+from minidgl.core.formula import REDUCERS
+from minidgl.core.udf import EdgeBatch, Fields, NodeBatch
 from minidgl.teaching.cases import Case
 from minidgl.teaching.trial import Layer, Trial, parameters, run
-from minidgl.udf import EdgeBatch, Fields, NodeBatch
 
 Way = Callable[[Case], Tensor]
 

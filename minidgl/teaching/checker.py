@@ -13,7 +13,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
 from minidgl.teaching import properties
 from minidgl.teaching.cases import Case, Cases
-from minidgl.teaching.jobs import Dice
+from minidgl.teaching.operator_steps import Dice
 from minidgl.teaching.properties import Fault
 from minidgl.teaching.replay import sandbox
 from minidgl.teaching.text import hanging, plural, printable

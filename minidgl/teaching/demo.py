@@ -14,9 +14,9 @@ from tqdm import trange
 
 from minidgl import data
 from minidgl.base import DGLError, check_option
+from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
 from minidgl.nn import GraphConv, SGConv
-from minidgl.udf import EdgeBatch, NodeBatch
 
 CITATIONS = {
     "cora": data.CoraGraphDataset,

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minidgl.core.messages import messages
+from minidgl.core.udf import Fields, MessageFn, NodeBatch, NodeFn
 from minidgl.function import Message, Reduce
 from minidgl.graph import Graph
-from minidgl.methods.across import having
-from minidgl.passing.messages import messages
+from minidgl.methods.across_relations import having
 from minidgl.record import Call, name_of
-from minidgl.structure.typed import DST, typed
+from minidgl.structure.typed_state import DST, typed
 from minidgl.teaching.combination import Combination, Etype, joined
-from minidgl.teaching.jobs import Job, Seen
 from minidgl.teaching.naming import Choice
+from minidgl.teaching.operator_steps import Job, Seen
 from minidgl.teaching.replay import snapshot
 from minidgl.teaching.step import Step, near, typical
-from minidgl.udf import Fields, MessageFn, NodeBatch, NodeFn
 
 
 class Across:

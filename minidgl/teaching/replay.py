@@ -13,14 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from minidgl import engine
+from minidgl.core import buckets, engine, messages
+from minidgl.core.frame import Frame
+from minidgl.core.topology import Topology
+from minidgl.core.udf import EdgeBatch, Fields, NodeBatch, NodeFn, Selection
 from minidgl.function import Reduce
-from minidgl.passing import buckets, messages
-from minidgl.structure.frame import Frame
-from minidgl.structure.topology import Topology
-from minidgl.teaching.jobs import Dice, Job
+from minidgl.teaching.operator_steps import Dice, Job
 from minidgl.teaching.working import Line, Working
-from minidgl.udf import EdgeBatch, Fields, NodeBatch, NodeFn, Selection
 
 
 @contextmanager

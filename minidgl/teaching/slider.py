@@ -13,8 +13,8 @@ from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn import SGConv
 from minidgl.nn.cache import LastResult
-from minidgl.teaching.jobs import Dice
 from minidgl.teaching.layout import around, positions
+from minidgl.teaching.operator_steps import Dice
 from minidgl.teaching.panels import Panel
 from minidgl.teaching.replay import sandbox
 from minidgl.teaching.step import typical

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.topology import Topology
+from minidgl.core.udf import Fields
 from minidgl.function import Reduce
 from minidgl.graph import Graph
 from minidgl.hetero.graph import Relation
-from minidgl.structure.topology import Topology
-from minidgl.teaching.jobs import Seen, spelling
 from minidgl.teaching.layout import around
 from minidgl.teaching.naming import Choice
+from minidgl.teaching.operator_steps import Seen, spelling
 from minidgl.teaching.replay import Replay, replay, snapshot
 from minidgl.teaching.working import Line
-from minidgl.udf import Fields
 
 MAX_EDGES = 20_000
 """On a graph with more edges than this, only the chosen node's neighbourhood is kept."""

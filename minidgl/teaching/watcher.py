@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from minidgl import nn as layers
 from minidgl import record
 from minidgl.graph import Graph
-from minidgl.teaching.jobs import Dice, Seen, as_they_are, job_of
 from minidgl.teaching.naming import Choice
+from minidgl.teaching.operator_steps import Dice, Seen, as_they_are, job_of
 from minidgl.teaching.relations import Across
 from minidgl.teaching.step import Step
 
 # The frames of these modules lie between a caller's line and the watcher.
 _PLUMBING = tuple(
     f"minidgl.{name}"
-    for name in ("graph", "methods", "hetero", "engine", "record", "ops", "teaching")
+    for name in ("graph", "methods", "hetero", "core", "record", "ops", "teaching")
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from minidgl.udf import Fields, NodeBatch
+from minidgl.core.udf import Fields, NodeBatch
 
 MAX_LINES, MAX_NESTED = 12, 28
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "pow": "**"}

@@ -8,7 +8,7 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure.nearest import widest
-from minidgl.structure.traced import refuse_export
+from minidgl.structure.traced_topology import refuse_export
 
 
 def ordinary(g: Any, action: str) -> Graph:

@@ -12,9 +12,9 @@ from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
-from minidgl.structure import host, subgraphs
-from minidgl.structure.parts import Edges, edges_at, take
-from minidgl.structure.typed import typed
+from minidgl.structure import numpy_view, renumber
+from minidgl.structure.extract import Edges, edges_at, take
+from minidgl.structure.typed_state import typed
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
 
@@ -41,13 +41,13 @@ def reorder_graph(
     if node_permute_algo == "custom":
         nodes = _permutation(config, "nodes_perm", n, "nodes")
     elif node_permute_algo == "metis":
-        nodes = host.array(
+        nodes = numpy_view.array(
             metis_partition_assignment(g, _setting(config, "k")).argsort(stable=True)
         )
     elif node_permute_algo == "rcmk" and n:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-        nodes = host.long(reverse_cuthill_mckee(g.adj_external(scipy_fmt="csr")))
+        nodes = numpy_view.long(reverse_cuthill_mckee(g.adj_external(scipy_fmt="csr")))
     else:
         nodes = np.arange(n)
     if edge_permute_algo == "custom":
@@ -55,11 +55,11 @@ def reorder_graph(
             g.topology, _permutation(config, "edges_perm", g.num_edges(), "edges")
         )
     else:
-        src, dst, eids = subgraphs.edges(
+        src, dst, eids = renumber.edges(
             g.topology, "u" if edge_permute_algo == "src" else "v", nodes
         )
     if node_permute_algo is not None:
-        places = subgraphs.numbered(nodes, n)
+        places = renumber.numbered(nodes, n)
         src, dst = places.take(src), places.take(dst)
     edges = {g.canonical_etypes[0]: Edges(src, dst, eids)}
     return graph_of(take(typed(g.state), {g.ntypes[0]: nodes}, edges, store_ids))
@@ -74,7 +74,7 @@ def _setting(config: Mapping[str, Any], name: str) -> Any:
 
 
 def _permutation(config: Mapping[str, Any], name: str, count: int, what: str) -> np.ndarray:
-    ids = host.checked(_setting(config, name), name, count, what)
+    ids = numpy_view.checked(_setting(config, name), name, count, what)
     if len(ids) != count or not np.bincount(ids, minlength=count).all():
         raise DGLError(
             f"{name} must name each of the {count} {what} once, but holds {len(ids)} ids, "
@@ -141,12 +141,15 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
         raise DGLError(f"gid must number one of the batch's {size} graphs, but is {gid!r}.")
 
     def run(sizes: Tensor) -> range:
-        counts = host.array(sizes)
+        counts = numpy_view.array(sizes)
         return range(start := int(counts[:gid].sum()), start + int(counts[gid]))
 
     nodes, edges = {key: run(old.sizes_of(key)) for key in old.nodes}, {}
     for etype, state in old.relations.items():
-        (src, dst), (rows, columns) = host.ends(state.topology), map(nodes.__getitem__, etype[::2])
+        (src, dst), (rows, columns) = (
+            numpy_view.ends(state.topology),
+            map(nodes.__getitem__, etype[::2]),
+        )
         at = run(state.members().sizes(state.topology, "e"))
         eids, u = np.arange(at.start, at.stop), src[at.start : at.stop] - rows.start
         if len(u) and u.view(np.uint32).max() >= len(rows):  # an edit has added edges at the end

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from minidgl.base import ALL, DGLError
+from minidgl.core.state import State
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import host
-from minidgl.structure.batches import Names, concat, split
-from minidgl.structure.state import State
-from minidgl.structure.typed import typed
+from minidgl.structure import numpy_view
+from minidgl.structure.concat import Names, concat, split
+from minidgl.structure.typed_state import typed
 
 
 def batch(graphs: Iterable[Graph], ndata: Names = ALL, edata: Names = ALL) -> Graph:
@@ -70,10 +70,12 @@ def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Gr
     if edge_split is not None:
         g.set_batch_num_edges(edge_split)
     whole, edges = typed(g.state), {}
-    nodes = {key: (host.array(whole.sizes_of(key)), frame) for key, frame in whole.nodes.items()}
+    nodes = {
+        key: (numpy_view.array(whole.sizes_of(key)), frame) for key, frame in whole.nodes.items()
+    }
     for etype, state in whole.relations.items():
         members, frame = state.members(), state.edges
-        counts = host.array(members.sizes(state.topology, "e"))
+        counts = numpy_view.array(members.sizes(state.topology, "e"))
         if len(counts) != g.batch_size:
             raise DGLError(
                 f"The nodes are divided among {g.batch_size} graphs, but the edges among "
@@ -81,14 +83,14 @@ def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Gr
             )
         owner = members.of(state.topology, "e")
         ends = [
-            ids - host.offsets(nodes[key][0]).astype(np.int32).take(owner)
-            for key, ids in zip(whole.ends(etype), host.ends(state.topology))
+            ids - numpy_view.offsets(nodes[key][0]).astype(np.int32).take(owner)
+            for key, ids in zip(whole.ends(etype), numpy_view.ends(state.topology))
         ]
         if (owner[1:] < owner[:-1]).any():  # an edit has added edges after the last graph's
             order = owner.argsort(kind="stable")
             ends = [ids.take(order) for ids in ends]
-            frame = frame.select(host.tensor(order, g.device))
-        src, dst = (host.tensor(ids, g.device, torch.int32) for ids in ends)
+            frame = frame.select(numpy_view.tensor(order, g.device))
+        src, dst = (numpy_view.tensor(ids, g.device, torch.int32) for ids in ends)
         edges[etype] = counts, src, dst, frame
     try:
         return list(map(graph_of, split(nodes, edges, whole.idtype)))

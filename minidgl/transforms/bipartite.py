@@ -8,7 +8,7 @@ from minidgl.base import DGLError
 from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
-from minidgl.structure.typed import DST, assemble, typed
+from minidgl.structure.typed_state import DST, assemble, typed
 
 
 def block_to_graph(block: Graph) -> Graph:

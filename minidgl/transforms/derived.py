@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import rewired
-from minidgl.structure import host, paths, spectrum
-from minidgl.structure.frame import Frame
+from minidgl.structure import numpy_view, reachability, spectrum
+from minidgl.structure.extract import Edges, compacted, take
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.parts import Edges, compacted, take
 
 
 def compact_graphs(
@@ -34,7 +34,10 @@ def compact_graphs(
         {} if always_preserve is None else always_preserve, "always_preserve", masks=True
     )
     sets = [
-        {etype: Edges(*host.ends(state.topology), None) for etype, state in old.relations.items()}
+        {
+            etype: Edges(*numpy_view.ends(state.topology), None)
+            for etype, state in old.relations.items()
+        }
         for old in olds
     ]
     nodes, sets = compacted(olds[0], sets, kept)
@@ -56,10 +59,10 @@ def metapath_reachable_graph(g: Graph, metapath: Sequence[Any]) -> Graph:
     """
     old = checked_graph(g)._not_a_block("metapath_reachable_graph")
     steps = old.metapath(metapath)
-    src, dst = paths.reachable([old.relations[etype].topology for etype in steps])
+    src, dst = reachability.reachable([old.relations[etype].topology for etype in steps])
     first, last = steps[0][0], steps[-1][2]
     nodes = {key: frame for key, frame in old.frames().items() if key in (first, last)}
-    topology = host.topology_of(src, dst, nodes[first].rows, nodes[last].rows, old)
+    topology = numpy_view.topology_of(src, dst, nodes[first].rows, nodes[last].rows, old)
     edges = {(first, "_E", last): (topology, Frame("", len(src), old.device))}
     return graph_of(old.remade(nodes, edges))
 
@@ -71,7 +74,7 @@ def khop_graph(g: Graph, k: int, copy_ndata: bool = True) -> Graph:
     (tensor([0, 1]), tensor([2, 3]))
     """
     checked_graph(g)._require_ordinary("khop_graph")
-    ends = paths.path_edges(g.topology, checked_count(k, "k"))
+    ends = reachability.path_edges(g.topology, checked_count(k, "k"))
     return g._with(g._changed(lambda state: rewired(state, *ends), copy_ndata=copy_ndata))
 
 
@@ -85,4 +88,4 @@ def laplacian_lambda_max(g: Graph) -> list[float]:
     members = g.state.members()
     if g.batch_size > 1 and members.crossing(g.topology).any():
         raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
-    return spectrum.lambda_max(g.topology, host.array(members.src)).tolist()
+    return spectrum.lambda_max(g.topology, numpy_view.array(members.src)).tolist()

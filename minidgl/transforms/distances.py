@@ -11,20 +11,22 @@ from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.runtime import memory
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host
-from minidgl.structure.host import Array
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.numpy_view import Array
 from minidgl.transforms.arguments import ordinary
 
 
 def adjacency(g: Graph, dense: bool, weights: Array | None = None) -> Any:
     """A float64 array or SciPy matrix, whose entry `[u, v]` counts, or weighs, the edges u → v."""
-    (src, dst), n = host.ends(g.topology), g.num_nodes()
+    (src, dst), n = numpy_view.ends(g.topology), g.num_nodes()
     if dense:
-        return np.bincount(host.long(src) * n + dst, weights, n * n).reshape(n, n).astype(float)
+        return (
+            np.bincount(numpy_view.long(src) * n + dst, weights, n * n).reshape(n, n).astype(float)
+        )
     from scipy import sparse
 
-    indptr, others, eids = host.compressed(g.topology, "u")
+    indptr, others, eids = numpy_view.compressed(g.topology, "u")
     values = np.ones(len(src)) if weights is None else weights.take(eids)
     return sparse.csr_array((values, others.copy(), indptr.copy()), (n, n))  # SciPy sorts in place
 
@@ -61,12 +63,17 @@ def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = False) -> Any
             [ 0,  1]]))
     """
     n = ordinary(g, "shortest_dist").num_nodes()
-    roots = np.arange(n) if root is None else host.checked(root, "root", n, "nodes")
+    roots = np.arange(n) if root is None else numpy_view.checked(root, "root", n, "nodes")
     _check_room("shortest_dist", len(roots) * n, 20)
     work = len(roots) * (n + g.num_edges())
     if not return_paths and (loop := compiled(_lengths, work)):
-        index, lengths = host.compressed(g.topology, "u")[:2], np.empty((len(roots), n), np.int64)
-        host.in_shares(lambda i, j: loop(*index, roots[i:j], lengths[i:j]), len(roots), work // 8)
+        index, lengths = (
+            numpy_view.compressed(g.topology, "u")[:2],
+            np.empty((len(roots), n), np.int64),
+        )
+        numpy_view.in_shares(
+            lambda i, j: loop(*index, roots[i:j], lengths[i:j]), len(roots), work // 8
+        )
         tables = [lengths]
     else:
         from scipy.sparse import csgraph
@@ -106,7 +113,7 @@ def _paths(g: Graph, lengths: Array, before: Array) -> Array:
     ends = (flat > 0).nonzero()[0]
     ends = ends[flat[ends].astype(np.min_scalar_type(n)).argsort(kind="stable")]
     nodes, previous = ends % max(n, 1), before.ravel()[ends]
-    eids, shorter = host.array(g.edge_ids(previous, nodes)), ends - nodes + previous
+    eids, shorter = numpy_view.array(g.edge_ids(previous, nodes)), ends - nodes + previous
     stops = np.bincount(flat[ends], minlength=1).cumsum().tolist()
     _check_room("shortest_dist", len(flat) * len(stops), 8)
     paths = np.full((len(flat), len(stops) - 1), -1, np.int64)

@@ -10,9 +10,9 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.random import next_seed
-from minidgl.structure import host
-from minidgl.structure.host import Array
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
+from minidgl.structure.numpy_view import Array
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.distances import adjacency
 from minidgl.transforms.modules import BaseTransform
@@ -46,8 +46,8 @@ def _lowest(g: Graph, count: int) -> tuple[Array, Array]:
     """That many of the normalised Laplacian's eigenvalues, rising, and their eigenvectors."""
     from scipy import linalg, sparse
 
-    n, norm = g.num_nodes(), host.array(g.in_degrees()).clip(1) ** -0.5
-    src, dst = host.ends(g.topology)
+    n, norm = g.num_nodes(), numpy_view.array(g.in_degrees()).clip(1) ** -0.5
+    src, dst = numpy_view.ends(g.topology)
     dense = n <= max(DENSE, 10 * count)
     smooth = adjacency(g, dense, norm[src] * norm[dst])
     symmetric = abs(smooth - smooth.T).max() < 1e-12
@@ -120,9 +120,9 @@ def random_walk_pe(g: Graph, k: int, eweight_name: str | None = None) -> Tensor:
     tensor([0., 1., 0.])
     """
     n, k = ordinary(g, "random_walk_pe").num_nodes(), checked_count(k, "k")
-    src, weights = host.ends(g.topology)[0], np.ones(g.num_edges())
+    src, weights = numpy_view.ends(g.topology)[0], np.ones(g.num_edges())
     if eweight_name is not None:
-        weights = host.array(g.edata[eweight_name].detach().cpu().double()).ravel()
+        weights = numpy_view.array(g.edata[eweight_name].detach().cpu().double()).ravel()
         if len(weights) != len(src):
             shape = tuple(g.edata[eweight_name].shape)
             raise DGLError(f"{eweight_name!r} must hold a number for each edge, but is {shape}.")

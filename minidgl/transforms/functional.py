@@ -9,7 +9,7 @@ from torch import Tensor
 from minidgl.graph import Graph, checked_graph
 from minidgl.methods.functions import as_function
 from minidgl.structure.ids import Ids
-from minidgl.structure.typed import typed
+from minidgl.structure.typed_state import typed
 
 add_reverse_edges = as_function(Graph.add_reverse_edges, __name__)
 add_self_loop = as_function(Graph.add_self_loop, __name__)

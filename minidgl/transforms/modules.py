@@ -9,12 +9,12 @@ from torch import Tensor
 
 from minidgl import ops
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import only
-from minidgl.structure import host
-from minidgl.structure.frame import Frame
-from minidgl.structure.typed import Etype, Wiring, typed
+from minidgl.structure import numpy_view
+from minidgl.structure.typed_state import Etype, Wiring, typed
 from minidgl.transforms.derived import metapath_reachable_graph
 
 
@@ -75,7 +75,7 @@ class AddSelfLoop(BaseTransform):
         for ntype, frame in g._not_a_block("AddSelfLoop").nodes.items():
             ids, n = np.arange(frame.rows), frame.rows
             loops[ntype, "self", ntype] = (
-                host.topology_of(ids, ids, n, n, g),
+                numpy_view.topology_of(ids, ids, n, n, g),
                 Frame("", n, g.device),
             )
         return _with_relations(g, loops | typed(g.state).wiring())

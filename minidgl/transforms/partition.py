@@ -10,9 +10,9 @@ from minidgl.base import EID, NID, DGLError, check_option
 from minidgl.convert import graph
 from minidgl.graph import Graph
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host, subgraphs
-from minidgl.structure.host import Array
+from minidgl.structure import numpy_view, renumber
 from minidgl.structure.ids import checked_count
+from minidgl.structure.numpy_view import Array
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.distances import adjacency
 
@@ -40,7 +40,7 @@ def metis_partition_assignment(
     n, k = ordinary(g, "METIS").num_nodes(), checked_count(k, "k")
     if not 0 < k <= n:
         raise DGLError(f"k must be from 1 to the graph's {n} nodes, but is {k}.")
-    classes = None if balance_ntypes is None else host.array(torch.as_tensor(balance_ntypes))
+    classes = None if balance_ntypes is None else numpy_view.array(torch.as_tensor(balance_ntypes))
     if classes is not None and classes.shape != (n,):
         raise DGLError(f"balance_ntypes needs a class for each of {n} nodes, not {classes.shape}.")
     try:
@@ -48,10 +48,12 @@ def metis_partition_assignment(
     except ImportError as error:
         raise ImportError("Partitioning needs METIS: pip install pymetis.") from error
 
-    src, dst = host.ends(g.topology)
+    src, dst = numpy_view.ends(g.topology)
     links = adjacency(g, False, src != dst)  # METIS takes no loops
     links = (links + links.T).tocsr()
-    weights = host.array(g.in_degrees()) if balance_edges and g.num_edges() else np.ones(n, int)
+    weights = (
+        numpy_view.array(g.in_degrees()) if balance_edges and g.num_edges() else np.ones(n, int)
+    )
     if classes is not None and balance_edges:
         weights = weights + max(g.num_edges() // n, 1)
     index = pymetis.zero_copy_dtype()
@@ -78,7 +80,7 @@ def _spread(links: Any, parts: Array, k: int, nodes: Array, weights: Array) -> N
     order = nodes[np.bincount(owners, 2.0 * inside - 1, len(nodes)).argsort(kind="stable")]
     loads = np.bincount(parts[nodes], weights[nodes], k)
     loop = compiled(_move, 100 * len(nodes)) or _move
-    loop(links.indptr, links.indices, order, host.long(weights), parts, loads)
+    loop(links.indptr, links.indices, order, numpy_view.long(weights), parts, loads)
 
 
 def _move(indptr: Any, others: Any, order: Any, weights: Any, parts: Any, loads: Any) -> None:
@@ -116,7 +118,7 @@ def metis_partition(
     """
     hops = checked_count(extra_cached_hops, "extra_cached_hops")
     parts = metis_partition_assignment(g, k, balance_ntypes, balance_edges, mode)
-    return split(g, host.array(parts), k, hops, reshuffle)
+    return split(g, numpy_view.array(parts), k, hops, reshuffle)
 
 
 def split(g: Graph, parts: Array, k: int, hops: int, reshuffle: bool) -> dict[int, Graph]:
@@ -125,7 +127,7 @@ def split(g: Graph, parts: Array, k: int, hops: int, reshuffle: bool) -> dict[in
     if reshuffle:
         new_ids = np.empty_like(order)
         new_ids[order] = np.arange(len(order))
-        src, dst, old_edges = (host.array(x) for x in g.in_edges(order, "all"))
+        src, dst, old_edges = (numpy_view.array(x) for x in g.in_edges(order, "all"))
         edges = new_ids[src], new_ids[dst]
         g = graph(edges, num_nodes=len(order), idtype=g.idtype, device=g.device)
         parts, old_nodes, order = parts[order], order, np.arange(len(order))
@@ -154,13 +156,13 @@ def _with_halo(g: Graph, inner: Array, hops: int) -> tuple[Array, ...]:
     """The nodes, `inner` first; their edges' ends, as places among them; and those edges' ids."""
     topology, nodes, last, edges = g.topology, inner, inner, []
     if not hops:
-        dst, src, eids = subgraphs.induced(topology.reverse(), inner, inner)
-        return inner, src, dst, host.long(eids)
+        dst, src, eids = renumber.induced(topology.reverse(), inner, inner)
+        return inner, src, dst, numpy_view.long(eids)
     for step, end in enumerate("v" * hops + "u"):
-        own, others, eids = subgraphs.incident(topology, end, inner if end == "u" else last)
+        own, others, eids = renumber.incident(topology, end, inner if end == "u" else last)
         known = len(nodes)
-        nodes, places = subgraphs.renumbered(np.append(own, others), g.num_nodes(), nodes)
+        nodes, places = renumber.renumbered(np.append(own, others), g.num_nodes(), nodes)
         (own, others), last = np.split(places, 2), nodes[known:]
         found = np.stack([own, others, eids] if end == "u" else [others, own, eids])
         edges.append(found[:, others >= len(inner)] if step else found)  # each edge once
-    return nodes, *host.long(np.hstack(edges))
+    return nodes, *numpy_view.long(np.hstack(edges))

@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
+from minidgl.core.state import State
+from minidgl.core.topology import Topology
 from minidgl.graph import Graph
-from minidgl.structure import host
+from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids, checked_count
 from minidgl.structure.members import Members
 from minidgl.structure.nearest import nearest, widest
-from minidgl.structure.state import State
-from minidgl.structure.topology import Topology
 from minidgl.transforms.arguments import checked_points, measurable
 
 ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
@@ -47,7 +47,7 @@ def knn_graph(
     points = points[None] if x.dim() == 2 else points
     sets, n, _ = points.shape
     k = min(int(k), n - exclude_self)
-    host.check_size(sets * n * k, "knn_graph")
+    numpy_view.check_size(sets * n * k, "knn_graph")
     src = nearest(points, k, exclude_self)
     if sets > 1:
         src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
@@ -71,18 +71,18 @@ def segmented_knn_graph(
     (tensor([1, 0, 3, 4, 3]), tensor([0, 1, 2, 3, 4]))
     """
     points = _compared(checked_points(x, "x", ("points", "D")), k, algorithm, dist)
-    sizes = host.array(as_ids(segs, "segs")).astype(np.int64)
+    sizes = numpy_view.array(as_ids(segs, "segs")).astype(np.int64)
     if sizes.sum() != len(points) or sizes.min() < 0:
         raise DGLError(f"segs must add up to the {len(points)} rows of x, but is {segs}.")
-    lengths, starts = sorted(set(sizes.tolist()) - {0}), host.offsets(sizes)[:-1]
+    lengths, starts = sorted(set(sizes.tolist()) - {0}), numpy_view.offsets(sizes)[:-1]
     k = min(int(k), lengths[0] - exclude_self)
-    host.check_size(len(points) * k, "segmented_knn_graph")
+    numpy_view.check_size(len(points) * k, "segmented_knn_graph")
     src = np.empty((len(points), k), np.int32)
     for length in lengths:  # sets of one size are searched together
         rows = starts[sizes == length, None] + np.arange(length)
-        some = points.index_select(0, host.tensor(rows.ravel(), x.device))
+        some = points.index_select(0, numpy_view.tensor(rows.ravel(), x.device))
         found = nearest(some.unflatten(0, rows.shape), k, exclude_self)
-        src[rows] = host.array(found) + rows[:, :1, None]
+        src[rows] = numpy_view.array(found) + rows[:, :1, None]
     return _from_rows(torch.from_numpy(src).to(x.device), sizes)
 
 
@@ -98,10 +98,10 @@ def _compared(points: Tensor, k: int, algorithm: str, dist: str) -> Tensor:
 def _from_rows(src: Tensor, sizes: np.ndarray | None) -> Graph:
     """Edges into each node from its row of `src`. With `sizes`, it is a batch."""
     (n, k), device = src.shape, src.device
-    dst = host.tensor(np.arange(n, dtype=np.int32).repeat(k), device, torch.int32)
+    dst = numpy_view.tensor(np.arange(n, dtype=np.int32).repeat(k), device, torch.int32)
     state = State.bare(Topology(src.flatten(), dst, n, n), torch.int64)
     if sizes is not None:
-        state.batch = Members(*[host.tensor(sizes, device)] * 2)
+        state.batch = Members(*[numpy_view.tensor(sizes, device)] * 2)
     return Graph(state)
 
 
@@ -154,9 +154,9 @@ def _by_tree(points: Tensor, r: float, p: float, loops: bool, near: float) -> tu
     from scipy.spatial import KDTree
 
     # The tree works in double precision. The points' own decides about those at exactly r.
-    tree = KDTree(host.array(points), balanced_tree=False)
+    tree = KDTree(numpy_view.array(points), balanced_tree=False)
     if near > 2**25:
-        host.check_size(tree.count_neighbors(tree, r, p), "radius_graph", 48)
+        numpy_view.check_size(tree.count_neighbors(tree, r, p), "radius_graph", 48)
     pairs = torch.from_numpy(tree.query_pairs(r * (1 + 1e-5), p, output_type="ndarray")).long()
     low, high = pairs[_lengths(points, pairs[:, 0], pairs[:, 1], p) <= r].numpy().T
     own = np.arange(len(points) if loops else 0, dtype=np.int64)
@@ -170,12 +170,12 @@ def _by_blocks(points: Tensor, r: float, p: float, loops: bool, mode: str) -> tu
     if len(points) > 2**13:  # go by a sample, with room for its error
         some = points[:: len(points) // 64]
         total = sum((torch.cdist(part, points, p, mode) <= r).sum() for part in some.split(step))
-        host.check_size(int(total) / len(some) * len(points), "radius_graph", 24)
+        numpy_view.check_size(int(total) / len(some) * len(points), "radius_graph", 24)
     for start in range(0, len(points), step):
         near = torch.cdist(points[start : start + step], points, p, mode) <= r
         near.diagonal(start).fill_(loops)
         found.append(near.nonzero())
-        host.check_size(count := count + len(found[-1]), "So far, radius_graph", 48)
+        numpy_view.check_size(count := count + len(found[-1]), "So far, radius_graph", 48)
         if start:
             found[-1][:, 0] += start
     pairs = torch.cat(found) if len(found) > 1 else found[0]

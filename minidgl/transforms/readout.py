@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
+from minidgl.core.formula import REDUCERS
+from minidgl.core.frame import Frame
+from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
-from minidgl.kernels.formula import REDUCERS
 from minidgl.ops import edge_softmax, gsddmm, gspmm
-from minidgl.structure import host
-from minidgl.structure.frame import Frame
-from minidgl.structure.topology import Topology
+from minidgl.structure import numpy_view
 
 __all__ = [
     "broadcast_edges",
@@ -203,12 +203,12 @@ def _topk(
         raise DGLError(f"k must be a positive integer, but is {k!r}.")
     if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
         raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
-    indptr, _, rows = host.compressed(segments, "v")
+    indptr, _, rows = numpy_view.compressed(segments, "v")
     sizes = indptr[1:] - indptr[:-1]
     if len(x) == 0:
         x, rows = torch.cat([x, x.new_zeros(1, x.shape[1])]), indptr[:1]
     slots = np.arange(max(k, sizes.max()))
-    table = host.tensor(rows.take(indptr[:-1, None] + slots, mode="clip"), x.device)
+    table = numpy_view.tensor(rows.take(indptr[:-1, None] + slots, mode="clip"), x.device)
     padding = torch.from_numpy(slots >= sizes[:, None]).to(x.device)[..., None]
 
     keys = x.detach() if sortby is None else x.detach()[:, sortby, None]

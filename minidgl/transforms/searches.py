@@ -8,8 +8,8 @@ from torch import Tensor
 
 from minidgl.graph import Graph
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import host
-from minidgl.structure.batches import collector_paused
+from minidgl.structure import numpy_view
+from minidgl.structure.concat import collector_paused
 from minidgl.structure.ids import Ids
 from minidgl.transforms.arguments import ordinary
 
@@ -50,7 +50,7 @@ def dfs_labeled_edges_generator(
     """
     wanted = bool(has_reverse_edge), bool(has_nontree_edge)
     codes, lengths = _search(_depth_first, "A depth-first search", graph, source, reverse, *wanted)
-    steps = host.ranges(np.zeros_like(lengths), lengths)
+    steps = numpy_view.ranges(np.zeros_like(lengths), lengths)
     codes, sizes = codes[steps.argsort(kind="stable")], np.bincount(steps)
     eids = _split(codes >> 2, sizes, graph, graph.idtype)
     return (eids, _split(codes & 3, sizes, graph, torch.int64)) if return_labels else eids
@@ -58,14 +58,14 @@ def dfs_labeled_edges_generator(
 
 def _split(values: Any, sizes: Any, graph: Graph, dtype: torch.dtype) -> tuple[Tensor, ...]:
     with collector_paused():  # there may be a tensor for every edge
-        return host.tensor(values, graph.device, dtype).split_with_sizes(sizes.tolist())
+        return numpy_view.tensor(values, graph.device, dtype).split_with_sizes(sizes.tolist())
 
 
 def _search(loop: Any, action: str, graph: Graph, source: Ids, reverse: bool, *more: bool) -> Any:
     topology = ordinary(graph, action).topology
-    sources = host.checked(source, "source", topology.num_src, "nodes")
+    sources = numpy_view.checked(source, "source", topology.num_src, "nodes")
     loop = compiled(loop, 100 * topology.num_edges) or loop  # it has no NumPy form
-    return loop(*host.compressed(topology, "v" if reverse else "u"), sources, *more)
+    return loop(*numpy_view.compressed(topology, "v" if reverse else "u"), sources, *more)
 
 
 def _breadth_first(indptr: Any, others: Any, eids: Any, sources: Any) -> Any:

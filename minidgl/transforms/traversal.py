@@ -6,15 +6,15 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.graph import Graph, checked_graph
-from minidgl.structure import paths
+from minidgl.structure import reachability
 from minidgl.structure.ids import Ids
 from minidgl.transforms.searches import (
     bfs_edges_generator,
     dfs_edges_generator,
     dfs_labeled_edges_generator,
 )
-from minidgl.udf import MessageFn, NodeFn
 
 __all__ = [
     "bfs_edges_generator",
@@ -38,7 +38,7 @@ def bfs_nodes_generator(graph: Graph, source: Ids, reverse: bool = False) -> tup
     """
     checked_graph(graph)._require_ordinary("bfs_nodes_generator")
     sources = graph._ids(source, "u", "source")
-    nodes, sizes = paths.breadth_first(graph.topology, "v" if reverse else "u", sources)
+    nodes, sizes = reachability.breadth_first(graph.topology, "v" if reverse else "u", sources)
     return graph._tensor(nodes).split_with_sizes(sizes)
 
 
@@ -49,7 +49,7 @@ def topological_nodes_generator(graph: Graph, reverse: bool = False) -> tuple[Te
     (tensor([0]), tensor([2]), tensor([1]))
     """
     checked_graph(graph)._require_ordinary("topological_nodes_generator")
-    nodes, sizes = paths.topological(graph.topology, "v" if reverse else "u")
+    nodes, sizes = reachability.topological(graph.topology, "v" if reverse else "u")
     if left := graph.num_nodes() - len(nodes):
         raise DGLError(
             f"The graph has no topological order: {left} of its nodes are on a cycle or behind "

@@ -286,7 +286,7 @@ def test_several_relations(tmp_path, contents, typed_graph, picked, mmap):
 def test_categories_are_saved(tmp_path):
     graphs = [molecule(2), molecule(2), molecule(2)]
     for g, words in zip(graphs, ["ab", "cd", None]):
-        g.ndata["y"] = minidgl.structure.codes.with_words(torch.tensor([1, 0]), words)
+        g.ndata["y"] = minidgl.structure.categories.with_words(torch.tensor([1, 0]), words)
     save_graphs(tmp_path / "g", graphs)
     found = load_graphs(tmp_path / "g", [1, 0])[0]
     assert [minidgl.categories(g.ndata["y"]) for g in found] == [["c", "d"], ["a", "b"]]
@@ -349,7 +349,7 @@ def test_mmap_opens_a_file_larger_than_memory(tmp_path):
 
 def test_torch_load_takes_our_initialiser_and_categories(typed_graph):
     g, both = molecule(2), typed_graph(minidgl)
-    g.ndata["y"] = minidgl.structure.codes.with_words(torch.tensor([1, 0]), "ab")
+    g.ndata["y"] = minidgl.structure.categories.with_words(torch.tensor([1, 0]), "ab")
     g.set_n_initializer(minidgl.init.zero_initializer)
     g.set_e_initializer(minidgl.init.zero_initializer, "w")
     both.set_n_initializer(minidgl.init.zero_initializer, ntype="user")

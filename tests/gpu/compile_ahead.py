@@ -8,9 +8,9 @@ from triton.runtime.jit import mangle_type
 
 import minidgl
 from minidgl import ops
+from minidgl.core.autograd import run
+from minidgl.core.formula import OPERATORS, Plan
 from minidgl.kernels import gpu
-from minidgl.kernels.formula import OPERATORS, Plan
-from minidgl.ops.autograd import run
 
 compiled = set()
 
@@ -54,7 +54,7 @@ def features(rows, *shape, dtype=torch.float32):
 def main():
     gpu.loops.map_edges = Compiler(gpu.loops.map_edges)
     gpu.loops.reduce_runs = Compiler(gpu.loops.reduce_runs)
-    ops.attend.STORED = 0
+    ops.fused_attention.STORED = 0
     minidgl.config.backend, gpu.INTERPRETED = "triton", True  # so that CPU tensors reach it
 
     g = minidgl.graph((torch.arange(300) % 9, torch.zeros(300).long()))  # a hub, so two rounds

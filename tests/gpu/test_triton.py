@@ -10,8 +10,8 @@ import torch
 
 import minidgl
 from minidgl import kernels, ops
-from minidgl.kernels.formula import OPERATORS, Plan
-from minidgl.ops.autograd import run
+from minidgl.core.autograd import run
+from minidgl.core.formula import OPERATORS, Plan
 from tests.conftest import needed
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -10,7 +10,7 @@ from torch import tensor
 
 import minidgl
 from minidgl import EID, NID, DGLError
-from minidgl.structure import pairs as sorted_pairs
+from minidgl.structure import edge_lookup as sorted_pairs
 from tests.reference import awkward_graph, skewed_graph
 
 pytestmark = pytest.mark.usefixtures("backend")

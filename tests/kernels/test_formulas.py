@@ -5,8 +5,9 @@ import random
 import pytest
 import torch
 
-from minidgl.kernels import cpu, reference
-from minidgl.kernels.formula import ONE, ZERO, Plan
+from minidgl.core import reference
+from minidgl.core.formula import ONE, ZERO, Plan
+from minidgl.kernels import cpu
 from tests.reference import awkward_graph
 
 

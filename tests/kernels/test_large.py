@@ -6,8 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import minidgl
 from minidgl import ops
-from minidgl.kernels.formula import OPERATORS, Plan
-from minidgl.ops.autograd import run
+from minidgl.core.autograd import run
+from minidgl.core.formula import OPERATORS, Plan
 from tests.reference import assert_same, features, skewed_graph
 
 

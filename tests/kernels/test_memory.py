@@ -6,8 +6,8 @@ import torch
 import minidgl
 import minidgl.function as fn
 from minidgl import DGLError, kernels, ops
+from minidgl.core.formula import Plan
 from minidgl.kernels import cpu, portable
-from minidgl.kernels.formula import Plan
 from tests.reference import skewed_graph
 
 pytestmark = pytest.mark.usefixtures("compiled")

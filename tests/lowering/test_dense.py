@@ -14,9 +14,9 @@ from torch.utils.checkpoint import checkpoint
 import minidgl
 import minidgl.function as fn
 from minidgl import record
-from minidgl.kernels.formula import OPERATORS, Plan
+from minidgl.core.autograd import run
+from minidgl.core.formula import OPERATORS, Plan
 from minidgl.lowering import advice, tiles
-from minidgl.ops.autograd import run
 from tests.conftest import needed
 from tests.lowering.test_same_result import graph, message_of, reducer_of, same, send, total
 from tests.reference import assert_same, skewed_graph

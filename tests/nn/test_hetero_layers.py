@@ -9,14 +9,14 @@ import torch.nn.functional as F
 
 import minidgl
 from minidgl import DGLError, nn
-from minidgl.nn import together
+from minidgl.nn import batched_relations
 from tests.nn.test_library import assert_one_seed_gives_one_model
 from tests.nn.test_typed_layers import saved_numbers
 
 SIZES = {"a": 6, "b": 40, "c": 0}
 RELATIONS = [(u, f"{u}{v}{i}", v) for u in SIZES for v in SIZES for i in range(2)]
 LAYERS = {
-    **{norm: lambda nn, norm=norm: nn.GraphConv(4, 6, norm) for norm in together.POWERS},
+    **{norm: lambda nn, norm=norm: nn.GraphConv(4, 6, norm) for norm in batched_relations.POWERS},
     "activated": lambda nn: nn.GraphConv(4, 6, activation=F.elu),
     "activated in place": lambda nn: nn.GraphConv(4, 6, activation=torch.nn.ReLU(inplace=True)),
     "no bias": lambda nn: nn.GraphConv(4, 3, bias=False, activation=torch.sigmoid),
@@ -73,8 +73,10 @@ def both(make, dgl, aggregate="sum"):
 @pytest.fixture
 def alone(monkeypatch):
     """The relations whose module was really called."""
-    found, run = [], together.Call.run
-    monkeypatch.setattr(together.Call, "run", lambda c, g: found.append(c.etype) or run(c, g))
+    found, run = [], batched_relations.Call.run
+    monkeypatch.setattr(
+        batched_relations.Call, "run", lambda c, g: found.append(c.etype) or run(c, g)
+    )
     return found
 
 

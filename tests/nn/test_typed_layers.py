@@ -5,7 +5,7 @@ import torch
 
 import minidgl
 from minidgl import DGLError, nn
-from minidgl.nn import typed
+from minidgl.nn import typed_linear
 from tests.nn.test_library import assert_one_seed_gives_one_model, results
 from tests.reference import awkward_graph
 
@@ -45,7 +45,7 @@ def rows(*shape):
 @pytest.fixture(params=[64, 6, 1])
 def wide(request, monkeypatch):
     """Blocks are joined into one, into pairs, or not at all."""
-    monkeypatch.setattr(typed, "WIDE", request.param)
+    monkeypatch.setattr(typed_linear, "WIDE", request.param)
 
 
 @pytest.mark.parametrize("name", R_GCNS)

@@ -59,7 +59,7 @@ def test_misspelt_option():
 def weights(request, monkeypatch):
     """Attention keeps its weights on small graphs only."""
     if request.param == "computed":
-        monkeypatch.setattr(ops.attend, "STORED", -1)
+        monkeypatch.setattr(ops.fused_attention, "STORED", -1)
 
 
 def attention_inputs(g, heads=2, width=3):

@@ -14,7 +14,7 @@ import minidgl
 from minidgl import EID, NID, DGLError, sampling
 from minidgl.dataloading import NeighborSampler, transport
 from minidgl.runtime import memory
-from minidgl.structure import draws, picks
+from minidgl.structure import neighbor_sampling, sampling_loops
 from tests.sampling.test_distributions import assert_drawn_from
 
 
@@ -157,7 +157,7 @@ def star(leaves, weights=None):
 
 
 def test_a_hubs_draws_follow_its_weights(backend):
-    weights = torch.zeros(2 * picks.HUB)
+    weights = torch.zeros(2 * neighbor_sampling.HUB)
     weights[[5, 300, 1000]] = torch.tensor([1.0, 2.0, 5.0])
     g = star(len(weights), weights)
     drawn = g.sample_neighbors([0] * 1500, 1, prob="p", replace=True).edata[EID]
@@ -185,8 +185,10 @@ def test_a_hubs_weights_are_read_once(monkeypatch):
             Counted.reads += 1
             return super().__getitem__(key)
 
-    loop = draws.weighted
-    monkeypatch.setattr(draws, "weighted", lambda *a: loop(*a[:4], a[4].view(Counted), *a[5:]))
+    loop = sampling_loops.weighted
+    monkeypatch.setattr(
+        sampling_loops, "weighted", lambda *a: loop(*a[:4], a[4].view(Counted), *a[5:])
+    )
     g = star(20_000)
     back = minidgl.reverse(g, copy_edata=True)
     with minidgl.config.using(backend="torch"):
@@ -313,7 +315,7 @@ def test_a_hub_sees_changes_that_torch_does_not_count(draw, how, backend, monkey
     w = torch.ones(1000, requires_grad=how == "fused step")
     draw(g := fan(1000, w), 3)
     if how == "fused step":
-        monkeypatch.setattr(minidgl.structure.picks, "HASHED", 0)
+        monkeypatch.setattr(minidgl.structure.neighbor_sampling, "HASHED", 0)
         w.grad = torch.zeros(1000).index_fill(0, torch.tensor(399), -1e12)
         torch.optim.SGD([w], lr=1, fused=True).step()
     else:

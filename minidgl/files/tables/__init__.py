@@ -1,5 +1,5 @@
 """Graphs from tables: `text` and `source` read one; `ids`, `cells` and `times` make numbers."""
 
-from minidgl.files.tables.graphs import from_tables
+from minidgl.files.tables.reader import from_tables
 
 __all__ = ["from_tables"]

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from minidgl.files.tables import times
-from minidgl.files.tables.source import INTEGER, Table, literal, tidy
-from minidgl.files.tables.text import positions
-from minidgl.structure.codes import with_words
+from minidgl.files.tables.dialect import positions
+from minidgl.files.tables.table import INTEGER, Table, literal, tidy
+from minidgl.structure.categories import with_words
 
 MISSING = "('', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>', 'NaT')"
 NOT_BOOL = "lower(x) NOT IN ('true', 'false')"

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from minidgl.base import DGLError
-from minidgl.files.tables.source import Table, literal
+from minidgl.files.tables.table import Table, literal
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d{1,9})?)?"

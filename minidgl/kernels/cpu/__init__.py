@@ -13,15 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minidgl.core.formula import ZERO, Plan, Shape
+from minidgl.core.topology import Compressed, Topology
 from minidgl.kernels.cpu import loops
 from minidgl.kernels.cpu.prepare import Prepared, prepare
 from minidgl.kernels.cpu.steps import ADDS, INDPTR
-from minidgl.kernels.formula import ZERO, Plan, Shape
 from minidgl.runtime import threads
-from minidgl.runtime.code import build, launch
+from minidgl.runtime.llvm_builder import build, launch
 from minidgl.runtime.memory import empty, keep_freed_pages, readable
 from minidgl.structure import sorting
-from minidgl.structure.topology import Compressed, Topology
 
 MANY = 50_000  # edges below which the special loops are not worth setting up
 _WINNERS_GRADIENT = ("where", ("is_edge", 0), 1, ZERO)

@@ -1,4 +1,4 @@
-"""The compiled loops: one for each way of walking the edges. `runtime/code.py` has their manner.
+"""The compiled loops, one for each way of walking the edges, built by `runtime/llvm_builder.py`.
 
 Each is serial, over the rows `first` to `last`. A row of the result is written by one thread,
 from its edges in order, so results never depend on the threads. Nothing checks bounds:
@@ -18,7 +18,7 @@ from minidgl.kernels.cpu.steps import (
     Steps,
 )
 from minidgl.kernels.cpu.vector import F32, F64, I32, I64, Vector
-from minidgl.runtime.code import Code, Int
+from minidgl.runtime.llvm_builder import Code, Int
 
 RUN = 64  # messages added in working precision; longer rows are totalled in 64 bits
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from minidgl.core.formula import SOFTMAX, Plan, Shape
+from minidgl.core.reference import working_dtype
 from minidgl.kernels.cpu import loops
+from minidgl.kernels.cpu.register_tiles import tile
 from minidgl.kernels.cpu.steps import Operand, Spec, Steps
-from minidgl.kernels.cpu.tiles import tile
-from minidgl.kernels.formula import SOFTMAX, Plan, Shape
 from minidgl.kernels.portable import check_shapes
-from minidgl.kernels.reference import working_dtype
 from minidgl.runtime import llvm, private
-from minidgl.runtime.code import build
+from minidgl.runtime.llvm_builder import build
 from minidgl.runtime.memory import readable
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.

@@ -12,7 +12,7 @@ from torch import Tensor
 from minidgl.kernels.cpu.prepare import WIDE
 from minidgl.kernels.cpu.steps import Running
 from minidgl.kernels.cpu.vector import F32, Vector
-from minidgl.runtime.code import Code, Int, build, launch
+from minidgl.runtime.llvm_builder import Code, Int, build, launch
 from minidgl.runtime.memory import empty
 
 ROWS, DEPTH, A, A_ROW, A_STEP, B, BIAS, OUT, PARTS, SHARE = range(2, 12)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from llvmlite import ir
 
-from minidgl.kernels.cpu.tiles import ENDS, OFFSETS, SKIP, Tile
+from minidgl.core.formula import Formula, evaluate
+from minidgl.kernels.cpu.register_tiles import ENDS, OFFSETS, SKIP, Tile
 from minidgl.kernels.cpu.vector import I32, I64, Vector, element, part_type
-from minidgl.kernels.formula import Formula, evaluate
-from minidgl.runtime.code import Code, Int
+from minidgl.runtime.llvm_builder import Code, Int
 
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
 ROWS, INDPTR, EDGES, INDICES, EIDS = range(5)  # CSR or CSC; for COO: src and dst

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from llvmlite import binding, ir
 
-from minidgl.kernels.cpu.tiles import Tile
+from minidgl.kernels.cpu.register_tiles import Tile
 from minidgl.runtime import llvm
 
 I1, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 16, 32, 64))

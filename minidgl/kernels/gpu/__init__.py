@@ -11,12 +11,12 @@ import torch
 import triton
 from torch import Tensor
 
-from minidgl.kernels.formula import Plan
+from minidgl.core.formula import Plan
+from minidgl.core.reference import working_dtype
+from minidgl.core.topology import Topology
 from minidgl.kernels.gpu import loops, source
 from minidgl.kernels.portable import check_shapes, runs
-from minidgl.kernels.reference import working_dtype
 from minidgl.runtime.memory import readable
-from minidgl.structure.topology import Topology
 
 INTERPRETED = triton.knobs.runtime.interpret  # then the kernels run, slowly, on CPU tensors
 BLOCK = 2**14 if INTERPRETED else 512  # numbers that a program handles at once

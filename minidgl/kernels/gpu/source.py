@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from minidgl.kernels.formula import Formula, Shape, evaluate
+from minidgl.core.formula import Formula, Shape, evaluate
 from minidgl.kernels.gpu import loops
 
 # Any other operator is the function of its name in `loops`.

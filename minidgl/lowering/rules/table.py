@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minidgl.kernels.formula import Shape
+from minidgl.core.formula import Shape
 from minidgl.lowering.arguments import mapped, outline
 from minidgl.lowering.lazy import (
     ACROSS,

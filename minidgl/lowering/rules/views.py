@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.kernels.formula import Shape
+from minidgl.core.formula import Shape
 from minidgl.lowering import rowwise
 from minidgl.lowering.arguments import flattened
 from minidgl.lowering.fuser import reshape

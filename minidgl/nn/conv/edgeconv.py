@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl import ops
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges, is_eager
 from minidgl.nn.inputs import both_ends
 from minidgl.nn.linear import is_plain, width_of
-from minidgl.udf import EdgeBatch
 
 
 class EdgeConv(NeedsInEdges):

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from minidgl import ops
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.inputs import both_ends
 from minidgl.nn.parts import RELU_GAIN, shortcut
-from minidgl.udf import EdgeBatch
 from minidgl.utils import expand_as_pair
 
 

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl.base import DGLError
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.parts import add_scalar
-from minidgl.udf import EdgeBatch
 from minidgl.utils import check_eq_shape
 
 

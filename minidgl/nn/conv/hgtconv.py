@@ -10,7 +10,7 @@ from minidgl.graph import Graph
 from minidgl.nn.checks import is_eager
 from minidgl.nn.inputs import both_ends, check_not_overridden
 from minidgl.nn.linear import is_plain
-from minidgl.nn.typed import TypedLinear, check_types, rows_for, widened
+from minidgl.nn.typed_linear import TypedLinear, check_types, rows_for, widened
 
 
 class HGTConv(nn.Module):

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl.base import check_option
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.parts import AGGREGATORS, RELU_GAIN, shortcut
-from minidgl.udf import EdgeBatch
 from minidgl.utils import expand_as_pair
 
 

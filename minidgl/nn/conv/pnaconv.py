@@ -9,12 +9,12 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl import ops
 from minidgl.base import DGLError, check_option
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.checks import summable
 from minidgl.nn.inputs import check_count, check_edges, check_nodes, check_not_overridden
 from minidgl.nn.linear import is_plain
 from minidgl.transforms.readout import broadcast_nodes
-from minidgl.udf import EdgeBatch
 
 MOMENTS = {"var": 2, "std": 2, "moment3": 3, "moment4": 4, "moment5": 5}
 SCALERS = {"identity": 0, "amplification": 1, "attenuation": -1}  # powers of log(degree + 1) / δ

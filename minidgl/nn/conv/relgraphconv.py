@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl import ops
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.checks import check_features, is_eager
 from minidgl.nn.inputs import both_ends, check_edges
 from minidgl.nn.linear import is_plain, width_of
 from minidgl.nn.parts import RELU_GAIN
-from minidgl.nn.typed import TypedLinear, check_types, rows_for
-from minidgl.udf import EdgeBatch
+from minidgl.nn.typed_linear import TypedLinear, check_types, rows_for
 from minidgl.utils import expand_as_pair
 
 

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl import ops
 from minidgl.base import check_option
+from minidgl.core.udf import NodeBatch
 from minidgl.graph import Graph
 from minidgl.nn.blocks import source_and_destination
 from minidgl.nn.checks import check_features, summable
 from minidgl.nn.linear import dense
 from minidgl.nn.parts import RELU_GAIN, degree_power
-from minidgl.udf import NodeBatch
 from minidgl.utils import check_eq_shape, expand_as_pair
 
 

@@ -13,4 +13,4 @@ from minidgl.nn.pytorch.conv import *
 from minidgl.nn.pytorch.factory import *
 from minidgl.nn.pytorch.glob import *
 from minidgl.nn.pytorch.utils import *
-from minidgl.nn.typed import *
+from minidgl.nn.typed_linear import *

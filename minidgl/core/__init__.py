@@ -1,0 +1,1 @@
+"""The core: a graph, its fields, message passing, and the one operator with its derivative."""

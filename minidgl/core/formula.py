@@ -1,0 +1,131 @@
+"""What to compute on an edge, as data: formulas, plans and the chain rule.
+
+A formula is an operand's number, or a tuple of an operator and its arguments:
+`("mul", 0, 1)` multiplies operand 0 by operand 1. The derivative of a formula is
+another formula, so one kernel serves a forward pass and all its backward passes.
+`operators.py` is a table with rows such as: "mul", `torch.mul`, gradients `g * b` and `g * a`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from minidgl.core.operators import ONE as ONE
+from minidgl.core.operators import OPERATORS as OPERATORS
+from minidgl.core.operators import ZERO as ZERO
+from minidgl.core.operators import Formula as Formula
+
+Shape = tuple[int, ...]
+
+
+# The built-in messages. `dot` also sums over the last axis.
+MESSAGES: dict[str, Formula] = {
+    "copy": 0,
+    "add": ("add", 0, 1),
+    "sub": ("sub", 0, 1),
+    "mul": ("mul", 0, 1),
+    "div": ("div", 0, 1),
+    "dot": ("mul", 0, 1),
+}
+
+
+class Reducer(NamedTuple):
+    """A reduction of a mailbox, and one message's share of the node's gradient `g`.
+
+    The share may read one more tensor: the degree for `mean`, the winning edge for `max`.
+    """
+
+    forward: Callable[[torch.Tensor], torch.Tensor]
+    share: Callable[[Formula, int], Formula]
+
+
+def _mean(mailbox: torch.Tensor) -> torch.Tensor:
+    return mailbox.mean(1) if mailbox.is_floating_point() else mailbox.sum(1) / mailbox.shape[1]
+
+
+REDUCERS = {
+    "sum": Reducer(lambda m: m.sum(1), lambda g, _: g),
+    "mean": Reducer(_mean, lambda g, degree: ("mul", g, ("div", ONE, degree))),
+    "max": Reducer(lambda m: m.max(1).values, lambda g, won: ("where", ("is_edge", won), g, ZERO)),
+    "min": Reducer(lambda m: m.min(1).values, lambda g, won: ("where", ("is_edge", won), g, ZERO)),
+}
+
+# In place of a reducer: normalise the one operand, on the edges, over those that share this end.
+SOFTMAX = {"softmax_u": "u", "softmax_v": "v"}
+
+
+class Plan(NamedTuple):
+    """One pass over the edges: evaluate `formula` on each, and collect the results at `to`.
+
+    A place is `u` (a row per source), `v` (per destination), `e` (per edge) or `g` (one row
+    for the whole graph). With `to="v"` this is a gSpMM, and with `to="e"` a gSDDMM.
+    """
+
+    formula: Formula
+    places: str  # one letter per operand
+    to: str
+    reduce: str  # how results that meet in one row combine
+    shape: Shape  # of the formula's value on one edge; operands broadcast to it
+    out_shape: Shape  # of a row of the result: the axes of `shape` that it lacks are summed
+    dtype: torch.dtype
+
+
+def derivative(formula: Formula, operand: int, g: Formula) -> Formula | None:
+    """The chain rule: `g` times d formula / d operand, or None if that is zero everywhere.
+
+    >>> derivative(("mul", 0, 1), operand=0, g=2)
+    ('mul', 2, 1)
+    """
+    parts: list[Any] = []  # each after its arguments
+
+    def listed(part: Formula) -> Formula:
+        parts.append(part)
+        return part
+
+    evaluate(formula, listed, lambda *part: listed(part))
+    grads = {formula: g}
+    for part in reversed(parts):
+        if part in grads and not is_leaf(part):
+            shares = OPERATORS[part[0]].derivative(grads[part], *part[1:])
+            for argument, grad in zip(part[1:], shares):
+                if grad is not None:
+                    grads[argument] = ("add", grads[argument], grad) if argument in grads else grad
+    return grads.get(operand)
+
+
+def is_leaf(formula: Formula) -> bool:
+    """Whether `formula` has no operator."""
+    return isinstance(formula, int) or formula[0] not in OPERATORS
+
+
+def renumber(formula: Formula, number: Callable[[int], int]) -> Formula:
+    """The same formula with each operand `i` replaced by `number(i)`."""
+    if isinstance(formula, int):
+        return number(formula)
+    if formula[0] == "const":
+        return formula
+    return (formula[0], *(renumber(argument, number) for argument in formula[1:]))
+
+
+def compact(formula: Formula) -> tuple[Formula, tuple[int, ...]]:
+    """Number the operands that `formula` uses from 0; also return their old numbers."""
+    used: dict[int, int] = {}
+    formula = renumber(formula, lambda i: used.setdefault(i, len(used)))
+    return formula, tuple(used)
+
+
+def evaluate(formula: Formula, leaf: Callable[[Any], Any], apply: Callable[..., Any]) -> Any:
+    """Compute a formula from `leaf(formula)` and `apply(operator, *values)`, each part once."""
+    known: dict[Formula, Any] = {}
+    return _evaluate(formula, leaf, apply, known)
+
+
+def _evaluate(part: Any, leaf: Callable, apply: Callable, known: dict[Formula, Any]) -> Any:
+    # Not a closure: one that calls itself is a cycle, which would keep large tensors alive.
+    if part not in known:
+        if is_leaf(part):
+            known[part] = leaf(part)
+        else:
+            known[part] = apply(part[0], *[_evaluate(x, leaf, apply, known) for x in part[1:]])
+    return known[part]

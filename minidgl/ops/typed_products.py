@@ -1,0 +1,276 @@
+"""Products whose weight depends on the kind of a row or an edge. None is copied to the rows."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from minidgl.base import DGLError, check_option
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
+from minidgl.ops import traced
+from minidgl.ops.checks import as_float, check_operand, topology_of
+from minidgl.record import watched
+from minidgl.runtime import private
+from minidgl.runtime.memory import empty, has_memory
+from minidgl.structure import numpy_view
+from minidgl.structure.ids import as_ids
+from minidgl.structure.traced_topology import run_of_each
+
+RUN = 16  # rows summed before their product. Longer sums lose more if the product cancels.
+
+
+def segment_mm(a: Tensor, b: Tensor, seglen_a: Any) -> Tensor:
+    """Multiply the first `seglen_a[0]` rows of `a` by `b[0]`, the next `seglen_a[1]` by `b[1]`, ...
+
+    `(rows, in)` and `(kinds, in, out)` give `(rows, out)`. With heads, `(rows, heads, in)` and
+    `(kinds, heads, in, out)` give `(rows, heads, out)`.
+
+    >>> import torch
+    >>> segment_mm(torch.ones(3, 1), torch.tensor([[[2.0]], [[5.0]]]), torch.tensor([2, 1]))
+    tensor([[2.],
+            [2.],
+            [5.]])
+    """
+    _check_factors(a, b, "a", "b")
+    if private.tracing():
+        seglen_a = torch.as_tensor(seglen_a, device=a.device)
+        return _each_row(a, b, run_of_each(seglen_a, a.shape[0]))
+    lengths = numpy_view.array(as_ids(seglen_a, "seglen_a")).tolist()
+    if len(lengths) != len(b) or sum(lengths) != len(a) or min(lengths, default=0) < 0:
+        raise DGLError(
+            f"seglen_a must hold a length for each of the {len(b)} matrices of b, and they must "
+            f"add up to the {len(a)} rows of a, but it is {seglen_a}."
+        )
+    return by_segments(a, b, lengths)
+
+
+def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
+    """`a[i] @ b[idx_b[i]]` for each row `i`. Shapes are as for `segment_mm`.
+
+    >>> import torch
+    >>> gather_mm(torch.ones(2, 1), torch.tensor([[[2.0]], [[5.0]]]), idx_b=torch.tensor([1, 0]))
+    tensor([[5.],
+            [2.]])
+    """
+    _check_factors(a, b, "a", "b")
+    if private.tracing():
+        return _each_row(a, b, idx_b)
+    kinds = _as_kinds(idx_b, "idx_b", len(a), a.device)
+    _check_range(kinds, "idx_b", len(b))
+    return by_kinds(a, b, kinds)
+
+
+@watched
+def typed_spmm(
+    g: Any,
+    x: Tensor,
+    weight: Tensor,
+    kinds: Tensor,
+    edge_weight: Tensor | None = None,
+    reduce_op: str = "sum",
+) -> Tensor:
+    """The `sum` or `mean` of `edge_weight[e] * x[u] @ weight[kinds[e]]` over the edges `e = u → v`.
+
+    `x` has a row per source, and with `weight` is shaped as for `segment_mm`. `edge_weight` has
+    one number per edge, or broadcasts against a row of `x`. Returns a row per destination.
+
+    >>> import minidgl, torch
+    >>> g, weight = minidgl.graph(([0, 1], [1, 1])), torch.tensor([[[2.0]], [[5.0]]])
+    >>> typed_spmm(g, torch.tensor([[1.0], [10.0]]), weight, torch.tensor([0, 1]))
+    tensor([[ 0.],
+            [52.]])
+    """
+    check_option("reduce_op", reduce_op, ("sum", "mean"))
+    topology, operands = topology_of(g), [x]
+    check_operand(topology, x, "u", "x")
+    _check_factors(x, weight, "x", "weight")
+    if edge_weight is not None:
+        check_operand(topology, edge_weight, "e", "edge_weight")
+        operands.append(edge_weight)
+    message = ("copy", "u") if edge_weight is None else ("mul", "ue")
+    if private.tracing():
+        rows = _each_row(send(topology, *message, operands), weight, kinds.reshape(-1))
+        return send(topology, "copy", "e", [rows], reduce_op)
+    pairs = typed_pairs(topology, kinds, len(weight))
+    sums = send(pairs.into, *message, operands, "sum")
+    if sums.shape[1:] != x.shape[1:]:
+        raise DGLError(
+            f"edge_weight has shape {tuple(operands[1].shape)}, which is wider than the rows of "
+            f"x, {tuple(x.shape[1:])}. Give it one number per edge."
+        )
+    out = send(pairs.onto, "copy", "u", [by_segments(sums, weight, pairs.lengths)], "sum")
+    if reduce_op == "mean":
+        degrees = traced.degrees(topology, "v").clamp(min=1)
+        out = (out / degrees.view(-1, *[1] * (out.dim() - 1))).to(as_float(out.dtype))
+    return out
+
+
+class Pairs(NamedTuple):
+    """The edges grouped by kind and destination. Every op takes `into` and `onto` for a graph."""
+
+    into: Topology
+    """The same edges, each from its source to its pair. Pairs are sorted by kind."""
+    onto: Topology
+    """An edge from each pair to its destination."""
+    lengths: list[int]
+    """How many pairs each kind has."""
+
+
+def typed_pairs(g: Any, kinds: Tensor, num_kinds: int) -> Pairs:
+    """The (kind, destination) pairs that occur; one with many edges is listed several times.
+
+    `kinds` is `(num_edges,)`. The graph keeps the result, for as long as it is given equal kinds.
+    """
+    if torch.compiler.is_compiling():  # the pairs depend on values
+        return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds)
+    topology = topology_of(g)
+    return private.unseen(pairs_of)(
+        topology, _as_kinds(kinds, "kinds", topology.num_edges, topology.device), num_kinds
+    )
+
+
+def pairs_of(topology: Topology, kinds: Tensor, num_kinds: int, run: int = RUN) -> Pairs:
+    """`typed_pairs`, with at most `run` edges in a pair."""
+    recent = topology.cached("v", _recent_pairs, run)
+    for seen, pairs in recent[:]:
+        if len(pairs.lengths) == num_kinds and torch.equal(seen, kinds):
+            return pairs
+    _check_range(kinds, "kinds", num_kinds)
+    with torch.inference_mode(False), private.outside_func_transforms():
+        kinds = torch.func.debug_unwrap(kinds).clone()
+        pairs = _grouped(topology, kinds, num_kinds, run)
+    recent[:] = [(kinds, pairs), *recent[:2]]
+    return pairs
+
+
+def _recent_pairs(topology: Topology, end: str, run: int) -> list[tuple[Tensor, Pairs]]:
+    return []
+
+
+def _grouped(topology: Topology, kinds: Tensor, num_kinds: int, run: int) -> Pairs:
+    by_node = topology.compressed("v").eids  # two stable sorts: by destination, and then by kind
+    keys = kinds.index_select(0, by_node).int()
+    starts, order, _ = Topology.shared(by_node, keys, len(keys), num_kinds).compressed("v")
+    nodes = topology.dst.index_select(0, order)
+    first = torch.ones(len(order) + 1, dtype=torch.bool, device=order.device)
+    first[1:-1] = nodes[1:] != nodes[:-1]
+    first[starts] = True
+    bounds = first.nonzero().flatten()
+    if len(order) and (runs := bounds.diff()).max() > run:
+        begun = torch.repeat_interleave(bounds[:-1], runs, output_size=len(order))
+        first[:-1] = (torch.arange(len(order), device=order.device) - begun) % run == 0
+        bounds = first.nonzero().flatten()
+    number = first.cumsum(0, dtype=torch.int32) - 1
+    pair = torch.empty_like(order).scatter_(0, order.long(), number[:-1])
+    count, csc = len(bounds) - 1, (bounds.int(), topology.src.index_select(0, order), order)
+    ids = torch.arange(count, dtype=torch.int32, device=order.device)
+    return Pairs(
+        Topology.shared(topology.src, pair, topology.num_src, count, csc),
+        Topology.shared(ids, nodes.index_select(0, bounds[:-1]), count, topology.num_dst),
+        number.index_select(0, starts).diff().tolist(),
+    )
+
+
+def by_kinds(a: Tensor, b: Tensor, kinds: Tensor) -> Tensor:
+    """`gather_mm`, unchecked."""
+    order = kinds.argsort(stable=True)
+    back = torch.empty_like(order).scatter(0, order, torch.arange(len(a), device=a.device))
+    lengths = numpy_view.array(torch.bincount(kinds, minlength=len(b))).tolist()
+    return by_segments(a.index_select(0, order), b, lengths).index_select(0, back)
+
+
+def by_segments(a: Tensor, b: Tensor, lengths: list[int]) -> Tensor:
+    """`segment_mm`, unchecked."""
+    dtype, device = torch.promote_types(a.dtype, b.dtype), a.device.type
+    if torch.is_autocast_enabled(device) and dtype.is_floating_point and dtype is not torch.float64:
+        dtype = torch.get_autocast_dtype(device)
+    a, b = a.to(dtype), b.to(dtype)
+    if not private.transforming() and has_memory(a) and has_memory(b):
+        return _Products.apply(a, b, lengths)
+    return torch.cat([x @ w for x, w in zip(_pieces(a, lengths), b)], -2).movedim(-2, 0)
+
+
+def _pieces(x: Tensor, lengths: list[int]) -> tuple[Tensor, ...]:
+    """The segments as matrices, with any heads in front."""
+    return x.movedim(0, -2).split_with_sizes(lengths, -2)
+
+
+class _Products(torch.autograd.Function):
+    """`a @ b[k]` for the rows `a` of each segment `k`."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, lengths: list[int]) -> Tensor:
+        wanted = ctx.needs_input_grad
+        ctx.save_for_backward(a if wanted[1] else None, b if wanted[0] else None)
+        ctx.lengths, out = lengths, empty((*a.shape[:-1], b.shape[-1]), a.dtype, a.device)
+        multiply = torch.mm if a.dim() == 2 else torch.bmm
+        for rows, x, w, y in zip(lengths, _pieces(a, lengths), b.unbind(), _pieces(out, lengths)):
+            if rows:
+                multiply(x, w, out=y)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (a, b), grad = ctx.saved_tensors, grad.contiguous()
+        return (
+            None if b is None else _Products.apply(grad, b.mT, ctx.lengths),
+            None if a is None else _Outer.apply(a, grad, ctx.lengths),
+            None,
+        )
+
+
+class _Outer(torch.autograd.Function):
+    """`a.T @ c` for the rows of each segment: the gradient of the weights."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, c: Tensor, lengths: list[int]) -> Tensor:
+        ctx.save_for_backward(a, c)
+        ctx.lengths, out = lengths, a.new_zeros((len(lengths), *a.shape[1:], c.shape[-1]))
+        multiply = torch.mm if a.dim() == 2 else torch.bmm
+        columns = a.movedim(0, -1).split_with_sizes(lengths, -1)
+        for rows, x, y, w in zip(lengths, columns, _pieces(c, lengths), out.unbind()):
+            if rows:
+                multiply(x, y, out=w)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (a, c), lengths = ctx.saved_tensors, ctx.lengths
+        return _Products.apply(c, grad.mT, lengths), _Products.apply(a, grad, lengths), None
+
+
+def _each_row(a: Tensor, b: Tensor, kinds: Tensor) -> Tensor:
+    """For torch to trace. Its compiler fuses this, so that the weights are not copied there."""
+    return (a.unsqueeze(-1) * b.index_select(0, kinds)).sum(-2)
+
+
+def _check_factors(a: Any, b: Any, a_name: str, b_name: str) -> None:
+    for x, name in (a, a_name), (b, b_name):
+        if not isinstance(x, Tensor):
+            raise DGLError(f"{name} must be a tensor, but is a {type(x).__name__}.")
+    if a.dim() not in (2, 3) or b.shape[1:-1] != a.shape[1:] or b.shape[0] == 0:
+        raise DGLError(
+            f"{a_name} and {b_name} must have shapes (rows, in) and (kinds, in, out), or (rows, "
+            f"heads, in) and (kinds, heads, in, out), with at least one kind, but have "
+            f"{tuple(a.shape)} and {tuple(b.shape)}."
+        )
+    if a.device != b.device:
+        raise DGLError(
+            f"{a_name} is on {a.device}, but {b_name} on {b.device}. Move one with .to()."
+        )
+
+
+def _as_kinds(kinds: Any, name: str, rows: int, device: torch.device) -> Tensor:
+    if isinstance(kinds, Tensor) and kinds.shape == (rows, 1):
+        kinds = kinds.flatten()
+    kinds = as_ids(kinds, name, device)
+    if len(kinds) != rows:
+        raise DGLError(f"{name} must hold {rows} ids, one for each row, but holds {len(kinds)}.")
+    return kinds
+
+
+def _check_range(kinds: Tensor, name: str, count: int) -> None:
+    for kind in map(int, kinds.aminmax() if len(kinds) else ()):
+        if not 0 <= kind < count:
+            raise DGLError(f"{name} holds {kind}, but the {count} kinds are 0 to {count - 1}.")

@@ -1,0 +1,153 @@
+"""`take`: some nodes and edges as a state of their own. Subgraphs and blocks are all made by it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.base import NID
+from minidgl.core.frame import Frame
+from minidgl.core.topology import Topology
+from minidgl.runtime import memory, private
+from minidgl.structure import numpy_view, renumber
+from minidgl.structure.categories import with_words, words_of
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import DST, Etype, Typed, assemble, ends_of
+
+Nodes = dict[str, Array]
+# Ids, or a function that gives them when asked. None is all rows, and False is new ones.
+Rows = Array | Callable[[], Tensor] | Literal[False] | None
+
+
+class Edges(NamedTuple):
+    """Some edges of a relation: their ends, and which rows of its fields they have.
+
+    If they are sorted by destination, `indptr` may say where each one's edges start.
+    """
+
+    src: Array
+    dst: Array
+    eids: Rows
+    indptr: Array | None = None
+
+
+def take(
+    old: Typed,
+    nodes: Nodes | None,
+    edges: Mapping[Etype, Edges],
+    store_ids: bool = True,
+    is_block: bool = False,
+) -> Any:
+    """The `nodes` of each type, or all, with `edges` whose ends are positions among those.
+
+    Fields are gathered when first read. The arrays are kept, so they must never change.
+    """
+    frames = old.frames() if nodes is None else {}
+    for key, ids in (nodes or {}).items():
+        frame = old.nodes[key if key in old.nodes else key.removeprefix(DST)]
+        frames[key] = rows_of(frame, ids, len(ids), old.idtype, store_ids)
+    wiring = {}
+    for etype, (src, dst, eids, indptr) in edges.items():
+        frame, (u, v) = old.relations[etype].edges, ends_of(frames, etype)
+        csc = None if indptr is None else (indptr, None, None)
+        topology = numpy_view.topology_of(src, dst, frames[u].rows, frames[v].rows, frame, csc)
+        wiring[etype] = topology, rows_of(frame, eids, len(src), old.idtype, store_ids)
+    return assemble(frames, wiring, old.idtype, is_block)
+
+
+def rows_of(frame: Frame, ids: Rows, count: int, idtype: torch.dtype, store_ids: bool) -> Frame:
+    """The `count` rows `ids` of a frame, and the ids themselves as `NID`, which is `EID` too."""
+    if ids is None or ids is False:
+        return frame.copy() if ids is None else frame.empty(count)
+    if callable(ids) or count > 2**12:
+        index: Any = ids if callable(ids) else numpy_view.tensor(ids, frame.device, None)
+        own: Any = partial(_copy, index, idtype)
+    else:  # a few are quicker copied now
+        index = numpy_view.tensor(ids, frame.device, None) if frame.columns else None
+        own = store_ids and numpy_view.tensor(ids.copy(), frame.device, idtype)
+    rows = frame.mapped(partial(_gather, index), count) if frame.columns else frame.empty(count)
+    if store_ids:
+        rows.columns[NID] = own
+    return rows
+
+
+def _copy(index: Any, idtype: torch.dtype) -> Tensor:
+    """Ids that the caller may change, as other fields are still to be gathered by them."""
+    ids = index if isinstance(index, Tensor) else index()
+    if torch.is_grad_enabled():
+        return ids.to(idtype, copy=True)
+    with torch.inference_mode(False):  # they are kept, and may index a parameter later
+        return ids.to(idtype, copy=True)
+
+
+def _gather(index: Any, x: Tensor) -> Tensor:
+    """`x[index]`, on huge pages if it is large and no derivative forbids `out=`."""
+    ids = index if isinstance(index, Tensor) else index()
+    if private.tracing() or ids.shape[0] < 2**12 or x.requires_grad or x.dim() < 2:
+        return with_words(x.index_select(0, ids), words_of(x))
+    if memory.has_memory(x) and not private.transforming():
+        out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
+        return torch.index_select(x, 0, ids, out=out)
+    return x.index_select(0, ids)
+
+
+def edges_at(topology: Topology, eids: Array) -> Edges:
+    """The edges `eids`."""
+    src, dst = numpy_view.ends(topology)
+    return Edges(src.take(eids), dst.take(eids), eids)
+
+
+def induced(old: Typed, nodes: Nodes, relabel: bool, store_ids: bool) -> Any:
+    """The `nodes`, and the edges among them by source. Without `relabel`, all nodes remain."""
+    edges = {}
+    for etype, state in old.relations.items():
+        src, dst = (nodes[key] for key in old.ends(etype))
+        u, v, eids = renumber.induced(state.topology, src, dst)
+        edges[etype] = Edges(u, v, eids) if relabel else Edges(src.take(u), dst.take(v), eids)
+    return take(old, nodes if relabel else None, edges, store_ids)
+
+
+def numbered(
+    old: Typed, lists: Sequence[tuple[str, Array]], first: Nodes | None = None
+) -> tuple[Nodes, list[Array]]:
+    """One numbering for each type: the nodes `first`, and then those of `lists` as they appear.
+
+    `lists` pairs keys with ids. Returns each type's nodes, and each list as positions among them.
+    """
+    nodes, found = {}, [ids for _, ids in lists]
+    groups: dict[str, list[int]] = {key: [] for key in old.nodes}
+    for i, (key, ids) in enumerate(lists):
+        if len(ids):
+            groups[key].append(i)
+    for key, group in groups.items():
+        nodes[key], start = first[key] if first else numpy_view.NONE, 0
+        if group:
+            ids = found[group[0]] if len(group) == 1 else np.concatenate([found[i] for i in group])
+            nodes[key], places = renumber.renumbered(ids, old.nodes[key].rows, nodes[key])
+        for i in group:
+            found[i], start = places[start : start + len(found[i])], start + len(found[i])
+    return nodes, found
+
+
+def compacted(
+    old: Typed, sets: Sequence[Mapping[Etype, Edges]], kept: Nodes | None = None
+) -> tuple[Nodes, list[dict[Etype, Edges]]]:
+    """The nodes `kept` and those that the `sets` of edges touch; and the sets, on those nodes."""
+    lists = list((kept or {}).items())
+    for edges in sets:
+        for etype, part in edges.items():
+            lists += zip(old.ends(etype), (part.src, part.dst))
+    nodes, found = numbered(old, lists)
+    ends = iter(found[len(kept or {}) :])
+    return nodes, [
+        {etype: Edges(next(ends), next(ends), part.eids) for etype, part in edges.items()}
+        for edges in sets
+    ]
+
+
+def block(old: Typed, src: Nodes, dst: Nodes, edges: Mapping[Etype, Edges]) -> Any:
+    """`take`, with the nodes `src` and `dst` of each type as the two sides of a block."""
+    return take(old, src | {DST + key: ids for key, ids in dst.items()}, edges, is_block=True)

@@ -1,0 +1,70 @@
+"""Change some rows of a frame, or add rows to it."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from minidgl.base import DGLError
+from minidgl.core.frame import Frame
+from minidgl.init import zero_initializer
+from minidgl.structure.categories import shared_words, with_words
+
+
+def initial(frame: Frame, field: str, like: Tensor, start: int, stop: int) -> Tensor:
+    """What the initialiser gives the rows `start` to `stop` of a field such as `like`."""
+    initializer = frame.initializers.get(field) or frame.initializers.get(None, zero_initializer)
+    shape = (stop - start, *like.shape[1:])
+    value = initializer(shape, like.dtype, frame.device, slice(start, stop))
+    if not isinstance(value, Tensor) or value.shape != shape:
+        found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        raise DGLError(
+            f"The initialiser of {field!r} must return a tensor of shape {shape}, not {found}."
+        )
+    return value.to(like.device, like.dtype)
+
+
+def write_rows(frame: Frame, values: Mapping[str, Tensor], ids: Tensor | None) -> None:
+    """`frame.write`, for the rows `ids` or for all. Of repeated ids, the last write wins."""
+    if ids is None:
+        return frame.write(values)
+    for field, value in values.items():
+        frame.check(field, value, ids.shape[0])
+    (ids, last), whole = _last_occurrences(ids), {}
+    for field, value in values.items():
+        old = frame[field] if field in frame else initial(frame, field, value, 0, frame.rows)
+        old, value = _matched(frame, field, old, value if last is None else value[last])
+        whole[field] = old.index_copy(0, ids, value)
+    frame.write(whole)
+
+
+def extended(frame: Frame, count: int, values: Mapping[str, Tensor] | None = None) -> Frame:
+    """A frame with `count` more rows, from `values` or else from the initialisers."""
+    values, rows, other = values or {}, frame.rows, frame.empty(frame.rows + count)
+    for field, value in values.items():
+        frame.check(field, value, count)
+    for field in {**frame.columns, **values}:
+        old = frame[field] if field in frame else initial(frame, field, values[field], 0, rows)
+        new = values[field] if field in values else initial(frame, field, old, rows, other.rows)
+        words = shared_words([old, new], field)
+        other[field] = with_words(torch.cat(_matched(frame, field, old, new)), words)
+    return other
+
+
+def _matched(frame: Frame, field: str, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+    if old.shape[1:] != new.shape[1:]:
+        raise DGLError(
+            f"Rows of field {field!r} in {frame.name} have shape {tuple(old.shape[1:])}, but "
+            f"the new ones have {tuple(new.shape[1:])}. Use another field, or replace it whole."
+        )
+    dtype = torch.promote_types(old.dtype, new.dtype)
+    return old.to(dtype), new.to(dtype)
+
+
+def _last_occurrences(ids: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The distinct `ids`, and where each occurs last; None if they are in rising order."""
+    if (ids[1:] > ids[:-1]).all():
+        return ids, None
+    ids, order = ids.sort(stable=True)
+    last = torch.cat([ids[1:] != ids[:-1], ids.new_ones(1, dtype=torch.bool)])
+    return ids[last], order[last]

@@ -1,0 +1,192 @@
+"""Topologies as NumPy arrays, which index work handles several times faster than tensors.
+
+On the CPU the arrays share the tensors' memory, so callers must not keep them: sending a tensor to
+another process moves its memory. For another device they are a copy, made once.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl.base import DGLError, is_all
+from minidgl.core.topology import Topology, _degrees
+from minidgl.runtime import memory, private, threads
+from minidgl.runtime.memory import lasting
+from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
+from minidgl.structure.traced_topology import refuse_export
+
+Array = np.ndarray
+NONE = np.empty(0, np.int64)
+_CPU = torch.device("cpu")
+
+
+def array(x: Tensor) -> Array:
+    """`x` as an array, which may share its memory."""
+    if type(x) is not Tensor:
+        refuse_export()
+    if private.in_func_transform():
+        with private.outside_func_transforms():
+            return torch.func.debug_unwrap(x).numpy(force=True)
+    return x.numpy() if x.is_cpu else x.cpu().numpy()
+
+
+def long(ids: Array) -> Array:
+    """`ids` as contiguous int64."""
+    return np.ascontiguousarray(ids, np.int64)
+
+
+def tensor(ids: Array, device: torch.device, dtype: torch.dtype | None = torch.int64) -> Tensor:
+    """`ids` as a tensor of int64, int32 or their own type, which may share its memory."""
+    if len(ids) > 2**17:  # torch converts on all its threads
+        return torch.from_numpy(ids).to(device, dtype)
+    if dtype is not None:
+        ids = ids.astype(np.int64 if dtype is torch.int64 else np.int32, copy=False)
+    return torch.from_numpy(ids) if device == _CPU else torch.from_numpy(ids).to(device)
+
+
+def checked(ids: Ids, name: str, count: int, what: str, masks: bool = False) -> Array:
+    """`ids.checked_ids` as an array, which is a copy: nobody can change it after the check."""
+    if type(ids) is int and 0 <= ids < count:
+        return np.array([ids], np.int64)
+    if masks and (
+        ids.dtype is torch.bool if isinstance(ids, Tensor) else getattr(ids, "dtype", 0) == np.bool_
+    ):
+        if ids.shape != (count,):
+            raise DGLError(
+                f"{name} is a mask of shape {tuple(ids.shape)}, but needs shape ({count},)."
+            )
+        return (array(ids) if isinstance(ids, Tensor) else ids).nonzero()[0]
+    if is_all(ids) or isinstance(ids, slice):
+        return np.arange(*(slice(None) if is_all(ids) else ids).indices(count), dtype=np.int64)
+    found = array(as_ids(ids, name)).astype(np.int64)
+    if len(found) and np.maximum.reduce(found.view(np.uint64)) >= count:  # as negative ids are
+        checked_ids(found, name, count, what, _CPU)  # raises
+    return found
+
+
+def check_size(edges: float, action: str, each: int = 24, what: str = "edges") -> None:
+    """Refuse to make more `edges` than a graph holds, or than fit in memory at `each` bytes."""
+    if not edges <= MAX_COUNT:
+        limit = f"a graph holds at most {MAX_COUNT:,}"
+    elif edges * each > 2**28 and edges * each > (room := memory.room()):
+        limit = f"they need {edges * each / 1e9:.1f} GB, of the {room / 1e9:.1f} GB that there is"
+    else:
+        return
+    raise DGLError(f"{action} would make {edges:.3g} {what}, but {limit}. Take a part at a time.")
+
+
+def in_shares(function: Callable[[int, int], Any], rows: int, work: int) -> list[Any]:
+    """`function(start, stop)` for runs of the `rows`, on all threads if there is enough `work`."""
+    if work < 2**13 or (shares := min(threads.count(), work >> 12, rows)) < 2:
+        return [function(0, rows)]
+    return threads.parallel(
+        lambda i: function(rows * i // shares, rows * (i + 1) // shares), shares
+    )
+
+
+def ends(topology: Topology) -> tuple[Array, Array]:
+    """The source and the destination of each edge."""
+    if topology.is_cpu:
+        return array(topology.src), array(topology.dst)
+    return topology.cached("u", _end), topology.cached("v", _end)
+
+
+def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
+    """`topology.compressed(end)`: `indptr`, the other ends, and the edge ids."""
+    index, held = topology.compressed(end), topology.cached(end, _held)
+    addresses = index[0].data_ptr(), index[1].data_ptr(), index[2].data_ptr()
+    if (found := held.get(addresses)) is None:
+        held.clear()
+        found = held[addresses] = tuple(map(array, index))
+    return found
+
+
+def topology_of(
+    src: Array,
+    dst: Array,
+    num_src: int,
+    num_dst: int,
+    like: Any,
+    csc: tuple[Array, Array | None, Array | None] | None = None,
+    lonely: bool | None = None,
+) -> Topology:
+    """These edges, on the device of `like`. It keeps the arrays, so they must never change.
+
+    `csc` is their `(indptr, others, eids)`, if known, where None is "in the edges' own order".
+    `lonely` is whether a destination has no edge, if known.
+    """
+    if lonely is None and num_dst <= len(dst) and (csc or len(dst) < 2**12):  # torch is slower
+        counts = np.bincount(dst, minlength=num_dst) if csc is None else csc[0][1:] - csc[0][:-1]
+        lonely = int(np.count_nonzero(counts)) < num_dst
+
+    def make() -> Topology:
+        u, index = _kept(src, like), None
+        if csc is not None:
+            indptr, others, eids = csc
+            eids = np.arange(len(src), dtype=np.int32) if eids is None else eids
+            index = (
+                _kept(indptr, like),
+                u if others is None else _kept(others, like),
+                _kept(eids, like),
+            )
+        v = u if dst is src else _kept(dst, like)
+        return Topology.shared(u, v, num_src, num_dst, index, lonely)
+
+    return lasting(make)
+
+
+def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
+    """An edge from each row into its group, `i` for the next `sizes[i]` of `rows` or of all."""
+    count = len(sizes)
+    owners = ends = np.arange(count, dtype=np.int32).repeat(sizes)
+    if rows is not None:
+        ends = np.empty_like(owners)
+        ends[rows] = owners
+    csc = offsets(sizes), None if rows is None else owners, rows
+    return topology_of(ends, ends, count, count, like, csc)
+
+
+def extended(old: Topology, src: Array, dst: Array, num_src: int, num_dst: int) -> Topology:
+    """`old` with these edges after its own, and these many nodes, without a recount."""
+
+    def make() -> Topology:
+        both = [old.src, old.dst]
+        if len(src):
+            both = [torch.cat([x, _kept(ids, old)]) for x, ids in zip(both, (src, dst))]
+        degrees = torch.bincount(both[1][old.num_edges :], minlength=num_dst)
+        degrees[: old.num_dst] += old.degrees("v")
+        new = object.__new__(Topology)
+        new._adopt(both[0], both[1], num_src, num_dst, {}, {(_degrees,): degrees})
+        return new
+
+    return lasting(make)
+
+
+def _kept(ids: Array, like: Any) -> Tensor:
+    x = torch.from_numpy(np.ascontiguousarray(ids, np.int32))
+    return x if like.device == _CPU else x.to(like.device)
+
+
+def offsets(counts: Array) -> Array:
+    """Where each run starts, if they stand end to end, and where the last one stops."""
+    found = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, out=found[1:], dtype=np.int64)
+    return found
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """`range(start, start + length)` for each pair, one after another."""
+    found = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    found += np.arange(len(found))
+    return found
+
+
+def _end(topology: Topology, end: str) -> Array:
+    return array(topology.ends(end))
+
+
+def _held(topology: Topology, end: str) -> dict[Any, tuple[Array, ...]]:
+    return {}

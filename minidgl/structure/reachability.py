@@ -1,0 +1,120 @@
+"""Follow edges from one to the next: line graphs, powers, and traversals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minidgl.core.topology import Topology
+from minidgl.runtime.compiling import compiled
+from minidgl.structure import loops, numpy_view
+from minidgl.structure.numpy_view import Array
+from minidgl.structure.renumber import incident, renumbered
+
+
+def line_edges(topology: Topology, backtracking: bool) -> tuple[Array, Array]:
+    """The pairs of different edges of which the second starts where the first ends."""
+    src, dst = numpy_view.ends(topology)
+    if loop := compiled(loops.line, 8 * len(src)):
+        given = *numpy_view.compressed(topology, "u"), src, dst, bool(backtracking)
+        first, second, total = loop(*given, 2**22)
+        if total > 2**22:
+            numpy_view.check_size(total, "line_graph", 12)
+            first, second, _ = loop(*given, total)
+        return first, second
+    counts = numpy_view.array(topology.degrees("u")).take(dst)
+    numpy_view.check_size(counts.sum(), "line_graph")
+    _, reached, second = incident(topology, "u", dst)
+    first = np.arange(len(src), dtype=np.int32).repeat(counts)
+    kept = first != second if backtracking else reached != src.repeat(counts)
+    return first[kept], second[kept]
+
+
+def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
+    """The two ends of every path of `length` edges."""
+    steps, most = _matrix(topology, np.float64), 0.0
+    counts, reach = np.ones(topology.num_src), np.zeros(topology.num_src, np.int64)
+    for _ in range(length):  # how many paths start at each node, and how long the longest is
+        before, counts = counts, np.minimum(steps @ counts, 1e100)
+        if np.array_equal(before, counts):
+            break
+        reach, most = reach + (counts > 0), max(most, counts.sum())
+    reach[counts > 0] = length
+    numpy_view.check_size(total := counts.sum(), "khop_graph", 40)
+    if not total:
+        return numpy_view.NONE, numpy_view.NONE
+    if length < 2 or most <= 4 * max(total, topology.num_edges):
+        paths = steps if length == 1 else steps.tocsr() ** length
+    else:  # most shorter paths lead nowhere, and might not fit
+        paths = steps.multiply(reach >= length - 1).tocsr()
+        for left in range(length - 2, -1, -1):
+            paths.eliminate_zeros()
+            onward = steps.multiply(reach >= left).tocsr()
+            onward.eliminate_zeros()
+            paths = paths @ onward
+    paths = paths.tocoo(copy=False)
+    repeats = paths.data.astype(np.int64)
+    return paths.row.repeat(repeats), paths.col.repeat(repeats)
+
+
+def reachable(steps: Sequence[Topology]) -> tuple[Array, Array]:
+    """The pairs of nodes that are joined by a path with one edge from each of `steps`."""
+    pairs = _matrix(steps[0], bool).tocsr()
+    for step in steps[1:]:
+        onward = _matrix(step, bool).tocsr()
+        # Paths are quick to count, but many may join one pair: then go by a sample of the rows.
+        if np.diff(onward.indptr).take(pairs.indices).sum(dtype=np.int64) > 2**23:
+            rows = np.random.default_rng(0).integers(
+                pairs.shape[0], size=pairs.shape[0] // 1000 + 9
+            )
+            found = sum((pairs[part] @ onward).nnz for part in np.array_split(rows[:256], 8))
+            numpy_view.check_size(found / len(rows[:256]) * pairs.shape[0], "The metapath", 16)
+        pairs = pairs @ onward
+    pairs.sort_indices()
+    pairs = pairs.tocoo(copy=False)
+    return pairs.row, pairs.col
+
+
+def _matrix(topology: Topology, dtype: Any) -> Any:
+    from scipy import sparse
+
+    shape = topology.num_src, topology.num_dst
+    return sparse.coo_matrix((np.ones(topology.num_edges, dtype), numpy_view.ends(topology)), shape)
+
+
+def _cost(topology: Topology) -> int:
+    return topology.num_edges + 10 * topology.num_src  # each node may be a level of its own
+
+
+def breadth_first(topology: Topology, end: str, sources: Array) -> tuple[Array, list[int]]:
+    """The nodes in the order that a search from `sources` finds them, and each level's size."""
+    if loop := compiled(loops.breadth_first, _cost(topology)):
+        nodes, sizes = loop(*numpy_view.compressed(topology, end)[:2], sources)
+        return nodes, sizes.tolist()
+    unseen, levels, level = np.ones(topology.num_src, bool), [sources[:0]], sources
+    while len(level):
+        levels.append(level)
+        unseen[level] = False
+        reached = incident(topology, end, level)[1]
+        level = renumbered(reached[unseen.take(reached)], len(unseen))[0]
+    return np.concatenate(levels), [len(level) for level in levels[1:]]
+
+
+def topological(topology: Topology, end: str) -> tuple[Array, list[int]]:
+    """The nodes, each after all that have an edge to it, and each level's size.
+
+    Nodes on a cycle, or after one, are left out.
+    """
+    waiting = numpy_view.array(topology.degrees("v" if end == "u" else "u")).copy()
+    if loop := compiled(loops.topological, _cost(topology)):
+        nodes, sizes = loop(*numpy_view.compressed(topology, end)[:2], waiting)
+        return nodes, sizes.tolist()
+    level = (waiting == 0).nonzero()[0]
+    levels = [level[:0]]
+    while len(level):
+        levels.append(level)
+        reached = incident(topology, end, level)[1]
+        np.subtract.at(waiting, reached, 1)
+        ready = reached[waiting.take(reached) == 0]  # each takes the place of its last edge
+        level = renumbered(ready[::-1], len(waiting))[0][::-1]
+    return np.concatenate(levels), [len(level) for level in levels[1:]]

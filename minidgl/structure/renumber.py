@@ -1,0 +1,128 @@
+"""Pick out parts of a graph and renumber their nodes, in time that depends on the part."""
+
+from typing import Any
+
+import numpy as np
+
+from minidgl.base import DGLError
+from minidgl.core.topology import Topology
+from minidgl.runtime.compiling import compiled
+from minidgl.structure import loops, numpy_view
+from minidgl.structure.numpy_view import Array
+
+_tables: list[Array] = []  # of zeros, each lent to one call of `renumbered` at a time
+
+
+def incident(
+    topology: Topology, end: str, nodes: Array, dtype: Any = np.int32
+) -> tuple[Array, Array, Array]:
+    """The edges whose `end` is in `nodes`, node by node: that end, the other, and their ids."""
+    index, nodes = numpy_view.compressed(topology, end), numpy_view.long(nodes)
+    likely = len(nodes) * topology.num_edges // (topology.count(end) or 1)
+    loop: Any = compiled(loops.incident, 4 * likely)
+    if loop is None:
+        starts, counts = spans(index[0], nodes)
+        numpy_view.check_size(counts.sum(), "Following these nodes' edges")
+        at = numpy_view.ranges(starts, counts)
+        return nodes.repeat(counts), index[1].take(at), index[2].take(at)
+    # One block, as malloc would unmap three after each call. A small answer takes one pass.
+    out = np.empty((3, 2 * likely + 64 if likely < 2**12 else 0), dtype)
+    if (total := loop(*index, nodes, out, 0)) > out.shape[1]:
+        numpy_view.check_size(total, "Following these nodes' edges")
+        none, out = np.empty((3, 0), dtype), np.empty((3, total), dtype)
+        numpy_view.in_shares(
+            lambda i, j: loop(*index, nodes[i:j], out, i and loop(*index, nodes[:i], none, 0)),
+            len(nodes),
+            total // 8,
+        )
+    return out[0, :total], out[1, :total], out[2, :total]
+
+
+def edges(
+    topology: Topology, end: str, nodes: Array, dtype: Any = np.int32
+) -> tuple[Array, Array, Array]:
+    """`incident`, as sources, destinations and ids."""
+    own, others, eids = incident(topology, end, nodes, dtype)
+    return (own, others, eids) if end == "u" else (others, own, eids)
+
+
+def spans(indptr: Array, nodes: Array) -> tuple[Array, Array]:
+    """Where each node's edges start in a CSR or CSC, and how many they are."""
+    starts = indptr.take(nodes)
+    return starts, indptr[1:].take(nodes) - starts
+
+
+def induced(topology: Topology, src: Array, dst: Array) -> tuple[Array, Array, Array]:
+    """The edges from `src` to `dst`, by source: their ends' positions in those, and their ids."""
+    indptr, others, eids = numpy_view.compressed(topology, "u")
+    table = numbered(dst, topology.num_dst)
+    if src is not dst:
+        numbered(src, topology.num_src)  # refuses repeats
+    if len(dst) == 0:
+        return eids[:0].copy(), eids[:0].copy(), eids[:0].copy()
+    work = len(src) * topology.num_edges // (topology.num_src or 1)
+    if loop := compiled(loops.induced, 4 * work):
+        src, dst = numpy_view.long(src), numpy_view.long(dst)
+        found = numpy_view.in_shares(
+            lambda i, j: loop(indptr, others, eids, src[i:j], i, dst, table), len(src), work // 4
+        )
+        u, v, ids = found[0] if len(found) == 1 else map(np.concatenate, zip(*found))
+        return u, v, ids
+    starts, counts = spans(indptr, src)
+    at = numpy_view.ranges(starts, counts)
+    others = others.take(at)
+    places = table.take(others)
+    kept = (dst.take(places, mode="clip") == others).nonzero()[0]
+    rows = np.arange(len(src), dtype=np.int32).repeat(counts)
+    return rows.take(kept), places.take(kept), eids.take(at.take(kept))
+
+
+def numbered(nodes: Array, count: int, name: str = "nodes") -> Array:
+    """The position of each of `nodes`, by id. The rest is junk, as clearing it takes O(count)."""
+    table, positions = np.empty(count, np.int32), np.arange(len(nodes), dtype=np.int32)
+    table[nodes] = positions
+    if np.count_nonzero(repeated := table.take(nodes) != positions):
+        raise DGLError(f"{name} holds the id {nodes[repeated][0]} twice; use {name}.unique().")
+    return table
+
+
+def renumbered(ids: Array, count: int, first: Array = numpy_view.NONE) -> tuple[Array, Array]:
+    """The nodes `first` and then the other `ids` as they appear; and each id's place among them.
+
+    The graph has `count` nodes.
+    """
+    if len(ids) + count > 2**8 and (loop := compiled(loops.renumbered, 4 * len(ids))):
+        try:
+            table = _tables.pop()
+        except IndexError:
+            table = np.zeros(count, np.int32)
+        table = table if len(table) >= count else np.zeros(count, np.int32)
+        nodes = np.empty(len(first) + min(len(ids), count) + 1, np.int64)
+        nodes[: len(first)], places = first, np.empty(len(ids), np.int32)
+        found = loop(np.ascontiguousarray(ids, np.int32), table, nodes, len(first), places)
+        _tables.append(table)
+        return nodes[:found], places
+    if count > 2**13 + 64 * (len(ids) + len(first)):  # a table of their own is much smaller
+        known, ranks = np.unique(np.concatenate([first, ids]), return_inverse=True)
+        nodes, places = renumbered(ranks[len(first) :], len(known), ranks[: len(first)])
+        return known.take(nodes), places
+    ids, table, positions = (
+        numpy_view.long(ids),
+        np.empty(count, np.int32),
+        np.arange(len(ids), dtype="i"),
+    )
+    table[ids] = len(ids)
+    np.minimum.at(table, ids, positions)
+    table[first] = -1
+    nodes = np.concatenate([first, ids[table.take(ids) == positions]])
+    table[nodes] = np.arange(len(nodes), dtype=np.int32)
+    return nodes, table.take(ids)
+
+
+def distinct(ids: Array) -> Array:
+    """The distinct `ids`, sorted."""
+    ids = np.sort(ids)
+    first = np.empty(len(ids), bool)
+    first[:1] = True
+    np.not_equal(ids[1:], ids[:-1], out=first[1:])
+    return ids[first]
