@@ -66,10 +66,12 @@ def create_block(
     num_dst_nodes: Any = None,
     idtype: torch.dtype | None = None,
     device: Any = None,
+    node_count_check: bool = True,
 ) -> Graph:
     """A block from `(src, dst)`, where each side is numbered from 0.
 
-    As in `heterograph`, the edges may be a dict by relation, and the counts dicts by type.
+    As in `heterograph`, the edges may be a dict by relation, and the counts dicts by type. Ids are
+    always checked against the counts, whatever `node_count_check` is.
 
     >>> create_block(([0, 1, 2], [0, 0, 1])).num_dst_nodes()
     2

@@ -1,14 +1,13 @@
 """Everything that a graph holds, in one object that a scope can copy and put back."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
-from minidgl.runtime import private
-from minidgl.structure.members import Members
 
 
 @dataclass
@@ -22,8 +21,9 @@ class State:
     idtype: torch.dtype
     types: tuple[str, str, str] = ("_N", "_E", "_N")  # of the sources, edges and destinations
     is_block: bool = False
-    batch: Members | None = None  # made for this topology
+    batch: Any = None  # in a batch, the `Members` that divide the rows among its graphs
     first: str | None = None  # which of two node types is listed first, if not the lesser
+    gdata: Frame | None = None  # a row for each graph; copies share it, so a write replaces it
 
     @staticmethod
     def bare(topology: Topology, idtype: torch.dtype, bipartite: bool = False) -> "State":
@@ -48,16 +48,8 @@ class State:
         """The same topology and tensors, in frames of their own."""
         src = self.src.copy()
         dst = self.dst.copy() if self.is_bipartite else src
-        rest = self.idtype, self.types, self.is_block, self.batch, self.first
+        rest = self.idtype, self.types, self.is_block, self.batch, self.first, self.gdata
         return State(self.topology, src, dst, self.edges.copy(), *rest)
-
-    def members(self) -> Members:
-        """How the rows divide among graphs: all are in one, unless this is a batch."""
-        if self.batch is not None:
-            return self.batch
-        if private.tracing():
-            return Members.whole(self.topology)
-        return self.topology.cached("u", Members.whole)
 
     def node_place(self, ntype: str | None, side: str | None = None) -> str:
         """Where the nodes of type `ntype` are, on that `side` if one is given: `u` or `v`."""

@@ -12,7 +12,7 @@ from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.runtime import private
 from minidgl.structure.ids import as_ids
-from minidgl.structure.members import Members
+from minidgl.structure.members import Members, members_of
 from minidgl.structure.typed_state import Etype, assemble, typed
 
 if TYPE_CHECKING:
@@ -33,12 +33,12 @@ class Batches:
     def batch_num_nodes(self: Graph, ntype: str | None = None) -> Tensor:
         """The number of nodes in each graph, `(batch_size,)`."""
         state, place = self._holder(ntype)
-        return state.members().sizes(state.topology, place).clone()
+        return members_of(state).sizes(state.topology, place).clone()
 
     def batch_num_edges(self: Graph, etype: Any = None) -> Tensor:
         """The number of edges in each graph, `(batch_size,)`."""
         state = self[etype].state
-        return state.members().sizes(state.topology, "e").clone()
+        return members_of(state).sizes(state.topology, "e").clone()
 
     def set_batch_num_nodes(self: Graph, val: Any) -> None:
         """Divide the nodes into consecutive runs of `val[i]`; a dict, for several types."""
@@ -65,7 +65,7 @@ class Batches:
         new = assemble(old.frames(), old.wiring(), old.idtype, old.is_block, sizes)
         for etype, given in runs.items():
             state = typed(new).relations[etype]
-            members = state.members()
+            members = members_of(state)
             if private.exporting() or not torch.equal(given, members.sizes(state.topology, "e")):
                 state.batch = Members(members.src, members.dst, given)
         self.state = new

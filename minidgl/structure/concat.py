@@ -19,6 +19,7 @@ from minidgl.runtime import memory
 from minidgl.structure import numpy_view
 from minidgl.structure.categories import shared_words, with_words
 from minidgl.structure.ids import MAX_COUNT, checked_count
+from minidgl.structure.members import members_of
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Etype, assemble, ends_of, typed
 
@@ -65,7 +66,9 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
         wholes = [typed(state) for state in states]
         sizes = {key: torch.cat([whole.sizes_of(key) for whole in wholes]) for key in nodes}
         for etype in {etype for whole in wholes for etype in whole.runs()}:
-            runs[etype] = torch.cat([s.members().sizes(s.topology, "e") for s in relations[etype]])
+            runs[etype] = torch.cat(
+                [members_of(s).sizes(s.topology, "e") for s in relations[etype]]
+            )
     return assemble(nodes, edges, first.idtype, sizes=sizes, runs=runs)
 
 

@@ -7,21 +7,9 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
-from minidgl.init import zero_initializer
 from minidgl.structure.categories import shared_words, with_words
 
-
-def initial(frame: Frame, field: str, like: Tensor, start: int, stop: int) -> Tensor:
-    """What the initialiser gives the rows `start` to `stop` of a field such as `like`."""
-    initializer = frame.initializers.get(field) or frame.initializers.get(None, zero_initializer)
-    shape = (stop - start, *like.shape[1:])
-    value = initializer(shape, like.dtype, frame.device, slice(start, stop))
-    if not isinstance(value, Tensor) or value.shape != shape:
-        found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-        raise DGLError(
-            f"The initialiser of {field!r} must return a tensor of shape {shape}, not {found}."
-        )
-    return value.to(like.device, like.dtype)
+initial = Frame.initial
 
 
 def write_rows(frame: Frame, values: Mapping[str, Tensor], ids: Tensor | None) -> None:

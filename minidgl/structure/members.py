@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from minidgl.core.state import State
 from minidgl.core.topology import Topology
 from minidgl.runtime import private
 from minidgl.structure import numpy_view
@@ -65,6 +66,15 @@ class Members:
         """Whether each edge has its ends in two graphs."""
         src, dst = numpy_view.ends(topology)
         return self.of(topology, "u").take(src) != self.of(topology, "v").take(dst)
+
+
+def members_of(state: State) -> Members:
+    """How a relation's rows divide among graphs: all are in one, unless it is a batch."""
+    if state.batch is not None:
+        return state.batch
+    if private.tracing():
+        return Members.whole(state.topology)
+    return state.topology.cached("u", Members.whole)
 
 
 def _traced(graphs: Tensor, count: int) -> Topology:

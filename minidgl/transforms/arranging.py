@@ -14,6 +14,7 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
 from minidgl.structure import numpy_view, renumber
 from minidgl.structure.extract import Edges, edges_at, take
+from minidgl.structure.members import members_of
 from minidgl.structure.typed_state import typed
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
@@ -150,7 +151,7 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
             numpy_view.ends(state.topology),
             map(nodes.__getitem__, etype[::2]),
         )
-        at = run(state.members().sizes(state.topology, "e"))
+        at = run(members_of(state).sizes(state.topology, "e"))
         eids, u = np.arange(at.start, at.stop), src[at.start : at.stop] - rows.start
         if len(u) and u.view(np.uint32).max() >= len(rows):  # an edit has added edges at the end
             eids = ((src >= rows.start) & (src < rows.stop)).nonzero()[0]

@@ -12,6 +12,7 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, concat, split
+from minidgl.structure.members import members_of
 from minidgl.structure.typed_state import typed
 
 
@@ -74,7 +75,7 @@ def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Gr
         key: (numpy_view.array(whole.sizes_of(key)), frame) for key, frame in whole.nodes.items()
     }
     for etype, state in whole.relations.items():
-        members, frame = state.members(), state.edges
+        members, frame = members_of(state), state.edges
         counts = numpy_view.array(members.sizes(state.topology, "e"))
         if len(counts) != g.batch_size:
             raise DGLError(

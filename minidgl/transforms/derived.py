@@ -11,6 +11,7 @@ from minidgl.methods.edits import rewired
 from minidgl.structure import numpy_view, reachability, spectrum
 from minidgl.structure.extract import Edges, compacted, take
 from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.members import members_of
 
 
 def compact_graphs(
@@ -85,7 +86,7 @@ def laplacian_lambda_max(g: Graph) -> list[float]:
     [2.0]
     """
     checked_graph(g)._require_ordinary("laplacian_lambda_max")
-    members = g.state.members()
+    members = members_of(g.state)
     if g.batch_size > 1 and members.crossing(g.topology).any():
         raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
     return spectrum.lambda_max(g.topology, numpy_view.array(members.src)).tolist()

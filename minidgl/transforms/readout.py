@@ -17,6 +17,7 @@ from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.structure import numpy_view
+from minidgl.structure.members import members_of
 
 __all__ = [
     "broadcast_edges",
@@ -146,12 +147,12 @@ def topk_edges(
 
 def _nodes(graph: Graph, ntype: Any) -> Rows:
     state, place = checked_graph(graph)._holder(ntype)
-    return state.members().segments(state.topology, place), state.frame(place)
+    return members_of(state).segments(state.topology, place), state.frame(place)
 
 
 def _edges(graph: Graph, etype: Any) -> Rows:
     state = checked_graph(graph)[etype].state
-    return state.members().segments(state.topology, "e"), state.edges
+    return members_of(state).segments(state.topology, "e"), state.edges
 
 
 def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:

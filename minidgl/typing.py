@@ -1,0 +1,31 @@
+"""Named types for the arguments that many calls take."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+__all__ = ["CanonicalEType", "Device", "EType", "Ids", "IdsByType", "ManyIds", "NType"]
+
+NType: TypeAlias = str
+"""The name of a node type."""
+
+CanonicalEType: TypeAlias = tuple[NType, str, NType]
+"""A relation: its source type, its name and its destination type."""
+
+EType: TypeAlias = str | CanonicalEType
+"""A relation, by its triple or, if no other has it, by its name."""
+
+ManyIds: TypeAlias = Tensor | np.ndarray | Iterable[int | Tensor] | slice | Literal["__ALL__"]
+"""Ids of nodes or edges, as a tensor, array, list or range; or `ALL`."""
+
+Ids: TypeAlias = int | np.integer | ManyIds
+"""One id, or many."""
+
+IdsByType: TypeAlias = Ids | Mapping[Any, Ids]
+"""Ids; in a graph with several types, a dict of them by node type or by relation."""
+
+Device: TypeAlias = torch.device | str | int
+"""What `Tensor.to` takes as a device."""
