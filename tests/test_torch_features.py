@@ -16,9 +16,8 @@ from torch.utils.checkpoint import (
 
 import minidgl
 import minidgl.function as fn
-from minidgl import nn, ops
+from minidgl import kernels, nn, ops
 from minidgl.lowering import tiles
-from minidgl.runtime import compiling
 from tests.reference import assert_same, awkward_graph, skewed_graph
 
 
@@ -299,11 +298,8 @@ class Typed(nn.RelGraphConv):
 
 @pytest.fixture
 def everything_large(monkeypatch):
-    """Take the routes of large graphs, and compile each kernel at its second call."""
-    monkeypatch.setattr(ops.dense, "LEAST", 1)
-    monkeypatch.setattr(ops.fused_attention, "STORED", 0)
-    monkeypatch.setattr(compiling, "_spent", {})
-    monkeypatch.setattr(compiling, "CALL", compiling.KERNEL // 2)
+    """Take the routes of large graphs, and compile every kernel."""
+    monkeypatch.setattr(kernels, "should_compile", lambda edges: True)
     for name, value in {"LARGE": 1, "TILE": 1, "FEWEST": 16}.items():
         monkeypatch.setattr(tiles, name, value)
 

@@ -21,14 +21,13 @@ from minidgl.core.formula import MESSAGES, SOFTMAX, Plan
 from minidgl.core.topology import Topology
 from minidgl.kernels import portable
 from minidgl.runtime import private
-from minidgl.runtime.compiling import KERNEL, pays
+from minidgl.runtime.compiling import should_compile
 from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import has_memory
 
 Kernel = Callable[..., list[Tensor]]
 
 TINY = 128  # edges that are not worth sorting for torch's quicker primitives
-LARGE = 100_000  # edges that always repay a compilation
 
 
 def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel:
@@ -40,7 +39,7 @@ def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel
         slow = reference
     elif backend == "triton" and (topology.src.is_cuda or (topology.is_cpu and _gpu().INTERPRETED)):
         fast = _gpu()
-    elif topology.is_cpu and pays(plan, KERNEL if edges >= LARGE else edges * (width + 16)):
+    elif topology.is_cpu and should_compile(edges):
         fast = optional("minidgl.kernels.cpu")
     for x, place in zip(operands, plan.places) if fast else ():
         # Compiled code checks no bounds, and a tensor can be changed in place at any time.

@@ -1,9 +1,10 @@
 """Fused, differentiable operators on a graph and plain tensors."""
 
-from minidgl.ops.dense import linear as linear
-from minidgl.ops.dense_rows import scale_rows as scale_rows
-from minidgl.ops.dense_rows import sparse_matmul as sparse_matmul
-from minidgl.ops.fused_attention import attention as attention
+from torch.nn.functional import linear as linear
+
+from minidgl.ops.feature_matrix import scale_rows as scale_rows
+from minidgl.ops.feature_matrix import sparse_matmul as sparse_matmul
+from minidgl.ops.gat_attention import attention as attention
 from minidgl.ops.general import gsddmm as gsddmm
 from minidgl.ops.general import gspmm as gspmm
 from minidgl.ops.named import *

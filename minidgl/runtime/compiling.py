@@ -1,46 +1,38 @@
-"""The one policy on when to compile: once the slow way has cost about as much as compiling would.
+"""The one policy on when to run compiled code.
 
-Work is counted in numbers handled and not by the clock, so that runs repeat bit for bit.
+It looks at the size of the call alone, so a call takes the same route, and gives the same bits,
+from its first time to its last.
 """
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from minidgl import config
 from minidgl.base import check_option
 from minidgl.runtime.imports import optional
 
-KERNEL = 2**23  # the price of one kernel, in numbers that torch handles meanwhile
-NUMBA = 2**28  # the price of loading numba, which all of its loops share
-CALL = 2**14  # what any call costs
-_spent: dict[Hashable, int] = {}
+KERNEL_EDGES = 256  # a kernel wins at any size, but compiling is not worth it for toy graphs
+NUMBA_WORK = 2**15  # higher, since each process that uses numba takes most of a second to load it
 _disabled = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
 
 
-def pays(what: Hashable, work: int, price: int = KERNEL) -> bool:
-    """Whether `what` should run compiled, for a call that handles `work` numbers."""
+def should_compile(size: int, threshold: int = KERNEL_EDGES) -> bool:
+    """Whether a call of this size, by default in edges, runs compiled."""
     backend = config.backend
     if backend != "auto":
         check_option("minidgl.config.backend", backend, config.OPTIONS["backend"])
         if backend != "triton":
             return backend == "numba" and not _disabled
-    spent = _spent.get(what, 0)
-    if spent < price:
-        if len(_spent) > 2**16:  # a program whose shapes never repeat
-            _spent.clear()
-        spent = _spent[what] = spent + work + CALL
-    return spent >= price and not _disabled
+    return size >= threshold and not _disabled
 
 
 def compiled(loop: Callable[..., Any], work: int) -> Callable[..., Any] | None:
-    """`loop`, a function of arrays, as machine code that frees the GIL; None until that pays.
+    """`loop`, a function of arrays, as machine code that frees the GIL; None for a small job.
 
     `work` is in ids that NumPy would handle. A step of interpreted Python is worth 100.
     """
-    if work >= 100_000:  # a job of this size is seldom the only one
-        work = NUMBA
-    jit: Any = pays("numba", 16 * work, NUMBA) and optional("minidgl.runtime.jit")
+    jit: Any = should_compile(work, NUMBA_WORK) and optional("minidgl.runtime.jit")
     return jit.jit(loop) if jit else None
 
 

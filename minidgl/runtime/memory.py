@@ -11,12 +11,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.runtime import private
 
 T = TypeVar("T")
 _CPU = torch.device("cpu")
 _PLAIN = (Tensor, torch.nn.Parameter)
 _HUGE = 2**22  # bytes from which huge pages pay
+_SMALL = 2**28  # bytes that are not worth asking the system about
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None)
 
@@ -58,6 +60,15 @@ def has_memory(x: Tensor) -> bool:
         return False
 
 
+def check_room(size: float, what: str, advice: str, device: torch.device = _CPU) -> None:
+    """Raise if `what` needs more bytes than there are, for which the process would be killed."""
+    if size > _SMALL and size > (free := room(device)):
+        raise DGLError(
+            f"{what} needs {size / 1e9:,.1f} GB, but there is room for {free / 1e9:,.1f} GB. "
+            + advice
+        )
+
+
 def room(device: torch.device = _CPU) -> float:
     """The most bytes that this process could still get on `device`. Asking takes 0.3 ms."""
     if device.type == "cuda":
@@ -89,14 +100,3 @@ def own_ids(ids: Tensor) -> Tensor:
     return lasting(
         lambda: empty(ids.shape, torch.int32, ids.device).copy_(torch.func.debug_unwrap(ids))
     )
-
-
-def keep_freed_pages() -> None:
-    """Make glibc keep up to 64 MB of what is freed, as it does in any program with large tensors.
-
-    Until it has seen a large block freed, it hands each training step's memory back to the system,
-    and faulting that in again can take longer than the step. The block is never touched.
-    """
-    if sys.platform == "linux":
-        _libc.malloc.restype = ctypes.c_void_p
-        _libc.free(ctypes.c_void_p(_libc.malloc(ctypes.c_size_t(31 * 2**20))))

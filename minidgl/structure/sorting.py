@@ -15,7 +15,7 @@ SHARE = 50_000  # edges that make a thread worth waking
 def count(keys: Tensor, rows: int) -> Tensor:
     """How often each of 0 to `rows - 1` is among the int32 `keys`."""
     # Every graph counts its degrees, and making a small one is no reason to load a compiler.
-    if keys.shape[0] < SHARE or not _compiles(keys, 8):
+    if keys.shape[0] < SHARE or not _compiles(keys):
         return torch.bincount(keys, minlength=rows)
     return _histograms(keys, rows).sum(0)
 
@@ -28,7 +28,7 @@ def sort_edges(
     Without `with_ids`, which takes about half as long, the last result is not to be read.
     """
     edges = keys.shape[0]
-    if not _compiles(keys, 96):
+    if not _compiles(keys):
         keys, eids = keys.sort(stable=True)
         starts = torch.arange(rows + 1, dtype=torch.int32, device=keys.device)
         indptr = torch.searchsorted(keys, starts, out_int32=True)
@@ -41,8 +41,8 @@ def sort_edges(
     return indptr, indices, eids
 
 
-def _compiles(keys: Tensor, cost: int) -> bool:
-    return keys.is_cpu and has_memory(keys) and compiling.pays("sort", cost * keys.shape[0])
+def _compiles(keys: Tensor) -> bool:
+    return keys.is_cpu and has_memory(keys) and compiling.should_compile(keys.shape[0])
 
 
 def _histograms(keys: Tensor, rows: int) -> Tensor:

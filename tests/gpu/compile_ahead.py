@@ -54,7 +54,6 @@ def features(rows, *shape, dtype=torch.float32):
 def main():
     gpu.loops.map_edges = Compiler(gpu.loops.map_edges)
     gpu.loops.reduce_runs = Compiler(gpu.loops.reduce_runs)
-    ops.fused_attention.STORED = 0
     minidgl.config.backend, gpu.INTERPRETED = "triton", True  # so that CPU tensors reach it
 
     g = minidgl.graph((torch.arange(300) % 9, torch.zeros(300).long()))  # a hub, so two rounds

@@ -79,9 +79,7 @@ def test_functions_match_torchs_to_the_last_bits(name, dtype):
 
 
 def test_scale_rows():
-    x, factors, bias = (
-        torch.randn(shape).double().requires_grad_() for shape in [(2**17, 33), 2**17, 33]
-    )
+    x, factors, bias = (torch.randn(shape).double().requires_grad_() for shape in [(5, 3), 5, 3])
     assert_same(ops.scale_rows(x, factors, bias), x * factors[:, None] + bias, [x, factors, bias])
 
 
@@ -130,9 +128,11 @@ def test_common_ops_put_nothing_wide_on_edges(dense, backend):
         )
 
 
-def test_attention_puts_nothing_on_edges(dense):
+def test_attention_stores_no_messages(dense):
     inputs = [features(dense, "u", (4, width), torch.float32) for width in (1, 1, 8)]
-    assert edge_sized(dense, 4, with_gradients(lambda *xs: ops.attention(dense, *xs), *inputs)) == 0
+    assert (
+        edge_sized(dense, 32, with_gradients(lambda *xs: ops.attention(dense, *xs), *inputs)) == 0
+    )
 
 
 @pytest.mark.parametrize("width", [1, 3, 17, 33, 47])

@@ -55,13 +55,6 @@ def test_misspelt_option():
         ops.edge_softmax(awkward_graph(0), torch.zeros(20), norm_by="dest")
 
 
-@pytest.fixture(params=["stored", "computed"])
-def weights(request, monkeypatch):
-    """Attention keeps its weights on small graphs only."""
-    if request.param == "computed":
-        monkeypatch.setattr(ops.fused_attention, "STORED", -1)
-
-
 def attention_inputs(g, heads=2, width=3):
     return [
         features(g, "u", (heads, 1)),
@@ -72,7 +65,7 @@ def attention_inputs(g, heads=2, width=3):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("num_edges", [20, 0])
-def test_attention(weighted, num_edges, weights):
+def test_attention(weighted, num_edges):
     g = awkward_graph(2, 5, 9, num_edges)
     inputs = attention_inputs(g) + [features(g, "e", ())] * weighted
     alpha = reference.softmax(g, F.leaky_relu(reference.messages(g, "add", "uv", inputs[:2]), 0.3))
@@ -83,7 +76,7 @@ def test_attention(weighted, num_edges, weights):
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.4])
-def test_derivatives_of_attention(dropout, weights):
+def test_derivatives_of_attention(dropout):
     g = awkward_graph(3, num_edges=12)
 
     def f(*inputs):
@@ -94,7 +87,7 @@ def test_derivatives_of_attention(dropout, weights):
     assert gradgradcheck(f, attention_inputs(g), fast_mode=True)
 
 
-def test_attention_dropout_drops_each_weight_alone_and_rescales(weights):
+def test_attention_dropout_drops_each_weight_alone_and_rescales():
     loops = minidgl.graph((torch.arange(20_000), torch.arange(20_000)))
     scores, ones = torch.randn(20_000, 2, 1).double(), torch.ones(20_000, 2, 3).double()
     out = ops.attention(loops, scores, scores, ones, dropout=0.75)

@@ -36,22 +36,27 @@ def run(folder, program, **env):
     return done.stdout
 
 
-def test_small_work_loads_no_compiler_and_much_of_it_does(tmp_path):
+def test_the_size_of_a_call_alone_decides_whether_a_compiler_is_loaded(tmp_path):
     run(
         tmp_path,
         """
 assert not {"numba", "scipy", "networkx", "pooch", "torch._dynamo"} & set(sys.modules)
-g = minidgl.add_self_loop(minidgl.rand_graph(3000, 10_000))
-minidgl.nn.GATConv(64, 8, 8)(g, torch.ones(3000, 64)).sum().backward()
-minidgl.nn.SGConv(100, 6, k=2)(g, torch.ones(3000, 100))
-for _ in range(100):
-    ops.copy_u_max(minidgl.graph(([0], [1])), torch.ones(2, 500))
+g = minidgl.add_self_loop(minidgl.rand_graph(34, 156))
+minidgl.nn.GATConv(64, 8, 8)(g, torch.ones(34, 64)).sum().backward()
+for _ in range(1000):
+    ops.copy_u_max(g, torch.ones(34, 64))
 assert "llvmlite" not in sys.modules
-for _ in range(20):
-    ops.copy_u_max(g, torch.ones(3000, 64))
+check(1000)
 assert "llvmlite" in sys.modules and "numba" not in sys.modules
 """,
     )
+
+
+@pytest.mark.parametrize("edges", [100, 200, 3000])
+def test_a_call_gives_the_same_bits_from_its_first_time_to_its_last(edges):
+    g, x, scores = skewed_graph(20, edges), torch.randn(20, 3, 7), torch.randn(20, 3, 1)
+    first = ops.attention(g, scores, scores, x)
+    assert all(torch.equal(first, ops.attention(g, scores, scores, x)) for _ in range(300))
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from minidgl.kernels.cpu.prepare import Prepared, prepare
 from minidgl.kernels.cpu.steps import ADDS, INDPTR
 from minidgl.runtime import threads
 from minidgl.runtime.llvm_builder import build, launch
-from minidgl.runtime.memory import empty, keep_freed_pages, readable
+from minidgl.runtime.memory import empty, readable
 from minidgl.structure import sorting
 
 MANY = 50_000  # edges below which the special loops are not worth setting up
@@ -29,7 +29,6 @@ _WINNERS_GRADIENT = ("where", ("is_edge", 0), 1, ZERO)
 L2 = 2**21  # bytes of a core's own cache, if the system does not say
 with suppress(AttributeError, ValueError, OSError):
     L2 = max(os.sysconf(191), 0) or L2  # glibc's _SC_LEVEL2_CACHE_SIZE
-keep_freed_pages()  # now that there is work enough to compile for
 
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
