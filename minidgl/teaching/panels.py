@@ -9,9 +9,9 @@ from torch import Tensor
 
 from minidgl.record import Call
 from minidgl.teaching.step import Step, Traffic
-from minidgl.teaching.text import MAX_WIDTH, hanging, numbers, plain, plural
+from minidgl.teaching.text import MAX_WIDTH, hanging, numbers, plain, plural, short
 
-MAX_ROWS, MAX_NAME = 12, 16
+MAX_ROWS = 12
 Namer = Callable[[int, str], str]
 """The name of a node, given its id and its side, "src" or "dst"."""
 
@@ -69,11 +69,6 @@ def heading(label: str, shape: Sequence[int], count: int = 4) -> str:
     """`label`, with the shape of a row if `count` numbers do not show it all."""
     whole = len(shape) == 0 or (len(shape) == 1 and shape[0] <= count)
     return label if whole else f"{label} ({'×'.join(map(str, shape))})"
-
-
-def short(name: str) -> str:
-    """A name for a table, where a long one would crowd out the numbers."""
-    return name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "…"
 
 
 def _prefixed(prefix: str, fields: Mapping[str, Tensor]) -> dict[str, Tensor]:

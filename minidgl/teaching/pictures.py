@@ -1,21 +1,28 @@
 """Pictures of small graphs. They need matplotlib, which loads on first use."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
 from minidgl.graph import Graph
+from minidgl.structure.typed_state import DST, typed
+from minidgl.teaching import naming
 from minidgl.teaching.layout import positions
+from minidgl.teaching.looks import Looks
+from minidgl.teaching.naming import Names
+from minidgl.teaching.text import short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_NODES, MAX_LABELLED, MAX_CELLS = 3000, 60, 24
-GREY = "#e3e6ed"
+GREY, LINE, OUTLINE = "#e3e6ed", "#9aa2b3", "#5b6478"
 WIDTH = 4.4  # inches: at this width, a figure's type is still legible on a phone
 
 
@@ -27,9 +34,10 @@ def _pyplot() -> Any:
     return pyplot
 
 
-def _check(g: Any, limit: int) -> None:
-    if not isinstance(g, Graph) or g.state.src is not g.state.dst:
-        raise DGLError(f"g must be a graph with one set of nodes, but is {g!r}.")
+def _check(g: Any, limit: int, plain: bool = True) -> None:
+    if not isinstance(g, Graph) or (plain and (g.is_unibipartite or len(g.etypes) > 1)):
+        kind = " with one relation on one set of nodes" * plain
+        raise DGLError(f"g must be a graph{kind}, but is {g!r}.")
     if g.num_nodes() > limit:
         raise DGLError(
             f"g has {g.num_nodes():,} nodes, but this picture is legible up to {limit:,}. "
@@ -39,86 +47,150 @@ def _check(g: Any, limit: int) -> None:
 
 def draw(
     g: Graph,
-    color: str | Tensor | None = None,
+    color: str | Tensor | Mapping[str, Tensor] | None = None,
     *,
-    names: Sequence[Any] | None = None,
+    names: Names | None = None,
     title: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw `g`, coloured by a node field's name or a tensor with one number per node.
+    """Draw `g`. Each type of node and each relation has the look that `explain` gives it.
 
-    Integers and bools are classes, with a colour each; floats get a scale, on which what is
-    not finite is grey. `names` replace the ids.
-    If every edge has its opposite, none has an arrow.
+    Args:
+        g: A graph of up to 3,000 nodes. If every edge has its opposite, none has an arrow.
+        color: A node field's name, or a tensor with one number per node; with several types, a
+            dict of such tensors. Integers and bools are classes, with a colour each. Floats get
+            a scale, which is centred on 0 if they have both signs; what is not finite is grey.
+        names: A label for each node, in place of its id; with several types, a dict of lists.
+        title: By default, the name of the field.
+        ax: The matplotlib axes to draw on; by default, those of a new figure.
+
+    >>> import minidgl
+    >>> ax = draw(minidgl.data.KarateClubDataset()[0], "label")  # then plt.show()
     """
     plt = _pyplot()
-    _check(g, MAX_NODES)
-    values = g.ndata[color] if isinstance(color, str) else color
-    for what, x in ("color", values), ("names", names):
-        shape = None if x is None else tuple(getattr(x, "shape", [len(x)]))
-        if shape not in (None, (g.num_nodes(),), (g.num_nodes(), 1)):
-            raise DGLError(
-                f"{what} has shape {shape}, but needs one value for each of the "
-                f"{g.num_nodes()} nodes. Of a wider field, choose a column: x[:, 0]."
-            )
-    ax = ax or _axes(g)
-    colors: Any = [GREY] * g.num_nodes()
-    if values is not None:
-        values = torch.as_tensor(values).detach().cpu().flatten()
-        if values.is_floating_point():
-            scale = plt.cm.ScalarMappable(cmap=plt.get_cmap("viridis").with_extremes(bad=GREY))
-            scale.set_array(values.double().numpy())
-            colors = scale.to_rgba(scale.get_array())
-            ax.figure.colorbar(scale, ax=ax, location="bottom", shrink=0.7, aspect=30, pad=0.02)
-        else:
-            classes, index = values.unique(return_inverse=True)
-            palette = plt.get_cmap(
-                "tab10" if len(classes) <= 10 else "turbo", max(len(classes), 10)
-            )
-            colors = palette(index.numpy())
-            if len(classes) <= 10:
-                _legend(ax, {str(c): palette(i) for i, c in enumerate(classes.tolist())})
-    _graph(ax, g, colors, names)
+    _check(g, MAX_NODES, plain=False)
+    naming.check_names(names, [g])
+    whole, looks = typed(g.state), Looks(g)
+    nodes = [(key, v) for key, frame in whole.nodes.items() for v in range(frame.rows)]
+    ntypes = {key: key.removeprefix(DST) for key in whole.nodes}
+    values = None if color is None else _values(color, whole.nodes)
+    ax, legend = ax or _axes(g), []
+    fills = {ntype: looks.fill(ntype) or GREY for ntype in ntypes.values()}
+    colors: Any = [fills[ntypes[key]] for key, _ in nodes]
+    if len(fills) > 1:
+        shown = fills if values is None else dict.fromkeys(fills, GREY)
+        legend += [(ntype, fill, looks.marker(ntype)) for ntype, fill in shown.items()]
+    if values is not None and values.is_floating_point():
+        finite = values[values.isfinite()]
+        signed = bool((finite < 0).any() and (finite > 0).any())
+        scale = plt.cm.ScalarMappable(
+            plt.matplotlib.colors.CenteredNorm() if signed else None,
+            plt.get_cmap("RdBu" if signed else "viridis").with_extremes(bad=GREY),
+        )
+        scale.set_array(values.double().numpy())
+        colors = scale.to_rgba(scale.get_array())
+        side = "right" if looks.typed else "bottom"  # the legend is at the bottom
+        ax.figure.colorbar(scale, ax=ax, location=side, shrink=0.7, aspect=30, pad=0.02)
+    elif values is not None:
+        classes, index = values.unique(return_inverse=True)
+        palette = plt.get_cmap("tab10" if len(classes) <= 10 else "turbo", max(len(classes), 10))
+        colors = palette(index.numpy())
+        if len(classes) <= 10:
+            legend += [(str(c), palette(i), "o") for i, c in enumerate(classes.tolist())]
+
+    edges, row = [], {node: i for i, node in enumerate(nodes)}
+    for etype, state in whole.relations.items():
+        (src, dst), tint = whole.ends(etype), looks.color(etype) or LINE
+        pairs = zip(state.topology.src.tolist(), state.topology.dst.tolist())
+        edges += [(row[src, u], row[dst, v], tint) for u, v in pairs]
+        legend += [(etype[1], tint, "-")] * bool(looks.typed and state.edges.rows)
+    sides = {key: "src" if i == 0 else "dst" for i, key in enumerate(ntypes)}
+    labels = [naming.name_of_node(names, v, ntypes[key], sides[key], False) for key, v in nodes]
+    _graph(ax, edges, colors, labels, [looks.marker(ntypes[key]) for key, _ in nodes])
+    if legend:
+        _legend(ax, legend[:MAX_CELLS])
     ax.set_title(title or (color if isinstance(color, str) else ""), parse_math=False)
     return ax
 
 
+def _values(color: Any, frames: Mapping[str, Frame]) -> Tensor:
+    """One number for each node, with the types end to end."""
+    parts = []
+    for key, frame in frames.items():
+        x = color.get(key.removeprefix(DST), ()) if isinstance(color, Mapping) else color
+        x = torch.as_tensor(frame[x] if isinstance(x, str) else x)
+        if x.shape not in ((frame.rows,), (frame.rows, 1)):
+            raise DGLError(
+                f"color has shape {tuple(x.shape)}, but needs one value for each of the "
+                f"{frame.rows} nodes. Of a wider field, choose a column: x[:, 0]."
+                + " With several types, give a dict with a tensor for each."
+                * (len(frames) > 1)
+            )
+        parts.append(x.detach().cpu().flatten())
+    return torch.cat(parts)
+
+
 def _axes(g: Graph) -> Any:
-    size = WIDTH, 3.2 if g.num_nodes() <= 12 else 4.6
-    return _pyplot().subplots(figsize=size, layout="constrained")[1]
+    return _pyplot().subplots(figsize=figure_size(g), layout="constrained")[1]
 
 
-def _legend(ax: Any, colors: dict[str, Any]) -> None:
-    dots = [ax.plot([], [], "o", color=color, label=label)[0] for label, color in colors.items()]
-    columns = 5 if max(map(len, colors)) <= 3 else 3
+def figure_size(g: Graph) -> tuple[float, float]:
+    return WIDTH, 3.2 if g.num_nodes() <= 12 else 4.6
+
+
+def _legend(ax: Any, entries: Sequence[tuple[str, Any, str]]) -> None:
+    """Each entry is a label, a colour and a matplotlib marker or line style."""
+    handles = [ax.plot([], [], style, c=c, mec=OUTLINE, mew=0.6)[0] for _, c, style in entries]
+    labels = [short(label, 20) for label, _, _ in entries]
+    columns = 5 if max(map(len, labels)) <= 3 else 3 if max(map(len, labels)) <= 12 else 2
     below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "columnspacing": 0.8}
-    ax.legend(handles=dots, frameon=False, ncols=columns, handletextpad=0.1, **below)
+    legend = ax.legend(handles, labels, frameon=False, ncols=columns, handletextpad=0.3, **below)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
-def _graph(ax: Any, g: Graph, colors: Any, names: Sequence[Any] | None = None) -> None:
+def _graph(
+    ax: Any,
+    edges: Iterable[tuple[int, int, Any]],
+    colors: Any,
+    names: Sequence[str] = (),
+    markers: Sequence[str] = (),
+) -> None:
+    """Draw a node for each of `colors`. An edge is its source, its destination and its colour."""
     import networkx as nx
     from matplotlib.colors import to_rgb
 
-    n, pairs = g.num_nodes(), dict.fromkeys(zip(*(ids.tolist() for ids in g.edges())))
+    n, edges = len(colors), dict.fromkeys(edges)
     ax.set_axis_off()
     if n == 0:
         return
+    pairs = [(u, v) for u, v, _ in edges]
     at, size = positions(range(n), pairs), 520 if n <= 12 else 230 if n <= MAX_LABELLED else 14
-    shape = nx.DiGraph(list(pairs))
-    style = {"ax": ax, "edge_color": "#9aa2b3", "node_size": size, "width": 1 if n <= 200 else 0.3}
-    arrows = n <= MAX_LABELLED and any((v, u) not in pairs for u, v in pairs)
-    nx.draw_networkx_edges(shape, at, [(u, v) for u, v in pairs if u != v], arrows=arrows, **style)
-    x, y = zip(*(at[v] for v in range(n)))
-    ax.scatter(x, y, size, c=colors, edgecolors="#5b6478", linewidths=0.6, zorder=3)
+    arrows = n <= MAX_LABELLED and any((v, u, color) not in edges for u, v, color in edges)
+    between, lines = defaultdict(list), defaultdict(list)
+    for u, v, color in edges:
+        between[u, v].append(color)
+    for (u, v), found in between.items():
+        for i, color in enumerate(found if u != v else ()):
+            # Edges of different colours between two nodes bend apart, so that none hides another.
+            lines[color, 0.3 * i + 0.15 * (between.get((v, u), found[:1]) != [color])] += [(u, v)]
+    for (color, bend), ends in lines.items():
+        style = {"edge_color": [color], "width": 0.3 if n > 200 else 1 if color == LINE else 1.6}
+        style |= {"connectionstyle": f"arc3,rad={bend}", "node_size": 1.2 * size} if arrows else {}
+        nx.draw_networkx_edges(nx.DiGraph(ends), at, ends, arrows=arrows, ax=ax, **style)
+    markers = markers or ["o"] * n
+    for marker in dict.fromkeys(markers):
+        x, y, c = zip(*((*at[v], colors[v]) for v in range(n) if markers[v] == marker))
+        ax.scatter(x, y, size, c=c, marker=marker, edgecolors=OUTLINE, linewidths=0.6, zorder=3)
     for v in range(n if n <= MAX_LABELLED else 0):
-        if (v, v) in pairs:  # a loop is a ring that peeps out from behind its node
-            ring = {"boxstyle": f"circle,pad={size**0.5 / 3}", "fc": "none", "ec": "#9aa2b3"}
+        for i, color in enumerate(between.get((v, v), ())):  # a ring that peeps out from behind
+            ring = {"boxstyle": f"circle,pad={size**0.5 / 3 + 3 * i}", "fc": "none", "ec": color}
             offset = {"xytext": (0, size**0.5 * 0.6), "textcoords": "offset points"}
             ax.annotate(" ", at[v], size=1, bbox=ring, zorder=2, **offset)
         red, green, blue = to_rgb(colors[v])
         ink = "black" if 0.3 * red + 0.6 * green + 0.1 * blue > 0.5 else "white"
         text = {"ha": "center", "va": "center_baseline", "size": 10 if n <= 12 else 9}
-        ax.text(*at[v], str(v if names is None else names[v]), c=ink, parse_math=False, **text)
+        ax.text(*at[v], names[v] if names else str(v), c=ink, parse_math=False, **text)
     ax.margins(0.12 if n <= 12 else 0.04)
 
 
@@ -136,11 +208,12 @@ def draw_formats(g: Graph) -> "Figure":
         height_ratios=[max(2.3, 0.22 * n) - 0.5, 3.7],
         layout="constrained",
     )
-    _graph(axes["graph"], g, [GREY] * n)
+    tints = [plt.get_cmap("tab10")(eid % 10) for eid in range(len(src))]
+    _graph(axes["graph"], zip(src, dst, tints), [GREY] * n)
 
     def cell(ax: Any, x: float, y: float, text: Any, eid: int | None) -> None:
-        color = "white" if eid is None else plt.get_cmap("tab10")(eid % 10, 0.5)
-        ax.add_patch(plt.Rectangle((x - 0.5, y - 0.5), 1, 1, fc=color, ec="#9aa2b3", lw=0.8))
+        color = "white" if eid is None else [0.45 + 0.55 * c for c in tints[eid][:3]]
+        ax.add_patch(plt.Rectangle((x - 0.5, y - 0.5), 1, 1, fc=color, ec=LINE, lw=0.8))
         ax.text(x, y, str(text), ha="center", va="center", c="black" if text != "·" else "grey")
 
     ax = axes["matrix"]
@@ -198,9 +271,11 @@ def draw_influence(g: Graph, node: int, hops: int = 2, *, ax: "Axes | None" = No
     ax, depth = ax or _axes(g), depths(g, node, hops).tolist()
     shades = {d: plt.get_cmap("plasma")(0.9 * d / max(max(depth), 1)) for d in sorted({*depth})}
     shades.pop(-1, None)
-    _graph(ax, g, [shades.get(d, GREY) for d in depth])
+    edges = [(u, v, LINE) for u, v in zip(*(ids.tolist() for ids in g.edges()))]
+    _graph(ax, edges, [shades.get(d, GREY) for d in depth])
     key = {f"{d} hop{'s' * (d > 1)}: {depth.count(d)}": c for d, c in shades.items() if d}
     out_of_reach = {f"out of reach: {depth.count(-1)}": GREY} if -1 in depth else {}
-    _legend(ax, {f"node {node}": shades[0]} | key | out_of_reach)
+    key = {f"node {node}": shades[0]} | key | out_of_reach
+    _legend(ax, [(label, color, "o") for label, color in key.items()])
     ax.set_title(f"Who can influence node {node} in {hops} round{'s' * (hops != 1)}")
     return ax

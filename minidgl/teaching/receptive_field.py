@@ -16,9 +16,9 @@ from minidgl.nn import HeteroGraphConv
 from minidgl.teaching import naming
 from minidgl.teaching.naming import Names
 from minidgl.teaching.operator_steps import Dice
-from minidgl.teaching.panels import MAX_ROWS, Panel, short
+from minidgl.teaching.panels import MAX_ROWS, Panel
 from minidgl.teaching.replay import sandbox
-from minidgl.teaching.text import hanging, numbers, plain, plural
+from minidgl.teaching.text import hanging, numbers, plain, plural, short
 from minidgl.teaching.view import View
 
 MAX_LISTED = 500

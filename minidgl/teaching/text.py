@@ -40,6 +40,11 @@ def numbers(x: Tensor, count: int = 4) -> str:
     return f"[{', '.join(words if len(words) <= count else [*words[:count], '…'])}]"
 
 
+def short(name: str, most: int = 16) -> str:
+    """A name for a table or a legend, where a long one would crowd out the rest."""
+    return name if len(name) <= most else name[: most - 1] + "…"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

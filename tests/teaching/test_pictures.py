@@ -89,3 +89,39 @@ def test_the_check_of_figures_finds_what_it_looks_for(g):
     ax.text(*ax.texts[-1].get_position(), "another")
     for fault in "too wide", "clipped", "meets":
         assert fault in " ".join(faults(ax.figure))
+
+
+def test_a_signed_scale_is_centred_on_zero(g):
+    found = colours(draw(g, torch.tensor([-1.0, 0, 4, 2, -0.5])))
+    assert found[:3] == [plt.get_cmap("RdBu")(x) for x in (0.375, 0.5, 1.0)]
+
+
+def test_each_edge_has_its_colour_in_the_graph_of_the_formats(g):
+    (ax,) = [ax for ax in draw_formats(g).axes if ax.get_label() == "graph"]
+    tints = [plt.get_cmap("tab10")(eid) for eid in (0, 1, 2, 3, 5)]  # edge 4 is a loop
+    assert sorted(arrow.get_edgecolor() for arrow in ax.patches) == sorted(tints)
+
+
+def test_types_and_relations_have_looks_that_a_view_keeps():
+    g = minidgl.heterograph(
+        {
+            ("user", "_follows", "user"): ([0, 1], [1, 1]),
+            ("user", "likes", "$\\film$"): ([0, 1], [0, 0]),
+            ("user", "owns", "$\\film$"): ([0], [0]),
+        }
+    )
+
+    def key(ax):
+        legend = ax.get_legend()
+        looks = [(line.get_color(), line.get_marker()) for line in legend.legend_handles]
+        return dict(zip([text.get_text() for text in legend.get_texts()], looks))
+
+    ax = draw(g, names={"user": ["Ann", "Bo"]})
+    assert faults(ax.figure) == [] and {"Ann", "Bo", "0"} <= {t.get_text() for t in ax.texts}
+    whole = key(ax)
+    assert set(whole) == {*g.ntypes, *g.etypes} and len(set(whole.values())) == 5
+    arrows = {(a.get_edgecolor(), a.get_connectionstyle().rad) for a in ax.patches}
+    assert len(arrows) == 3 and len({bend for _, bend in arrows}) == 2  # likes and owns part
+    assert key(draw(g["owns"])).items() <= whole.items()
+    values = {"user": torch.tensor([0.0, 1.0]), "$\\film$": torch.tensor([2.0])}
+    assert colours(draw(g, values)) == [plt.get_cmap("viridis")(x) for x in (0.0, 0.5)]
