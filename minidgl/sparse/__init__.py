@@ -1,0 +1,13 @@
+"""Sparse matrices, with the names of `dgl.sparse`: a graph's edges, and a value on each.
+
+>>> import torch
+>>> A = spmatrix(torch.tensor([[0, 1], [1, 0]])) + identity((2, 2))
+>>> D = diag(A.sum(1)) ** -0.5
+>>> D @ A @ D @ torch.tensor([2.0, 4.0])
+tensor([3.0000, 3.0000])
+"""
+
+from minidgl.sparse.convert import *
+from minidgl.sparse.functions import *
+from minidgl.sparse.matrix import SparseMatrix
+from minidgl.sparse.products import *

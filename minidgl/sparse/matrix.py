@@ -1,0 +1,431 @@
+"""`SparseMatrix`: a `Pattern` and its values. Methods that compute are calls of `minidgl.ops`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from numbers import Number
+from textwrap import indent
+from typing import Any, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidgl import ops
+from minidgl.base import DGLError, check_option
+from minidgl.core.topology import Topology
+from minidgl.runtime.memory import lasting
+from minidgl.sparse.pattern import Pattern
+from minidgl.structure import edge_lookup, neighbor_sampling, numpy_view
+from minidgl.typing import Device, Ids
+
+Scalar = float | Tensor  # a number, or a tensor without axes
+
+_REDUCERS = {"sum": "sum", "smax": "max", "smin": "min", "smean": "mean", "sprod": "prod"}
+_TORCH_PRODUCTS = (torch.sparse.mm, torch.spmm, torch.mm, torch.matmul)
+_NOT_A_TENSOR = (
+    "is for torch's tensors, and this is a minidgl.sparse.SparseMatrix. Use its val and indices(), "
+    "or get a tensor from g.adj_external() or minidgl.sparse.to_torch_sparse_coo(A)."
+)
+
+
+class SparseMatrix:
+    """A matrix of `nnz` entries, each a number or a vector. Repeated entries add up.
+
+    Make one with `spmatrix`, `diag` or `g.adj()`. Every result is differentiable in `val`.
+    """
+
+    def __init__(self, pattern: Pattern, val: Tensor | None = None) -> None:
+        self.pattern = pattern
+        # Empty while the values are ones that nobody has asked for. Transposes share the list.
+        self._stored = [] if val is None else [_checked_values(pattern.topology, val)]
+
+    @property
+    def val(self) -> Tensor:
+        """The values, `(nnz,)` or `(nnz, D)`."""
+        if not self._stored:
+            self._stored.append(lasting(self._read))
+        return self._stored[0]
+
+    def _read(self) -> Tensor:
+        return self._stored[0] if self._stored else torch.ones(self.nnz, device=self.device)
+
+    @property
+    def _val_shape(self) -> tuple[int, ...]:
+        return tuple(self._stored[0].shape[1:]) if self._stored else ()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
+        return self.pattern.shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of entries."""
+        return self.pattern.topology.num_edges
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the values."""
+        return self._stored[0].dtype if self._stored else torch.get_default_dtype()
+
+    @property
+    def device(self) -> torch.device:
+        """Where the values and indices are."""
+        return self.pattern.topology.device
+
+    @property
+    def row(self) -> Tensor:
+        """The row of each entry, `(nnz,)`."""
+        return self.indices()[0]
+
+    @property
+    def col(self) -> Tensor:
+        """The column of each entry, `(nnz,)`."""
+        return self.indices()[1]
+
+    def indices(self) -> Tensor:
+        """`row` and `col` as one `(2, nnz)` tensor."""
+        return self.pattern.index("coo")[0]
+
+    def coo(self) -> tuple[Tensor, Tensor]:
+        """`row` and `col`."""
+        return self.row, self.col
+
+    def csr(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Where each row starts, the columns, and their places in `val` (or None: in order)."""
+        return self.pattern.index("csr")
+
+    def csc(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Where each column starts, the rows, and their places in `val` (or None: in order)."""
+        return self.pattern.index("csc")
+
+    def to_dense(self) -> Tensor:
+        """A tensor of `shape`, with a last axis `D` if the values are vectors."""
+        (rows, columns), topology, val = self.shape, self.pattern.topology, self._read()
+        places = topology.src.long() * columns + topology.dst
+        flat = val.new_zeros(rows * columns, *self._val_shape).index_add_(0, places, val)
+        return flat.view(rows, columns, *self._val_shape)
+
+    def transpose(self) -> SparseMatrix:
+        """The transpose, which shares the values and indices. Also `T` and `t()`."""
+        other = SparseMatrix(self.pattern.transpose())
+        other._stored = self._stored
+        return other
+
+    t = transpose
+    T = property(transpose)
+
+    def is_diag(self) -> bool:
+        """Whether this was made as a diagonal matrix, by `diag` or `identity` or from those."""
+        return self.pattern.diagonal
+
+    def has_duplicate(self) -> bool:
+        """Whether two entries have the same row and column."""
+        return self.pattern.has_duplicate
+
+    def coalesce(self) -> SparseMatrix:
+        """The same matrix with repeated entries added up, sorted by row and then by column."""
+        if self.pattern.is_coalesced:
+            return self
+        merged = edge_lookup.merged(self.pattern.topology)
+        val = self._at(merged.eids)
+        if len(merged.src) < self.nnz:
+            places = np.arange(len(merged.src)).repeat(merged.counts)
+            totals = val.new_zeros(len(merged.src), *self._val_shape)
+            val = totals.index_add_(0, numpy_view.tensor(places, self.device), val)
+        return self._with_entries(merged.src, merged.dst, self.shape, val)
+
+    def _at(self, entries: np.ndarray) -> Tensor:
+        if not self._stored:
+            return torch.ones(len(entries), device=self.device)
+        return self.val.index_select(0, numpy_view.tensor(entries, self.device, None))
+
+    def _with_entries(
+        self, row: np.ndarray, col: np.ndarray, shape: tuple[int, int], val: Tensor | None
+    ) -> SparseMatrix:
+        """A matrix on the same device. It keeps the arrays, whose ids must be in range."""
+        topology = numpy_view.topology_of(row, col, *shape, self.pattern.topology)
+        return SparseMatrix(Pattern(topology, self.pattern.idtype), val)
+
+    # Arithmetic
+
+    def __add__(self, other: SparseMatrix) -> SparseMatrix:
+        if not isinstance(other, SparseMatrix):
+            return NotImplemented
+        if self._lines_up_with(other, "add"):
+            return SparseMatrix(self.pattern, self._read() + other._read()).coalesce()
+        ends = (numpy_view.ends(x.pattern.topology) for x in (self, other))
+        row, col = map(np.concatenate, zip(*ends))
+        val = torch.cat([self._read(), other._read()])
+        return self._with_entries(row, col, self.shape, val).coalesce()
+
+    def __sub__(self, other: SparseMatrix) -> SparseMatrix:
+        return self + -other if isinstance(other, SparseMatrix) else NotImplemented
+
+    def __mul__(self, other: SparseMatrix | Scalar) -> SparseMatrix:
+        if not isinstance(other, SparseMatrix):
+            return self._with_scalar(operator.mul, other)
+        if self._lines_up_with(other, "multiply") and not self.has_duplicate():
+            return SparseMatrix(self.pattern, self._read() * other._read()).coalesce()
+        A, B = self.coalesce(), other._distinct()
+        row, col = numpy_view.ends(A.pattern.topology)
+        in_B = edge_lookup.first_between(B.pattern.topology, row, col)
+        both = (in_B >= 0).nonzero()[0]
+        return A._with_entries(row[both], col[both], A.shape, A._at(both) * B._at(in_B[both]))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: SparseMatrix | Scalar) -> SparseMatrix:
+        if not isinstance(other, SparseMatrix):
+            return self._with_scalar(operator.truediv, other)
+        A, B = self._distinct(), other._distinct()
+        if A._lines_up_with(B, "divide"):
+            return SparseMatrix(A.pattern, A._read() / B._read())
+        in_B = edge_lookup.first_between(B.pattern.topology, *numpy_view.ends(A.pattern.topology))
+        if A.nnz != B.nnz or (in_B < 0).any():
+            raise DGLError(
+                f"A / B needs entries at the same places, but A has {A.nnz}, B has {B.nnz}, and "
+                f"they share {(in_B >= 0).sum()}. For those that they share, use A * B ** -1."
+            )
+        return SparseMatrix(A.pattern, A._read() / B._at(in_B))
+
+    def __pow__(self, exponent: Scalar) -> SparseMatrix:
+        return self._with_scalar(operator.pow, exponent)
+
+    def neg(self) -> SparseMatrix:
+        """`-A`."""
+        return SparseMatrix(self.pattern, -self._read())
+
+    __neg__ = neg
+
+    def inv(self) -> SparseMatrix:
+        """The inverse of a square diagonal matrix of numbers."""
+        if not self.is_diag() or self.shape[0] != self.shape[1] or self._val_shape:
+            raise DGLError(f"inv needs a square diag() of numbers, but got {self._describe()}.")
+        return SparseMatrix(self.pattern, 1 / self._read())
+
+    def _with_scalar(self, op: Callable[[Tensor, Any], Tensor], x: object) -> SparseMatrix:
+        if isinstance(x, Number) or (isinstance(x, Tensor) and x.dim() == 0):
+            return SparseMatrix(self.pattern, op(self._read(), x))
+        return NotImplemented
+
+    def _distinct(self) -> SparseMatrix:
+        return self.coalesce() if self.has_duplicate() else self
+
+    def _lines_up_with(self, other: SparseMatrix, verb: str) -> bool:
+        """Check that the two can be combined. Are their entries known to be at the same places?"""
+        if len({(x.shape, x._val_shape, x.device) for x in (self, other)}) > 1:
+            raise DGLError(
+                f"Cannot {verb} {self._describe()} and {other._describe()} entry by entry: "
+                "they need the same shape, size of a value and device."
+            )
+        same = self.pattern.topology is other.pattern.topology
+        return same or (self.is_diag() and other.is_diag())
+
+    @overload
+    def __matmul__(self, other: Tensor) -> Tensor: ...
+    @overload
+    def __matmul__(self, other: SparseMatrix) -> SparseMatrix: ...
+    def __matmul__(self, other: Tensor | SparseMatrix) -> Tensor | SparseMatrix:
+        from minidgl.sparse.products import matmul  # which imports this module
+
+        return matmul(self, other)
+
+    # Reductions
+
+    def reduce(self, dim: int | None = None, rtype: str = "sum") -> Tensor:
+        """`sum`, `smax`, `smin`, `smean` or `sprod`, by name, of the entries that are stored.
+
+        `dim=0` gives a result for each column, `dim=1` for each row, and None one for the whole
+        matrix. A row or column without entries gives 0.
+        """
+        check_option("rtype", rtype, _REDUCERS)
+        val, reducer = self._read(), _REDUCERS[rtype]
+        if dim is None:
+            return getattr(val, {"max": "amax", "min": "amin"}.get(reducer, reducer))(0)
+        topology = self.pattern.reverse if _axis(dim) else self.pattern.topology
+        if reducer != "prod":
+            return ops.gspmm(topology, "copy_rhs", reducer, None, val)
+        places = topology.dst.long().view(-1, *[1] * len(self._val_shape)).expand_as(val)
+        zeros = val.new_zeros(topology.num_dst, *self._val_shape)
+        return zeros.scatter_reduce(0, places, val, "prod", include_self=False)
+
+    def sum(self, dim: int | None = None) -> Tensor:
+        """The sum of each column (`dim=0`), of each row (`dim=1`) or of all entries."""
+        return self.reduce(dim, "sum")
+
+    def smax(self, dim: int | None = None) -> Tensor:
+        """The largest stored entry; see `reduce`."""
+        return self.reduce(dim, "smax")
+
+    def smin(self, dim: int | None = None) -> Tensor:
+        """The smallest stored entry; see `reduce`."""
+        return self.reduce(dim, "smin")
+
+    def smean(self, dim: int | None = None) -> Tensor:
+        """The mean of the stored entries; see `reduce`."""
+        return self.reduce(dim, "smean")
+
+    def sprod(self, dim: int | None = None) -> Tensor:
+        """The product of the stored entries; see `reduce`."""
+        return self.reduce(dim, "sprod")
+
+    def softmax(self, dim: int = 1) -> SparseMatrix:
+        """Softmax over the stored entries of each row, or with `dim=0` of each column."""
+        topology = self.pattern.reverse if _axis(dim) else self.pattern.topology
+        return SparseMatrix(self.pattern, ops.edge_softmax(topology, self._read()))
+
+    # Parts
+
+    def index_select(self, dim: int, index: Ids) -> SparseMatrix:
+        """The rows (`dim=0`) or columns (`dim=1`) `index`, in that order."""
+        return self.sample(dim, -1, index)
+
+    def range_select(self, dim: int, index: slice) -> SparseMatrix:
+        """A slice of the rows (`dim=0`) or of the columns (`dim=1`)."""
+        return self.sample(dim, -1, index)
+
+    def sample(
+        self,
+        dim: int,
+        fanout: int,
+        ids: Ids | None = None,
+        replace: bool = False,
+        bias: bool = False,
+    ) -> SparseMatrix:
+        """The rows (`dim=0`) or columns `ids`, or all, each with up to `fanout` random entries.
+
+        A `fanout` of -1 takes every entry. With `replace` an entry may be drawn again, and with
+        `bias` its chance is proportional to its value.
+        """
+        dim, fanout = _axis(dim), neighbor_sampling.checked_fanout(fanout, "fanout")
+        if bias and self._val_shape:
+            raise DGLError(f"bias needs a number for each entry, but got {self._describe()}.")
+        seeds = self._checked_ids(dim, slice(None) if ids is None else ids, "index")
+        weights = neighbor_sampling.Weights(self.val) if bias and self._stored else None
+        topology, end = self.pattern.topology, "uv"[dim]
+        picked = neighbor_sampling.pick(topology, end, seeds, fanout, replace, weights)
+        val = self._at(picked.eids()) if self._stored else None
+        if dim == 0:
+            return self._with_entries(picked.owners, picked.ends, (len(seeds), self.shape[1]), val)
+        return self._with_entries(picked.ends, picked.owners, (self.shape[0], len(seeds)), val)
+
+    def compact(self, dim: int, leading_indices: Ids | None = None) -> tuple[SparseMatrix, Tensor]:
+        """The matrix without its empty rows (`dim=0`) or columns, and the old ids of the rest.
+
+        `leading_indices` come first, even if they are empty. The others keep their order.
+        """
+        if _axis(dim) == 1:
+            transposed, ids = self.T.compact(0, leading_indices)
+            return transposed.T, ids
+        given = [] if leading_indices is None else leading_indices
+        leading = self._checked_ids(0, given, "leading_indices")
+        leading = leading[np.sort(np.unique(leading, return_index=True)[1])]
+        row, col = numpy_view.ends(self.pattern.topology)
+        rest = np.zeros(self.shape[0], bool)
+        rest[row], rest[leading] = True, False
+        kept = np.concatenate([leading, rest.nonzero()[0]])
+        new_id = np.empty(self.shape[0], np.int32)
+        new_id[kept] = np.arange(len(kept))
+        val = self.val if self._stored else None
+        result = self._with_entries(new_id.take(row), col, (len(kept), self.shape[1]), val)
+        return result, numpy_view.tensor(kept, self.device, self.pattern.idtype)
+
+    def _checked_ids(self, dim: int, ids: Ids, name: str) -> np.ndarray:
+        return numpy_view.checked(ids, name, self.shape[dim], ("rows", "columns")[dim])
+
+    # As one of torch's tensors
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any, kwargs: Any = None) -> Any:
+        """Torch's matrix products take a `SparseMatrix` for a sparse tensor."""
+        from minidgl.sparse.convert import to_torch_sparse_coo
+
+        if function not in _TORCH_PRODUCTS:
+            raise TypeError(f"{function.__name__} {_NOT_A_TENSOR}")
+        if len(args) == 2 and not kwargs and getattr(args[1], "layout", None) is torch.strided:
+            return args[0] @ args[1]
+        args = [to_torch_sparse_coo(x) if isinstance(x, cls) else x for x in args]
+        return function(*args, **kwargs or {})
+
+    def __getattr__(self, name: str) -> Any:
+        advice = f" It {_NOT_A_TENSOR}" if hasattr(Tensor, name) else ""
+        raise AttributeError(f"A SparseMatrix has no attribute {name!r}.{advice}")
+
+    def _describe(self) -> str:
+        vectors = f" with values of shape {self._val_shape}" if self._val_shape else ""
+        return f"a sparse matrix of shape {self.shape}{vectors} on {self.device}"
+
+    def __repr__(self) -> str:
+        tensors = {"indices=": self.indices(), "values=": self._read()}
+        lines = [name + indent(str(x), " " * len(name)).lstrip() for name, x in tensors.items()]
+        vectors = f", val_size={self._val_shape}" if self._val_shape else ""
+        body = ",\n".join([*lines, f"shape={self.shape}, nnz={self.nnz}{vectors}"])
+        return f"SparseMatrix({indent(body, ' ' * len('SparseMatrix(')).lstrip()})"
+
+    def to(
+        self, device: Device | torch.dtype | None = None, dtype: torch.dtype | None = None
+    ) -> SparseMatrix:
+        """The matrix on `device`, with values of `dtype`; itself if it is that already."""
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
+        old, pattern = self._read(), self.pattern
+        if (val := old.to(device, dtype)) is old:
+            return self
+        if val.device != self.device:
+            ends = pattern.topology.src.to(val.device), pattern.topology.dst.to(val.device)
+            pattern = Pattern(Topology(*ends, *self.shape), pattern.idtype, pattern.diagonal)
+        return SparseMatrix(pattern, val)
+
+    def cpu(self) -> SparseMatrix:
+        """`to("cpu")`."""
+        return self.to("cpu")
+
+    def cuda(self) -> SparseMatrix:
+        """`to("cuda")`."""
+        return self.to("cuda")
+
+    def float(self) -> SparseMatrix:
+        """`to(torch.float32)`."""
+        return self.to(torch.float32)
+
+    def double(self) -> SparseMatrix:
+        """`to(torch.float64)`."""
+        return self.to(torch.float64)
+
+    def int(self) -> SparseMatrix:
+        """`to(torch.int32)`."""
+        return self.to(torch.int32)
+
+    def long(self) -> SparseMatrix:
+        """`to(torch.int64)`."""
+        return self.to(torch.int64)
+
+
+def checked_matrix(A: object, name: str) -> SparseMatrix:
+    """`A`, the argument `name`, if it is a `SparseMatrix`."""
+    if not isinstance(A, SparseMatrix):
+        raise DGLError(
+            f"{name} must be a SparseMatrix, but is a {type(A).__name__}. "
+            "Make one with spmatrix, from_torch_sparse or g.adj()."
+        )
+    return A
+
+
+def _checked_values(topology: Topology, val: object) -> Tensor:
+    if not isinstance(val, Tensor) or val.layout is not torch.strided:
+        raise DGLError(f"val must be a dense tensor, but is a {type(val).__name__}.")
+    nnz = topology.num_edges
+    if val.dim() not in (1, 2) or val.shape[0] != nnz or val.device != topology.device:
+        raise DGLError(
+            f"val has shape {tuple(val.shape)} on {val.device}, but the matrix has {nnz} entries "
+            f"on {topology.device}, so it needs shape ({nnz},) or ({nnz}, D) there."
+        )
+    return val
+
+
+def _axis(dim: int) -> int:
+    check_option("dim", dim, (0, 1, -2, -1))
+    return dim % 2
