@@ -5,7 +5,7 @@ from typing import overload
 import torch
 from torch import Tensor
 
-from minidgl import ops
+from minidgl import ops, record
 from minidgl.base import DGLError
 from minidgl.sparse import sparse_product
 from minidgl.sparse.matrix import SparseMatrix, checked_matrix
@@ -40,8 +40,11 @@ def spmm(A: SparseMatrix, X: Tensor) -> Tensor:
         needed = f"({columns}, N, {batch[0]})" if batch else f"({columns},) or ({columns}, N)"
         raise DGLError(f"Cannot multiply {A._describe()} by X of shape {shape}: it needs {needed}.")
     if not A._stored and X.dtype is A.dtype:
-        return ops.gspmm(A.pattern.reverse, "copy_lhs", "sum", X, None)
-    return ops.gspmm(A.pattern.reverse, "mul", "sum", X, A._read())
+        message, out = "copy_u", ops.gspmm(A.pattern.reverse, "copy_lhs", "sum", X, None)
+    else:
+        message, out = "u_mul_e", ops.gspmm(A.pattern.reverse, "mul", "sum", X, A._read())
+    record.add(record.Call(message, "sum", [f"{message}_sum"]))
+    return out
 
 
 def sddmm(A: SparseMatrix, X1: Tensor, X2: Tensor) -> SparseMatrix:

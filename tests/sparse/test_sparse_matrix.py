@@ -275,10 +275,11 @@ class TestOfGraphs:
 
     def test_the_adjacency_matrix_passes_messages(self, g):
         g.ndata["x"], g.edata["w"] = torch.randn(3, 4), torch.randn(5)
-        g.update_all(fn.copy_u("x", "m"), fn.sum("m", "plain"))
-        g.update_all(fn.u_mul_e("x", "w", "m"), fn.sum("m", "weighted"))
-        assert (g.adj().T @ g.ndata["x"]).equal(g.ndata["plain"])
-        assert (g.adj(eweight_name="w").T @ g.ndata["x"]).equal(g.ndata["weighted"])
+        for message, weights in (fn.copy_u("x", "m"), None), (fn.u_mul_e("x", "w", "m"), "w"):
+            with minidgl.record.calls() as calls:
+                g.update_all(message, fn.sum("m", "h"))
+                assert (g.adj(eweight_name=weights).T @ g.ndata["x"]).equal(g.ndata["h"])
+            assert str(calls[0]) == str(calls[1])
         assert g.adj().T.pattern.reverse is g.topology
 
     def test_explain_shows_the_messages(self, g):
