@@ -39,8 +39,14 @@ def dgl_style(sparse, index, val, n, x):
         "A @ X, 64 + grads": (lambda: learned @ x["X64"], [x["X64"], val]),
         "bspmm + grads": (lambda: heads @ x["X3"], [x["X3"], x["heads"]]),
         "sddmm, 64": (lambda: sparse.sddmm(A, x["X64"], x["Y64"].T).val, []),
-        "sddmm, 64 + grad": (lambda: sparse.sddmm(A, x["X64"], x["Y64"].T).val, [x["X64"], x["Y64"]]),
-        "bsddmm + grad": (lambda: sparse.bsddmm(A, x["X3"], x["X3"].transpose(0, 1)).val, [x["X3"]]),
+        "sddmm, 64 + grad": (
+            lambda: sparse.sddmm(A, x["X64"], x["Y64"].T).val,
+            [x["X64"], x["Y64"]],
+        ),
+        "bsddmm + grad": (
+            lambda: sparse.bsddmm(A, x["X3"], x["X3"].transpose(0, 1)).val,
+            [x["X3"]],
+        ),
         "softmax": (lambda: A.softmax().val, []),
         "softmax + grads": (lambda: learned.softmax().val, [val]),
         "softmax, heads + grads": (lambda: heads.softmax().val, [x["heads"]]),
@@ -84,7 +90,10 @@ def torch_style(layout, index, val, n, x):
     }
     if layout is torch.sparse_csr:
         return cases | {
-            "A @ X, 64 + grads": (lambda: torch.sparse.mm(learned, x["X64"], "sum"), [x["X64"], learned]),
+            "A @ X, 64 + grads": (
+                lambda: torch.sparse.mm(learned, x["X64"], "sum"),
+                [x["X64"], learned],
+            ),
             "sddmm, 64": (sddmm, []),
             "sddmm, 64 + grad": (sddmm, [x["X64"], x["Y64"]]),
             "D @ A @ D": (lambda: (D @ A @ D).values(), []),
