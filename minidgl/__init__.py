@@ -2,16 +2,26 @@
 
 from typing import TYPE_CHECKING
 
-from minidgl import ops  # first: the core still imports some of its modules
-
-# isort: split
-from minidgl import base, config, data, function, init, nn, random, record, transforms, utils
+from minidgl import (
+    base,
+    config,
+    data,
+    function,
+    init,
+    nn,
+    ops,
+    random,
+    record,
+    transforms,
+    typing,
+    utils,
+)
 from minidgl.base import ALL, EID, NID, DGLError
 from minidgl.graph import DGLGraph, Graph
 
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
-from minidgl import dataloading, geometry, serving
+from minidgl import dataloading, geometry, plugins, serving
 from minidgl.convert import (
     from_networkx,
     from_scipy,
@@ -36,6 +46,7 @@ __version__ = "0.1.0"
 DGLHeteroGraph = Graph
 backend_name = "pytorch"
 _moved.register()
+plugins.install()
 
 if TYPE_CHECKING:
     from minidgl import compat, teaching

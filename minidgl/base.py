@@ -1,8 +1,9 @@
 """The exceptions for bad input, and the reserved names."""
 
 from collections.abc import Collection
+from typing import Final
 
-ALL = "__ALL__"  # DGL's default for "every node" and "every edge"
+ALL: Final = "__ALL__"  # DGL's default for "every node" and "every edge"
 NID = EID = "_ID"  # the field in which a derived graph keeps its parent's ids
 NTYPE = ETYPE = "_TYPE"  # the field in which `to_homogeneous` keeps each row's type
 

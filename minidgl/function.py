@@ -11,21 +11,14 @@ from typing import Protocol
 
 from minidgl.core.builtins import Message as Message
 from minidgl.core.builtins import Reduce as Reduce
-
-
-def copy_u(u: str, out: str) -> Message:
-    """Send the source's field `u` as the message `out`."""
-    return Message("copy", "u", (u,), out)
+from minidgl.core.builtins import copy_u as copy_u
+from minidgl.core.builtins import sum as sum
+from minidgl.core.builtins import u_mul_e as u_mul_e
 
 
 def copy_e(e: str, out: str) -> Message:
     """Send the edge's field `e` as the message `out`."""
     return Message("copy", "e", (e,), out)
-
-
-def sum(msg: str, out: str) -> Reduce:
-    """Store the sum of each node's messages `msg` as its field `out`."""
-    return Reduce("sum", msg, out)
 
 
 def mean(msg: str, out: str) -> Reduce:
@@ -69,7 +62,6 @@ v_sub_e = _binary("v", "sub", "e")
 e_sub_u = _binary("e", "sub", "u")
 e_sub_v = _binary("e", "sub", "v")
 u_mul_v = _binary("u", "mul", "v")
-u_mul_e = _binary("u", "mul", "e")
 v_mul_u = _binary("v", "mul", "u")
 v_mul_e = _binary("v", "mul", "e")
 e_mul_u = _binary("e", "mul", "u")

@@ -1,24 +1,22 @@
-"""`Graph`: edges, with tensors on them and on their nodes. Start reading here."""
+"""`Graph`: the core's basic graph, with the rest of DGL's methods."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from torch.serialization import add_safe_globals
 
 from minidgl.core import engine
+from minidgl.core.graph import Graph as BasicGraph
 from minidgl.core.state import State
-from minidgl.core.topology import Topology
-from minidgl.core.udf import MessageFn, NodeFn, Selection
+from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.init import zero_initializer
 from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs, Types
 from minidgl.methods.views import Data, by_type
-from minidgl.ops.checks import topology_of
+from minidgl.ops.operands import topology_of
 from minidgl.structure.parse import topology_from
+from minidgl.typing import EType
 
 
-class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Types):
+class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Types, BasicGraph):
     """A directed graph with tensors on its nodes (`ndata`) and edges (`edata`).
 
     >>> import torch
@@ -46,41 +44,6 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
             data = State.bare(*topology_from([] if data is None else data, (None,), None, None))
         self._hold(data)
 
-    def _hold(self, state: State) -> None:
-        self._shared, self._scope = state, threading.local()
-        self._scope.state = None  # other threads lack the attribute, which is slower to find out
-
-    @property
-    def state(self) -> State:
-        """The topology and frames that this thread sees."""
-        scoped = getattr(self._scope, "state", None)
-        return self._shared if scoped is None else scoped
-
-    @state.setter
-    def state(self, state: State) -> None:
-        if getattr(self._scope, "state", None) is None:
-            self._shared = state
-        else:
-            self._scope.state = state
-
-    @contextmanager
-    def local_scope(self) -> Iterator[None]:
-        """Undo, on leaving the block, all that it did to this graph's fields and structure.
-
-        Other threads never see those changes. Editing a tensor in place is not undone.
-        """
-        outer = getattr(self._scope, "state", None)
-        self._scope.state = self.state.copy()
-        try:
-            yield
-        finally:
-            self._scope.state = outer
-
-    @property
-    def topology(self) -> Topology:
-        """The edges alone."""
-        return self.state.topology
-
     @property
     def ndata(self) -> Data:
         """The nodes' fields: a dict of `(num_nodes, ...)` tensors."""
@@ -106,25 +69,33 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
         message_fn: MessageFn | None = None,
         reduce_fn: NodeFn | None = None,
         update_fn: NodeFn | None = None,
-        etype: Any = None,
-        **dgl_names: Any,
+        etype: EType | None = None,
+        **dgl_names: MessageFn | NodeFn | None,
     ) -> None:
         """Send a message along every edge, and store what each node makes of those it gets.
 
-        `message_fn(edges)` returns a dict of `(num_edges, ...)` messages. `reduce_fn(nodes)`
-        turns each node's mailbox into fields; a node without messages gets 0. If there is an
-        `update_fn(nodes)`, it sees those fields beside the node's own, and only its result is
-        stored. DGL's keywords `message_func`, `reduce_func` and `apply_node_func` work too.
+        Args:
+            message_fn: A built-in such as `fn.copy_u("h", "m")`, or a function of `edges` that
+                reads `edges.src`, `edges.dst` and `edges.data`, and returns a dict of
+                `(num_edges, ...)` messages.
+            reduce_fn: A built-in such as `fn.sum("m", "h")`, or a function of `nodes` that turns
+                `nodes.mailbox["m"]`, `(nodes, degree, ...)`, into a dict of `(nodes, ...)` fields.
+                It is written for nodes of one in-degree. A node without messages gets 0.
+            update_fn: A function of `nodes`, whose `nodes.data` holds the reduced fields beside the
+                node's own. If it is given, only its result is stored.
+            etype: In a graph of several relations, the one to send along: a name or a triple.
+            dgl_names: DGL's keywords `message_func`, `reduce_func` and `apply_node_func`.
+
+        >>> import torch
+        >>> g = Graph(([0, 1], [2, 2]))
+        >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+        >>> g.update_all(lambda e: {"m": e.src["h"]}, lambda n: {"sum": n.mailbox["m"].sum(dim=1)})
+        >>> g.ndata["sum"]
+        tensor([0., 0., 3.])
         """
         functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
         fields = engine.update_all(self._whole(), *functions)
         self.state.dst.write(fields)
-
-    def _whole(self) -> Selection:
-        state = self.state
-        return Selection(
-            state.topology, state.src, state.dst, state.edges, state.idtype, graph=self
-        )
 
 
 DGLGraph = Graph

@@ -18,6 +18,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 
+from minidgl.core import hooks
+from minidgl.runtime import private
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -45,7 +48,7 @@ class Stop(NamedTuple):
 
 
 @dataclass
-class Call:
+class Call(hooks.Call):
     """The route of one `update_all`, `pull`, `push`, `send_and_recv` or `apply_edges`."""
 
     message: str
@@ -67,7 +70,7 @@ class Call:
 
     def on_edges(self, x: torch.Tensor) -> torch.Tensor:
         """Note that `x` was made, and return it."""
-        if not torch.compiler.is_compiling():
+        if not private.compiling():
             self.edge_shapes.append(tuple(x.shape))
             self.edge_bytes += x.numel() * x.element_size()
         return x
@@ -134,7 +137,7 @@ def watching(watcher: Callable[..., Any] | None) -> Iterator[None]:
 
 def is_watched() -> bool:
     """Whether a call must go through `watch`."""
-    return not torch.compiler.is_compiling() and _log.watcher is not None
+    return not private.compiling() and _log.watcher is not None
 
 
 def watch(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -156,7 +159,7 @@ def watched(function: F) -> F:
 
 def add(call: Call) -> None:
     """Note a call that has finished."""
-    if not torch.compiler.is_compiling():
+    if not private.compiling():
         _log.last = call
         for found in _log.open:
             found.append(call)

@@ -1,1 +1,5 @@
-"""The core: a graph, its fields, message passing, and the one operator with its derivative."""
+"""All of message passing, in plain torch. It needs nothing else of minidgl's but `base`.
+
+Read `graph`, then `engine`; for custom functions `udf`, `messages` and `buckets`; for built-ins
+`spmm`, `formula`, `reference` and `autograd`; and `layers`. The rest plugs into `hooks`.
+"""

@@ -7,44 +7,30 @@ is message passing on the reversed graph. Being made of `run`, it is differentia
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from minidgl import kernels
-from minidgl.core.formula import REDUCERS, SOFTMAX, Plan, Shape, compact, derivative
+from minidgl.core import hooks, reference
+from minidgl.core.formula import REDUCERS, SOFTMAX, Plan, compact, derivative
 from minidgl.core.topology import Topology
-from minidgl.ops import traced, transformed
-from minidgl.runtime import private
-from minidgl.structure.traced_topology import Traced
 
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """The result of `plan`. Shapes, dtypes and devices must have been checked."""
-    if type(topology) is Traced or private.tracing() or not private.has("kernels"):
-        return traced.run(plan, topology, operands)
-    if private.transforming():
-        return transformed.run(plan, topology, operands)
-    kernel = kernels.choose(plan, topology, operands)
+    if runner := hooks.runner(topology):
+        return runner(plan, topology, operands)
+    kernel = hooks.kernel(plan, topology, operands) or reference.run
     for x in operands if torch.is_grad_enabled() else ():
         if x.requires_grad:
             return _apply(kernel, plan, topology, *operands)
     return kernel(plan, topology, operands, False)[0]
 
 
-class _Gradient(NamedTuple):
-    """The pass that gives one operand's gradient."""
-
-    operand: int
-    plan: Plan
-    reads: tuple[int, ...]  # of the operands, then the result's gradient, then the reducer's extra
-
-
-def _plan_gradients(
-    plan: Plan, wanted: tuple[tuple[Shape, torch.dtype] | None, ...]
-) -> tuple[list[_Gradient], set[int]]:
-    """The passes for the operands whose row shape and dtype are given, and all that they read."""
+def _plan_gradients(plan: Plan, wanted: tuple) -> tuple[list[tuple[int, Plan, tuple]], set[int]]:
+    """For each operand whose row shape and dtype are `wanted`, its number, the pass for its
+    gradient, and which of (*operands, the result's gradient, the reducer's extra) that reads."""
     found, count, places = [], len(wanted), plan.places + 2 * plan.to
     for i, row in enumerate(wanted if plan.reduce in REDUCERS else ()):
         formula = row and derivative(plan.formula, i, REDUCERS[plan.reduce].share(count, count + 1))
@@ -53,8 +39,8 @@ def _plan_gradients(
             to = "v" if places[i] == "g" else places[i]
             at = "".join(places[j] for j in reads)
             back = Plan(formula, at, to, "sum", plan.shape, tuple(row[0]), row[1])
-            found.append(_Gradient(i, back, reads))
-    return found, {j for gradient in found for j in gradient.reads}
+            found.append((i, back, reads))
+    return found, {j for _, _, reads in found for j in reads}
 
 
 _planned_gradients = lru_cache(maxsize=4096)(_plan_gradients)
@@ -74,27 +60,19 @@ def gradients(ctx: Any, topology: Topology, grad: Tensor) -> list[Tensor | None]
     """The gradient of each operand, given the result's."""
     plan, saved, count = ctx.plan, ctx.saved_tensors, len(ctx.plan.places)
     if plan.reduce in SOFTMAX:
-        return [softmax_derivative(plan, topology, saved[1], grad)]
+        return [hooks.softmax_derivative(plan, topology, saved[1], grad)]
     tensors = [*saved[:count], grad, *saved[count:]]
     if plan.reduce == "mean":
-        tensors.append(traced.degrees(topology, plan.to))
+        tensors.append(hooks.degrees(topology, plan.to))
     grads: list[Tensor | None] = [None] * count
     for i, back, reads in ctx.passes:
-        if back[:3] == (0, "e", "e") and grad.shape[1:] == back.out_shape == back.shape:
+        copies = back.formula == 0 and back.places == back.to == "e"
+        if copies and grad.shape[1:] == back.out_shape == back.shape:
             grads[i] = grad.to(back.dtype)
         else:
             result = run(back, topology, [tensors[j] for j in reads])
             grads[i] = result.sum(0, keepdim=True) if plan.places[i] == "g" else result
     return grads
-
-
-def softmax_derivative(plan: Plan, topology: Topology, y: Tensor, g: Tensor) -> Tensor:
-    """y · (g - Σ y g). The Jacobian is symmetric, so this serves both modes."""
-    shape, end = plan.shape, SOFTMAX[plan.reduce]
-    exact = torch.promote_types(plan.dtype, torch.float32)
-    total = run(Plan(("mul", 0, 1), "ee", end, "sum", shape, shape, exact), topology, [y, g])
-    scale = Plan(("mul", 0, ("sub", 1, 2)), "ee" + end, "e", "sum", shape, shape, plan.dtype)
-    return run(scale, topology, [y, g, total])
 
 
 class Pass(torch.autograd.Function):

@@ -2,28 +2,32 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from math import prod
 
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, FieldError
-from minidgl.core.builtins import Reduce
+from minidgl.core import hooks, messages
+from minidgl.core.builtins import Message, Reduce
 from minidgl.core.frame import Frame
-from minidgl.core.messages import reduce_builtin
+from minidgl.core.hooks import Call
 from minidgl.core.topology import Topology
-from minidgl.core.udf import Fields, NodeBatch, NodeFn, Selection
-from minidgl.passing.checks import check_buckets, checked
-from minidgl.record import Call
-from minidgl.runtime import private
-from minidgl.structure import numpy_view, renumber
-from minidgl.structure.frame_edits import initial
+from minidgl.core.udf import Fields, MessageFn, NodeBatch, NodeFn, Selection
+
+
+def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
+    """The generic route."""
+    if isinstance(message, Message):  # it treats all edges alike, so it can go in bucket order
+        edges = on.edges.select(bucket_order(on.topology)[1])
+        on = on._replace(topology=on.topology.cached("v", _sorted), edges=edges)
+    return reduce_messages(on, messages.apply_edges(on, message, call), reduce, call)
 
 
 def reduce_messages(on: Selection, sent: Frame, reduce: NodeFn, call: Call) -> Fields:
     """Reduce messages that have a row per edge: call `reduce` on each bucket, and merge."""
     if isinstance(reduce, Reduce):
-        return reduce_builtin(on, sent, reduce, call)
+        return messages.reduce_builtin(on, sent, reduce, call)
     if on.topology.num_edges == 0:  # in a `pull`, the nodes then keep their values
         return reduce_nothing(on, sent, reduce) if on.dst_ids is None else {}
     results = [reduce_bucket(reduce, batch) for batch in node_batches(on, sent)]
@@ -32,84 +36,69 @@ def reduce_messages(on: Selection, sent: Frame, reduce: NodeFn, call: Call) -> F
 
 
 def node_batches(on: Selection, sent: Frame) -> Iterator[NodeBatch]:
-    """A batch for each distinct in-degree, lowest first.
-
-    A field is put in bucket order once and then split. Indexing it for each bucket would
-    make the backward pass build a whole gradient for each.
-    """
+    """A batch for each distinct in-degree, lowest first."""
     (degrees, sizes), (nodes, eids) = bucket_sizes(on.topology), bucket_order(on.topology)
-    rows = nodes.split(sizes)
-    data = _Pieces(on.dst, nodes, sizes)
-    mail = _Pieces(sent, eids, [size * degree for size, degree in zip(sizes, degrees)])
-    for i, (size, degree) in enumerate(zip(sizes, degrees)):
-        mailbox = mail.frame("nodes.mailbox", i, (size, degree))
-        yield NodeBatch(
-            data.frame("nodes.data", i, (size,)), mailbox, partial(on.node_ids, rows[i]), on.graph
-        )
+    sent = sent if on.topology.in_bucket_order else sent.select(eids)
+    data = _split("nodes.data", on.dst.select(nodes), [(size,) for size in sizes])
+    mailboxes = _split("nodes.mailbox", sent, list(zip(sizes, degrees)))
+    for rows, fields, mailbox in zip(nodes.split(sizes), data, mailboxes):
+        yield NodeBatch(fields, mailbox, partial(on.node_ids, rows), on.graph)
 
 
 class _Scratch(Frame):
-    def check(self, field: str, value: Any, rows: int) -> None:
+    def check(self, field: str, value: object, rows: int) -> None:
         """Nothing that a reducer writes to its batch is kept, so it may have any shape."""
 
 
-class _Pieces:
-    """The rows `order` of a frame, cut into pieces of `lengths`."""
+def _split(name: str, source: Frame, shapes: list) -> Iterator[Frame]:
+    """Consecutive rows of `source`, viewed in `shapes`. A field is split once, when first read:
+    slicing it for each bucket would make the backward pass build a whole gradient for each."""
+    pieces, tracked = dict[str, list[Tensor]](), torch.is_grad_enabled()
 
-    def __init__(self, source: Frame, order: Tensor, lengths: list[int]) -> None:
-        self.ordered, self.lengths = source.select(order), lengths
-        self.tracked = torch.is_grad_enabled()  # whatever the mode in which a field is first read
-        self.pieces: dict[str, list[Tensor]] = {}
+    def piece(field: str, i: int) -> Tensor:
+        if field not in pieces:
+            # "unsafe" lets a reducer change its own piece in place; torch.func lacks it.
+            x, lengths = source[field], [prod(shape) for shape in shapes]
+            split = x.split_with_sizes if hooks.transforming() else x.unsafe_split_with_sizes
+            with torch.set_grad_enabled(tracked):
+                pieces[field] = [y.unflatten(0, shape) for y, shape in zip(split(lengths), shapes)]
+        return pieces[field][i]
 
-    def frame(self, name: str, i: int, shape: tuple[int, ...]) -> Frame:
-        frame = _Scratch(name, shape[0], self.ordered.device)
-        frame.columns = {field: partial(self._piece, field, i, shape) for field in self.ordered}
-        return frame
-
-    def _piece(self, field: str, i: int, shape: tuple[int, ...]) -> Tensor:
-        with torch.set_grad_enabled(self.tracked):
-            if field not in self.pieces:
-                # "unsafe" lets a reducer change its own piece in place; torch.func lacks it.
-                x, plain = self.ordered[field], not private.transforming()
-                split = x.unsafe_split_with_sizes if plain else x.split_with_sizes
-                self.pieces[field] = list(split(self.lengths))
-            return self.pieces[field][i].unflatten(0, shape)
+    for i, shape in enumerate(shapes):
+        frame = _Scratch(name, shape[0], source.device)
+        frame.columns = {field: partial(piece, field, i) for field in source}
+        yield frame
 
 
 def reduce_bucket(reduce: NodeFn, batch: NodeBatch) -> Fields:
     """Call `reduce` on one bucket."""
-    return checked(reduce(batch), "reduce", reduce, batch.data.rows, batch.mailbox)
+    return hooks.call_function("reduce", reduce, batch)
 
 
 def merge(on: Selection, reduce: NodeFn, results: list[Fields]) -> dict[str, Tensor]:
-    """The buckets' results in node order. Nodes in no bucket get their initialiser's value."""
+    """The buckets' results in node order."""
     (degrees, _), (nodes, _) = bucket_sizes(on.topology), bucket_order(on.topology)
-    check_buckets(reduce, degrees, results)
-    return {
-        field: filled(on.dst, field, nodes, torch.cat([result[field] for result in results]))
-        for field in results[0]
-    }
+    hooks.check_buckets(reduce, degrees, results)
+    joined = {field: torch.cat([result[field] for result in results]) for field in results[0]}
+    return {field: filled(on.dst, field, nodes, x) for field, x in joined.items()}
 
 
 def filled(frame: Frame, field: str, nodes: Tensor, x: Tensor) -> Tensor:
     """`x` at the rows `nodes`. The others, which got no message, have the initialiser's value."""
-    return initial(frame, field, x, 0, frame.rows).index_copy(0, nodes, x)
+    return frame.initial(field, x, 0, frame.rows).index_copy(0, nodes, x)
 
 
 def reduce_nothing(on: Selection, sent: Frame, reduce: NodeFn) -> dict[str, Tensor]:
     """Without edges there is no bucket, so an empty one shows what fields `reduce` makes."""
-    nobody = torch.zeros(0, dtype=torch.int64, device=on.topology.device)
+    nobody = on.topology.dst.long()
     mailbox = sent.mapped(lambda x: x.unsqueeze(1), 0, "nodes.mailbox")
+    batch = NodeBatch(on.dst.select(nobody), mailbox, partial(on.node_ids, nobody), on.graph)
     try:
-        result = reduce_bucket(
-            reduce,
-            NodeBatch(on.dst.select(nobody), mailbox, partial(on.node_ids, nobody), on.graph),
-        )
+        result = reduce_bucket(reduce, batch)
     except FieldError:
         raise
     except (RuntimeError, ValueError, LookupError, ArithmeticError, AssertionError, DGLError):
-        # Correct reducers can fail on an empty batch: view(0, -1) does.
-        return {}
+        return {}  # correct reducers can fail on an empty batch: view(0, -1) does
     return {field: filled(on.dst, field, nobody, x) for field, x in result.items()}
 
 
@@ -131,7 +120,12 @@ def _sizes(topology: Topology, end: str) -> tuple[list[int], list[int]]:
 
 def _order(topology: Topology, end: str) -> tuple[Tensor, Tensor]:
     degrees, nodes = topology.degrees(end).sort(stable=True)
-    nodes = nodes[degrees > 0]
-    return nodes, numpy_view.tensor(
-        renumber.incident(topology, end, numpy_view.array(nodes))[2], nodes.device
-    )
+    rank = torch.empty_like(nodes).scatter_(0, nodes, torch.arange(len(nodes), device=nodes.device))
+    keys = rank.int().index_select(0, topology.ends(end))
+    return nodes[degrees > 0], hooks.sort_edges(keys, keys, len(nodes))[2].long()
+
+
+def _sorted(topology: Topology, end: str) -> Topology:
+    other = topology.select(bucket_order(topology)[1])
+    other.in_bucket_order = True
+    return other

@@ -5,7 +5,7 @@ The engine reads those and runs a kernel. `__call__` is the plain-torch definiti
 
 from torch import Tensor
 
-from minidgl.base import DGLError
+from minidgl.core import hooks
 from minidgl.core.formula import OPERATORS, REDUCERS
 from minidgl.core.udf import EdgeBatch, NodeBatch
 
@@ -16,7 +16,7 @@ class Message:
     def __init__(self, op: str, places: str, fields: tuple[str, ...], out_field: str) -> None:
         self.op, self.places, self.fields, self.out_field = op, places, fields, out_field
         self.name = f"copy_{places}" if op == "copy" else f"{places[0]}_{op}_{places[1]}"
-        _check_names(self.name, *fields, out_field)
+        hooks.check_names(self.name, *fields, out_field)
 
     def __call__(self, edges: EdgeBatch) -> dict[str, Tensor]:
         data = {"u": edges.src, "v": edges.dst, "e": edges.data}
@@ -39,7 +39,7 @@ class Reduce:
 
     def __init__(self, name: str, msg_field: str, out_field: str) -> None:
         self.name, self.msg_field, self.out_field = name, msg_field, out_field
-        _check_names(name, msg_field, out_field)
+        hooks.check_names(name, msg_field, out_field)
 
     def __call__(self, nodes: NodeBatch) -> dict[str, Tensor]:
         return {self.out_field: REDUCERS[self.name].forward(nodes.mailbox[self.msg_field])}
@@ -48,10 +48,16 @@ class Reduce:
         return f"{self.name}{(self.msg_field, self.out_field)}"
 
 
-def _check_names(function: str, *fields: object) -> None:
-    for field in fields:
-        if type(field) is not str and isinstance(field, Tensor):
-            raise DGLError(
-                f"fn.{function} takes names of fields, such as 'h', but got a tensor. "
-                "Store it in ndata or edata first, or use minidgl.ops."
-            )
+def copy_u(u: str, out: str) -> Message:
+    """Send the source's field `u` as the message `out`."""
+    return Message("copy", "u", (u,), out)
+
+
+def u_mul_e(lhs_field: str, rhs_field: str, out: str) -> Message:
+    """Send the source's `lhs_field` times the edge's `rhs_field` as the message `out`."""
+    return Message("mul", "ue", (lhs_field, rhs_field), out)
+
+
+def sum(msg: str, out: str) -> Reduce:
+    """Store the sum of each node's messages `msg` as its field `out`."""
+    return Reduce("sum", msg, out)

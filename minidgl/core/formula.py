@@ -3,7 +3,6 @@
 A formula is an operand's number, or a tuple of an operator and its arguments:
 `("mul", 0, 1)` multiplies operand 0 by operand 1. The derivative of a formula is
 another formula, so one kernel serves a forward pass and all its backward passes.
-`operators.py` is a table with rows such as: "mul", `torch.mul`, gradients `g * b` and `g * a`.
 """
 
 from collections.abc import Callable
@@ -11,23 +10,36 @@ from typing import Any, NamedTuple
 
 import torch
 
-from minidgl.core.operators import ONE as ONE
-from minidgl.core.operators import OPERATORS as OPERATORS
-from minidgl.core.operators import ZERO as ZERO
-from minidgl.core.operators import Formula as Formula
-
 Shape = tuple[int, ...]
+Formula = int | tuple[Any, ...]
 
+# Leaves besides operands: ("const", c); and ("is_edge", i), true where operand i is the edge's id.
+ZERO, ONE = ("const", 0), ("const", 1)
+
+
+class Operator(NamedTuple):
+    """An element-wise function, and the gradients of its arguments given its own, `g`."""
+
+    forward: Callable[..., torch.Tensor]
+    derivative: Callable[..., list[Formula | None]]
+
+
+OPERATORS = {  # what built-ins and their gradients need; `kernels/operators.py` adds more
+    "add": Operator(torch.add, lambda g, a, b: [g, g]),
+    "sub": Operator(torch.sub, lambda g, a, b: [g, ("neg", g)]),
+    "mul": Operator(torch.mul, lambda g, a, b: [("mul", g, b), ("mul", g, a)]),
+    "div": Operator(
+        torch.div, lambda g, a, b: [("div", g, b), ("neg", ("mul", g, ("div", ("div", a, b), b)))]
+    ),
+    "neg": Operator(torch.neg, lambda g, a: [("neg", g)]),
+    "where": Operator(
+        torch.where, lambda g, c, a, b: [None, ("where", c, g, ZERO), ("where", c, ZERO, g)]
+    ),
+}
 
 # The built-in messages. `dot` also sums over the last axis.
-MESSAGES: dict[str, Formula] = {
-    "copy": 0,
-    "add": ("add", 0, 1),
-    "sub": ("sub", 0, 1),
-    "mul": ("mul", 0, 1),
-    "div": ("div", 0, 1),
-    "dot": ("mul", 0, 1),
-}
+MESSAGES: dict[str, Formula] = {op: (op, 0, 1) for op in ("add", "sub", "mul", "div")}
+MESSAGES |= {"copy": 0, "dot": ("mul", 0, 1)}
 
 
 class Reducer(NamedTuple):
@@ -115,17 +127,11 @@ def compact(formula: Formula) -> tuple[Formula, tuple[int, ...]]:
     return formula, tuple(used)
 
 
-def evaluate(formula: Formula, leaf: Callable[[Any], Any], apply: Callable[..., Any]) -> Any:
+def evaluate(formula: Any, leaf: Callable, apply: Callable, known: dict | None = None) -> Any:
     """Compute a formula from `leaf(formula)` and `apply(operator, *values)`, each part once."""
-    known: dict[Formula, Any] = {}
-    return _evaluate(formula, leaf, apply, known)
-
-
-def _evaluate(part: Any, leaf: Callable, apply: Callable, known: dict[Formula, Any]) -> Any:
-    # Not a closure: one that calls itself is a cycle, which would keep large tensors alive.
-    if part not in known:
-        if is_leaf(part):
-            known[part] = leaf(part)
-        else:
-            known[part] = apply(part[0], *[_evaluate(x, leaf, apply, known) for x in part[1:]])
-    return known[part]
+    known = {} if known is None else known
+    if formula not in known and is_leaf(formula):
+        known[formula] = leaf(formula)
+    elif formula not in known:
+        known[formula] = apply(formula[0], *[evaluate(x, leaf, apply, known) for x in formula[1:]])
+    return known[formula]

@@ -5,15 +5,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from minidgl.core import hooks
 from minidgl.core.builtins import Message, Reduce
 from minidgl.core.frame import Frame
-from minidgl.core.spmm import send
+from minidgl.core.hooks import Call
+from minidgl.core.spmm import DTYPES, send
 from minidgl.core.topology import Topology
 from minidgl.core.udf import EdgeBatch, Fields, MessageFn, Selection
-from minidgl.ops.checks import DTYPES, check_operand
-from minidgl.passing.checks import checked
-from minidgl.passing.limits import check_fits, note_stored
-from minidgl.record import Call
 
 
 def apply_edges(on: Selection, message: MessageFn, call: Call) -> Frame:
@@ -42,27 +40,24 @@ def operands(on: Selection, message: Message) -> list[Tensor]:
     found = []
     for place, field in zip(message.places, message.fields):
         found.append(x := on.frame(place)[field])
-        check_operand(on.topology, x, place, f"Field {field!r}")
+        hooks.check_operand(on.topology, x, place, f"Field {field!r}")
     return found
 
 
 def messages(on: Selection, message: MessageFn, call: Call | None = None) -> Frame:
     """Call `message` once, on all the edges. A field is gathered when it is read."""
-    topology, count, call = on.topology, on.topology.num_edges, call or Call("", None)
+    topology, count, call = on.topology, on.topology.num_edges, call or Call()
     src = on.src.mapped(partial(gather, topology, "u", call), count, "edges.src")
     dst = on.dst.mapped(partial(gather, topology, "v", call), count, "edges.dst")
     result = on.edges.empty(count, "the messages")
     batch = EdgeBatch(src, on.edges.named("edges.data"), dst, on.edge_ids, on.graph)
-    result.write(checked(message(batch), "message", message, count))
-    note_stored(call, message, result, [src, dst, batch.data])
+    result.write(hooks.call_function("message", message, batch, call))
     return result
 
 
 def gather(topology: Topology, place: str, call: Call, x: Tensor) -> Tensor:
     """The row of `x` for each edge's source (`u`) or destination (`v`)."""
-    if x.shape[:1] != (topology.count(place),):  # it has been resized in place
-        check_operand(topology, x, place, "A field of the nodes")
-    check_fits(call, (topology.num_edges, *x.shape[1:]), x.dtype, x.device)
+    hooks.check_gather(call, topology, x, place)
     if x.dtype in DTYPES and x.layout is torch.strided:
         return call.on_edges(send(topology, "copy", place, [x]))
     return x.index_select(0, topology.ends(place))

@@ -21,7 +21,8 @@ def run(
     for x, place in zip(operands, plan.places):
         x = x.index_select(0, topology.ends(place)) if place in "uv" else x  # the gather
         rows.append(aligned(x, len(plan.shape) + 1))
-    messages = rows[0].to(dtype) if plan.formula == 0 else _value(plan.formula, rows, dtype)
+    leaf = partial(_leaf, rows, dtype)
+    messages = evaluate(plan.formula, leaf, lambda op, *args: OPERATORS[op].forward(*args))
     messages = sum_to(messages.expand(topology.num_edges, *plan.shape), plan)
     if plan.to == "e":
         return [messages.to(plan.dtype, copy=True, memory_format=torch.contiguous_format)]
@@ -35,10 +36,6 @@ def run(
     if plan.reduce == "mean":
         out = out / aligned(topology.degrees(plan.to).clamp(min=1), out.dim())
     return [out.to(plan.dtype)]
-
-
-def _value(formula: Formula, rows: list[Tensor], dtype: torch.dtype) -> Tensor:
-    return evaluate(formula, partial(_leaf, rows, dtype), lambda op, *x: OPERATORS[op].forward(*x))
 
 
 def _leaf(rows: list[Tensor], dtype: torch.dtype, leaf: Formula) -> Tensor:

@@ -6,18 +6,14 @@ from weakref import WeakValueDictionary
 
 from torch import Tensor
 
-from minidgl.runtime.memory import lasting, own_ids
-from minidgl.structure import sorting
+from minidgl.core import hooks
 
 T = TypeVar("T")
 
 
 class Compressed(NamedTuple):
-    """The edges grouped by one end: CSR by source, CSC by destination.
-
-    Node `i` has the edges `eids[indptr[i]:indptr[i + 1]]`, in the order of their ids,
-    and the same slice of `indices` holds their other ends.
-    """
+    """The edges grouped by one end: CSR by source, CSC by destination. Node `i` has the edges
+    `eids[indptr[i]:indptr[i + 1]]`, by rising id; that slice of `indices` has their other ends."""
 
     indptr: Tensor
     indices: Tensor
@@ -27,13 +23,15 @@ class Compressed(NamedTuple):
 class Topology:
     """An immutable list of edges from `num_src` sources to `num_dst` destinations.
 
-    The ids must be in range (see `ids.py`); they are copied, as int32. Methods take an
+    The ids must be in range; they are copied, as int32. Methods take an
     `end` of the edges, `"u"` for the source or `"v"` for the destination, and return cached
     tensors that the caller must not change.
     """
 
+    in_bucket_order = False  # whether the edges are known to be sorted as `buckets` needs
+
     def __init__(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> None:
-        self._adopt(own_ids(src), own_ids(dst), num_src, num_dst, {}, {})
+        self._adopt(hooks.own_ids(src), hooks.own_ids(dst), num_src, num_dst, {}, {})
 
     @staticmethod
     def shared(
@@ -45,32 +43,21 @@ class Topology:
         has_zero_in_degree: bool | None = None,
     ) -> "Topology":
         """A topology on contiguous int32 tensors that nobody will change. They are not copied."""
-        topology, by_dst = (
-            object.__new__(Topology),
-            {(_compressed,): Compressed(*csc)} if csc else {},
-        )
+        topology = object.__new__(Topology)
+        by_dst = {(_compressed,): Compressed(*csc)} if csc else {}
         topology._adopt(src, dst, num_src, num_dst, {}, by_dst, has_zero_in_degree)
         return topology
 
     def _adopt(
-        self,
-        src: Tensor,
-        dst: Tensor,
-        num_src: int,
-        num_dst: int,
-        u: dict,
-        v: dict,
-        zero: Any = None,
+        self, src: Tensor, dst: Tensor, n: int, m: int, u: dict, v: dict, zero: Any = None
     ) -> None:
         self.src, self.dst, self.device, self.is_cpu = src, dst, src.device, src.is_cpu
-        self.num_src, self.num_dst, self.num_edges = num_src, num_dst, src.shape[0]
+        self.num_src, self.num_dst, self.num_edges = n, m, src.shape[0]
         self._cache: dict[str, dict[Any, Any]] = {"u": u, "v": v}
-        if (
-            zero is None
-        ):  # found now: torch.compile can branch on a stored bool, but not compute one
-            zero = self.num_edges < num_dst or not self.degrees("v").all()
+        if zero is None:  # found now: torch.compile can branch on a stored bool, not compute one
+            zero = self.num_edges < m or not self.degrees("v").all()
         self.has_zero_in_degree: bool = zero
-        alive[src.data_ptr(), dst.data_ptr(), self.num_edges, num_src, num_dst] = self
+        alive[src.data_ptr(), dst.data_ptr(), self.num_edges, n, m] = self
 
     def count(self, place: str) -> int:
         """The number of rows of a tensor that lives at `place`."""
@@ -95,7 +82,7 @@ class Topology:
         cache, key = self._cache[end], (make, *args)
         if key not in cache:
             # Never replace an entry: another thread's kernel may be reading it.
-            cache.setdefault(key, lasting(lambda: make(self, end, *args)))
+            cache.setdefault(key, hooks.lasting(lambda: make(self, end, *args)))
         return cache[key]
 
     def has_compressed(self, end: str) -> bool:
@@ -117,15 +104,15 @@ class Topology:
 
 
 alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
-"""Every topology by its tensors, for `traced.find`."""
+"""Every topology by its tensors, which are all that compiled code can pass on."""
 
 
 def _degrees(topology: Topology, end: str) -> Tensor:
     if topology.has_compressed(end):
         return topology.compressed(end).indptr.diff().long()
-    return sorting.count(topology.ends(end), topology.count(end))
+    return hooks.count(topology.ends(end), topology.count(end))
 
 
 def _compressed(topology: Topology, end: str) -> Compressed:
     other = topology.ends("u" if end == "v" else "v")
-    return Compressed(*sorting.sort_edges(topology.ends(end), other, topology.count(end)))
+    return Compressed(*hooks.sort_edges(topology.ends(end), other, topology.count(end)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from minidgl.core import hooks
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 
@@ -69,8 +70,10 @@ class EdgeBatch:
         """The number of edges."""
         return self.data.rows
 
-    def __len__(self) -> int:
-        return self.batch_size()
+    __len__ = batch_size
+
+    def __repr__(self) -> str:
+        return hooks.describe(self)
 
 
 class NodeBatch:
@@ -98,8 +101,10 @@ class NodeBatch:
         """The number of nodes."""
         return self.data.rows
 
-    def __len__(self) -> int:
-        return self.batch_size()
+    __len__ = batch_size
+
+    def __repr__(self) -> str:
+        return hooks.describe(self)
 
 
 Fields = Mapping[str, Tensor]

@@ -16,13 +16,13 @@ import torch
 from minidgl import config
 from minidgl.base import check_option
 from minidgl.core import messages
+from minidgl.core.buckets import reduce_messages
 from minidgl.core.udf import Fields, MessageFn, NodeFn, Selection
 from minidgl.function import Message, Reduce
 from minidgl.lowering import batches, check, export, reducers, reductions
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
 from minidgl.ops.checks import joint_shape, reduced_dtype
-from minidgl.passing import reduce_messages
 from minidgl.record import Call
 from minidgl.runtime import private
 

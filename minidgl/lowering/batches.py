@@ -13,12 +13,12 @@ from minidgl.base import DGLError
 from minidgl.core import messages
 from minidgl.core.frame import Frame
 from minidgl.core.udf import EdgeBatch, MessageFn, Selection
+from minidgl.diagnostics import user_functions as checks
 from minidgl.lowering.effects import Effects
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import EDGES, Lazy, Node, Refused
 from minidgl.lowering.rules import can_be_lazy, on_edges, sample_like
 from minidgl.lowering.trace import Trace, is_users
-from minidgl.passing import checks
 from minidgl.record import Call
 from minidgl.runtime.private_lowering import untraced
 

@@ -13,12 +13,12 @@ from minidgl.core.autograd import Pass, run
 from minidgl.core.formula import ONE, Formula, Plan, Shape, compact, derivative, evaluate
 from minidgl.core.spmm import send
 from minidgl.core.topology import Topology
+from minidgl.diagnostics.memory_limits import check_fits
 from minidgl.lowering import tiles
 from minidgl.lowering.advice import advice_for
 from minidgl.lowering.terms import Awaited, Later, Piece, Rows, Step, Term, is_activation, is_narrow
 from minidgl.lowering.tiles import Request
 from minidgl.ops.typed_products import Pairs
-from minidgl.passing.limits import check_fits
 from minidgl.record import Call, Stop
 from minidgl.structure.traced_topology import Traced
 

@@ -13,6 +13,8 @@ from minidgl.core import buckets
 from minidgl.core.buckets import bucket_order, bucket_sizes
 from minidgl.core.frame import Frame
 from minidgl.core.udf import Fields, NodeBatch, NodeFn, Selection
+from minidgl.diagnostics import user_functions as checks
+from minidgl.diagnostics.memory_limits import check_fits
 from minidgl.lowering.arguments import flattened
 from minidgl.lowering.batches import LazyFrame, Messages, attempt, read, real_messages
 from minidgl.lowering.effects import Effects, random_state
@@ -23,8 +25,6 @@ from minidgl.lowering.rules.pointwise import takes_sizes
 from minidgl.lowering.sizes import PerBucket, Size
 from minidgl.lowering.terms import once
 from minidgl.lowering.trace import Trace
-from minidgl.passing import checks
-from minidgl.passing.limits import check_fits
 from minidgl.runtime.private_lowering import untraced
 
 FEW = 24  # buckets that are traced in a few milliseconds

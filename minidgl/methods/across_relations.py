@@ -14,11 +14,11 @@ from minidgl.base import DGLError, check_option, is_all
 from minidgl.core import engine
 from minidgl.core.frame import Frame
 from minidgl.core.udf import MessageFn, NodeFn, Selection
+from minidgl.diagnostics.user_functions import check_pair
 from minidgl.function import Message, Reduce, copy_e
 from minidgl.methods.views import OfType
-from minidgl.ops.checks import check_operand
+from minidgl.ops.operands import check_operand
 from minidgl.ops.traced import degrees
-from minidgl.passing.checks import check_pair
 from minidgl.runtime import private
 from minidgl.structure.extract import edges_at, take
 from minidgl.structure.ids import Ids

@@ -5,18 +5,39 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.base import check_option
+from minidgl.core.builtins import Message, Reduce
 from minidgl.core.formula import REDUCERS
 from minidgl.core.spmm import send
 from minidgl.core.topology import Topology
-from minidgl.ops.checks import PLACES, check_operand, topology_of
-from minidgl.record import watched
+from minidgl.core.udf import Selection
+from minidgl.ops.definition import Definition, defined_by, selection
+from minidgl.ops.operands import PLACES, Edges, check_operand, topology_of
 
 _OPS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
 
 
-@watched
+def _built_in(
+    g: Edges, op: str, lhs: Any, rhs: Any, at: str, out: str
+) -> tuple[Selection, Message]:
+    fields = ("rhs",) if op == "copy_rhs" else ("lhs",) if op == "copy_lhs" else ("lhs", "rhs")
+    op, places, operands = _operands(topology_of(g), op, lhs, rhs, at)
+    return selection(g, list(zip(places, fields, operands))), Message(op, places, fields, out)
+
+
+def _gspmm(g: Edges, op: str, reduce: str, lhs: Any, rhs: Any, *, reverse: bool) -> Definition:
+    on, message = _built_in(topology_of(g).reverse() if reverse else g, op, lhs, rhs, "ue", "m")
+    name = f"ops.{message.name}_{reduce}{', against the edges' * reverse}"
+    return Definition(name, on, message, Reduce(reduce, "m", "out"))
+
+
+def _gsddmm(g: Edges, op: str, lhs: Any, rhs: Any, left: str, right: str) -> Definition:
+    on, message = _built_in(g, op, lhs, rhs, left + right, "out")
+    return Definition(f"ops.{message.name}", on, message)
+
+
+@defined_by(_gspmm)
 def gspmm(
-    g: Any,
+    g: Edges,
     op: str,
     reduce_op: str,
     lhs_data: Tensor | None,
@@ -42,9 +63,9 @@ def gspmm(
     return send(topology, *_operands(topology, op, lhs_data, rhs_data, start + "e"), reduce_op, to)
 
 
-@watched
+@defined_by(_gsddmm)
 def gsddmm(
-    g: Any,
+    g: Edges,
     op: str,
     lhs_data: Tensor | None,
     rhs_data: Tensor | None,

@@ -6,9 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.ops.general import gsddmm, gspmm
+from minidgl.ops.operands import Edges
 
-Unary = Callable[[Any, Tensor], Tensor]
-Binary = Callable[[Any, Tensor, Tensor], Tensor]
+Unary = Callable[[Edges, Tensor], Tensor]
+Binary = Callable[[Edges, Tensor, Tensor], Tensor]
 
 
 def _named(function: Any, name: str, doc: str) -> Any:
@@ -18,14 +19,14 @@ def _named(function: Any, name: str, doc: str) -> Any:
 
 
 def _copy(place: str) -> Unary:
-    def op(g: Any, x: Tensor) -> Tensor:
+    def op(g: Edges, x: Tensor) -> Tensor:
         return gsddmm(g, "copy_lhs", x, None, place)
 
     return _named(op, f"copy_{place}", f"`x[{place}]` on each edge e = u → v.")
 
 
 def _map(lhs: str, name: str, rhs: str) -> Binary:
-    def op(g: Any, x: Tensor, y: Tensor) -> Tensor:
+    def op(g: Edges, x: Tensor, y: Tensor) -> Tensor:
         return gsddmm(g, name, x, y, lhs, rhs)
 
     return _named(
@@ -34,7 +35,7 @@ def _map(lhs: str, name: str, rhs: str) -> Binary:
 
 
 def _copy_reduce(place: str, reduce: str) -> Unary:
-    def op(g: Any, x: Tensor) -> Tensor:
+    def op(g: Edges, x: Tensor) -> Tensor:
         return gspmm(g, "copy_lhs" if place == "u" else "copy_rhs", reduce, x, x)
 
     return _named(
@@ -43,7 +44,7 @@ def _copy_reduce(place: str, reduce: str) -> Unary:
 
 
 def _reduce(name: str, reduce: str) -> Binary:
-    def op(g: Any, x: Tensor, y: Tensor) -> Tensor:
+    def op(g: Edges, x: Tensor, y: Tensor) -> Tensor:
         return gspmm(g, name, reduce, x, y)
 
     doc = f"The {reduce} of `{name}(x[u], y[e])` over each node's in-edges."

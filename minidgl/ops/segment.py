@@ -7,7 +7,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.core.formula import REDUCERS
 from minidgl.core.spmm import send
 from minidgl.core.topology import Topology
-from minidgl.ops.checks import check_operand
+from minidgl.ops.operands import check_operand
 from minidgl.ops.softmax import edge_softmax
 from minidgl.runtime import private
 from minidgl.structure.ids import as_ids

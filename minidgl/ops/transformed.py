@@ -11,6 +11,7 @@ from minidgl import kernels
 from minidgl.core import autograd
 from minidgl.core.formula import REDUCERS, SOFTMAX, Plan, compact, derivative
 from minidgl.core.topology import Topology
+from minidgl.ops.softmax import softmax_derivative
 from minidgl.runtime import private
 
 
@@ -61,7 +62,7 @@ def _tangent(
     """Forward-mode: each operand's tangent goes through the same pass."""
     count = len(tangents)
     if plan.reduce in SOFTMAX:
-        return autograd.softmax_derivative(plan, topology, saved[count], tangents[0])
+        return softmax_derivative(plan, topology, saved[count], tangents[0])
     total = torch.zeros_like(saved[count])
     for i, tangent in enumerate(tangents):
         formula = None if tangent is None else derivative(plan.formula, i, count)

@@ -1,4 +1,4 @@
-"""Every private name of torch's that minidgl uses, and what happens if one is gone.
+"""Torch's modes, every private name of its that minidgl uses, and what happens if one is gone.
 
 Lowering's are in `private_lowering.py`. A feature lists its names with `need`,
 and asks `has(feature)` before it uses them.
@@ -67,9 +67,14 @@ _modes = need("kernels", "utils._python_dispatch._get_current_dispatch_mode_stac
 _without_modes = need("kernels", "utils._python_dispatch._disable_current_modes", nullcontext)
 
 
+compiling = torch.compiler.is_compiling  # by torch.compile or torch.export
+in_dynamo = torch.compiler.is_dynamo_compiling
+_jit_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
+
+
 def tracing() -> bool:
     """Whether torch is recording calls, for `torch.compile`, `export`, `jit` or `make_fx`."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if compiling() or _jit_tracing():
         return True
     return bool(in_dispatch_mode()) and _in_mode("torch.fx.experimental.proxy_tensor")
 
@@ -83,7 +88,7 @@ def unseen(function: F) -> F:
 
     That wants the same torch calls both times, but ours change as caches fill and kernels compile.
     """
-    if torch.compiler.is_compiling() or not (in_dispatch_mode() and _in_mode(_CHECKPOINT)):
+    if compiling() or not (in_dispatch_mode() and _in_mode(_CHECKPOINT)):
         return function
 
     def hidden(*args: Any) -> Any:
@@ -93,14 +98,19 @@ def unseen(function: F) -> F:
     return cast(F, hidden)
 
 
+def in_export() -> bool:
+    """Whether `torch.export` is tracing."""
+    return torch.compiler.is_exporting()
+
+
 def exporting() -> bool:
     """Whether what torch is recording must hold none but its own operators."""
-    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+    return torch.compiler.is_exporting() or _jit_tracing()
 
 
 def may_break_graph() -> bool:
     """Whether `torch.compile` is tracing, and may leave a call out: it may not with `fullgraph`."""
-    return torch.compiler.is_dynamo_compiling() and _breaks_are_allowed()
+    return in_dynamo() and _breaks_are_allowed()
 
 
 def _breaks_are_allowed() -> bool:
@@ -117,6 +127,43 @@ _breaks_are_allowed._dynamo_marked_constant = True  # type: ignore[attr-defined]
 def transforming() -> bool:
     """Whether this is inside a `torch.func` transform, or forward-mode differentiation."""
     return in_func_transform() or getattr(forward_ad, "_current_level", 0) >= 0
+
+
+# Autograd hands torch's own thread-local objects on to the threads that run a backward pass.
+_SCOPES = "minidgl.scopes"
+_stash = need("kernels", "_C._stash_obj_in_tls", lambda key, value: None)
+_is_stashed = need("kernels", "_C._is_key_in_tls", lambda key: False)
+_stashed = need("kernels", "_C._get_obj_in_tls")
+_unstash = getattr(torch._C, "_remove_obj_from_tls", lambda key: _stash(key, None))
+
+
+def share_scope(scope: object) -> dict[int, Any] | None:
+    """Show this thread's side of `scope`, a `threading.local`, to its backward passes."""
+    if compiling():
+        return None
+    outer = _open_scopes()
+    _stash(_SCOPES, {**outer, id(scope): (vars(scope), *outer.get(id(scope), ()))})
+    return outer
+
+
+def unshare_scope(outer: dict[int, Any] | None) -> None:
+    """Undo the `share_scope` that returned `outer`."""
+    if outer:
+        _stash(_SCOPES, outer)
+    elif outer is not None:
+        _unstash(_SCOPES)
+
+
+def shared_scope(scope: object, name: str) -> Any:
+    """`scope.<name>` as the thread that started this backward pass has it, or None."""
+    for attributes in () if compiling() else _open_scopes().get(id(scope), ()):
+        if (value := attributes.get(name, ...)) is not ...:
+            return value
+    return None
+
+
+def _open_scopes() -> dict[int, Any]:
+    return (_is_stashed(_SCOPES) and _stashed(_SCOPES)) or {}
 
 
 def version(x: Tensor) -> object:

@@ -19,7 +19,16 @@ from minidgl.teaching.step import Step
 # The frames of these modules lie between a caller's line and the watcher.
 _PLUMBING = tuple(
     f"minidgl.{name}"
-    for name in ("graph", "methods", "hetero", "core", "record", "ops", "teaching")
+    for name in (
+        "graph",
+        "methods",
+        "hetero",
+        "core.engine",
+        "plugins",
+        "record",
+        "ops",
+        "teaching",
+    )
 )
 
 

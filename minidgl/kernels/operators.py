@@ -1,27 +1,10 @@
-"""The operators of formulas: each one's function in torch, and its derivative as a formula."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""The element-wise functions of formulas beyond arithmetic: each in torch, and its derivative."""
 
 import torch
 
-Formula = int | tuple[Any, ...]
+from minidgl.core.formula import ONE, ZERO, Formula, Operator
 
-# Two leaves besides operands: ("const", c), and ("is_edge", i), which is true where
-# operand i holds the id of the edge at hand.
-ZERO, ONE = ("const", 0), ("const", 1)
 _ERF_SLOPE = ("const", 1.1283791670955126)  # 2 / √π
-
-
-class Operator(NamedTuple):
-    """An element-wise function, and the gradients of its arguments given its own, `g`."""
-
-    forward: Callable[..., torch.Tensor]
-    derivative: Callable[..., list[Formula | None]]
-
-
-def _div_derivative(g: Formula, a: Formula, b: Formula) -> list[Formula | None]:
-    return [("div", g, b), ("neg", ("mul", g, ("div", ("div", a, b), b)))]
 
 
 def _tanh_derivative(g: Formula, a: Formula) -> list[Formula | None]:
@@ -38,12 +21,7 @@ def _abs_derivative(g: Formula, a: Formula) -> list[Formula | None]:
     ]
 
 
-OPERATORS = {
-    "add": Operator(torch.add, lambda g, a, b: [g, g]),
-    "sub": Operator(torch.sub, lambda g, a, b: [g, ("neg", g)]),
-    "mul": Operator(torch.mul, lambda g, a, b: [("mul", g, b), ("mul", g, a)]),
-    "div": Operator(torch.div, _div_derivative),
-    "neg": Operator(torch.neg, lambda g, a: [("neg", g)]),
+ELEMENTWISE = {
     "abs": Operator(torch.abs, _abs_derivative),
     "exp": Operator(torch.exp, lambda g, a: [("mul", g, ("exp", a))]),
     "expm1": Operator(torch.expm1, lambda g, a: [("mul", g, ("exp", a))]),
@@ -63,7 +41,4 @@ OPERATORS = {
     "lt": Operator(torch.lt, lambda g, a, b: [None, None]),
     "le": Operator(torch.le, lambda g, a, b: [None, None]),
     "eq": Operator(torch.eq, lambda g, a, b: [None, None]),
-    "where": Operator(
-        torch.where, lambda g, c, a, b: [None, ("where", c, g, ZERO), ("where", c, ZERO, g)]
-    ),
 }

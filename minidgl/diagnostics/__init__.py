@@ -1,0 +1,1 @@
+"""Errors that explain themselves: about custom functions, and about memory."""
