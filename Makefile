@@ -6,7 +6,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 # Two test workers share the cores, so idle threads should sleep and not spin.
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-all test-oldest test-gpu lint docs bench bench-gpu
+.PHONY: demo test test-all test-oldest test-newest test-gpu lint docs bench bench-gpu
 
 demo: $(VENV)/.core
 	$(BIN)/python -m minidgl demo $(ARGS)
@@ -28,6 +28,18 @@ $(OLDEST)/.ready: pyproject.toml tests/oldest.txt
 	micromamba create -q -y -p $(CURDIR)/$(OLDEST) -c conda-forge python=3.11 pip "pytorch-cpu=2.9" "numpy=2.0"
 	$(OLDEST)/bin/python -m pip install --quiet -r tests/oldest.txt --editable .
 	@touch $@
+
+# The newest Python, and the newest release of everything on PyPI, where torch brings 5 GB of CUDA.
+# What it finds changes from week to week, so CI leaves it out. Delete the folder to upgrade Python.
+NEWEST = .venv-newest
+test-newest: $(NEWEST)/bin/python
+	$< -m pip install --quiet --upgrade --upgrade-strategy eager --editable ".[plot,tables]" \
+	  pandas pyarrow pytest pytest-xdist
+	OMP_WAIT_POLICY=passive CI= $< -m pytest -q -n 2 --dist worksteal -m "not slow" \
+	  --ignore tests/teaching --ignore tests/compat $(ARGS)
+
+$(NEWEST)/bin/python:
+	micromamba create -q -y -p $(CURDIR)/$(NEWEST) -c conda-forge "python>=3.15" pip
 
 # Published packages, whose requirements conflict with those of the peers.
 .venv-packages/.done: tests/packages/requirements.txt

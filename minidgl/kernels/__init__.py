@@ -21,7 +21,7 @@ from minidgl.core.formula import MESSAGES, SOFTMAX, Plan
 from minidgl.core.topology import Topology
 from minidgl.kernels import portable
 from minidgl.runtime import private
-from minidgl.runtime.compiling import should_compile
+from minidgl.runtime.compiling import load, should_compile
 from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import has_memory
 
@@ -40,14 +40,15 @@ def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel
     elif backend == "triton" and (topology.src.is_cuda or (topology.is_cpu and _gpu().INTERPRETED)):
         fast = _gpu()
     elif topology.is_cpu and should_compile(edges):
-        fast = optional("minidgl.kernels.cpu")
+        fast = load("minidgl.kernels.cpu")
     for x, place in zip(operands, plan.places) if fast else ():
         # Compiled code checks no bounds, and a tensor can be changed in place at any time.
         if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != topology.is_cpu:
             fast = None
+    kernel = (fast or slow).run
     if plan.reduce in SOFTMAX and not (fast and fast.has_softmax(plan, topology)):
-        return private.unseen(partial(_softmax, (fast or slow).run))
-    return private.unseen((fast or slow).run)
+        kernel = partial(portable.softmax, kernel)
+    return private.unseen(kernel)
 
 
 def _gpu() -> Any:
@@ -56,22 +57,8 @@ def _gpu() -> Any:
     return optional("minidgl.kernels.gpu")
 
 
-def _softmax(
-    kernel: Kernel, plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool = False
-) -> list[Tensor]:
-    """Softmax over the edges of each node. Less their peak, scores cannot overflow."""
-    end, exact = SOFTMAX[plan.reduce], torch.promote_types(plan.dtype, torch.float32)
-    [scores], shapes = operands, (plan.shape, plan.shape)
-    [peak] = kernel(Plan(0, "e", end, "max", *shapes, exact), topology, [scores.detach()], False)
-    less = Plan(("sub", 0, 1), "e" + end, "e", "sum", *shapes, exact)
-    weights = kernel(less, topology, [scores, peak], False)[0].exp_()
-    [total] = kernel(Plan(0, "e", end, "sum", *shapes, exact), topology, [weights], False)
-    divide = Plan(("div", 0, 1), "e" + end, "e", "sum", *shapes, plan.dtype)
-    return kernel(divide, topology, [weights, total], False)
-
-
 def plain(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """The reference kernel, for torch to differentiate, trace or export."""
     if plan.reduce in SOFTMAX:
-        return _softmax(reference.run, plan, topology, operands)[0]
+        return portable.softmax(reference.run, plan, topology, operands)[0]
     return reference.run(plan, topology, operands, track=not torch.compiler.is_exporting())[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.core import reference
-from minidgl.core.formula import OPERATORS, Formula, Plan, Shape, evaluate
+from minidgl.core.formula import OPERATORS, SOFTMAX, Formula, Plan, Shape, evaluate
 from minidgl.core.reference import aligned, sum_to, working_dtype
 from minidgl.core.topology import Topology
 from minidgl.runtime import private
@@ -24,6 +24,8 @@ RUN = 128  # messages added one after another; longer runs would lose precision
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
     """See `kernels`."""
+    if plan.reduce in SOFTMAX:
+        return softmax(run, plan, topology, operands)
     if plan.reduce in ("max", "min"):
         return reference.run(plan, topology, operands, track)
     if plan.to == "e":
@@ -41,6 +43,24 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     if plan.reduce == "mean":
         out = out / aligned(topology.degrees(plan.to).clamp(min=1), out.dim())
     return [_result(out, plan, operands)]
+
+
+def softmax(
+    kernel: Callable,
+    plan: Plan,
+    topology: Topology,
+    operands: Sequence[Tensor],
+    track: bool = False,
+) -> list[Tensor]:
+    """Softmax over the edges of each node. Less their peak, scores cannot overflow."""
+    end, exact = SOFTMAX[plan.reduce], torch.promote_types(plan.dtype, torch.float32)
+    [scores], shapes = operands, (plan.shape, plan.shape)
+    [peak] = kernel(Plan(0, "e", end, "max", *shapes, exact), topology, [scores.detach()], False)
+    less = Plan(("sub", 0, 1), "e" + end, "e", "sum", *shapes, exact)
+    weights = kernel(less, topology, [scores, peak], False)[0].exp_()
+    [total] = kernel(Plan(0, "e", end, "sum", *shapes, exact), topology, [weights], False)
+    divide = Plan(("div", 0, 1), "e" + end, "e", "sum", *shapes, plan.dtype)
+    return kernel(divide, topology, [weights, total], False)
 
 
 class _Edges:

@@ -4,51 +4,53 @@ The kernels are written in instructions anyway. Going round numba's own front en
 second at the start, and most of the time of each compilation.
 """
 
-import hashlib
 import os
 import platform
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 from llvmlite import binding, ir
-from platformdirs import user_cache_path
 
-from minidgl.runtime.imports import lock
+from minidgl.runtime import disk_cache
 
 I8, I32, I64 = (ir.IntType(bits) for bits in (8, 32, 64))
+POINTER = ir.PointerType()  # opaque: each load and each offset names its own type
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, args: Sequence[ir.Value]) -> ir.Value:
     """Call an intrinsic of LLVM's, or a function of the C library."""
     function = builder.module.globals.get(name)
     if function is None:
-        kind = ir.FunctionType(result, [x.type for x in args])
-        function = ir.Function(builder.module, kind, name)
+        types = [POINTER if isinstance(x.type, ir.PointerType) else x.type for x in args]
+        function = ir.Function(builder.module, ir.FunctionType(result, types), name)
     return builder.call(function, args)
 
 
 def prefetch(builder: ir.IRBuilder, pointer: ir.Value, offset: int = 0, write: int = 0) -> None:
     """Start to load the cache line that is `offset` bytes after `pointer`."""
-    address = builder.gep(builder.bitcast(pointer, I8.as_pointer()), [I64(offset)])
+    address = builder.gep(pointer, [I64(offset)], source_etype=I8)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(write), I32(3), I32(1)])
 
 
-def address_of(key: bytes, write: Callable[[ir.Module, str], None]) -> int:
-    """The function that `write(module, name)` adds. `key` holds all that decides its code."""
-    with lock:
-        machine, engine, about = _compiler()
-        name = f"minidgl_{hashlib.sha256(about + key).hexdigest()[:24]}"
-        if not (address := engine.get_function_address(name)):
-            code = _saved(name) or _save(name, _compile(machine, name, write))
-            engine.add_object_file(binding.ObjectFileRef.from_data(code))
-            _alive.append(code)
-            engine.finalize_object()
-            address = engine.get_function_address(name)
-        return address
+def address_of(write: Callable[[ir.Module, str], None], sources: list[Path], key: str) -> int:
+    """Compile the function that `write(module, name)` adds. Call it through `compiling.attempt`.
+
+    The files `sources` and the text `key` must hold all that decides its code.
+    """
+    machine, engine, about = _compiler()
+    file = disk_cache.name_of(sources, key, about)
+    name = f"minidgl_{file or len(_alive)}"
+    if not (address := engine.get_function_address(name)):
+        if (code := disk_cache.load(file)) is None:
+            disk_cache.save(file, code := _compile(machine, name, write))
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        _alive.append(code)
+        engine.finalize_object()
+        address = engine.get_function_address(name)
+    return address
 
 
 _alive: list[bytes] = []  # LLVM keeps looking into them
@@ -65,7 +67,8 @@ def features() -> str:
 
 
 @cache
-def _compiler() -> tuple[Any, Any, bytes]:
+def _compiler() -> tuple[Any, Any, str]:
+    """What makes object code, what links it into this process, and a description of both."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     cpu = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
@@ -77,7 +80,7 @@ def _compiler() -> tuple[Any, Any, bytes]:
     ]
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machines[1])
     about = llvmlite.__version__, platform.system(), machines[0].triple, cpu, features()
-    return machines[0], engine, repr(about).encode()
+    return machines[0], engine, repr(about)
 
 
 def _compile(machine: Any, name: str, write: Callable[[ir.Module, str], None]) -> bytes:
@@ -93,28 +96,3 @@ def _compile(machine: Any, name: str, write: Callable[[ir.Module, str], None]) -
         passes = binding.create_pass_builder(machine, options)
         passes.getModulePassManager().run(module, passes)
         return machine.emit_object(module)
-
-
-def _file(name: str) -> Path:
-    folder = os.environ.get("NUMBA_CACHE_DIR")
-    return (Path(folder, "minidgl") if folder else user_cache_path("minidgl") / "kernels") / name
-
-
-def _saved(name: str) -> bytes | None:
-    """The code in the cache, if it is there and whole. So a write need not be atomic."""
-    with suppress(OSError):
-        data = _file(name).read_bytes()
-        if data[:32] == _seal(name, data[32:]):
-            return data[32:]
-    return None
-
-
-def _save(name: str, code: bytes) -> bytes:
-    with suppress(OSError):
-        _file(name).parent.mkdir(parents=True, exist_ok=True)
-        _file(name).write_bytes(_seal(name, code) + code)
-    return code
-
-
-def _seal(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()

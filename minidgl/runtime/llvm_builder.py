@@ -9,22 +9,25 @@ it points to the offset of each row, and threads get equally many offsets and no
 from __future__ import annotations
 
 import ctypes
-import inspect
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
 
-from minidgl.runtime import llvm, threads
-from minidgl.runtime.llvm import I32, I64
+from minidgl.runtime import compiling, llvm, threads
+from minidgl.runtime.llvm import I32, I64, POINTER
 
 GRAIN = 100_000  # numbers that make a thread worth waking
-_CLAIMED, _CHUNKS, _LOOP = -3, -2, -1  # words before the job's own, for sharing out the work
-_SIGNATURE = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64])
+ROUND = 2**26  # numbers that a thread handles between two chances for Ctrl-C
+# Words before the job's own, for sharing out its chunks: the next one, the end of this round,
+# how many there are, and the address of the loop.
+_CLAIMED, _STOP, _CHUNKS, _LOOP = range(-4, 0)
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64])
 Loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -53,20 +56,22 @@ def _raw(x: Any) -> ir.Value:
 class Array:
     """Memory to index. Integers come and go as `Int`s."""
 
-    def __init__(self, builder: ir.IRBuilder, pointer: ir.Value) -> None:
-        self.builder, self.pointer, self.kind = builder, pointer, pointer.type.pointee
+    def __init__(self, builder: ir.IRBuilder, pointer: ir.Value, kind: ir.Type) -> None:
+        self.builder, self.pointer, self.kind = builder, pointer, kind
 
-    def at(self, index: Int | int) -> ir.Value:
-        return self.builder.gep(self.pointer, [_raw(index)])
+    def at(self, index: Int | int) -> Array:
+        """The same memory, from `index` on."""
+        pointer = self.builder.gep(self.pointer, [_raw(index)], source_etype=self.kind)
+        return Array(self.builder, pointer, self.kind)
 
     def __getitem__(self, index: Int | int) -> Any:
-        value = self.builder.load(self.at(index))
+        value = self.builder.load(self.at(index).pointer, typ=self.kind)
         is_int = isinstance(self.kind, ir.IntType)
         return Int(self.builder, self.builder.sext(value, I64)) if is_int else value
 
     def __setitem__(self, index: Int | int, x: Any) -> None:
-        is_int = isinstance(self.kind, ir.IntType)
-        self.builder.store(self.builder.trunc(_raw(x), self.kind) if is_int else x, self.at(index))
+        value = self.builder.trunc(_raw(x), self.kind) if isinstance(self.kind, ir.IntType) else x
+        self.builder.store(value, self.at(index).pointer)
 
 
 class Code:
@@ -80,17 +85,17 @@ class Code:
     def word(self, index: int) -> Int:
         """A word of the job."""
         if index not in self._words:
-            value = self.entry.load(self.entry.gep(self.job, [I64(index - _CLAIMED)]))
+            value = Array(self.entry, self.job, I64)[index - _CLAIMED].value
             self._words[index] = Int(self.builder, value)
         return self._words[index]
 
     def array(self, index: int, kind: ir.Type = I32) -> Array:
         """The memory that a word of the job points to."""
-        return Array(self.builder, self.builder.inttoptr(self.word(index).value, kind.as_pointer()))
+        return Array(self.builder, self.builder.inttoptr(self.word(index).value, POINTER), kind)
 
     def cell(self, kind: ir.Type = I64) -> Array:
         """A variable, which is `cell[0]`. LLVM keeps it in a register."""
-        return Array(self.builder, self.entry.alloca(kind))
+        return Array(self.builder, self.entry.alloca(kind), kind)
 
     def range(self, start: Int | int, stop: Int | int, step: int = 1) -> Iterator[Int]:
         """Python's `range`."""
@@ -115,9 +120,9 @@ class Code:
         """`a if condition else b`."""
         return Int(self.builder, self.builder.select(condition, _raw(a), _raw(b)))
 
-    def prefetch(self, pointer: ir.Value, offset: int = 0, write: bool = False) -> None:
-        """Start to load the cache line that is `offset` bytes after `pointer`."""
-        llvm.prefetch(self.builder, pointer, offset, int(write))
+    def prefetch(self, memory: Array, offset: int = 0, write: bool = False) -> None:
+        """Start to load the cache line that is `offset` bytes into `memory`."""
+        llvm.prefetch(self.builder, memory.pointer, offset, int(write))
 
     def least(self, a: Int, b: Int | int) -> Int:
         """`min(a, b)`."""
@@ -126,7 +131,7 @@ class Code:
 
 @cache
 def build(loop: Callable[..., None], code: type[Code] = Code, *fixed: Any) -> Any:
-    """`loop(code(function, *fixed), first, last)` as a `Loop`, which frees the GIL."""
+    """`loop(code(function, *fixed), first, last)` as a `Loop`; None if LLVM cannot build it."""
 
     def write(module: ir.Module, name: str) -> None:
         function = ir.Function(module, _SIGNATURE, name)
@@ -136,32 +141,39 @@ def build(loop: Callable[..., None], code: type[Code] = Code, *fixed: Any) -> An
         k.builder.ret_void()
         k.entry.branch(function.blocks[1])
 
-    folders = Path(__file__).parent, Path(inspect.getfile(loop)).parent
-    key = b"".join(map(_source, folders)) + repr((loop.__name__, fixed)).encode()
-    address = llvm.address_of(key, write)
+    folders = Path(__file__).parent, Path(loop.__globals__["__file__"]).parent
+    sources = [path for folder in folders for path in _sources(folder)]
+    address = compiling.attempt(llvm.address_of, write, sources, repr((loop.__name__, fixed)))
+    if not address:
+        return None
     made: Any = Loop(address)
     made.address, made.task = address, threads.Task(address)
     return made
 
 
 @cache
-def _source(folder: Path) -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+def _sources(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.py"))
 
 
 def launch(loop: Any, words: list[int], work: int, alive: Any) -> None:
     """Run `loop` on all the rows of a job. `work` counts the numbers that it will handle.
 
-    `alive` holds what the words point into. A local variable would not do: `torch.compile` drops
-    those that are not read again.
+    `alive` holds every tensor that the words point into, the results too. A local variable would
+    not do: `torch.compile` drops those that are not read again, and so does Ctrl-C.
     """
-    count = 1 if work < 2 * GRAIN else threads.count()
-    job = array("q", [0, 0, loop.address, *words])
-    if count == 1 or words[0] < 2:
-        loop(job.buffer_info()[0], 0, words[0])
+    rows, count = words[0], 1 if work < 2 * GRAIN else threads.count()
+    job = array("q", [0, 0, 0, loop.address, *words])
+    address = job.buffer_info()[0]
+    if rows < 2 or (count == 1 and work < ROUND) or not (worker := build(_worker)):
+        loop(address, 0, rows)
     else:
-        job[1] = min(16 * count, work // GRAIN, words[0])
-        threads.team(build(_worker).task, job.buffer_info()[0], count)
+        rounds = 1 + work // (count * ROUND)
+        chunks = min(16 * count * rounds, work // GRAIN, rows)
+        step = max(count, -(-chunks // rounds))
+        for first in range(0, chunks, step):
+            job[:3] = array("q", [first, min(first + step, chunks), chunks])
+            threads.team(worker.task, address, count, (job, alive))
     del job, alive
 
 
@@ -184,7 +196,11 @@ def _worker(k: Code, *unused: Int) -> None:
 
     for _ in k.range(0, chunks):
         chunk = Int(builder, builder.atomic_rmw("add", k.job, I64(1), "monotonic"))
-        with k.when(chunk > chunks - 1):
+        with k.when(chunk > k.word(_STOP) - 1):
             builder.ret_void()
         bounds = [boundary(chunk).value, boundary(chunk + 1).value]
-        builder.call(k.array(_LOOP, _SIGNATURE).pointer, [k.job, *bounds])
+        # llvmlite looks for the signature on the callee, and an opaque pointer has none.
+        name = k.array(_LOOP).pointer.get_reference
+        builder.call(
+            SimpleNamespace(function_type=_SIGNATURE, get_reference=name), [k.job, *bounds]
+        )

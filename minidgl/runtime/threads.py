@@ -2,9 +2,9 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -24,34 +24,48 @@ def count() -> int:
     return 1 if _forked else torch.get_num_threads()
 
 
-def team(task: Any, argument: int, size: int) -> None:
-    """Call the `Task` on up to `size` threads at once. It must share out the work by itself."""
-    if _openmp:
+def team(task: Any, argument: int, size: int, alive: Any = None) -> None:
+    """Call the `Task` on up to `size` threads at once. It must share out the work by itself.
+
+    The threads hold on to `alive`, since Ctrl-C can end this call before they finish.
+    """
+    if _openmp and size > 1:
         return _openmp(task, argument, size, 0)
-    others = [_pool().submit(task, argument) for _ in range(size - 1)]
-    try:
-        task(argument)
-    finally:  # they use memory that the caller is about to free
-        for other in others:
-            other.cancel() or other.result()
+    others = [_pool().submit(lambda _: task(argument), alive) for _ in range(size - 1)]
+    task(argument)
+    for other in others:
+        other.cancel() or other.result()
 
 
 def parallel(function: Callable[[int], Any], shares: int) -> list[Any]:
-    """`[function(i) for i in range(shares)]`, on threads. It gains if `function` frees the GIL."""
+    """`[function(i) for i in range(shares)]`, on threads. It gains if `function` frees the GIL.
+
+    After an error or Ctrl-C, the shares in hand are finished and no more are started.
+    """
     if shares < 2 or count() < 2:
         return [function(i) for i in range(shares)]
-    waiting, results, errors = iter(range(shares)), [None] * shares, []
+    waiting, results, errors = iter(range(shares)), [None] * shares, list[BaseException]()
 
-    def work(_: Any) -> None:
+    # ctypes drops an exception that leaves a callback, and Ctrl-C can be raised on entering a
+    # function, before any `try`. So each thread resumes a generator that is inside its `try`.
+    def work() -> Iterator[None]:
         try:
+            yield
             for i in waiting:
+                if errors:
+                    break
                 results[i] = function(i)
-        except BaseException as error:  # which cannot pass through C
+        except BaseException as error:
             errors.append(error)
 
-    team(Task(work), 0, min(shares, count()))
-    if errors:
-        raise errors.pop()
+    workers = [work() for _ in range(min(shares, count()))]
+    for worker in workers:
+        next(worker)
+    team(Task(partial(next, map(next, workers))), 0, len(workers))
+    for worker in workers:  # finish any that got no thread, since a finaliser drops Ctrl-C too
+        next(worker, None)
+    if errors:  # an interrupt outranks an ordinary error
+        raise min(errors, key=lambda error: isinstance(error, Exception))
     return results
 
 

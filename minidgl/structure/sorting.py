@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from minidgl.runtime import compiling, threads
-from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import empty, has_memory
 
 SHARE = 50_000  # edges that make a thread worth waking
@@ -42,7 +41,9 @@ def sort_edges(
 
 
 def _compiles(keys: Tensor) -> bool:
-    return keys.is_cpu and has_memory(keys) and compiling.should_compile(keys.shape[0])
+    suits = keys.is_cpu and has_memory(keys) and compiling.should_compile(keys.shape[0])
+    code: Any = suits and compiling.load("minidgl.runtime.llvm_builder")
+    return bool(code) and all(map(code.build, (_count, _starts, _place)))
 
 
 def _histograms(keys: Tensor, rows: int) -> Tensor:
@@ -54,7 +55,7 @@ def _histograms(keys: Tensor, rows: int) -> Tensor:
 
 
 def _run(loop: Any, counts: Tensor, keys: Tensor, *others: Tensor, alone: bool = False) -> None:
-    code: Any = optional("minidgl.runtime.llvm_builder")
+    code = compiling.load("minidgl.runtime.llvm_builder")
     (shares, rows), edges = counts.shape, keys.shape[0]
     words = [shares, 0, rows, edges, *[x.data_ptr() for x in (counts, keys, *others)]]
     code.launch(code.build(loop), words, 0 if alone else 16 * edges, (counts, keys, others))

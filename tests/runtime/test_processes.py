@@ -1,5 +1,6 @@
 """The compiled back end among threads, processes and caches. Each program runs in a new process."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -110,7 +111,7 @@ def test_the_cache_is_used_and_survives_damage(tmp_path):
         return {path for path in files if path.stat().st_mtime_ns != before.get(path)}
 
     files = written()
-    assert {path.suffix for path in files} >= {"", ".nbc"} and not written()
+    assert any(b"numba" in path.read_bytes() for path in files) and not written()
 
     def zeroed(data):  # in the machine code, where no parser would notice
         at = max(data.find(b"\x7fELF"), 0) + 128
@@ -118,9 +119,11 @@ def test_the_cache_is_used_and_survives_damage(tmp_path):
 
     for damage in zeroed, lambda data: data[:50]:
         for path in files:
-            if path.suffix != ".sum":
-                path.write_bytes(damage(path.read_bytes()))
+            path.write_bytes(damage(path.read_bytes()))
         assert written() == files
+    for path in files:  # whole, but anyone could have written it
+        path.chmod(0o666)
+    assert written() == files
     assert not written()
 
 
@@ -208,18 +211,68 @@ for _ in range(3):
 
 @pytest.mark.slow
 def test_an_install_with_nowhere_to_write(tmp_path):
-    # Permissions do not stop root, so files stand where the folders would be made.
-    package = tmp_path / "minidgl"
+    (tmp_path / "home").touch()  # permissions do not stop root, so a file blocks the folder
+    home = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
+    run(tmp_path, SAMPLE + "check(); sample()", **home)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["zip", "pyc"])
+def test_an_install_without_sources_compiles_but_keeps_nothing(tmp_path, form):
+    package, path = tmp_path / "site/minidgl", tmp_path / "site"
     shutil.copytree(
         Path(minidgl.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
     )
-    for path in package / "structure/__pycache__", tmp_path / "home":
-        path.touch()
-    home = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
-    assert str(package) in run(
-        tmp_path, SAMPLE + "check(); sample(); print(minidgl.__file__)", **home
-    )
-    assert not list(tmp_path.rglob("*.nbi"))
+    if form == "zip":
+        path = shutil.make_archive(tmp_path / "archive", "zip", path)
+    else:
+        compileall.compile_dir(package, quiet=1, legacy=True)
+        for source in list(package.rglob("*.py")):
+            source.unlink()
+    program = SAMPLE + "check(); sample(); print(minidgl.__file__, 'numba' in sys.modules)"
+    env = {"PYTHONPATH": str(path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    printed = run(tmp_path, program, PYTHONWARNINGS="error:minidgl could not", **env)
+    assert printed.startswith(str(path)) and printed.endswith("True\n")
+    assert not (tmp_path / "cache").exists()
+
+
+BROKEN = {
+    "absent": "sys.modules['llvmlite'] = None",
+    "refusing": "import numba, llvmlite.binding as b; b.parse_assembly = lambda *_: 1 / 0",
+}
+
+
+@pytest.mark.parametrize("how", ["absent", pytest.param("refusing", marks=pytest.mark.slow)])
+def test_an_llvmlite_that_cannot_build_means_a_slower_route_and_one_warning(tmp_path, how):
+    program = """
+import warnings
+
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    check(), check(300), sample()
+    g = minidgl.graph((torch.arange(60_000) % 100,) * 2)
+    x = torch.ones(100, 2, requires_grad=True)
+    ops.copy_u_max(g, x).sum().backward()
+    assert (x.grad == 1).all() and (ops.copy_e_sum(g, torch.ones(60_000)) == 600).all()
+    assert ops.edge_softmax(g, torch.ones(60_000)).allclose(torch.tensor(1 / 600))
+assert ["slower route" in str(x.message) for x in caught] == [True], caught
+"""
+    run(tmp_path, SAMPLE + BROKEN[how] + program, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+
+
+@pytest.mark.slow
+def test_kernels_need_no_typed_pointers(tmp_path):
+    program = """
+from llvmlite import ir
+
+del ir.types._TypedPointerType.gep
+ir.Type.as_pointer = lambda *_: ir.PointerType()
+ir.Function.function_type = property(lambda self: self.ftype)
+torch.set_num_threads(2)
+check()
+"""
+    env = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONWARNINGS": "error:minidgl could not"}
+    run(tmp_path, program, **env)
 
 
 def test_it_follows_torchs_thread_count(monkeypatch):
@@ -238,15 +291,6 @@ def test_it_follows_torchs_thread_count(monkeypatch):
     assert teams == [3, 2]
     monkeypatch.setattr(threads, "_openmp", None)
     assert all(torch.equal(result, ops.copy_u_sum(g, x)) for result in results)
-
-
-@pytest.mark.parametrize("openmp", [True, False])
-def test_shares_run_once_and_errors_come_back(monkeypatch, openmp):
-    if not openmp:
-        monkeypatch.setattr(threads, "_openmp", None)
-    assert threads.parallel(lambda i: i * i, 50) == [i * i for i in range(50)]
-    with pytest.raises(ZeroDivisionError):
-        threads.parallel(lambda i: 1 / (i - 3), 50)
 
 
 def test_several_threads_share_a_new_graph():

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from minidgl.core.formula import ZERO, Plan, Shape
 from minidgl.core.topology import Compressed, Topology
+from minidgl.kernels import portable
 from minidgl.kernels.cpu import loops
 from minidgl.kernels.cpu.prepare import Prepared, prepare
 from minidgl.kernels.cpu.steps import ADDS, INDPTR
@@ -36,14 +37,16 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     edges, shape = topology.num_edges, (topology.count(plan.to), *plan.out_shape)
     track = track and plan.reduce in ("max", "min")
     if edges >= MANY and plan.to != "e":
-        if _suits_unpick(plan, topology, operands):
+        if _suits_unpick(plan, topology, operands) and build(loops.unpick):
             return [_unpick(topology, shape, *operands)]
         if not track and _suits_scatter(plan, edges, shape[0]):
             return [_scatter(plan, topology, shape, operands)]
     prepared, words, alive = prepare(plan, operands, track, False)
+    if prepared.loop is None:  # LLVM could not build it
+        return portable.run(plan, topology, operands, track)
     out, end = empty(shape, plan.dtype), prepared.end
     outs = [out, empty(shape, torch.int32)] if track else [out]
-    words = [out.data_ptr(), outs[-1].data_ptr(), 0, *words]
+    words, alive = [out.data_ptr(), outs[-1].data_ptr(), 0, *words], (topology, alive, outs)
     if end is None:
         index = [edges, 0, edges, topology.src.data_ptr(), topology.dst.data_ptr()]
     elif edges >= MANY and (bands := _bands(prepared, topology, end)) > 1:
@@ -52,7 +55,7 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
         index = _grouped(topology.cached(end, _banded, 1, False), topology.count(end), edges)
     else:
         index = _grouped(topology.compressed(end), topology.count(end), edges)
-    launch(prepared.loop, index + words, (edges + shape[0]) * prepared.cost, (topology, alive))
+    launch(prepared.loop, index + words, (edges + shape[0]) * prepared.cost, alive)
     return outs
 
 
@@ -87,7 +90,7 @@ def _by_bands(
     rows, edges = topology.count(end), topology.num_edges
     words = _grouped(topology.cached(end, _banded, bands, prepared.reads_ids), rows, edges) + words
     for _ in range(bands):
-        launch(prepared.loop, words, (edges // bands + rows) * prepared.cost, (topology, alive))
+        launch(prepared.loop, words, (edges // bands + rows) * prepared.cost, alive)
         words[INDPTR], words[ADDS] = words[INDPTR] + 4 * rows, 1
     return outs
 
@@ -111,12 +114,14 @@ def _suits_scatter(plan: Plan, edges: int, rows: int) -> bool:
 def _scatter(plan: Plan, topology: Topology, shape: Shape, operands: Sequence[Tensor]) -> Tensor:
     """Reduce in order of edge id, into one result per thread, and then combine those."""
     (prepared, words, alive), shares = prepare(plan, operands, False, True), threads.count()
+    if prepared.loop is None:
+        return portable.run(plan, topology, operands, False)[0]
     dtype, edges = prepared.spec.out_dtype, topology.num_edges
     low, high = (-inf, inf) if dtype.is_floating_point else (-(2**63), 2**63 - 1)
     parts = empty((shares, *shape), dtype).fill_({"max": low, "min": high}.get(plan.reduce, 0))
     far, near = (topology.ends(end).data_ptr() for end in ("uv" if plan.to == "v" else "vu"))
     words = [shares, 0, edges, far, near, parts.data_ptr(), shape[0], 0, *words]
-    launch(prepared.loop, words, edges * prepared.cost, alive)
+    launch(prepared.loop, words, edges * prepared.cost, (topology, alive, parts))
     combine = {"max": torch.maximum, "min": torch.minimum}.get(plan.reduce, torch.add)
     out, degrees = parts[0], topology.degrees(plan.to).view(-1, *[1] * len(plan.out_shape))
     for part in parts[1:]:

@@ -10,7 +10,7 @@ from llvmlite import ir
 from minidgl.core.formula import Formula, evaluate
 from minidgl.kernels.cpu.register_tiles import ENDS, OFFSETS, SKIP, Tile
 from minidgl.kernels.cpu.vector import I32, I64, Vector, element, part_type
-from minidgl.runtime.llvm_builder import Code, Int
+from minidgl.runtime.llvm_builder import Array, Code, Int
 
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
 ROWS, INDPTR, EDGES, INDICES, EIDS = range(5)  # CSR or CSC; for COO: src and dst
@@ -110,13 +110,13 @@ class Steps(Code):
             return 0
         return self.array(TABLE, I64)[tile * (OFFSETS + 1 + len(self.spec.operands)) + column]
 
-    def operand(self, i: int, tile: Any, near: Int, far: Int, edge: Int) -> ir.Value:
+    def operand(self, i: int, tile: Any, near: Int, far: Int, edge: Int) -> Array:
         role, _, dtype = self.spec.operands[i]
         row = {"near": near, "far": far, "edge": edge, "global": 0}[role]
         start = self.word(OPERANDS + 2 * i + 1) * row + self.table(tile, OFFSETS + 1 + i)
         return self.array(OPERANDS + 2 * i, element(dtype)).at(start)
 
-    def address(self, word: int, kind: ir.Type, tile: Any, row: Int) -> ir.Value:
+    def address(self, word: int, kind: ir.Type, tile: Any, row: Int) -> Array:
         return self.array(word, kind).at(row * self.word(OUT_STRIDE) + self.table(tile, OFFSETS))
 
     # Reading
@@ -126,7 +126,7 @@ class Steps(Code):
 
         def load(i: int) -> Vector:
             pointer = self.operand(i, tile, near, far, edge)
-            return Vector.load(self.builder, pointer, self.spec.operands[i].tile)
+            return Vector.load(pointer, self.spec.operands[i].tile)
 
         def leaf(part: Any) -> Vector:
             if isinstance(part, int):
@@ -160,7 +160,7 @@ class Steps(Code):
     def result(self, tile: Any, row: Int) -> Vector:
         """A tile of what the result holds now."""
         pointer = self.address(OUT, element(self.spec.out_dtype), tile, row)
-        return Vector.load(self.builder, pointer, self.spec.out_tile, constant=False)
+        return Vector.load(pointer, self.spec.out_tile, constant=False)
 
     def fresh(self, tile: Any, value: Vector) -> Vector:
         """`value`, with 0 in the lanes that the tile before this one had too."""

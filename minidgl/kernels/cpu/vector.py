@@ -18,6 +18,7 @@ from llvmlite import binding, ir
 
 from minidgl.kernels.cpu.register_tiles import Tile
 from minidgl.runtime import llvm
+from minidgl.runtime.llvm_builder import Array
 
 I1, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -83,38 +84,33 @@ class Vector:
         return Vector(builder, [builder.insert_element(empty, value, I32(0))], (1, 1))
 
     @staticmethod
-    def load(builder: ir.IRBuilder, pointer: ir.Value, tile: Tile, constant: bool = True) -> Vector:
-        zeros, parts = Vector.constant(builder, pointer.type.pointee, 0, tile), []
+    def load(memory: Array, tile: Tile, constant: bool = True) -> Vector:
+        """`constant` says that no kernel writes it, so LLVM may lift the load out of loops."""
+        builder, parts = memory.builder, []
+        zeros = Vector.constant(builder, memory.kind, 0, tile)
         for start in range(0, zeros.lanes, zeros.step):
-            count = min(zeros.step, zeros.lanes - start)
+            count, address = min(zeros.step, zeros.lanes - start), memory.at(start).pointer
             if count & (count - 1):  # not a power of two
-                parts.append(zeros._masked_load(zeros._address(pointer, start, zeros.step), count))
+                parts.append(zeros._masked_load(address, count))
             else:
-                address = zeros._address(pointer, start, count)
-                part = read(builder, address) if constant else builder.load(address, align=1)
+                part = builder.load(address, align=1, typ=ir.VectorType(memory.kind, count))
+                if constant:
+                    part.set_metadata("invariant.load", builder.module.add_metadata([]))
                 parts.append(zeros._lanes_of(part, [lane % count for lane in range(zeros.step)]))
         return Vector(builder, parts, tile)
 
-    def store(self, pointer: ir.Value) -> None:
+    def store(self, memory: Array) -> None:
         """In pieces of a power of two. LLVM can compile a masked store to one that is too wide."""
         start = 0
         while start < self.lanes:
-            count, first = (
-                min(self.step, 1 << (self.lanes - start).bit_length() - 1),
-                start % self.step,
-            )
-            part = self.parts[start // self.step]
+            count = min(self.step, 1 << (self.lanes - start).bit_length() - 1)
+            part, first = self.parts[start // self.step], start % self.step
             if count == 1:  # as a vector of one lane, a `where` makes LLVM's optimiser abort
                 piece = self.builder.extract_element(part, I32(first))
-                self.builder.store(piece, self.builder.gep(pointer, [I64(start)]), align=1)
             else:
                 piece = self._lanes_of(part, range(first, first + count))
-                self.builder.store(piece, self._address(pointer, start, count), align=1)
+            self.builder.store(piece, memory.at(start).pointer, align=1)
             start += count
-
-    def _address(self, pointer: ir.Value, start: int, count: int) -> ir.Value:
-        kind = ir.VectorType(self.kind, count).as_pointer()
-        return self.builder.bitcast(self.builder.gep(pointer, [I64(start)]), kind)
 
     def _lanes_of(self, part: ir.Value, lanes: Sequence[int]) -> ir.Value:
         order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
@@ -438,10 +434,3 @@ class Vector:
             return llvm.call(self.builder, full, kind, values)
 
         return self._emit(call, *others)
-
-
-def read(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
-    """Load memory that no kernel writes, which lets LLVM lift the load out of loops."""
-    value = builder.load(pointer, align=1)
-    value.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return value
