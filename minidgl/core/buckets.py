@@ -18,10 +18,14 @@ from minidgl.core.udf import Fields, MessageFn, NodeBatch, NodeFn, Selection
 
 def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
     """The generic route."""
-    if isinstance(message, Message):  # it treats all edges alike, so it can go in bucket order
-        edges = on.edges.select(bucket_order(on.topology)[1])
-        on = on._replace(topology=on.topology.cached("v", _sorted), edges=edges)
+    on = in_bucket_order(on) if isinstance(message, Message) else on
     return reduce_messages(on, messages.apply_edges(on, message, call), reduce, call)
+
+
+def in_bucket_order(on: Selection) -> Selection:
+    """`on` with its edges sorted, so that a message which treats all alike is gathered once."""
+    edges = on.edges.select(bucket_order(on.topology)[1])
+    return on._replace(topology=on.topology.cached("v", _sorted), edges=edges)
 
 
 def reduce_messages(on: Selection, sent: Frame, reduce: NodeFn, call: Call) -> Fields:
