@@ -17,7 +17,8 @@ from minidgl.base import DGLError, check_option
 from minidgl.core.topology import Topology
 from minidgl.runtime.memory import lasting
 from minidgl.sparse.pattern import Pattern
-from minidgl.structure import edge_lookup, neighbor_sampling, numpy_view
+from minidgl.structure import edge_lookup, neighbor_sampling, numpy_view, renumber
+from minidgl.structure.numpy_view import Array
 from minidgl.typing import Device, Ids
 
 Scalar = float | Tensor  # a number, or a tensor without axes
@@ -137,13 +138,13 @@ class SparseMatrix:
             val = totals.index_add_(0, numpy_view.tensor(places, self.device), val)
         return self._with_entries(merged.src, merged.dst, self.shape, val)
 
-    def _at(self, entries: np.ndarray) -> Tensor:
+    def _at(self, entries: Array) -> Tensor:
         if not self._stored:
             return torch.ones(len(entries), device=self.device)
         return self.val.index_select(0, numpy_view.tensor(entries, self.device, None))
 
     def _with_entries(
-        self, row: np.ndarray, col: np.ndarray, shape: tuple[int, int], val: Tensor | None
+        self, row: Array, col: Array, shape: tuple[int, int], val: Tensor | None
     ) -> SparseMatrix:
         """A matrix on the same device. It keeps the arrays, whose ids must be in range."""
         topology = numpy_view.topology_of(row, col, *shape, self.pattern.topology)
@@ -169,11 +170,13 @@ class SparseMatrix:
             return self._with_scalar(operator.mul, other)
         if self._lines_up_with(other, "multiply") and not self.has_duplicate():
             return SparseMatrix(self.pattern, self._read() * other._read()).coalesce()
-        A, B = self.coalesce(), other._distinct()
-        row, col = numpy_view.ends(A.pattern.topology)
-        in_B = edge_lookup.first_between(B.pattern.topology, row, col)
-        both = (in_B >= 0).nonzero()[0]
-        return A._with_entries(row[both], col[both], A.shape, A._at(both) * B._at(in_B[both]))
+        A, B = self._distinct(), other._distinct()
+        of_A, of_B = (edge_lookup.by_ends(x.pattern.topology) for x in (A, B))
+        at = of_B.keys.searchsorted(of_A.keys)
+        both = (np.append(of_B.keys, -1).take(at) == of_A.keys).nonzero()[0]
+        row, col = edge_lookup.ends_of(A.pattern.topology, of_A.keys.take(both))
+        val = A._at(of_A.eids.take(both)) * B._at(of_B.eids.take(at.take(both)))
+        return A._with_entries(row, col, A.shape, val)
 
     __rmul__ = __mul__
 
@@ -281,11 +284,15 @@ class SparseMatrix:
 
     def index_select(self, dim: int, index: Ids) -> SparseMatrix:
         """The rows (`dim=0`) or columns (`dim=1`) `index`, in that order."""
-        return self.sample(dim, -1, index)
+        dim = _axis(dim)
+        ids, topology = self._checked_ids(dim, index, "index"), self.pattern.topology
+        _, others, entries = renumber.incident(topology, "uv"[dim], ids)
+        counts = numpy_view.array(topology.degrees("uv"[dim])).take(ids)
+        return self._part(dim, len(ids), np.arange(len(ids)).repeat(counts), others, entries)
 
     def range_select(self, dim: int, index: slice) -> SparseMatrix:
         """A slice of the rows (`dim=0`) or of the columns (`dim=1`)."""
-        return self.sample(dim, -1, index)
+        return self.index_select(dim, index)
 
     def sample(
         self,
@@ -303,14 +310,18 @@ class SparseMatrix:
         dim, fanout = _axis(dim), neighbor_sampling.checked_fanout(fanout, "fanout")
         if bias and self._val_shape:
             raise DGLError(f"bias needs a number for each entry, but got {self._describe()}.")
-        seeds = self._checked_ids(dim, slice(None) if ids is None else ids, "index")
+        seeds = self._checked_ids(dim, slice(None) if ids is None else ids, "ids")
         weights = neighbor_sampling.Weights(self.val) if bias and self._stored else None
         topology, end = self.pattern.topology, "uv"[dim]
         picked = neighbor_sampling.pick(topology, end, seeds, fanout, replace, weights)
-        val = self._at(picked.eids()) if self._stored else None
+        return self._part(dim, len(seeds), picked.owners, picked.ends, picked.eids())
+
+    def _part(self, dim: int, size: int, ids: Array, others: Array, entries: Array) -> SparseMatrix:
+        """Some `entries`, at new `ids` along `dim`, where there are now `size`."""
+        val = self._at(entries) if self._stored else None
         if dim == 0:
-            return self._with_entries(picked.owners, picked.ends, (len(seeds), self.shape[1]), val)
-        return self._with_entries(picked.ends, picked.owners, (self.shape[0], len(seeds)), val)
+            return self._with_entries(ids, others, (size, self.shape[1]), val)
+        return self._with_entries(others, ids, (self.shape[0], size), val)
 
     def compact(self, dim: int, leading_indices: Ids | None = None) -> tuple[SparseMatrix, Tensor]:
         """The matrix without its empty rows (`dim=0`) or columns, and the old ids of the rest.
@@ -333,7 +344,7 @@ class SparseMatrix:
         result = self._with_entries(new_id.take(row), col, (len(kept), self.shape[1]), val)
         return result, numpy_view.tensor(kept, self.device, self.pattern.idtype)
 
-    def _checked_ids(self, dim: int, ids: Ids, name: str) -> np.ndarray:
+    def _checked_ids(self, dim: int, ids: Ids, name: str) -> Array:
         return numpy_view.checked(ids, name, self.shape[dim], ("rows", "columns")[dim])
 
     # As one of torch's tensors

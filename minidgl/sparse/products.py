@@ -75,7 +75,7 @@ def spspmm(A: SparseMatrix, B: SparseMatrix) -> SparseMatrix:
     """`A @ B` for sparse `(L, M)` and `(M, N)`, whose values are numbers.
 
     A square diagonal matrix only scales the other's values. Otherwise neither may have repeated
-    entries, and the result has one, coalesced, wherever a path leads through both.
+    entries, and the result has one wherever a path leads through both.
     """
     A, B = checked_matrix(A, "A"), checked_matrix(B, "B")
     if A.shape[1] != B.shape[0] or A._val_shape or B._val_shape or A.device != B.device:
@@ -92,7 +92,9 @@ def spspmm(A: SparseMatrix, B: SparseMatrix) -> SparseMatrix:
         raise DGLError(f"In A @ B, {name} has repeated entries. Add them up: {name}.coalesce().")
     left, right = A.pattern.topology, B.pattern.topology
     product, val = sparse_product.multiply(left, right, A._read(), B._read())
-    return SparseMatrix(Pattern(product, A.pattern.idtype), val)
+    pattern = Pattern(product, A.pattern.idtype)
+    pattern.has_duplicate = False
+    return SparseMatrix(pattern, val)
 
 
 def _shape(X: object, name: str) -> tuple[int, ...]:
