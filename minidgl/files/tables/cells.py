@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from minidgl.files.tables import times
-from minidgl.files.tables.dialect import positions
-from minidgl.files.tables.table import INTEGER, Table, literal, tidy
+from minidgl.files.tables.dialect import NULL, positions
+from minidgl.files.tables.table import INTEGER, MISSING, Table, literal, tidy
 from minidgl.structure.categories import with_words
 
-MISSING = "('', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>', 'NaT')"
 NOT_BOOL = "lower(x) NOT IN ('true', 'false')"
 FRACTION = re.compile(r"FLOAT|DOUBLE|DECIMAL\(\d+,\s*\d+\)")
 # Text that stands for a number, a list or a date, even if it cannot be read: $5, 1,200, 12 kg.
@@ -148,7 +147,7 @@ def _holds_words(table: Table, rows: str) -> bool:
 
 def _codes(table: Table, column: str, words: Sequence[str] | None) -> Tensor:
     """Each cell's place in `words`, by default all the column's in order; -1 if it is empty."""
-    key = f"coalesce({column}::VARCHAR, '')"
+    key = f"coalesce(nullif({column}::VARCHAR, '{NULL}'), '')"
     make = (
         f"CREATE OR REPLACE TABLE words AS SELECT DISTINCT {{}} AS id FROM {table.name} ORDER BY 1"
     )

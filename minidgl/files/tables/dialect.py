@@ -13,6 +13,7 @@ from minidgl.base import DGLError
 
 SEPARATORS = ",", "\t", ";", "|"
 END = "\x03"  # the last row of a copy. DuckDB does not object to a quote that stays open
+NULL = "\\N"  # as MySQL and PostgreSQL write it
 Keys = Sequence[Sequence[str]]  # for each column of ids, the names that it may have
 
 
@@ -40,8 +41,13 @@ def positions(header: Sequence[str], options: Sequence[str]) -> list[int]:
     return []
 
 
+def arguments(keys: Keys) -> str:
+    """The arguments of `from_tables` that name these columns of ids."""
+    return "node_id=" if len(keys) == 1 else "src= and dst="
+
+
 def _bare(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+    return re.sub(r"^#+|[\s_-]", "", name).casefold()
 
 
 class Text:
@@ -104,8 +110,9 @@ class Text:
         start = max((rows[:2] for rows in self.tops.values()), key=lambda x: sum(map(len, x)))
         error = NoHeader(
             f"{self.path} has no header with the columns {wanted}; it starts with "
-            f"{start!s:.200}. Give the names of its columns, or if they are not told apart "
-            "there, its separator."
+            f"{start!s:.200}. If that is a header, say which columns hold the ids, with "
+            f"{arguments(keys)}. If there is none, give the names of its columns. If they are not "
+            "told apart there, give its separator."
         )
         error.starts = {sep: row[0] for sep in self.tops for row in self._data(sep)[:1]}
         raise error

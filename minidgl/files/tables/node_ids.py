@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minidgl.files.tables.table import INTEGER, Table, tidy
+from minidgl.files.tables.dialect import NULL
+from minidgl.files.tables.table import INTEGER, MISSING, Table, tidy
 
 
 def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.ndarray]:
@@ -25,10 +26,12 @@ def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.n
     if as_text and keys[0][0].spelt_twice("seen"):
         keys = [(table, tidy(key)) for table, key in keys]
         db.execute(f"CREATE OR REPLACE TABLE seen AS SELECT DISTINCT {tidy('id')} AS id FROM seen")
-    first, integer = keys[0][0].first, "try_cast(id AS BIGINT)::VARCHAR IS NOT DISTINCT FROM id"
-    if as_text and not first("1", f"id <> 'NA' AND NOT ({integer})", "seen"):
+    first, integer = keys[0][0].first, r"regexp_full_match(id, '0(\.0)?|-?[1-9]\d*(\.0)?')"
+    missing = f"{MISSING[:-1]}, 'NaN', 'nan')"
+    if as_text and not first("1", f"id NOT IN {missing} AND NOT ({integer})", "seen"):
         for table, key in keys if first("1", integer, "seen") else ():
-            table.refuse(f"{key} = 'NA'", "has NA among ids that are numbers, so its id is missing")
+            problem = "has {} among ids that are numbers, so its id is missing"
+            table.refuse(f"{key} IN {missing}", problem, key)
     numeric = as_text and not first("1", "try_cast(id AS DOUBLE) IS NULL", "seen")
     order = "id::DOUBLE, id" if numeric else "id"
     db.execute(f"CREATE OR REPLACE TABLE ids AS SELECT id FROM seen ORDER BY {order}")
@@ -49,7 +52,7 @@ def _key(table: Table, column: str) -> str:
     if column not in table.types:  # a constant
         return column
     kind, title = table.types[column], table.title(column)
-    blank = f" OR {column} = ''" if kind == "VARCHAR" else ""
+    blank = f" OR {column} IN ('', '{NULL}')" if kind == "VARCHAR" else ""
     table.refuse(f"{column} IS NULL{blank}", f"has no {title!r}")
     if kind in ("FLOAT", "DOUBLE"):
         exact = 2**24 if kind == "FLOAT" else 2**53

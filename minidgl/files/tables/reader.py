@@ -1,7 +1,9 @@
 """`from_tables`: a graph from tables of edges and nodes, with ids of any kind."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -10,9 +12,9 @@ from torch import Tensor
 from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
 from minidgl.files.tables.cells import Rules, field
-from minidgl.files.tables.dialect import Dialect, NoHeader, positions
+from minidgl.files.tables.dialect import Dialect, Keys, NoHeader, arguments, positions
 from minidgl.files.tables.node_ids import encode, node_rows
-from minidgl.files.tables.table import Table, database, literal
+from minidgl.files.tables.table import MISSING, Table, database, literal
 from minidgl.files.tables.times import UNITS
 from minidgl.graph import Graph
 from minidgl.structure.categories import with_words, words_of
@@ -25,9 +27,19 @@ Names = Sequence[str] | str | None
 Relation = tuple[str, str, str]
 
 
+class DataFrame(Protocol):
+    """One of pandas or Polars, or a table of Arrow."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+Source = str | os.PathLike[str] | DataFrame
+
+
 def from_tables(
-    edges: Any,
-    nodes: Any = None,
+    edges: Source | Mapping[Relation, Source],
+    nodes: Source | Mapping[str, Source] | None = None,
     *,
     src: str | Mapping[Any, str] | None = None,
     dst: str | Mapping[Any, str] | None = None,
@@ -57,6 +69,8 @@ def from_tables(
     a dict by node type, by relation or by a relation's name.
 
     Args:
+        edges: The table of edges, or a dict of them by relation.
+        nodes: The table of nodes, or a dict of them by type. Without it, the edges name the nodes.
         src: The column of sources, unless it has a usual name such as `source`, or its type's.
         dst: The column of destinations, likewise.
         node_id: The column of ids in `nodes`, likewise.
@@ -76,6 +90,12 @@ def from_tables(
         decimal: `","` for numbers such as 0,5.
         comment: What lines to skip start with, or `""` for none. By default, `#` and a space.
         encoding: Of text files, such as `"cp1252"` or `"utf-16"`.
+        idtype: `torch.int32`, or by default `torch.int64`.
+
+    >>> import pandas as pd
+    >>> g, ids = from_tables(pd.DataFrame({"who": ["bo"], "whom": ["al"]}), src="who", dst="whom")
+    >>> ids.tolist(), g.edges()
+    (['al', 'bo'], (tensor([1]), tensor([0])))
     """
     check_option("decimal", decimal, (".", ","))
     check_option("time_unit", time_unit, UNITS)
@@ -103,6 +123,8 @@ def from_tables(
             own = [[], []] if r[0] == r[2] else [[f"{t}_id", t] for t in r[::2]]
             keys = _key(_of(src, r), *SOURCES, *own[0]), _key(_of(dst, r), *DESTINATIONS, *own[1])
             tables[r] = Table(db, source, "edges", keys, dialect, _listed(_of(names, r)))
+            if _of(names, r) is not None:
+                _refuse_header(tables[r], "names", keys)
         ids, ndata, titles = {}, {}, [title for table in tables.values() for title in table.header]
         ends: dict[tuple[Relation, int], Tensor] = {}
         for t in ntypes:
@@ -169,12 +191,51 @@ def _node_table(
     if (names := _listed(names)) and len(key) > 1 and not positions(names, key):
         key = names[:1]
     try:
-        return Table(db, source, "nodes", [key], dialect, names)
+        table = Table(db, source, "nodes", [key], dialect, names)
     except NoHeader as error:
         for sep, start in error.starts.items():
-            if any(t.first("1", f"{c}::VARCHAR = {literal(start)}") for t, c in ends):
+            if _used(start, ends):
                 return Table(db, source, "nodes", [key], dialect._replace(sep=sep), [key[0], "*"])
         raise DGLError(f"{error} The argument for names is node_names.") from None
+    if names and table.text and table.rows and not _used(table.first(table.keys[0])[0], ends):
+        _refuse_header(table, "node_names", [key])
+    return table
+
+
+def _used(node: str, ends: list[tuple[Table, str]]) -> bool:
+    """Whether an edge has this id."""
+    return any(t.first("1", f"{c}::VARCHAR = {literal(node)}") for t, c in ends)
+
+
+def _refuse_header(table: Table, argument: str, keys: Keys) -> None:
+    """Names stand in for a header that is not there. Refuse a first row that looks like one.
+
+    Its ids are then usual titles, or words above a column of numbers, or have no digit where all
+    those below have one; and no other row has them.
+    """
+    if not table.text or not (top := table.first(f"nth, {', '.join(table.keys)}")):
+        return
+    nth, *cells = top
+    below, listed = f"nth > {nth}", ", ".join(map(literal, cells))
+
+    def only_below(pattern: str) -> bool:
+        unlike = [
+            f"{below} AND NOT regexp_matches({c}, '{pattern}') AND {c} NOT IN {MISSING}"
+            for c in table.keys
+        ]
+        words = not any(re.search(pattern, cell) for cell in cells)
+        return words and table.rows > 1 and not all(table.first("1", rows) for rows in unlike)
+
+    usual = all(positions([cell], [*SOURCES, *DESTINATIONS, *NODE_IDS]) for cell in cells)
+    again = " OR ".join(f"{c} IN ({listed})" for c in table.keys)
+    if (usual or only_below(r"^-?[\d.]+$") or only_below(r"\d")) and not table.first(
+        "1", f"{below} AND ({again})"
+    ):
+        problem = (
+            f"looks like a header, {cells}, but with {argument} it would be read as data. Leave "
+            f"{argument} out and pass {arguments(keys)}; or if it is data, put a header above it"
+        )
+        table.refuse(f"nth = {nth}", problem)
 
 
 def _fields(table: Table, wanted: Names, argument: str, rules: Rules) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from minidgl.base import DGLError
 from minidgl.files.paths import as_path, scratch
-from minidgl.files.tables.dialect import END, Dialect, Keys, Text, positions
+from minidgl.files.tables.dialect import END, NULL, Dialect, Keys, Text, arguments, positions
 
 # Every cell is read as text, so that 007 and NA stay as they are. A short row is padded with
 # NULL, and an empty cell is ''. DuckDB's own comments would cut the id C# short.
@@ -22,6 +22,7 @@ READ_CSV = """read_csv($path, columns=$columns, sep=$sep, auto_detect=false, hea
     null_padding=true, parallel=false, nullstr=chr(1), comment='', quote='"', escape='"',
     max_line_size=33554432, hive_partitioning=false)"""
 INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT")  # the types that int64 holds
+MISSING = f"('', '{NULL}', 'NA', 'N/A', '#N/A', 'n/a', 'NULL', 'null', 'None', '<NA>', 'NaT')"
 _numbers = count()
 
 
@@ -203,7 +204,12 @@ class Table:
                 titles = sorted(map(self.title, rivals))  # type: ignore[arg-type]
                 raise DGLError(
                     f"{self.label} has the columns {titles}, which could each hold the ids. Name "
-                    "the right ones with src= and dst=."
+                    f"the right ones with {arguments(keys)}."
+                )
+            if not rivals:
+                raise DGLError(
+                    f"{self.label} has no column {'/'.join(dict.fromkeys(options))}, only "
+                    f"{self.header}. Say which columns hold the ids, with {arguments(keys)}."
                 )
         return [self.column(*options) for options in keys]
 
