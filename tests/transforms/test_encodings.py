@@ -107,12 +107,13 @@ def test_signs_are_random_and_follow_the_seed():
 def test_mistakes_are_named(monkeypatch):
     g = awkward_graph(0)
     g.edata["w"] = torch.ones(20, 2)
-    monkeypatch.setattr(encodings, "DIRECTED", 5)
+    for limit in "QUICK", "SLOW":
+        monkeypatch.setattr(encodings, limit, 5)
     for message, call in {
         "to_bidirected": lambda: minidgl.lap_pe(g, 2),
         "a number for each edge": lambda: minidgl.random_walk_pe(g, 2, "w"),
         "root holds the id 7": lambda: minidgl.shortest_dist(g, 7),
-        "8000.0 GB": lambda: minidgl.khop_adj(minidgl.graph(([], []), num_nodes=10**6), 1),
+        "8,000.0 GB": lambda: minidgl.khop_adj(minidgl.graph(([], []), num_nodes=10**6), 1),
         "k must be": lambda: minidgl.khop_adj(g, -1),
         "one set of nodes": lambda: minidgl.khop_adj(awkward_graph(0, 7, 4), 1),
     }.items():
