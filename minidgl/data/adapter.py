@@ -1,6 +1,6 @@
 """Any data set, split for a task on nodes, links or whole graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ class AsNodePredDataset(_Task):
         self.num_classes = getattr(self.dataset, "num_classes", None) or len(labels.unique())
 
     def _own(self, x: Any) -> Tensor:
-        return torch.as_tensor(x[self.target_ntype] if isinstance(x, dict) else x)
+        return torch.as_tensor(x[self.target_ntype] if isinstance(x, Mapping) else x)
 
 
 class AsLinkPredDataset(_Task):
@@ -122,8 +122,14 @@ class AsLinkPredDataset(_Task):
         held = len(val[0]) + len(test[0])
         with seeded(order[:16].tolist()):  # so a later run gets the same
             u, v = global_uniform_negative_sampling(g, self.neg_ratio * held)
-        cut = len(u) * len(val[0]) // max(held, 1)
-        self.val_edges, self.test_edges = (val, (u[:cut], v[:cut])), (test, (u[cut:], v[cut:]))
+            cut = len(u) * len(val[0]) // max(held, 1)
+            u, v, (src, dst) = u[:cut], v[:cut], g.edges()
+            # The validation pairs count as edges, both ways, so that no test pair is one of them.
+            taken = graph(
+                (torch.cat([src, u, v]), torch.cat([dst, v, u])), num_nodes=self.num_nodes
+            )
+            others = global_uniform_negative_sampling(taken, self.neg_ratio * len(test[0]))
+        self.val_edges, self.test_edges = (val, (u, v)), (test, others)
 
     @property
     def feat_size(self) -> int:

@@ -23,3 +23,11 @@ PLANETOID = {
     "ind.pubmed.test.index": "b101d421688bbaecbd82e8a18f1e282378d6830f3a37666f28ebc47f844341b5",
     "ind.pubmed.graph": "5b89f0036ca22909471f1e6558eb42fa06e0c730a577bde5b058b40638f81dc9",
 }
+
+# Of the files at the commits that `rdf.URL` and `knowledge_graph.URL` name.
+AIFB = {
+    "aifb_stripped.nt.gz": "ba4191235456e09d8f12a2415f24273b8d7641ffee6001ca9340f02c04d77fea",
+    "trainingSet.tsv": "5ed245d354691768fc3386f18c66331043317440ff8e2c0706353cb0d35cd73a",
+    "testSet.tsv": "e384415e23ff4e001e1259810867dda61dfa2547851e9c0b9f130f40f2cb97c1",
+}
+FB15K237 = {"FB15k-237.tar.gz": "311df7930f842a02979eaa7a802484a6afe62303c07f915f1e6edbc30cbe05e8"}

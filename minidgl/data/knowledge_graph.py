@@ -9,6 +9,7 @@ import torch
 
 from minidgl.base import check_option
 from minidgl.convert import graph
+from minidgl.data.checksums import FB15K237
 from minidgl.data.dataset import Parsed, expect, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
@@ -16,7 +17,7 @@ from minidgl.data.utils import MASKS, _get_dgl_url
 from minidgl.files.paths import AnyPath
 
 URL = "https://raw.githubusercontent.com/TimDettmers/ConvE/f3c0eb286025410fa5b4c04696c918264163d0ca"
-ARCHIVE, PARTS = "FB15k-237.tar.gz", ("train", "valid", "test")
+PARTS = "train", "valid", "test"
 COUNTS = 14_541, 237, 272_115, 17_535, 20_466
 
 
@@ -50,7 +51,7 @@ class FB15k237Dataset(Parsed):
                 known = [_names(folder / f"{kind}.dict") for kind in ("entities", "relations")]
                 self._read(lambda name: (folder / name).read_bytes(), *known)
         else:
-            path = fetch(URL, "fb15k-237", {ARCHIVE: None}, self._cache_dir)[ARCHIVE]
+            [path] = fetch(URL, "fb15k-237", FB15K237, self._cache_dir).values()
             with published(path), tarfile.open(path) as tar:
                 self._read(lambda name: tar.extractfile(name).read(), [], [])  # type: ignore[union-attr]
                 counts = self.num_nodes, self.num_rels, *(len(getattr(self, p)) for p in PARTS)

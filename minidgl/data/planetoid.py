@@ -126,7 +126,22 @@ class _Named(CitationGraphDataset):
 
 
 class CoraGraphDataset(_Named):
-    """Cora: 2,708 papers on machine learning, 10,556 edges, 1,433 words, 7 classes."""
+    """Cora: 2,708 papers on machine learning, 10,556 edges, 1,433 words, 7 classes.
+
+    The one graph's `ndata` holds `feat`, `label`, `train_mask`, `val_mask` and `test_mask`.
+
+    Args:
+        raw_dir: Where downloads are kept, in a folder `planetoid`. By default the user's cache.
+        force_reload: Changes nothing: the graph is always built afresh from the files.
+        verbose: Print the data set's sizes.
+        reverse_edge: Give each citation an edge in both directions, not just one.
+        transform: A function from a graph to a graph, applied on every access.
+        reorder: Renumber the nodes so that neighbours lie close, and sort the edges by destination.
+
+    >>> g = CoraGraphDataset(verbose=False)[0]  # doctest: +SKIP
+    >>> g.ndata["feat"].shape, int(g.ndata["train_mask"].sum())  # doctest: +SKIP
+    (torch.Size([2708, 1433]), 140)
+    """
 
     name = "cora"
 

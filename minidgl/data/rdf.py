@@ -10,6 +10,7 @@ import torch
 
 from minidgl.base import ETYPE, NID, NTYPE
 from minidgl.convert import graph
+from minidgl.data.checksums import AIFB
 from minidgl.data.dataset import GraphDataset, expect, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
@@ -96,7 +97,7 @@ class AIFBDataset(GraphDataset):
 
 def _read(raw_dir: AnyPath | None) -> list[Rows]:
     """The triples, with their terms as N-Triples writes them; the training and test rows."""
-    return [_rows(path) for path in fetch(URL, "aifb", dict.fromkeys(COUNTS), raw_dir).values()]
+    return [_rows(path) for path in fetch(URL, "aifb", AIFB, raw_dir).values()]
 
 
 def _rows(path: Path) -> Rows:

@@ -152,11 +152,12 @@ def makedirs(path: AnyPath) -> None:
     as_path(path, "path").mkdir(parents=True, exist_ok=True)
 
 
-def extract_archive(file: AnyPath, target_dir: AnyPath, overwrite: bool = False) -> None:
+def extract_archive(file: AnyPath, target_dir: AnyPath, overwrite: bool = True) -> None:
     """Unpack a .zip, .tar, .tar.gz, .tgz or .gz file into `target_dir`.
 
-    As in DGL, nothing happens if that folder exists, unless `overwrite` is set. An archive that
-    is damaged, or reaches outside the folder, raises an error and leaves nothing behind.
+    Its files replace those of the same names; without `overwrite`, nothing happens if that folder
+    exists. An archive that is damaged, or reaches outside the folder, raises an error and leaves
+    nothing behind.
     """
     archive, target = as_path(file, "file"), as_path(target_dir, "target_dir").resolve()
     if target.exists() and not overwrite:

@@ -37,9 +37,9 @@ class EdgePredictionSampler(Sampler):
     def __init__(
         self,
         sampler: BlockSampler,
-        exclude: Any = None,
+        exclude: str | Ids | Callable[[Any], Ids] = None,
         reverse_eids: Ids = None,
-        reverse_etypes: Any = None,
+        reverse_etypes: Mapping[Any, Any] | None = None,
         negative_sampler: Callable[[Graph, Any], Any] | None = None,
         prefetch_labels: Fields = None,
     ) -> None:
@@ -103,10 +103,21 @@ class EdgePredictionSampler(Sampler):
                 hidden[etype].append(_by_id(old, etype, eids[etype], reverses.get(etype, ())))
         elif self.exclude == "reverse_types":
             named = [(old.etype(a), old.etype(b)) for a, b in self.reverse_etypes.items()]
+            _warn_of_unpaired(old, [e for e in eids if len(eids[e])], named)
             for etype, other in {*named, *[pair[::-1] for pair in named]}:
                 hidden[other].append(_by_type(old, etype, eids[etype], other))
         found = {etype: g._tensor(np.concatenate(lists)) for etype, lists in hidden.items()}
         return found if len(found) > 1 else found.popitem()[1]
+
+
+def _warn_of_unpaired(old: Typed, predicted: list[Etype], pairs: list[tuple[Etype, Etype]]) -> None:
+    for etype in set(predicted).difference(*pairs):
+        if others := [e[1] for e in old.relations if (e[2], e[0]) == (etype[0], etype[2])]:
+            warnings.warn(
+                f"reverse_etypes leaves out {etype[1]!r}, whose edges are predicted, so the model "
+                f"can see their reverses if one of {others} holds them. Add it to reverse_etypes.",
+                stacklevel=4,
+            )
 
 
 def _negatives(g: Graph, old: Typed, result: Any) -> dict[Etype, Edges]:

@@ -1,7 +1,7 @@
 """`GraphDataLoader`: batches of whole graphs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils.data import DistributedSampler, default_collate
@@ -10,6 +10,12 @@ from minidgl.base import DGLError
 from minidgl.dataloading.ranks import rank_and_size
 from minidgl.graph import Graph
 from minidgl.transforms.batching import batch
+
+
+class Samples(Protocol):
+    """A data set, such as a list."""
+
+    def __getitem__(self, index: int, /) -> object: ...
 
 
 class GraphCollator:
@@ -42,8 +48,15 @@ class _Shares(DistributedSampler):
 class GraphDataLoader(torch.utils.data.DataLoader):
     """Torch's loader, for a data set of graphs or of samples such as `(graph, label)`.
 
-    With `use_ddp`, the ranks divide the samples in an order that `ddp_seed` and the epoch give; up
-    to one sample a rank is repeated, so that all take the same steps.
+    Args:
+        dataset: The samples: anything with a length and indexing, or an `IterableDataset`.
+        collate_fn: Makes a batch from a list of samples. By default, graphs go through
+            `minidgl.batch`, and tensors and numbers are stacked.
+        use_ddp: Divide the samples among the ranks. Up to one sample a rank is repeated, so that
+            all take the same steps.
+        ddp_seed: With the epoch, it gives the order that all ranks shuffle into.
+        **kwargs: Torch's, such as `shuffle` and `batch_size`. With `batch_size=None`, each sample
+            comes as it is.
 
     >>> import minidgl
     >>> dataset = [(minidgl.graph(([0], [1])), label) for label in (4, 5, 6)]
@@ -54,7 +67,7 @@ class GraphDataLoader(torch.utils.data.DataLoader):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Samples | torch.utils.data.Dataset[Any],
         collate_fn: Callable[[list[Any]], Any] | None = None,
         use_ddp: bool = False,
         ddp_seed: int = 0,
@@ -72,7 +85,9 @@ class GraphDataLoader(torch.utils.data.DataLoader):
                 )
             shuffle, drop_last = kwargs.pop("shuffle", False), kwargs.get("drop_last", False)
             kwargs["sampler"] = _Shares(dataset, ranks, rank, shuffle, ddp_seed, drop_last)
-        super().__init__(dataset, collate_fn=collate_fn or GraphCollator().collate, **kwargs)
+        if kwargs.get("batch_size", 1) is not None or kwargs.get("batch_sampler") is not None:
+            collate_fn = collate_fn or GraphCollator().collate
+        super().__init__(dataset, collate_fn=collate_fn, **kwargs)
 
     def set_epoch(self, epoch: int) -> None:
         """Say which epoch is next, as after resuming. It matters only with `use_ddp`."""

@@ -18,6 +18,7 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.random import next_seed, seeded
 from minidgl.structure.ids import Ids, as_ids, extent
 from minidgl.structure.typed_state import typed
+from minidgl.typing import Device
 
 Task = tuple[np.ndarray, tuple[int, ...]]  # a batch's ids, and the seed of its random numbers
 TYPE = 2**40  # ids by type are kept in one array, as id + TYPE * the position of the type
@@ -94,11 +95,27 @@ class _Job(torch.utils.data.Dataset):
 class DataLoader(torch.utils.data.DataLoader):
     """Yields `graph_sampler.sample(graph, batch)` on `device`, for each batch of `indices`.
 
-    With several types, `indices` is a dict of ids by type, and so is a batch, which may mix them.
-    With `use_ddp`, the ranks divide `indices` in an order that `ddp_seed` and the epoch give; up
-    to one id a rank is repeated, so that all take the same steps. Other keywords, such as
-    `num_workers`, are torch's. Workers share one copy of the graph, and the batches do not depend
-    on their number. The arguments from `use_prefetch_thread` to `gpu_cache` are hints to DGL.
+    Workers share one copy of the graph, and the batches do not depend on their number.
+
+    Args:
+        graph: The graph to sample from.
+        indices: The nodes or edges to go through. With several types it is a dict of ids by type,
+            and so is a batch, which may mix them.
+        graph_sampler: What makes a batch, such as `NeighborSampler([10, 10])`.
+        device: Where batches go; by default, the graph's device.
+        use_ddp: Divide `indices` among the ranks. Up to one id a rank is repeated, so that all
+            take the same steps.
+        ddp_seed: With the epoch, it gives the order that all ranks shuffle into.
+        batch_size: How many of `indices` a batch has.
+        drop_last: Leave out a last batch that is smaller.
+        shuffle: Take `indices` in a new order in each epoch.
+        use_prefetch_thread: A hint to DGL, which changes nothing.
+        use_alternate_streams: Likewise.
+        pin_prefetcher: Likewise.
+        use_uva: Send batches to the current GPU, if `device` is not given.
+        gpu_cache: A hint to DGL, which changes nothing.
+        **kwargs: Torch's, such as `num_workers`. With `pin_memory=True`, copies to a GPU do not
+            wait for the work that is queued there.
 
     >>> import minidgl
     >>> from minidgl.dataloading import NeighborSampler
@@ -114,17 +131,17 @@ class DataLoader(torch.utils.data.DataLoader):
         graph: Graph,
         indices: Ids,
         graph_sampler: Sampler,
-        device: Any = None,
+        device: Device | None = None,
         use_ddp: bool = False,
         ddp_seed: int = 0,
         batch_size: int = 1,
         drop_last: bool = False,
         shuffle: bool = False,
-        use_prefetch_thread: Any = None,
-        use_alternate_streams: Any = None,
-        pin_prefetcher: Any = None,
+        use_prefetch_thread: bool | None = None,
+        use_alternate_streams: bool | None = None,
+        pin_prefetcher: bool | None = None,
         use_uva: bool = False,
-        gpu_cache: Any = None,
+        gpu_cache: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         checked_graph(graph)
@@ -150,6 +167,8 @@ class DataLoader(torch.utils.data.DataLoader):
             if sys.platform == "linux":  # forked workers share memory-mapped fields too
                 kwargs.setdefault("multiprocessing_context", "fork")
         self.graph, self.indices, self.graph_sampler = graph, indices, graph_sampler
+        if device is None and use_uva:
+            device = torch.accelerator.current_accelerator(check_available=True)
         self.device = graph.device if device is None else torch.empty(0, device=device).device
         self.use_ddp, self._own_generator = use_ddp, kwargs.get("generator") is None
         self._tasks = _Tasks(
@@ -187,7 +206,8 @@ class DataLoader(torch.utils.data.DataLoader):
             batches: Any = (transport.unpack(packed, shared) for packed in super().__iter__())
         else:
             batches = super().__iter__()
-        return (transport.to_device(batch, self.device) for batch in batches)
+        non_blocking = self.pin_memory and self.device.type != "cpu"
+        return (transport.to_device(batch, self.device, non_blocking) for batch in batches)
 
     def _share(self) -> None:
         """Get the graph ready for workers to start on."""

@@ -13,10 +13,12 @@ from minidgl.structure.ids import Ids, checked_count
 from minidgl.structure.neighbor_sampling import block_of, checked_fanout, pick_all, seed_end
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Etype, Typed, typed
+from minidgl.typing import Device
 from minidgl.utils import apply_each
 
 Sample = tuple[Any, Any, list[Graph]]  # nodes are tensors, or dicts of them by type
 Fields = Sequence[str] | Mapping[Any, Sequence[str]] | None
+Fanouts = Iterable[int | Mapping[Any, int]]  # for each layer, a number or one for each relation
 Excluded = dict[Etype, Array] | None
 
 
@@ -43,14 +45,14 @@ class BlockSampler(Sampler):
     prefetch_node_feats: Fields = None
     prefetch_labels: Fields = None
     prefetch_edge_feats: Fields = None
-    output_device: Any = None
+    output_device: Device | None = None
 
     def __init__(
         self,
         prefetch_node_feats: Fields = None,
         prefetch_labels: Fields = None,
         prefetch_edge_feats: Fields = None,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> None:
         self.prefetch_node_feats, self.prefetch_labels = prefetch_node_feats, prefetch_labels
         self.prefetch_edge_feats, self.output_device = prefetch_edge_feats, output_device
@@ -69,7 +71,11 @@ class BlockSampler(Sampler):
                 f"{type(self).__name__}.sample_blocks must return (input_nodes, output_nodes, "
                 f"blocks), with the blocks in a list, but returned {found!r:.80}."
             )
-        inputs, outputs, blocks = found
+        return self.assign_lazy_features(found)
+
+    def assign_lazy_features(self, result: Sample) -> Sample:
+        """Gather the fields to prefetch in `(input_nodes, output_nodes, blocks)`, and return it."""
+        inputs, outputs, blocks = result
         prefetch(blocks[0], "u", self.prefetch_node_feats)
         prefetch(blocks[-1], "v", self.prefetch_labels)
         for block in blocks:
@@ -144,9 +150,19 @@ def per_layer(values: Any, name: str) -> list[tuple[Any, str]]:
 class NeighborSampler(LayerSampler):
     """GraphSAGE's sampler: layer `i` sees `fanouts[i]` in-edges of each node, or all for -1.
 
-    `prob` names an edge field of weights and `mask` one of booleans; see `sample_neighbors`.
-    With several relations a fan-out counts for each, or is a dict with a number for each.
-    With `edge_dir="out"`, nodes hear from their successors. `fused` is a hint to DGL.
+    Args:
+        fanouts: A number for each layer, first layer first. With several relations it counts for
+            each, or is a dict with a number for each.
+        edge_dir: `"out"` lets nodes hear from their successors instead.
+        prob: The edge field of weights to draw by. Relations without it are drawn uniformly.
+        mask: In place of `prob`, an edge field of booleans: only true edges are drawn.
+        replace: Whether an edge may be drawn more than once.
+        prefetch_node_feats: Fields of the first block's sources to gather at once, and so in a
+            loader's workers. Others are gathered when first read.
+        prefetch_labels: The same for the last block's destinations.
+        prefetch_edge_feats: The same for the edges of all blocks.
+        output_device: Where the blocks go; by default, the graph's device.
+        fused: A hint to DGL, which changes nothing.
 
     >>> import minidgl
     >>> g = minidgl.graph(([1, 2, 3], [0, 1, 2]))
@@ -156,7 +172,7 @@ class NeighborSampler(LayerSampler):
 
     def __init__(
         self,
-        fanouts: Sequence[Any],
+        fanouts: Fanouts,
         edge_dir: str = "in",
         prob: str | None = None,
         mask: str | None = None,
@@ -164,7 +180,7 @@ class NeighborSampler(LayerSampler):
         prefetch_node_feats: Fields = None,
         prefetch_labels: Fields = None,
         prefetch_edge_feats: Fields = None,
-        output_device: Any = None,
+        output_device: Device | None = None,
         fused: bool = True,
     ) -> None:
         super().__init__(prefetch_node_feats, prefetch_labels, prefetch_edge_feats, output_device)

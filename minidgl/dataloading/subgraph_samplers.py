@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,14 @@ from torch import Tensor
 
 from minidgl.base import EID, DGLError, check_option
 from minidgl.core.topology import Topology
-from minidgl.dataloading.samplers import Fields, NeighborSampler, Sampler, at_least_one, prefetch
+from minidgl.dataloading.samplers import (
+    Fanouts,
+    Fields,
+    NeighborSampler,
+    Sampler,
+    at_least_one,
+    prefetch,
+)
 from minidgl.files.paths import replacing
 from minidgl.graph import Graph
 from minidgl.random import generator
@@ -22,6 +29,7 @@ from minidgl.structure.ids import Ids, checked_count
 from minidgl.structure.numpy_view import Array
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
+from minidgl.typing import Device
 
 
 def _ready(part: Graph, on_nodes: Fields, on_edges: Fields, device: Any) -> Graph:
@@ -44,12 +52,12 @@ class ShaDowKHopSampler(Sampler):
 
     def __init__(
         self,
-        fanouts: Sequence[Any],
+        fanouts: Fanouts,
         replace: bool = False,
         prob: str | None = None,
         prefetch_node_feats: Fields = None,
         prefetch_edge_feats: Fields = None,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> None:
         self.fanouts, self.replace, self.prob = NeighborSampler(fanouts).fanouts, replace, prob
         self.prefetch_node_feats = prefetch_node_feats
@@ -85,7 +93,7 @@ class SAINTSampler(Sampler):
         cache: bool = True,
         prefetch_ndata: Fields = None,
         prefetch_edata: Fields = None,
-        output_device: Any = "cpu",
+        output_device: Device | None = "cpu",
     ) -> None:
         check_option("mode", mode, ("node", "edge", "walk"))
         if mode != "walk":
@@ -135,12 +143,12 @@ class ClusterGCNSampler(Sampler):
         g: Graph,
         k: int,
         cache_path: str | os.PathLike | None = "cluster_gcn.pkl",
-        balance_ntypes: Any = None,
+        balance_ntypes: Tensor | Array | None = None,
         balance_edges: bool = False,
         mode: str = "k-way",
         prefetch_ndata: Fields = None,
         prefetch_edata: Fields = None,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> None:
         ordinary(g, "ClusterGCNSampler")
         k = at_least_one(k, "k")

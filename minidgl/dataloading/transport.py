@@ -78,16 +78,17 @@ class _Unpacker(pickle.Unpickler):
         return self.objects[name]
 
 
-def to_device(batch: Any, device: torch.device) -> Any:
+def to_device(batch: Any, device: torch.device, non_blocking: bool = False) -> Any:
     """The tensors and graphs of `batch` on `device`. A field moves when it is first read."""
     if isinstance(batch, Graph) and batch.device != device:
-        return graph_of(typed(batch.state).moved(device, lazy=True))
+        return graph_of(typed(batch.state).moved(device, lazy=True, non_blocking=non_blocking))
     if isinstance(batch, Tensor):
-        return batch.to(device)
-    if isinstance(batch, dict):
-        moved = copy(batch)
-        moved.update({key: to_device(x, device) for key, x in batch.items()})
+        return batch.to(device, non_blocking=non_blocking)
+    if isinstance(batch, Mapping):
+        moved = copy(batch) if isinstance(batch, dict) else {}
+        moved.update({key: to_device(x, device, non_blocking) for key, x in batch.items()})
         return moved
     if type(batch) in (list, tuple) or hasattr(batch, "_make"):  # the last for a named tuple
-        return getattr(batch, "_make", type(batch))([to_device(x, device) for x in batch])
+        items = [to_device(x, device, non_blocking) for x in batch]
+        return getattr(batch, "_make", type(batch))(items)
     return batch

@@ -31,8 +31,9 @@ def download_dir(tmp_path, monkeypatch):
 def test_signatures(dgl, name):
     ours, theirs = (inspect.signature(attrgetter(name)(d)).parameters for d in (data, dgl.data))
     more = "reorder" if "cit" in name else "mmap"
+    newer = {"overwrite": True} if "extract" in name else {}  # since DGL 2
     assert [(k, p.default) for k, p in ours.items() if k != more] == [
-        (k, p.default) for k, p in theirs.items()
+        (k, newer.get(k, p.default)) for k, p in theirs.items()
     ]
 
 

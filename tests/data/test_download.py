@@ -4,6 +4,7 @@ import socket
 import pytest
 import requests
 
+import minidgl
 from minidgl import DGLError
 from minidgl.data import download, planetoid, utils
 
@@ -131,3 +132,15 @@ def test_every_planetoid_file_has_a_checksum(toy, server):
     server.files = {"ind.pubmed.allx": toy.files["ind.toy.allx"]}
     with pytest.raises(DGLError, match="SHA256 is not 508e538e"):
         planetoid.PubmedGraphDataset()
+
+
+@pytest.mark.parametrize(
+    ("dataset", "name"),
+    [("AIFBFullDataset", "aifb_stripped.nt.gz"), ("FB15k237Dataset", "FB15k-237.tar.gz")],
+)
+def test_a_changed_knowledge_graph_is_not_kept(dataset, name, server, tmp_path, monkeypatch):
+    monkeypatch.delenv("MINIDGL_DATA", raising=False)
+    server.files[name] = b"something else"
+    with pytest.raises(DGLError, match="its SHA256 is not"):
+        getattr(minidgl.data, dataset)(raw_dir=tmp_path)
+    assert not list(tmp_path.rglob(name))

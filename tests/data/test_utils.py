@@ -80,9 +80,9 @@ def archive(path, files):
 def test_extract(tmp_path, name):
     out = tmp_path / "deep" / "out"
     utils.extract_archive(archive(tmp_path / name, {"d/x": b"1", "d/y": b"1"}), out)
-    utils.extract_archive(archive(tmp_path / name, {"d/x": b"2"}), out)
+    utils.extract_archive(archive(tmp_path / name, {"d/x": b"2"}), out, overwrite=False)
     assert (out / "d/x").read_bytes() == b"1"
-    utils.extract_archive(str(tmp_path / name), str(out), overwrite=True)
+    utils.extract_archive(str(tmp_path / name), str(out))
     assert [(out / "d" / n).read_bytes() for n in "xy"] == [b"2", b"1"] and os.listdir(out) == ["d"]
 
 

@@ -47,3 +47,10 @@ def test_a_trainer_may_bring_its_own_distributed_sampler():
     for given in {"sampler": sampler, "batch_size": 3}, {"batch_sampler": batches}:
         [(graphs, _, _)] = GraphDataLoader(samples, use_ddp=True, **given)
         assert graphs.batch_num_nodes().tolist() == [2, 4, 1]
+
+
+def test_without_a_batch_size_samples_come_as_they_are():
+    ligand, pocket = minidgl.rand_graph(4, 6), minidgl.rand_graph(20, 50)
+    [(first, second)] = GraphDataLoader([(ligand, pocket)], batch_size=None)
+    assert first is ligand and second is pocket
+    assert next(iter(GraphDataLoader([ligand], batch_size=None))) is ligand
