@@ -16,7 +16,7 @@ from minidgl.dataloading.ranks import cpu_group, gathered, local_rank, rank_and_
 from minidgl.dataloading.samplers import at_least_one
 from minidgl.files.paths import AnyPath, as_path, mapped, replacing
 from minidgl.graph import Graph
-from minidgl.ops.checks import topology_of
+from minidgl.ops.operands import topology_of
 from minidgl.structure.ids import checked_count
 
 CHUNK = 2**23  # numbers that are copied between files at once

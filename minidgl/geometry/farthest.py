@@ -1,16 +1,14 @@
 """Farthest point sampling, as in PointNet++."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.random import next_seed
-from minidgl.runtime.compiling import compiled
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
+from minidgl.structure.numpy_view import PIECE, Array
 from minidgl.transforms.arguments import checked_points, measurable
 
 
@@ -33,39 +31,32 @@ def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = No
         chosen[:, :1] = numpy_view.checked(
             checked_count(start_idx, "start_idx"), "start_idx", count, "points"
         )
-    work = npoints * (points.numel() + 2_000)  # a step in torch costs that much more
-    loop = compiled(_continue, work) if points.is_cpu else None
-    if loop is None:
-        return _by_torch(points, torch.from_numpy(chosen).to(pos.device))
     axes = np.ascontiguousarray(numpy_view.array(points).swapaxes(1, 2))
-    numpy_view.in_shares(lambda i, j: loop(axes[i:j], chosen[i:j]), sets, work // 32)
-    return torch.from_numpy(chosen)
+    gaps, run = (
+        np.full((sets, count), np.inf, axes.dtype),
+        numpy_view.loop(_extend, npoints * axes.size // 32),
+    )
+    steps = max(1, 32 * PIECE // max(axes.size, 1))  # vector instructions make these cheap
+    for first in range(1, npoints, steps):
+        todo = first, min(first + steps, npoints)
+        numpy_view.in_shares(
+            lambda i, j, todo=todo: run(axes[i:j], gaps[i:j], chosen[i:j], *todo),  # type: ignore[misc]
+            sets,
+            (todo[1] - first) * axes.size // 32,
+        )
+    return torch.from_numpy(chosen).to(pos.device)
 
 
-def _by_torch(points: Tensor, chosen: Tensor) -> Tensor:
-    gaps = points.new_full(points.shape[:2], torch.inf)
-    for step in range(1, chosen.shape[1]):
-        last = points.take_along_dim(chosen[:, step - 1, None, None], 1)
-        gaps = gaps.minimum((points - last).square().sum(2))
-        chosen[:, step] = gaps.argmax(1)
-    return chosen
+def _extend(axes: Array, gaps: Array, chosen: Array, first: int, stop: int) -> None:
+    """Fill those columns of `chosen`, for the points `axes`: `(sets, D, points)`.
 
-
-def _continue(axes: Any, chosen: Any) -> None:
-    """`_by_torch` on `(sets, D, points)`, where each inner loop runs on vector instructions."""
-    gaps, squares = np.empty(axes.shape[2], axes.dtype), np.zeros(axes.shape[2], axes.dtype)
+    `gaps` holds each point's squared distance from the nearest of those chosen.
+    """
+    squares = np.empty(axes.shape[2], axes.dtype)
     for cloud in range(len(axes)):
-        gaps[:] = np.inf
-        for step in range(1, chosen.shape[1]):
-            for axis in range(axes.shape[1]):
-                values = axes[cloud, axis]
-                last = values[chosen[cloud, step - 1]]
-                for i in range(len(values)):
-                    squares[i] += (values[i] - last) * (values[i] - last)
-            for i in range(len(gaps)):
-                gaps[i], squares[i] = min(gaps[i], squares[i]), 0
-            widest, farthest = gaps[0], 0
-            for i in range(len(gaps)):
-                if gaps[i] > widest:
-                    widest, farthest = gaps[i], i
-            chosen[cloud, step] = farthest
+        for step in range(first, stop):
+            squares[:] = 0
+            for values in axes[cloud]:
+                squares += np.square(values - values[chosen[cloud, step - 1]])
+            gaps[cloud] = nearest = np.minimum(gaps[cloud], squares)
+            chosen[cloud, step] = nearest.argmax()

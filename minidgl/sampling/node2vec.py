@@ -11,15 +11,15 @@ from minidgl.core.topology import Topology
 from minidgl.graph import Graph
 from minidgl.random import generator
 from minidgl.runtime import threads
-from minidgl.runtime.compiling import compiled
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.neighbor_sampling import HUB, bad_weight, edge_weights, numbers_of
-from minidgl.structure.numpy_view import Array
+from minidgl.structure.neighbor_sampling import bad_weight, edge_weights
+from minidgl.structure.numpy_view import PIECE, Array
 from minidgl.structure.sampling_loops import HEAVIEST
 from minidgl.transforms.arguments import ordinary
 
 SHARE = 1024  # walks that draw from one generator, whichever thread runs them
+HUB = 512  # edges of a node whose weights are summed once for many walks, and not at each visit
 TRIES = 24  # rejected proposals, after which a step weighs all of its edges
 
 
@@ -31,7 +31,7 @@ def node2vec_random_walk(
     walk_length: int,
     prob: str | None = None,
     return_eids: bool = False,
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     """From each of `nodes`, a walk of `walk_length` out-edges: `(walks, walk_length + 1)`.
 
     An edge's weight, the field `prob` or else 1, is divided by `p` if it leads back to the previous
@@ -46,31 +46,28 @@ def node2vec_random_walk(
     if not (p > 0 and q > 0):
         raise DGLError(f"p and q must be positive, but are {p!r} and {q!r}.")
     starts = numpy_view.checked(nodes, "nodes", topology.num_src, "nodes")
-    length, weights = checked_count(walk_length, "walk_length"), edge_weights(g.state.edges, prob)
+    length = checked_count(walk_length, "walk_length")
     numpy_view.check_size(len(starts) * length, "node2vec_random_walk", 32)
     traces = np.full((len(starts), length + 1), -1, np.int64)
     traces[:, 0], eids = starts, np.full((len(starts), length * bool(return_eids)), -1, np.int64)
     top = max(1 / p, 1.0, 1 / q)
-    bias = (
-        float(1 / p / top),
-        float(1 / top),
-        float(1 / q / top),
-    )  # by distance to the previous node
+    # By the distance, 0, 1 or 2, from the previous node.
+    bias = float(1 / p / top), float(1 / top), float(1 / q / top)
     index = numpy_view.compressed(topology, "u")
     edges = *index, *(index[:2] if q == 1 else topology.cached("v", _sorted_sources))
-    given = np.empty(0, np.float32) if weights is None else numbers_of(weights)
-    loop, first = compiled(_walk, 500 * traces.size) or _walk, generator()
+    given = np.empty(0, np.float32) if prob is None else edge_weights(g.state.edges, prob)
+    loop, first = numpy_view.loop(_walk, 5 * traces.size), generator()
     seeds = first.integers(2**63, size=(len(starts) - 1) // SHARE) if len(starts) > SHARE else ()
+    rngs = [first, *map(np.random.default_rng, seeds)]
+    progress = np.zeros((len(rngs), 1), np.int64)
 
     def run(i: int) -> int:
-        rows, rng = (
-            slice(i * SHARE, (i + 1) * SHARE),
-            np.random.default_rng(seeds[i - 1]) if i else first,
-        )
-        return loop(edges, given, bias, rng, traces[rows], eids[rows])
+        rows = slice(i * SHARE, (i + 1) * SHARE)
+        return loop(edges, given, bias, rngs[i], traces[rows], eids[rows], progress[i])
 
-    if (bad := max(threads.parallel(run, 1 + len(seeds)))) >= 0:
-        raise bad_weight(bad, given)
+    while progress.sum() < len(starts) * length:
+        if (bad := max(threads.parallel(run, len(rngs)))) >= 0:
+            raise bad_weight(bad, given)
     found = [
         numpy_view.tensor(x, g.device, g.idtype) for x in [traces, eids][: 1 + bool(return_eids)]
     ]
@@ -84,8 +81,13 @@ def _sorted_sources(topology: Topology, end: str) -> tuple[Array, Array]:
     return starts, np.sort(numpy_view.long(dst) << 32 | src).astype(np.int32)
 
 
-def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any) -> int:
-    """Fill `traces`, and `taken` if it has columns. Returns an edge with a bad weight, or -1."""
+def _walk(
+    edges: Any, weights: Array, bias: Any, rng: Any, traces: Array, taken: Array, done: Array
+) -> int:
+    """Fill a `PIECE` more of `traces`, and of `taken` if it has columns. `done[0]` counts steps.
+
+    Returns an edge with a bad weight, or -1.
+    """
     indptr, others, eids, starts, sources = edges
 
     def factor(node: int, previous: int, draw: float) -> float:
@@ -104,9 +106,13 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
 
     scratch = np.empty(HUB)  # running sums of a node's weights. Those of hubs are kept.
     hubs = dict([(np.int64(-1), scratch)])
+    work = 0
     # All walks take each step together, so that their waits for memory overlap.
-    for step in range(1, traces.shape[1]):
-        for walk in range(len(traces)):
+    for step in range(done[0] // len(traces) + 1, traces.shape[1]):
+        for walk in range(done[0] % len(traces), len(traces)):
+            if work > 8 * PIECE:
+                return -1
+            done[0], work = done[0] + 1, work + 32
             node, previous = traces[walk, step - 1], traces[walk, step - 2] if step > 1 else -1
             if node < 0:
                 continue
@@ -118,7 +124,7 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
                 if degree > HUB:
                     sums = np.empty(degree)
                     hubs[np.int64(node)] = sums
-                total = 0.0
+                total, work = 0.0, work + min(degree, HUB)
                 for i in range(degree):
                     weight = np.float64(weights[eids[first + i]])
                     if not 0 <= weight <= HEAVIEST:
@@ -136,7 +142,7 @@ def _walk(edges: Any, weights: Any, bias: Any, rng: Any, traces: Any, taken: Any
                 if at < stop and draw < factor(others[at], previous, draw):
                     chosen = at
                     break
-            total = 0.0
+            total, work = 0.0, work + 4 * degree * (chosen < 0)
             for at in range(first, stop if chosen < 0 else first):
                 chance = np.float64(weights[eids[at]]) / sums[degree - 1] if len(weights) else 1.0
                 chance *= factor(others[at], previous, -1.0)
@@ -162,25 +168,8 @@ def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, 
         shapes = [tuple(x.shape) if isinstance(x, Tensor) else type(x) for x in (traces, types)]
         raise DGLError(f"traces and types must be (walks, length) and (length,), not {shapes}.")
     nodes, kinds = numpy_view.array(traces), numpy_view.array(types)
-    if loop := compiled(_packed, nodes.size):
-        found = loop(nodes, kinds)
-    else:
-        walking = np.logical_and.accumulate(nodes != -1, axis=1)
-        lengths = walking.sum(1, dtype=np.int64)
-        starts = lengths.cumsum() - lengths
-        found = nodes[walking], np.broadcast_to(kinds, nodes.shape)[walking], lengths, starts
+    walking = np.logical_and.accumulate(nodes != -1, axis=1)
+    lengths, places = walking.sum(1, dtype=np.int64), np.flatnonzero(walking)
+    kinds = np.tile(kinds, len(nodes))
+    found = nodes.take(places), kinds.take(places), lengths, lengths.cumsum() - lengths
     return tuple(torch.from_numpy(x).to(traces.device) for x in found)  # type: ignore[return-value]
-
-
-def _packed(nodes: Any, kinds: Any) -> Any:
-    ids, types, filled = np.empty(nodes.size, nodes.dtype), np.empty(nodes.size, kinds.dtype), 0
-    lengths, starts = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
-    for walk in range(len(nodes)):
-        starts[walk] = filled
-        for step in range(len(kinds)):
-            if nodes[walk, step] == -1:
-                break
-            ids[filled], types[filled] = nodes[walk, step], kinds[step]
-            filled += 1
-        lengths[walk] = filled - starts[walk]
-    return ids[:filled], types[:filled], lengths, starts

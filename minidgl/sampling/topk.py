@@ -9,24 +9,24 @@ from minidgl.base import DGLError, check_option
 from minidgl.core.state import State
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
-from minidgl.runtime.compiling import compiled
 from minidgl.structure import numpy_view, renumber
 from minidgl.structure.extract import edges_at, take
 from minidgl.structure.ids import Ids, checked_count
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import typed
+from minidgl.typing import Device
 
 
 def select_topk(
     g: Graph,
-    k: Any,
+    k: int | Mapping[Any, int],
     weight: str,
     nodes: Ids = None,
     edge_dir: str = "in",
     ascending: bool = False,
     copy_ndata: bool = True,
     copy_edata: bool = True,
-    output_device: Any = None,
+    output_device: Device | None = None,
 ) -> Graph:
     """All nodes of `g`, with the `k` edges into (or out of) each of `nodes` of largest `weight`.
 
@@ -83,13 +83,10 @@ def _best(state: State, k: Any, weight: str, nodes: Array, end: str, ascending: 
             )
     else:  # times in nanoseconds would not survive as floats
         ranks = numpy_view.array(keys.long() if ascending else ~keys.long())
-    if loop := compiled(_lowest, 10 * len(eids)):
-        return eids.take(loop(ranks, degrees, k))
-    order = np.lexsort((ranks, np.arange(len(nodes)).repeat(degrees)))
-    return eids[order[numpy_view.ranges(degrees.cumsum() - degrees, degrees.clip(max=k))]]
+    return eids.take(numpy_view.loop(_lowest, len(eids))(ranks, degrees, k))
 
 
-def _lowest(ranks: Any, lengths: Any, k: int) -> Any:
+def _lowest(ranks: Array, lengths: Array, k: int) -> Array:
     """The places of the `k` lowest in each run of `ranks`, lowest first."""
     found, start, filled = np.empty(np.minimum(lengths, k).sum() + 1, np.int64), 0, 0
     for length in lengths:

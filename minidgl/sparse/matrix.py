@@ -311,7 +311,7 @@ class SparseMatrix:
         if bias and self._val_shape:
             raise DGLError(f"bias needs a number for each entry, but got {self._describe()}.")
         seeds = self._checked_ids(dim, slice(None) if ids is None else ids, "ids")
-        weights = neighbor_sampling.Weights(self.val) if bias and self._stored else None
+        weights = neighbor_sampling.numbers_of(self.val) if bias and self._stored else None
         topology, end = self.pattern.topology, "uv"[dim]
         picked = neighbor_sampling.pick(topology, end, seeds, fanout, replace, weights)
         return self._part(dim, len(seeds), picked.owners, picked.ends, picked.eids())

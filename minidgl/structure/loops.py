@@ -1,7 +1,8 @@
-"""Compiled forms of the few algorithms that NumPy does slowly. Each gives its NumPy form's result.
+"""Compiled twins of the three functions of `renumber.py` that sampling and subgraphs rest on.
 
-They never run interpreted. Nodes and edges asked for are int64 and indices int32, so each is
-compiled once. Nothing checks bounds, and unsigned subscripts skip the test for negative ones.
+Each gives its NumPy form's result, and never runs interpreted. Nodes asked for are int64 and
+indices int32, so each is compiled once. Nothing checks bounds, and unsigned subscripts skip the
+test for negative ones.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from minidgl.runtime.compiling import prefetch
 
 
 def incident(indptr: Any, others: Any, eids: Any, nodes: Any, out: Any, skip: int) -> int:
-    """See `subgraphs.incident`. Counts the edges, and writes them after `skip` if they fit."""
+    """See `renumber.incident`. Counts the edges, and writes them after `skip` if they fit."""
     total = 0
     for node in nodes:
         total += indptr[node + 1] - indptr[node]
@@ -28,7 +29,7 @@ def incident(indptr: Any, others: Any, eids: Any, nodes: Any, out: Any, skip: in
 
 
 def induced(indptr: Any, others: Any, eids: Any, src: Any, skip: int, dst: Any, table: Any) -> Any:
-    """See `subgraphs.induced`, for the sources after the first `skip`. `dst` is not empty."""
+    """See `renumber.induced`, for the sources after the first `skip`. `dst` is not empty."""
     total = 1
     for node in src:
         total += indptr[node + 1] - indptr[node]
@@ -38,22 +39,8 @@ def induced(indptr: Any, others: Any, eids: Any, src: Any, skip: int, dst: Any, 
         for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
             column = min(np.uint32(table[np.uint32(others[at])]), last)
             u[filled], v[filled], ids[filled] = row, column, eids[at]
-            filled += np.uint64(dst[column] == others[at])  # a branch here would be a coin toss
+            filled += np.uint64(dst[column] == others[at])  # a branch would be mispredicted
     return u[:filled].copy(), v[:filled].copy(), ids[:filled].copy()
-
-
-def line(indptr: Any, others: Any, eids: Any, src: Any, dst: Any, back: bool, most: int) -> Any:
-    """See `paths.line_edges`. If there may be more than `most`, it returns only their number."""
-    total = 0
-    for node in dst:
-        total += indptr[node + 1] - indptr[node]
-    size, filled = total + 1 if total <= most else 0, np.uint64(0)
-    first, second = np.empty(size, np.int32), np.empty(size, np.int32)
-    for edge in range(len(dst) if size else 0):
-        for at in range(np.uint64(indptr[dst[edge]]), np.uint64(indptr[dst[edge] + 1])):
-            first[filled], second[filled] = edge, eids[at]
-            filled += np.uint64(eids[at] != edge if back else others[at] != src[edge])
-    return first[:filled], second[:filled], total
 
 
 def renumbered(ids: Any, table: Any, nodes: Any, known: int, out: Any) -> int:
@@ -76,58 +63,3 @@ def renumbered(ids: Any, table: Any, nodes: Any, known: int, out: Any) -> int:
     for at in range(count):
         table[np.uint64(nodes[at])] = 0
     return int(count)
-
-
-def search(starts: Any, keys: Any, rows: Any, wanted: Any) -> Any:
-    """`keys.searchsorted(wanted)`, where `wanted[i]` is known to fall in the row `rows[i]`."""
-    low, left = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    active = np.empty(1024, np.uint64)
-    for first in range(0, len(rows), 1024):  # searches that take turns wait for memory together
-        count = np.uint64(0)
-        for i in range(first, min(first + 1024, len(rows))):
-            low[i], left[i] = starts[rows[i]], starts[rows[i] + 1] - starts[rows[i]]
-            active[count] = i
-            count += np.uint64(left[i] > 0)
-        while count:
-            turn, count = active[:count], np.uint64(0)
-            for j in turn:
-                half = left[j] >> 1
-                low[j] += (keys[np.uint64(low[j] + half)] < wanted[j]) * (left[j] - half)
-                left[j], active[count] = half, j
-                count += np.uint64(half > 0)
-    return low
-
-
-def breadth_first(indptr: Any, others: Any, sources: Any) -> Any:
-    """See `paths.breadth_first`."""
-    unseen, queue = np.ones(len(indptr), np.bool_), np.empty(len(indptr) + len(sources), np.int64)
-    sizes, levels, start, stop = np.empty(len(indptr), np.int64), 0, 0, len(sources)
-    for i, node in enumerate(sources):
-        queue[i], unseen[node] = node, False
-    while start < stop:
-        level, sizes[levels], levels, start = queue[start:stop], stop - start, levels + 1, stop
-        for node in level:
-            for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-                other = np.uint32(others[at])
-                queue[np.uint64(stop)] = other
-                stop += unseen[other]
-                unseen[other] = False
-    return queue[:stop], sizes[:levels]
-
-
-def topological(indptr: Any, others: Any, waiting: Any) -> Any:
-    """See `paths.topological`."""
-    queue, sizes = np.empty(len(indptr), np.int64), np.empty(len(indptr), np.int64)
-    levels = start = stop = 0
-    for node in range(len(waiting)):
-        queue[stop] = node
-        stop += waiting[node] == 0
-    while start < stop:
-        level, sizes[levels], levels, start = queue[start:stop], stop - start, levels + 1, stop
-        for node in level:
-            for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-                other = np.uint32(others[at])
-                waiting[other] -= 1
-                queue[np.uint64(stop)] = other
-                stop += waiting[other] == 0
-    return queue[:stop], sizes[:levels]

@@ -3,8 +3,8 @@
 All of it runs on the CPU, in NumPy arrays, in time that depends on the sample and not on the graph.
 """
 
-import weakref
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,17 +15,13 @@ from minidgl.base import DGLError, check_option
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.random import generator
-from minidgl.runtime import private
-from minidgl.runtime.compiling import compiled
-from minidgl.structure import extract, numpy_view, sampling_loops
+from minidgl.structure import edge_lookup, extract, numpy_view, sampling_loops
 from minidgl.structure.ids import MAX_COUNT, checked_count
 from minidgl.structure.numpy_view import Array
-from minidgl.structure.sampling_loops import COUNT, DEGREE, SEED
+from minidgl.structure.sampling_loops import COUNT, DEGREE, SEED, START
 from minidgl.structure.typed_state import Etype, Typed
 
-HUB = 512  # edges of a node whose weights are summed once, and not for each sample
-HASHED = 2**24  # bytes of weights that are read in half a millisecond
-STEP = 100  # an interpreted step, in ids that NumPy handles meanwhile
+HUB = 512  # edges of a node whose weights are worth summing only once in a call
 
 
 def seed_end(edge_dir: str) -> str:
@@ -48,10 +44,8 @@ def checked_fanout(fanout: Any, name: str) -> Any:
         ) from None
 
 
-def edge_weights(frame: Frame, prob: str | None) -> Tensor | None:
+def edge_weights(frame: Frame, prob: str) -> Array:
     """The edge field that `prob` names, which must have one real number for each edge."""
-    if prob is None:
-        return None
     if not isinstance(prob, str):
         raise DGLError(
             f"prob must name an edge field, but is a {type(prob).__name__}. Store the weights "
@@ -65,11 +59,11 @@ def edge_weights(frame: Frame, prob: str | None) -> Tensor | None:
             f"prob={prob!r} must hold one real number for each of {frame.rows} edges, but has "
             f"shape {tuple(weights.shape)} and dtype {weights.dtype}."
         )
-    return weights
+    return numbers_of(weights)
 
 
 def numbers_of(weights: Tensor) -> Array:
-    """`edge_weights` as a flat array that compiled loops can read."""
+    """A number for each edge, as a flat array that compiled loops can read."""
     values = weights.detach().resolve_neg()
     half = values.is_floating_point() and values.dtype.itemsize < 4
     return numpy_view.array(values.float() if half else values).reshape(len(values))
@@ -83,32 +77,32 @@ def bad_weight(eid: int, numbers: Array) -> DGLError:
     )
 
 
-class Weights:
-    """A field of weights, for the length of one call."""
-
-    def __init__(self, tensor: Any) -> None:
-        self.tensor, self.numbers, self._stamp = tensor, numbers_of(tensor), ()
-
-    def stamp(self) -> tuple[Any, ...]:
-        """What changes when they do. Torch does not count a fused optimiser's step, or a write
-        through `.data` or NumPy, so the numbers are hashed too, unless they are many and fixed."""
-        from xxhash import xxh3_64_intdigest
-
-        if not self._stamp:
-            x, numbers = self.tensor, self.numbers
-            hashed = x.requires_grad or numbers.nbytes <= HASHED
-            digest = hashed and xxh3_64_intdigest(np.ascontiguousarray(numbers).data)
-            self._stamp = private.version(x), x.data_ptr(), digest  # type: ignore[assignment]
-        return self._stamp
-
-
-def weights_by_relation(old: Typed, prob: str | None) -> dict[Etype, Weights]:
-    """`edge_weights` for the relations that have the field. As in DGL, the rest are uniform."""
+def weights_by_relation(old: Typed, prob: str | None) -> dict[Etype, Array]:
+    """The weights of the relations that have the field. As in DGL, the rest are uniform."""
     if prob is None:
         return {}
     frames = {etype: state.edges for etype, state in old.relations.items()}
     having = {etype: x for etype, x in frames.items() if isinstance(prob, str) and prob in x}
-    return {etype: Weights(edge_weights(x, prob)) for etype, x in (having or frames).items()}
+    return {etype: edge_weights(x, prob) for etype, x in (having or frames).items()}
+
+
+def _warn_of_unmasked_reverses(
+    old: Typed, prob: str | None, weights: Mapping[Etype, Array]
+) -> None:
+    """A relation without the field, whose first edges mirror one with it, shows what that hides."""
+    masked = {(e[2], e[0], len(numbers)): e for e, numbers in weights.items() if len(numbers)}
+    for other, state in old.relations.items() if masked else ():
+        etype = masked.get((other[0], other[2], state.topology.num_edges))
+        if etype is None or other in weights:
+            continue
+        src, dst = numpy_view.ends(old.relations[etype].topology)
+        if edge_lookup.first_between(state.topology, dst[:16], src[:16]).min() >= 0:
+            warnings.warn(
+                f"{other} is the reverse of {etype} but has no field {prob!r}, so all its edges "
+                "are sampled, held-out ones too. Give it the field, as "
+                "AddReverse(copy_edata=True) does.",
+                stacklevel=4,
+            )
 
 
 class Picked(NamedTuple):
@@ -128,7 +122,8 @@ class Picked(NamedTuple):
     def only(self, keep: Array) -> "Picked":
         """The edges for which `keep` is true."""
         offsets = numpy_view.offsets(keep).take(self.offsets)
-        return Picked(self.topology, self.end, offsets, *[x[keep] for x in self[3:]])
+        kept = self.slots[keep], self.ends[keep], self.owners[keep]
+        return Picked(self.topology, self.end, offsets, *kept)
 
     def without(self, eids: Array | None) -> "Picked":
         """The edges that are not among `eids`."""
@@ -148,6 +143,7 @@ def pick_all(
 ) -> dict[Etype, Picked]:
     """`pick` on each relation, for the seeds of its type."""
     fanout, weights, found = checked_fanout(fanout, "fanout"), weights_by_relation(old, prob), {}
+    _warn_of_unmasked_reverses(old, prob, weights)
     if isinstance(fanout, dict):
         fanouts = old.by_etype(fanout, "fanout", shared=True)
         if missing := [etype for etype in old.relations if etype not in fanouts]:
@@ -167,7 +163,7 @@ def pick(
     seeds: Array,
     fanout: int = -1,
     replace: bool = False,
-    weights: Weights | None = None,
+    weights: Array | None = None,
 ) -> Picked:
     """Up to `fanout` of the edges that have each seed at `end`. Weights of 0 are never picked.
 
@@ -179,7 +175,8 @@ def pick(
     indptr, indices, eids = numpy_view.compressed(topology, end)
     replace, most = bool(replace) and fanout > 0, MAX_COUNT if fanout == -1 else fanout
     offsets, rows = np.empty(len(seeds) + 1, np.int32), np.empty((len(seeds), 5), np.int32)
-    run = _loop(sampling_loops.counted, len(seeds), topology)
+    repeated = topology.num_edges // 8  # a graph is sampled many times, so its size counts too
+    run = numpy_view.loop(sampling_loops.counted, repeated + len(seeds))
     found, total = run(indptr, numpy_view.long(seeds), most, replace, offsets, rows)
     if total > 2**20:
         numpy_view.check_size(total, f"A fanout of {fanout}")
@@ -188,65 +185,29 @@ def pick(
         bits = generator().bit_generator.random_raw((needed + 1) // 2).view(np.uint32)
         marks = 0 if replace or fanout == -1 else 1024
         marks = marks if fanout <= 64 or replace else int(rows[:, DEGREE].max(initial=0))
-        run = _loop(sampling_loops.uniform, total, topology)
+        run = numpy_view.loop(sampling_loops.uniform, repeated + total)
         numpy_view.in_shares(
             lambda i, j: run(rows[i:j], indices, bits, replace, marks, out), found, total
         )
         return Picked(topology, end, offsets, out[0], out[1], out[2])
 
     # Only these rows' weights are checked: checking all would cost a batch as much as the graph.
-    numbers = weights.numbers.reshape(topology.num_edges)
-    given, slots = (eids, generator().random(needed), replace, numbers), out[0]
-    is_hub = rows[:, DEGREE] > max(HUB, 0 if replace else most)
-    hubs, others = rows.compress(is_hub, 0), rows.compress(~is_hub, 0)
-    work, size = int(others[:, DEGREE].sum()), 2 * int(others[:, DEGREE].max(initial=0))
-    run = _loop(sampling_loops.weighted, work + 8 * total + int(hubs[:, DEGREE].sum()), topology)
-    results = numpy_view.in_shares(
-        lambda i, j: run(others[i:j], *given, np.zeros(size), False, slots), len(others), work // 4
-    )
-    if len(hubs):
-        results.append(_on_hubs(run, topology, end, weights, hubs, given, slots))
-    if bad := [eid for eid in results if eid != sampling_loops.FINE]:
-        raise bad_weight(bad[0], numbers)
+    numbers, slots = weights.reshape(topology.num_edges), out[0]
+    if rows[:, DEGREE].max(initial=0) > HUB:  # so that a seed's repeats follow each other
+        rows = rows.take(rows[:, START].argsort(), 0)
+    work = total + int(rows[:, DEGREE].sum(where=np.diff(rows[:, START], prepend=-1) != 0))
+    run = numpy_view.loop(sampling_loops.weighted, repeated + work)
+    given = eids, generator().random(needed), replace, numbers, slots
+    for eid in numpy_view.in_shares(lambda i, j: run(rows[i:j], *given), found, work):
+        if eid != sampling_loops.FINE:
+            raise bad_weight(eid, numbers)
     counts = np.zeros(len(seeds), np.int32)
-    for part in others, hubs:
-        counts[part[:, SEED]] = part[:, COUNT]
+    counts[rows[:, SEED]] = rows[:, COUNT]
     if counts.sum() < total:
-        slots, offsets = (
-            slots.take(numpy_view.ranges(offsets[:-1], counts)),
-            numpy_view.offsets(counts),
-        )
+        slots = slots.take(numpy_view.ranges(offsets[:-1], counts))
+        offsets = numpy_view.offsets(counts)
     owners = np.arange(len(seeds), dtype=np.int32).repeat(counts)
     return Picked(topology, end, offsets, slots, indices.take(slots), owners)
-
-
-def _loop(loop: Callable[..., Any], steps: int, topology: Topology) -> Callable[..., Any]:
-    """`loop`, compiled unless both the graph and the work done so far are small."""
-    work = STEP * (steps if steps > 3000 else min(steps, 999))  # a few ms are no reason for it
-    return compiled(loop, max(work, topology.num_edges)) or loop
-
-
-def _on_hubs(
-    run: Any, topology: Topology, end: str, weights: Weights, rows: Any, given: Any, slots: Array
-) -> int:
-    """Run the weighted loop on trees that are kept for as long as `weights` is unchanged."""
-    shelf: dict[int, Any] = topology.cached(end, _shelf)
-    tensor, stamp, wanted = weights.tensor, weights.stamp(), rows[:, COUNT].copy()
-    # Taken off the shelf while in use, since draws change them. Another thread makes its own.
-    owner, old, trees = shelf.pop(key := id(tensor), (lambda: None, None, None))
-    found = sampling_loops.STALE
-    if owner() is tensor and old == stamp:
-        found = run(rows, *given, trees, True, slots)
-    while found == sampling_loops.STALE:  # only the pages of the hubs that are met take up memory
-        rows[:, COUNT], trees = wanted, np.zeros(2 * topology.num_edges)
-        found = run(rows, *given, trees, True, slots)
-    if found == sampling_loops.FINE:
-        shelf[key] = weakref.ref(tensor, lambda _: shelf.pop(key, None)), stamp, trees
-    return found
-
-
-def _shelf(topology: Topology, end: str) -> dict[int, Any]:
-    return {}
 
 
 def block_of(

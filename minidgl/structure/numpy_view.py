@@ -5,7 +5,7 @@ another process moves its memory. For another device they are a copy, made once.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,12 +14,15 @@ from torch import Tensor
 from minidgl.base import DGLError, is_all
 from minidgl.core.topology import Topology, _degrees
 from minidgl.runtime import memory, private, threads
+from minidgl.runtime.compiling import compiled
 from minidgl.runtime.memory import lasting
 from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
 from minidgl.structure.traced_topology import refuse_export
 
 Array = np.ndarray
+T = TypeVar("T")
 NONE = np.empty(0, np.int64)
+PIECE = 2**22  # steps of a compiled loop between two chances for Ctrl-C: well under a second
 _CPU = torch.device("cpu")
 
 
@@ -67,21 +70,29 @@ def checked(ids: Ids, name: str, count: int, what: str, masks: bool = False) -> 
     return found
 
 
-def check_size(edges: float, action: str, each: int = 24, what: str = "edges") -> None:
-    """Refuse to make more `edges` than a graph holds, or than fit in memory at `each` bytes."""
-    if not edges <= MAX_COUNT:
-        limit = f"a graph holds at most {MAX_COUNT:,}"
-    elif edges * each > 2**28 and edges * each > (room := memory.room()):
-        limit = f"they need {edges * each / 1e9:.1f} GB, of the {room / 1e9:.1f} GB that there is"
-    else:
-        return
-    raise DGLError(f"{action} would make {edges:.3g} {what}, but {limit}. Take a part at a time.")
+def check_size(
+    count: float, action: str, each: int = 24, what: str = "edges", most: float = MAX_COUNT
+) -> None:
+    """Refuse to make over `most` of `what`, or more than fit in memory at `each` bytes."""
+    problem, advice = f"{action} would make {count:.3g} {what}", "Take a part at a time."
+    if not count <= most:
+        raise DGLError(f"{problem}, but a graph holds at most {most:,}. {advice}")
+    memory.check_room(count * each, f"{problem}, and so", advice)
 
 
-def in_shares(function: Callable[[int, int], Any], rows: int, work: int) -> list[Any]:
-    """`function(start, stop)` for runs of the `rows`, on all threads if there is enough `work`."""
-    if work < 2**13 or (shares := min(threads.count(), work >> 12, rows)) < 2:
+def loop(function: Callable[..., T], steps: int) -> Callable[..., T]:
+    """`function`, compiled unless its `steps` are done in a moment in the interpreter."""
+    return compiled(function, 100 * steps) or function
+
+
+def in_shares(function: Callable[[int, int], T], rows: int, work: int) -> list[T]:
+    """`function(start, stop)` for runs of the `rows`, which take `work` steps in all.
+
+    Enough work is spread over the threads, and no run has much more than a `PIECE` of it.
+    """
+    if work < 2**13:
         return [function(0, rows)]
+    shares = max(1, min(rows, max(min(threads.count(), work >> 12), work // PIECE)))
     return threads.parallel(
         lambda i: function(rows * i // shares, rows * (i + 1) // shares), shares
     )

@@ -1,4 +1,4 @@
-"""Follow edges from one to the next: line graphs, powers, and traversals."""
+"""Follow edges from one to the next: line graphs, powers and metapaths."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,22 +6,14 @@ from typing import Any
 import numpy as np
 
 from minidgl.core.topology import Topology
-from minidgl.runtime.compiling import compiled
-from minidgl.structure import loops, numpy_view
+from minidgl.structure import numpy_view
 from minidgl.structure.numpy_view import Array
-from minidgl.structure.renumber import incident, renumbered
+from minidgl.structure.renumber import incident
 
 
 def line_edges(topology: Topology, backtracking: bool) -> tuple[Array, Array]:
     """The pairs of different edges of which the second starts where the first ends."""
     src, dst = numpy_view.ends(topology)
-    if loop := compiled(loops.line, 8 * len(src)):
-        given = *numpy_view.compressed(topology, "u"), src, dst, bool(backtracking)
-        first, second, total = loop(*given, 2**22)
-        if total > 2**22:
-            numpy_view.check_size(total, "line_graph", 12)
-            first, second, _ = loop(*given, total)
-        return first, second
     counts = numpy_view.array(topology.degrees("u")).take(dst)
     numpy_view.check_size(counts.sum(), "line_graph")
     _, reached, second = incident(topology, "u", dst)
@@ -80,41 +72,3 @@ def _matrix(topology: Topology, dtype: Any) -> Any:
 
     shape = topology.num_src, topology.num_dst
     return sparse.coo_matrix((np.ones(topology.num_edges, dtype), numpy_view.ends(topology)), shape)
-
-
-def _cost(topology: Topology) -> int:
-    return topology.num_edges + 10 * topology.num_src  # each node may be a level of its own
-
-
-def breadth_first(topology: Topology, end: str, sources: Array) -> tuple[Array, list[int]]:
-    """The nodes in the order that a search from `sources` finds them, and each level's size."""
-    if loop := compiled(loops.breadth_first, _cost(topology)):
-        nodes, sizes = loop(*numpy_view.compressed(topology, end)[:2], sources)
-        return nodes, sizes.tolist()
-    unseen, levels, level = np.ones(topology.num_src, bool), [sources[:0]], sources
-    while len(level):
-        levels.append(level)
-        unseen[level] = False
-        reached = incident(topology, end, level)[1]
-        level = renumbered(reached[unseen.take(reached)], len(unseen))[0]
-    return np.concatenate(levels), [len(level) for level in levels[1:]]
-
-
-def topological(topology: Topology, end: str) -> tuple[Array, list[int]]:
-    """The nodes, each after all that have an edge to it, and each level's size.
-
-    Nodes on a cycle, or after one, are left out.
-    """
-    waiting = numpy_view.array(topology.degrees("v" if end == "u" else "u")).copy()
-    if loop := compiled(loops.topological, _cost(topology)):
-        nodes, sizes = loop(*numpy_view.compressed(topology, end)[:2], waiting)
-        return nodes, sizes.tolist()
-    level = (waiting == 0).nonzero()[0]
-    levels = [level[:0]]
-    while len(level):
-        levels.append(level)
-        reached = incident(topology, end, level)[1]
-        np.subtract.at(waiting, reached, 1)
-        ready = reached[waiting.take(reached) == 0]  # each takes the place of its last edge
-        level = renumbered(ready[::-1], len(waiting))[0][::-1]
-    return np.concatenate(levels), [len(level) for level in levels[1:]]

@@ -10,7 +10,7 @@ from minidgl.runtime.compiling import compiled
 from minidgl.structure import loops, numpy_view
 from minidgl.structure.numpy_view import Array
 
-_tables: list[Array] = []  # of zeros, each lent to one call of `renumbered` at a time
+_tables: list[Array] = []  # a pool of zeroed scratch arrays for `renumbered`
 
 
 def incident(
@@ -27,7 +27,7 @@ def incident(
         return nodes.repeat(counts), index[1].take(at), index[2].take(at)
     # One block, as malloc would unmap three after each call. A small answer takes one pass.
     out = np.empty((3, 2 * likely + 64 if likely < 2**12 else 0), dtype)
-    if (total := loop(*index, nodes, out, 0)) > out.shape[1]:
+    if (total := loop(*index, nodes, out, 0)) > out.shape[1]:  # with no room, it only counts
         numpy_view.check_size(total, "Following these nodes' edges")
         none, out = np.empty((3, 0), dtype), np.empty((3, total), dtype)
         numpy_view.in_shares(
@@ -106,11 +106,8 @@ def renumbered(ids: Array, count: int, first: Array = numpy_view.NONE) -> tuple[
         known, ranks = np.unique(np.concatenate([first, ids]), return_inverse=True)
         nodes, places = renumbered(ranks[len(first) :], len(known), ranks[: len(first)])
         return known.take(nodes), places
-    ids, table, positions = (
-        numpy_view.long(ids),
-        np.empty(count, np.int32),
-        np.arange(len(ids), dtype="i"),
-    )
+    ids, positions = numpy_view.long(ids), np.arange(len(ids), dtype=np.int32)
+    table = np.empty(count, np.int32)
     table[ids] = len(ids)
     np.minimum.at(table, ids, positions)
     table[first] = -1

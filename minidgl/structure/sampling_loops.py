@@ -1,4 +1,4 @@
-"""The samplers' inner loops: plain Python over NumPy arrays, which numba compiles when it pays.
+"""The samplers' inner loops: plain Python over NumPy arrays, which numba compiles for large graphs.
 
 They get their random numbers as arguments, so both ways of running them give the same sample.
 A sample has a row for each seed that gets edges: it picks `count` of the `degree` slots of a CSC or
@@ -13,7 +13,7 @@ from minidgl.runtime.compiling import prefetch
 
 AHEAD = 16  # rows between asking for memory and using it
 START, DEGREE, FIRST, COUNT, SEED = range(5)  # the columns of `rows`
-FINE, STALE = -1, -2
+FINE = -1
 HEAVIEST = 1e298  # so that no sum of weights overflows
 
 
@@ -26,14 +26,9 @@ def counted(indptr: Any, seeds: Any, fanout: int, replace: bool, offsets: Any, r
         start, degree = indptr[node], indptr[node + np.uint64(1)] - indptr[node]
         count = fanout * int(degree > 0) if replace else min(degree, fanout)
         row, offsets[i] = rows[np.uint64(found)], total & 0x7FFFFFFF  # a larger total is refused
-        row[START], row[DEGREE], row[FIRST], row[COUNT], row[SEED] = (
-            start,
-            degree,
-            offsets[i],
-            count,
-            i,
-        )
-        found += int(count > 0)  # without a branch, as in a sparse relation it is a coin toss
+        row[START], row[DEGREE] = start, degree
+        row[FIRST], row[COUNT], row[SEED] = offsets[i], count, i
+        found += int(count > 0)  # without a branch, which a sparse relation would mispredict
         total += count
     offsets[len(seeds)] = total & 0x7FFFFFFF
     return found, total
@@ -72,39 +67,20 @@ def uniform(rows: Any, indices: Any, draws: Any, replace: bool, marks: int, out:
             done = stop
 
 
-def weighted(
-    rows: Any,
-    eids: Any,
-    draws: Any,
-    replace: bool,
-    weights: Any,
-    trees: Any,
-    kept: bool,
-    slots: Any,
-) -> int:
+def weighted(rows: Any, eids: Any, draws: Any, replace: bool, weights: Any, slots: Any) -> int:
     """Edges in proportion to their weights. Returns `FINE`, or the id of an edge with a bad one.
 
     A row with too few positive weights shrinks, in `rows`. Its weights are the leaves of a tree
-    in which node `j` is the sum of `2j` and `2j + 1`, so a draw walks down from node 1. If `kept`,
-    each row has a tree of its own in `trees`, which later calls use again; they return `STALE` on
-    meeting a weight that has changed.
+    in which node `j` is the sum of `2j` and `2j + 1`, so a draw walks down from node 1. Rows of
+    one node that follow each other share the tree.
     """
-    starts, degrees, firsts, counts = (
-        rows[:, START],
-        rows[:, DEGREE],
-        rows[:, FIRST],
-        rows[:, COUNT],
-    )
-    for row in range(len(starts)):
-        start, degree, first = np.int64(starts[row]), np.int64(degrees[row]), firsts[row]
-        tree = trees[2 * start :] if kept else trees
-        if kept and tree[0]:  # which is one more than the number of positive weights
-            for i in range(0, degree, degree // 8 + 1):
-                if tree[degree + i] != weights[eids[start + i]]:
-                    return STALE
-        else:
-            prefetch(eids, starts[min(row + AHEAD, len(starts) - 1)])
-            soon, positive = min(row + 2, len(starts) - 1), 0
+    starts, degrees, counts = rows[:, START], rows[:, DEGREE], rows[:, COUNT]
+    tree, positive = np.empty(2 * np.int64(degrees.max()) if len(rows) else 0), 0
+    for row in range(len(rows)):
+        start, degree, first = np.int64(starts[row]), np.int64(degrees[row]), rows[row, FIRST]
+        if row == 0 or starts[row - 1] != start:
+            prefetch(eids, starts[min(row + AHEAD, len(rows) - 1)])
+            soon, positive = min(row + 2, len(rows) - 1), 0
             for eid in eids[starts[soon] : starts[soon] + min(degrees[soon], 256)]:
                 prefetch(weights, eid)
             for i in range(degree):
@@ -114,17 +90,16 @@ def weighted(
                 positive += int(weight > 0)
             for j in range(degree - 1, 0, -1):
                 tree[j] = tree[2 * j] + tree[2 * j + 1]
-            tree[0] = positive + 1
-        positive = int(tree[0]) - 1
         count = counts[row] = counts[row] if replace and positive else min(counts[row], positive)
-        if count == positive and not replace and not kept:
+        if count == positive and not replace:
             for i in range(degree):
                 if tree[degree + i] > 0:
                     slots[first] = start + i
                     first += 1
             continue
-        # Without replacement a pick's weight becomes 0, and in a kept tree is put back at the end.
-        for turn in range(count if replace or not kept else 2 * count):
+        # Without replacement a pick's weight becomes 0. A second round restores it.
+        restores = not replace and row + 1 < len(rows) and starts[row + 1] == start
+        for turn in range(2 * count if restores else count):
             total = 0.0
             if turn < count:
                 j, rest = 1, draws[first + turn] * tree[1]
@@ -133,12 +108,10 @@ def weighted(
                     right = int((rest >= left) & (tree[2 * j + 1] > 0))  # whatever the rounding
                     j, rest = 2 * j + right, rest - left if right else rest
                 slots[first + turn] = start + j - degree
-                if kept and tree[j] != weights[eids[start + j - degree]]:
-                    return STALE
             else:
                 j = slots[first + turn - count] - start + degree
                 total += weights[eids[start + j - degree]]
-            while j and not replace:  # the sums are made afresh: subtracting would leave dust
+            while j and not replace:  # summed afresh: subtracting would leave rounding errors
                 tree[j] = total
                 j, total = j >> 1, total + tree[j ^ 1]
     return FINE

@@ -48,7 +48,9 @@ def _compiles(keys: Tensor) -> bool:
 
 def _histograms(keys: Tensor, rows: int) -> Tensor:
     """`(shares, rows)`: one for each thread's share, unless those would outweigh the edges."""
-    shares = max(1, min(threads.count(), keys.shape[0] // max(rows, SHARE)))
+    shares = max(
+        1, min(max(threads.count(), keys.shape[0] >> 24), keys.shape[0] // max(rows, SHARE))
+    )
     counts = empty((shares, rows), torch.int32)
     _run(_count, counts, keys)
     return counts

@@ -1,20 +1,18 @@
 """Dense tables of the paths between nodes."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.runtime import memory
-from minidgl.runtime.compiling import compiled
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import Ids, checked_count
 from minidgl.structure.numpy_view import Array
 from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.searches import distances
 
 
 def adjacency(g: Graph, dense: bool, weights: Array | None = None) -> Any:
@@ -38,7 +36,7 @@ def khop_adj(g: Graph, k: int) -> Tensor:
     tensor([0., 0., 1.])
     """
     n, k = ordinary(g, "khop_adj").num_nodes(), checked_count(k, "k")
-    _check_room("khop_adj", n * n, 8)
+    numpy_view.check_size(n * n, "khop_adj", 8, "numbers", np.inf)
     if n <= 128 or k == 0:
         found = np.linalg.matrix_power(adjacency(g, dense=True), k).astype(np.float32)
     else:
@@ -50,7 +48,13 @@ def khop_adj(g: Graph, k: int) -> Tensor:
     return torch.from_numpy(found).to(g.device)
 
 
-def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = False) -> Any:
+@overload
+def shortest_dist(g: Graph, root: Ids = None, return_paths: Literal[False] = False) -> Tensor: ...
+@overload
+def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = ...) -> tuple[Tensor, ...]: ...
+def shortest_dist(
+    g: Graph, root: Ids = None, return_paths: bool = False
+) -> Tensor | tuple[Tensor, ...]:
     """The fewest edges from each node to each, `(N, N)`, or from `root`, `(N,)`; -1 if none leads.
 
     `return_paths` also returns the edge ids along one such path, on a last axis padded with -1.
@@ -64,18 +68,10 @@ def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = False) -> Any
     """
     n = ordinary(g, "shortest_dist").num_nodes()
     roots = np.arange(n) if root is None else numpy_view.checked(root, "root", n, "nodes")
-    _check_room("shortest_dist", len(roots) * n, 20)
-    work = len(roots) * (n + g.num_edges())
-    if not return_paths and (loop := compiled(_lengths, work)):
-        index, lengths = (
-            numpy_view.compressed(g.topology, "u")[:2],
-            np.empty((len(roots), n), np.int64),
-        )
-        numpy_view.in_shares(
-            lambda i, j: loop(*index, roots[i:j], lengths[i:j]), len(roots), work // 8
-        )
-        tables = [lengths]
-    else:
+    numpy_view.check_size(len(roots) * n, "shortest_dist", 20, "numbers", np.inf)
+    if not return_paths:
+        tables = [distances(g.topology, roots)]
+    else:  # SciPy's search picks among equal paths as DGL does
         from scipy.sparse import csgraph
 
         matrix = adjacency(g, dense=False)
@@ -83,28 +79,10 @@ def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = False) -> Any
         search = csgraph.shortest_path if root is None else partial(csgraph.dijkstra, indices=roots)
         found, before = search(matrix, unweighted=True, return_predecessors=True)
         lengths = np.where(found == np.inf, -1, found).astype(np.int64)
-        tables = [lengths, _paths(g, lengths, before)] if return_paths else [lengths]
+        tables = [lengths, _paths(g, lengths, before)]
     single = root is not None and np.ndim(root) == 0
     results = tuple(torch.from_numpy(x[0] if single else x).to(g.device) for x in tables)
     return results if return_paths else results[0]
-
-
-def _lengths(indptr: Any, others: Any, roots: Any, out: Any) -> None:
-    """A breadth-first search from each root, which needs no heap, unlike SciPy's Dijkstra."""
-    queue = np.empty(len(indptr), np.uint32)
-    for row in range(len(roots)):
-        lengths, start, stop = out[row], 0, 1
-        lengths[:] = -1
-        lengths[roots[row]] = 0
-        queue[0] = roots[row]
-        while start < stop:
-            node = queue[start]
-            start += 1
-            for other in others[indptr[node] : indptr[node + 1]]:
-                if lengths[other] < 0:
-                    lengths[other] = lengths[node] + 1
-                    queue[stop] = other
-                    stop += 1
 
 
 def _paths(g: Graph, lengths: Array, before: Array) -> Array:
@@ -115,18 +93,10 @@ def _paths(g: Graph, lengths: Array, before: Array) -> Array:
     nodes, previous = ends % max(n, 1), before.ravel()[ends]
     eids, shorter = numpy_view.array(g.edge_ids(previous, nodes)), ends - nodes + previous
     stops = np.bincount(flat[ends], minlength=1).cumsum().tolist()
-    _check_room("shortest_dist", len(flat) * len(stops), 8)
+    numpy_view.check_size(len(flat) * len(stops), "shortest_dist", 8, "numbers", np.inf)
     paths = np.full((len(flat), len(stops) - 1), -1, np.int64)
     for known in range(len(stops) - 1):
         level = slice(stops[known], stops[known + 1])
         paths[ends[level], :known] = paths[shorter[level], :known]
         paths[ends[level], known] = eids[level]
     return paths.reshape(*lengths.shape, paths.shape[1])
-
-
-def _check_room(action: str, cells: int, each: int) -> None:
-    if cells * each > 2**28 and cells * each > (room := memory.room()):
-        raise DGLError(
-            f"{action} needs {cells * each / 1e9:.1f} GB for a table of {cells:,} numbers, of the "
-            f"{room / 1e9:.1f} GB that there is. Apply it to a subgraph."
-        )

@@ -1,19 +1,16 @@
-"""Visit nodes level by level, and pass messages in that order."""
+"""Pass messages in the order of a search."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from torch import Tensor
-
-from minidgl.base import DGLError
 from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.graph import Graph, checked_graph
-from minidgl.structure import reachability
 from minidgl.structure.ids import Ids
 from minidgl.transforms.searches import (
     bfs_edges_generator,
+    bfs_nodes_generator,
     dfs_edges_generator,
     dfs_labeled_edges_generator,
+    topological_nodes_generator,
 )
 
 __all__ = [
@@ -30,40 +27,12 @@ __all__ = [
 ]
 
 
-def bfs_nodes_generator(graph: Graph, source: Ids, reverse: bool = False) -> tuple[Tensor, ...]:
-    """The nodes at distance 0, 1, 2, ... from `source`; against the edges, if `reverse`.
-
-    >>> bfs_nodes_generator(Graph(([0, 0, 2], [1, 2, 3])), 0)
-    (tensor([0]), tensor([1, 2]), tensor([3]))
-    """
-    checked_graph(graph)._require_ordinary("bfs_nodes_generator")
-    sources = graph._ids(source, "u", "source")
-    nodes, sizes = reachability.breadth_first(graph.topology, "v" if reverse else "u", sources)
-    return graph._tensor(nodes).split_with_sizes(sizes)
-
-
-def topological_nodes_generator(graph: Graph, reverse: bool = False) -> tuple[Tensor, ...]:
-    """The nodes in levels, each right after its last predecessor; or successor, if `reverse`.
-
-    >>> topological_nodes_generator(Graph(([0, 0, 2], [1, 2, 1])))
-    (tensor([0]), tensor([2]), tensor([1]))
-    """
-    checked_graph(graph)._require_ordinary("topological_nodes_generator")
-    nodes, sizes = reachability.topological(graph.topology, "v" if reverse else "u")
-    if left := graph.num_nodes() - len(nodes):
-        raise DGLError(
-            f"The graph has no topological order: {left} of its nodes are on a cycle or behind "
-            "one. Self-loops and edges in both directions are cycles too."
-        )
-    return graph._tensor(nodes).split_with_sizes(sizes)
-
-
 def prop_nodes(
     graph: Graph,
     nodes_generator: Iterable[Ids],
-    message_func: Any = "default",
-    reduce_func: Any = "default",
-    apply_node_func: Any = "default",
+    message_func: MessageFn | str = "default",
+    reduce_func: NodeFn | str = "default",
+    apply_node_func: NodeFn | str = "default",
 ) -> None:
     """`pull` for each set of nodes in turn: `Graph.prop_nodes`."""
     update = None if apply_node_func == "default" else apply_node_func
@@ -73,9 +42,9 @@ def prop_nodes(
 def prop_edges(
     graph: Graph,
     edges_generator: Iterable[Ids],
-    message_func: Any = "default",
-    reduce_func: Any = "default",
-    apply_node_func: Any = "default",
+    message_func: MessageFn | str = "default",
+    reduce_func: NodeFn | str = "default",
+    apply_node_func: NodeFn | str = "default",
 ) -> None:
     """`send_and_recv` for each set of edges in turn: `Graph.prop_edges`."""
     update = None if apply_node_func == "default" else apply_node_func

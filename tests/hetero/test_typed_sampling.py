@@ -69,7 +69,8 @@ def test_fanouts_count_by_relation_and_empty_ones_stay(g):
 
 def test_weights_hold_for_the_relations_that_have_them(g):
     g.edges["buys"].data["p"] = torch.arange(120) < 10
-    sample = g.sample_neighbors({"item": g.nodes("item")}, 20, prob="p")
+    with pytest.warns(UserWarning, match="is the reverse of"):
+        sample = g.sample_neighbors({"item": g.nodes("item")}, 20, prob="p")
     assert sorted(sample.edges["buys"].data[EID].tolist()) == list(range(10))
     assert sample.num_edges("marks") == 10
 

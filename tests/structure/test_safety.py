@@ -177,7 +177,7 @@ def test_a_hub_of_more_than_the_marks_gives_distinct_edges(backend):
     assert_drawn_from((drawn // 500).flatten().tolist(), dict.fromkeys(range(10), 1))
 
 
-def test_a_hubs_weights_are_read_once(monkeypatch):
+def test_a_hubs_weights_are_read_once_a_call(monkeypatch):
     class Counted(np.ndarray):
         reads = 0
 
@@ -189,13 +189,12 @@ def test_a_hubs_weights_are_read_once(monkeypatch):
     monkeypatch.setattr(
         sampling_loops, "weighted", lambda *a: loop(*a[:4], a[4].view(Counted), *a[5:])
     )
-    g = star(20_000)
+    g = star(2000)
     back = minidgl.reverse(g, copy_edata=True)
     with minidgl.config.using(backend="torch"):
-        for _ in range(5):
-            g.sample_neighbors([0, 0], 5, prob="p")
-            sampling.random_walk(back, [0] * 10, length=1, prob="p")
-    assert 20_000 <= Counted.reads < 22_000
+        g.sample_neighbors([0, 0], 5, prob="p")
+        sampling.random_walk(back, [0] * 10, length=1, prob="p")
+    assert 2 * 2000 <= Counted.reads < 2 * 2200
 
 
 @pytest.mark.parametrize("how", ["in place", "data", "numpy", "replaced", "inference"])
@@ -231,8 +230,8 @@ TOO_LARGE = {
 
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_a_result_that_cannot_fit_is_refused(name, monkeypatch):
-    monkeypatch.setattr(memory, "room", lambda: 1e9)
-    with pytest.raises(DGLError, match=r"would make [\d.]+e\+08 (nodes or )?edges, but they need"):
+    monkeypatch.setattr(memory, "room", lambda device: 1e9)
+    with pytest.raises(DGLError, match=r"would make [\d.]+e\+08 (nodes or )?edges, and so needs"):
         TOO_LARGE[name](minidgl.add_reverse_edges(star(20_000)))
 
 
@@ -311,11 +310,10 @@ WEIGHTED = [
 
 @pytest.mark.parametrize("draw", WEIGHTED)
 @pytest.mark.parametrize("how", ["fused step", "data", "numpy"])
-def test_a_hub_sees_changes_that_torch_does_not_count(draw, how, backend, monkeypatch):
+def test_a_hub_sees_changes_that_torch_does_not_count(draw, how, backend):
     w = torch.ones(1000, requires_grad=how == "fused step")
     draw(g := fan(1000, w), 3)
     if how == "fused step":
-        monkeypatch.setattr(minidgl.structure.neighbor_sampling, "HASHED", 0)
         w.grad = torch.zeros(1000).index_fill(0, torch.tensor(399), -1e12)
         torch.optim.SGD([w], lr=1, fused=True).step()
     else:
