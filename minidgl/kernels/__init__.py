@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from math import prod
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from minidgl import config
@@ -61,4 +60,4 @@ def plain(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """The reference kernel, for torch to differentiate, trace or export."""
     if plan.reduce in SOFTMAX:
         return portable.softmax(reference.run, plan, topology, operands)[0]
-    return reference.run(plan, topology, operands, track=not torch.compiler.is_exporting())[0]
+    return reference.run(plan, topology, operands, track=not private.in_export())[0]

@@ -52,7 +52,7 @@ def softmax(
     operands: Sequence[Tensor],
     track: bool = False,
 ) -> list[Tensor]:
-    """Softmax over the edges of each node. Less their peak, scores cannot overflow."""
+    """Softmax over the edges of each node. With the maximum subtracted, `exp` cannot overflow."""
     end, exact = SOFTMAX[plan.reduce], torch.promote_types(plan.dtype, torch.float32)
     [scores], shapes = operands, (plan.shape, plan.shape)
     [peak] = kernel(Plan(0, "e", end, "max", *shapes, exact), topology, [scores.detach()], False)

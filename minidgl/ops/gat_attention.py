@@ -1,21 +1,45 @@
 """GAT's attention, as a gSDDMM, a softmax and a gSpMM."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.ops.checks import as_float, check_operand, topology_of
+from minidgl.core.builtins import Reduce
+from minidgl.core.reference import aligned
+from minidgl.core.udf import EdgeBatch, Fields
+from minidgl.ops.definition import Definition, defined_by, selection
 from minidgl.ops.general import gsddmm, gspmm
-from minidgl.ops.softmax import edge_softmax
-from minidgl.record import watched
+from minidgl.ops.operands import Edges, as_float, check_operand, topology_of
+from minidgl.ops.softmax import edge_softmax, softmax_of
 
 
-@watched
+def _definition(
+    graph: Edges,
+    src_score: Tensor,
+    dst_score: Tensor,
+    value: Tensor,
+    slope: float,
+    dropout: float,
+    edge_weight: Tensor | None,
+) -> Definition:
+    fields = [("u", "src_score", src_score), ("v", "dst_score", dst_score), ("u", "value", value)]
+    fields += [] if edge_weight is None else [("e", "w", edge_weight)]
+    on, rank = selection(graph, fields), max(x.dim() for _, _, x in fields)
+
+    def attend(edges: EdgeBatch) -> Fields:
+        score = aligned(edges.src["src_score"], rank) + aligned(edges.dst["dst_score"], rank)
+        weight = F.dropout(softmax_of(on.topology, edges, F.leaky_relu(score, slope)), dropout)
+        if edge_weight is not None:
+            weight = weight * aligned(edges.data["w"], rank)
+        return {"weight": weight, "m": weight * aligned(edges.src["value"], rank)}
+
+    return Definition("ops.attention", on, attend, Reduce("sum", "m", "out"))
+
+
+@defined_by(_definition)
 def attention(
-    graph: Any,
+    graph: Edges,
     src_score: Tensor,
     dst_score: Tensor,
     value: Tensor,

@@ -24,7 +24,7 @@ if sys.platform == "linux":
 
 
 def readable(x: Tensor) -> Tensor:
-    """`x` with each row contiguous. What was expanded is cut back and not copied out."""
+    """`x` with each row contiguous. A broadcast axis is cut to size 1, and not copied."""
     if x.is_neg():
         return x.clone(memory_format=torch.contiguous_format)
     if x.is_contiguous():
@@ -96,7 +96,7 @@ def lasting(make: Callable[[], T]) -> T:
 
 
 def own_ids(ids: Tensor) -> Tensor:
-    """A lasting int32 copy of `ids`."""
+    """An int32 copy of `ids` that can be cached: see `lasting`."""
     return lasting(
         lambda: empty(ids.shape, torch.int32, ids.device).copy_(torch.func.debug_unwrap(ids))
     )

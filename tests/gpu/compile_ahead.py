@@ -52,8 +52,8 @@ def features(rows, *shape, dtype=torch.float32):
 
 
 def main():
-    gpu.loops.map_edges = Compiler(gpu.loops.map_edges)
-    gpu.loops.reduce_runs = Compiler(gpu.loops.reduce_runs)
+    gpu.triton_loops.map_edges = Compiler(gpu.triton_loops.map_edges)
+    gpu.triton_loops.reduce_runs = Compiler(gpu.triton_loops.reduce_runs)
     minidgl.config.backend, gpu.INTERPRETED = "triton", True  # so that CPU tensors reach it
 
     g = minidgl.graph((torch.arange(300) % 9, torch.zeros(300).long()))  # a hub, so two rounds

@@ -11,7 +11,6 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("sim")
-torch.autograd.set_multithreading_enabled(False)
 aten, DEVICE, waits = torch.ops.aten, torch.device("sim:0"), []
 CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
 storage_at = torch._C._construct_storage_from_data_pointer

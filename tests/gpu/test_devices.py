@@ -12,6 +12,7 @@ import pickle
 import runpy
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ import torch
 from torch import Tensor
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 import minidgl
 import minidgl.function as fn
@@ -333,7 +335,7 @@ class TestOnDevice:
     def test_sparse_tensors(self):
         def work(device):
             g = example(device).to_simple(copy_edata=True)
-            matrices = [g.adj(), minidgl.to_torch_sparse(g, fmt="csr")]
+            matrices = [g.adj_external(ctx=device), minidgl.to_torch_sparse(g, fmt="csr")]
             return [(m.to_dense(), minidgl.from_torch_sparse(m)) for m in matrices]
 
         same(work)
@@ -426,6 +428,23 @@ class TestOnDevice:
     def test_no_layer_is_left_out(self):
         tested = {type(case.make(nn)).__name__ for case in LAYERS.values()} | set(OTHER_LAYERS)
         assert {name for name, _ in inspect.getmembers(nn, inspect.isclass)} == tested
+
+    def test_a_checkpoint_sees_the_scope_that_backward_was_called_in(self):
+        g, threads = minidgl.graph(([0, 1, 2], [1, 2, 0])).to(DEVICE), set()
+
+        def layer(x):
+            threads.add(threading.get_ident())
+            with g.local_scope():
+                g.ndata["h"] = x
+                g.update_all(fn.u_mul_e("h", "w", "m"), fn.sum("m", "h"))
+                return g.ndata["h"].square()
+
+        g.edata["w"] = torch.ones(3, 1).to(DEVICE)
+        x = torch.ones(3, 1).to(DEVICE).requires_grad_()
+        with g.local_scope():
+            g.edata["w"] = g.edata["w"] * 3
+            checkpoint(layer, x, use_reentrant=False).sum().backward()
+        assert x.grad.cpu().flatten().tolist() == [18] * 3 and len(threads) == 2
 
     def test_dropout_of_attention(self):
         g, layer = example(DEVICE), nn.GATConv(3, 2, 2, attn_drop=0.5, **ZERO).to(DEVICE)

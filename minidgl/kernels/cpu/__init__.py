@@ -1,7 +1,8 @@
 """The compiled CPU back end: chooses a loop for a plan, and runs it.
 
-`loops` walks the edges; `tiles` cuts a row of features into pieces that fit in registers;
-`steps` and `vector` write the code for one piece; `prepare` puts them together for a plan.
+`edge_loops` walks the edges. `register_tiles` cuts a row of features into tiles that fit in
+registers, and `loop_writer` and `vector` write the instructions for one tile. `prepare` puts
+them together for a plan. A loop's arguments are a list of 64-bit words, laid out in `loop_writer`.
 """
 
 import os
@@ -16,15 +17,15 @@ from torch import Tensor
 from minidgl.core.formula import ZERO, Plan, Shape
 from minidgl.core.topology import Compressed, Topology
 from minidgl.kernels import portable
-from minidgl.kernels.cpu import loops
+from minidgl.kernels.cpu import edge_loops
+from minidgl.kernels.cpu.loop_writer import ACCUMULATE, INDPTR
 from minidgl.kernels.cpu.prepare import Prepared, prepare
-from minidgl.kernels.cpu.steps import ADDS, INDPTR
 from minidgl.runtime import threads
 from minidgl.runtime.llvm_builder import build, launch
 from minidgl.runtime.memory import empty, readable
 from minidgl.structure import sorting
 
-MANY = 50_000  # edges below which the special loops are not worth setting up
+MANY_EDGES = 50_000  # edges below which bands, `scatter` and `to_winners` are not worth setting up
 _WINNERS_GRADIENT = ("where", ("is_edge", 0), 1, ZERO)
 
 L2 = 2**21  # bytes of a core's own cache, if the system does not say
@@ -36,9 +37,9 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     """See `kernels`."""
     edges, shape = topology.num_edges, (topology.count(plan.to), *plan.out_shape)
     track = track and plan.reduce in ("max", "min")
-    if edges >= MANY and plan.to != "e":
-        if _suits_unpick(plan, topology, operands) and build(loops.unpick):
-            return [_unpick(topology, shape, *operands)]
+    if edges >= MANY_EDGES and plan.to != "e":
+        if _suits_to_winners(plan, topology, operands) and build(edge_loops.to_winners):
+            return [_to_winners(topology, shape, *operands)]
         if not track and _suits_scatter(plan, edges, shape[0]):
             return [_scatter(plan, topology, shape, operands)]
     prepared, words, alive = prepare(plan, operands, track, False)
@@ -49,9 +50,9 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     words, alive = [out.data_ptr(), outs[-1].data_ptr(), 0, *words], (topology, alive, outs)
     if end is None:
         index = [edges, 0, edges, topology.src.data_ptr(), topology.dst.data_ptr()]
-    elif edges >= MANY and (bands := _bands(prepared, topology, end)) > 1:
+    elif edges >= MANY_EDGES and (bands := _bands(prepared, topology, end)) > 1:
         return _by_bands(prepared, topology, end, bands, words, outs, alive)
-    elif edges >= MANY and not prepared.reads_ids and not topology.has_compressed(end):
+    elif edges >= MANY_EDGES and not prepared.reads_ids and not topology.has_compressed(end):
         index = _grouped(topology.cached(end, _banded, 1, False), topology.count(end), edges)
     else:
         index = _grouped(topology.compressed(end), topology.count(end), edges)
@@ -60,12 +61,13 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
 
 
 def has_softmax(plan: Plan, topology: Topology) -> bool:
-    """Whether one loop beats four passes. It reads the edges' rows out of order."""
+    """Whether the softmax loop, which reads edges out of order, beats `portable.softmax`."""
     return topology.num_edges * 4 * prod(plan.shape) <= 8 * L2 or prod(plan.shape) >= 8
 
 
 def _grouped(index: Compressed, rows: int, edges: int) -> list[int]:
-    return [rows, index[0].data_ptr(), edges, index[1].data_ptr(), index[2].data_ptr()]
+    """The words from ROWS to EIDS."""
+    return [rows, index.indptr.data_ptr(), edges, index.indices.data_ptr(), index.eids.data_ptr()]
 
 
 def _bands(prepared: Prepared, topology: Topology, end: str) -> int:
@@ -87,11 +89,12 @@ def _by_bands(
     outs: list,
     alive: Any,
 ) -> list[Tensor]:
+    """Cache blocking: sum the edges from one band of far nodes at a time, into the same result."""
     rows, edges = topology.count(end), topology.num_edges
     words = _grouped(topology.cached(end, _banded, bands, prepared.reads_ids), rows, edges) + words
     for _ in range(bands):
         launch(prepared.loop, words, (edges // bands + rows) * prepared.cost, alive)
-        words[INDPTR], words[ADDS] = words[INDPTR] + 4 * rows, 1
+        words[INDPTR], words[ACCUMULATE] = words[INDPTR] + 4 * rows, 1
     return outs
 
 
@@ -133,20 +136,21 @@ def _scatter(plan: Plan, topology: Topology, shape: Shape, operands: Sequence[Te
     return empty(shape, plan.dtype).copy_(out)
 
 
-def _suits_unpick(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> bool:
+def _suits_to_winners(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> bool:
     """Whether this is the gradient of `max` of the sources, and most edges win nothing."""
     return (
-        plan[:4] == (_WINNERS_GRADIENT, "vv", "u", "sum")
+        plan.formula == _WINNERS_GRADIENT
+        and (plan.places, plan.to, plan.reduce) == ("vv", "u", "sum")
         and plan.shape == plan.out_shape == operands[1].shape[1:]
         and plan.dtype is operands[1].dtype is torch.float32
         and topology.num_edges >= 48 * topology.num_dst
     )
 
 
-def _unpick(topology: Topology, shape: Shape, winners: Tensor, grad: Tensor) -> Tensor:
+def _to_winners(topology: Topology, shape: Shape, winners: Tensor, grad: Tensor) -> Tensor:
     out, width = empty(shape, grad.dtype).zero_(), prod(shape[1:])
     tensors = topology.src, winners.contiguous(), readable(grad.contiguous()), out
     words = [min(threads.count(), -(-width // 16)), 0, len(grad), width, topology.num_edges]
     words += [x.data_ptr() for x in tensors]
-    launch(build(loops.unpick), words, 16 * grad.numel(), tensors)
+    launch(build(edge_loops.to_winners), words, 16 * grad.numel(), tensors)
     return out

@@ -10,26 +10,28 @@ from torch import Tensor
 
 from minidgl.core.formula import SOFTMAX, Plan, Shape
 from minidgl.core.reference import working_dtype
-from minidgl.kernels.cpu import loops
+from minidgl.kernels.cpu import edge_loops
+from minidgl.kernels.cpu.loop_writer import LoopWriter, Operand, Spec
 from minidgl.kernels.cpu.register_tiles import tile
-from minidgl.kernels.cpu.steps import Operand, Spec, Steps
 from minidgl.kernels.portable import check_shapes
 from minidgl.runtime import llvm, private
 from minidgl.runtime.llvm_builder import build
 from minidgl.runtime.memory import readable
 
 # Eight vector registers hold a tile, which leaves the rest for the operands.
-WIDE = "+avx512f" in llvm.features() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-TILE_BYTES = 512 if WIDE else 256
+AVX512 = "+avx512f" in llvm.features() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+TILE_BYTES = 512 if AVX512 else 256
 CACHED = 2**23  # bytes that the cache serves so quickly that prefetching them only costs time
 
 
 class Prepared(NamedTuple):
-    loop: Any
+    """What a launch needs, cached for a plan and its operands' row shapes and dtypes."""
+
+    loop: Any  # None if LLVM could not build it
     spec: Spec
     end: str | None  # the loop walks the edges grouped by this end, or else in order of id
     cost: int  # of one edge, in numbers handled
-    scattered: list[int]
+    scattered: list[int]  # the operands that are read out of order
     reads_ids: bool  # of the edges
     far_bytes: int  # read for each far node, if the edges can be summed a band at a time
     words: list[int]  # from OUT_STRIDE to TABLE
@@ -68,16 +70,18 @@ def _prepare(
         full, (out, *tiles), table = tile(plan.shape, [plan.out_shape, *shapes], lanes)
     extreme, width = plan.reduce in ("max", "min"), prod(plan.shape)
     if scatter:  # a hub's edges are added one after another, so sums are kept in 64 bits
-        end, loop = None, loops.scatter
+        end, loop = None, edge_loops.scatter
         out_dtype = dtype if extreme or not dtype.is_floating_point else torch.float64
     elif plan.reduce in SOFTMAX:
-        end, loop = SOFTMAX[plan.reduce], loops.softmax
+        end, loop = SOFTMAX[plan.reduce], edge_loops.softmax
     elif plan.to != "e":
-        end, loop = plan.to, loops.extreme if extreme else loops.total
+        end, loop = plan.to, edge_loops.extreme if extreme else edge_loops.total
     else:  # a wide dot product reads far more than it writes: grouped, it reads one end's rows once
         least = max(64, 8 * prod(plan.out_shape))
         wide = {place for place, shape in zip(plan.places, shapes) if prod(shape) >= least}
-        end, loop = ("v", loops.map_grouped) if wide == {"u", "v"} else (None, loops.map_edges)
+        end, loop = (
+            ("v", edge_loops.map_grouped) if wide == {"u", "v"} else (None, edge_loops.map_edges)
+        )
     # Naming the ends "near" and "far" lets a pass and its backward pass share a loop.
     near, far = "uv" if plan.to == "u" else "vu"
     roles = {near: "near", far: "far", "e": "edge", "g": "global"}
@@ -95,12 +99,12 @@ def _prepare(
         grouped=end is not None,
     )
     sizes = [prod(s) * d.itemsize for p, (s, d) in zip(plan.places, operands) if p == far]
-    banded = loop is loops.total and spec.is_plain
+    banded = loop is edge_loops.total and spec.can_accumulate
     words = [prod(plan.out_shape), len(table), table.data_ptr()]
     ids = track or plan.to == "e" or "e" in plan.places or "is_edge" in repr(plan.formula)
-    cost = (width + 24) * (4 if loop is loops.softmax else 1)
+    cost = (width + 24) * (4 if loop is edge_loops.softmax else 1)
     return Prepared(
-        build(loop, Steps, spec),
+        build(loop, LoopWriter, spec),
         spec,
         end,
         cost,

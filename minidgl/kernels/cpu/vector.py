@@ -2,7 +2,7 @@
 
 Left to itself, a compiler keeps a row's accumulator in memory. Explicit vectors keep it in
 registers, and LLVM splits them to fit whatever processor it finds. There is a method for
-each operator in `formula.OPERATORS`.
+each operator in `core.formula.OPERATORS`.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from torch import Tensor
 from minidgl.core.formula import Plan
 from minidgl.core.reference import working_dtype
 from minidgl.core.topology import Topology
-from minidgl.kernels.gpu import loops, source
+from minidgl.kernels.gpu import formula_source, triton_loops
 from minidgl.kernels.portable import check_shapes, runs
 from minidgl.runtime.memory import readable
 
@@ -32,12 +32,14 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
         if plan.to != "e":
             return _reduce(plan, topology, operands, dtype, track)
         out = operands[0].new_empty((topology.num_edges, *plan.out_shape), dtype=plan.dtype)
-        _launch(loops.map_edges, plan, operands, dtype, out, src=topology.src, dst=topology.dst)
+        _launch(
+            triton_loops.map_edges, plan, operands, dtype, out, src=topology.src, dst=topology.dst
+        )
         return [out]
 
 
 def has_softmax(plan: Plan, topology: Topology) -> bool:
-    """There is no kernel for it alone."""
+    """Whether softmax has a kernel of its own. Here it is `portable.softmax`'s four passes."""
     return False
 
 
@@ -50,7 +52,7 @@ def _reduce(
     rounds, earlier = topology.cached(plan.to, runs), None
     options = {
         "REDUCE": "sum" if plan.reduce == "mean" else plan.reduce,
-        "DTYPE": source.triton_type(dtype),
+        "DTYPE": formula_source.triton_type(dtype),
     }
     for offsets in rounds:
         last = offsets is rounds[-1]
@@ -60,7 +62,7 @@ def _reduce(
         winners = torch.empty_like(out, dtype=torch.int32) if track else None
         degrees = topology.degrees(plan.to) if last and plan.reduce == "mean" else None
         _launch(
-            loops.reduce_runs,
+            triton_loops.reduce_runs,
             plan,
             operands,
             dtype,
@@ -99,7 +101,9 @@ def _launch(
         operands=tuple(operands),
         strides=tuple(x.stride(0) if len(x) > 1 else 0 for x in operands),
         count=len(out),
-        MESSAGE=source.message(plan.formula, roles, shapes, plan.shape, plan.out_shape, dtype),
+        MESSAGE=formula_source.message(
+            plan.formula, roles, shapes, plan.shape, plan.out_shape, dtype
+        ),
         WIDTH=width,
         DEPTH=depth,
         ROWS=rows,

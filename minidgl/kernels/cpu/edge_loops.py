@@ -7,15 +7,15 @@ from its edges in order, so results never depend on the threads. Nothing checks 
 
 from math import inf
 
-from minidgl.kernels.cpu.steps import (
-    ADDS,
+from minidgl.kernels.cpu.loop_writer import (
+    ACCUMULATE,
     EDGES,
     EIDS,
     INDICES,
     INDPTR,
     ROWS,
     WINNERS,
-    Steps,
+    LoopWriter,
 )
 from minidgl.kernels.cpu.vector import F32, F64, I32, I64, Vector
 from minidgl.runtime.llvm_builder import Code, Int
@@ -23,11 +23,11 @@ from minidgl.runtime.llvm_builder import Code, Int
 RUN = 64  # messages added in working precision; longer rows are totalled in 64 bits
 
 
-def total(k: Steps, first: Int, last: Int) -> None:
+def total(k: LoopWriter, first: Int, last: Int) -> None:
     """gSpMM with `sum` or `mean`."""
     indptr, indices, eids = k.array(INDPTR), k.array(INDICES), k.array(EIDS)
-    wide = k.running(F64 if k.spec.dtype.is_floating_point else I64)
-    value = k.running(k.kind)
+    wide = k.accumulator(F64 if k.spec.dtype.is_floating_point else I64)
+    value = k.accumulator(k.kind)
     for row in k.range(first, last):
         start, stop = indptr[row], indptr[row + 1]
         for tile in k.tiles():
@@ -35,7 +35,7 @@ def total(k: Steps, first: Int, last: Int) -> None:
             for run in k.range(start, stop, RUN):
                 value.set(k.zeros())
                 for at in k.range(run, k.least(run + RUN, stop)):
-                    k.look_ahead(tile, row, at)
+                    k.prefetch_ahead(tile, row, at)
                     value.set(value.get().add(k.message(tile, row, indices[at], eids[at])))
                 with k.when(stop - start > RUN, likely=False):
                     before = k.lanes(run == start).where(k.zeros(wide.kind), wide.get())
@@ -44,18 +44,18 @@ def total(k: Steps, first: Int, last: Int) -> None:
             if k.spec.reduce == "mean":
                 count = k.either(start == stop, 1, stop - start)
                 value.set(value.get().div(k.lanes(count).to(k.kind)))
-            elif k.spec.is_plain:
-                with k.when(k.word(ADDS) != 0):
-                    value.set(k.fresh(tile, value.get()).add(k.result(tile, row)))
+            elif k.spec.can_accumulate:
+                with k.when(k.word(ACCUMULATE) != 0):
+                    value.set(k.without_overlap(tile, value.get()).add(k.result(tile, row)))
             k.put(tile, row, value.get())
 
 
-def extreme(k: Steps, first: Int, last: Int) -> None:
+def extreme(k: LoopWriter, first: Int, last: Int) -> None:
     """gSpMM with `max` or `min`. Of equal messages the first wins, and NaN beats all."""
     indptr, indices, eids = k.array(INDPTR), k.array(INDICES), k.array(EIDS)
-    best, total, winners = k.running(k.kind), k.running(k.kind), k.running(I32)
+    best, total, winners = k.accumulator(k.kind), k.accumulator(k.kind), k.accumulator(I32)
 
-    def contest(wins: Vector, value: Vector, edge: Int) -> None:
+    def update(wins: Vector, value: Vector, edge: Int) -> None:
         best.set(wins.where(value, best.get()))
         winners.set(wins.where(k.lanes(edge).to(I32), winners.get()))
 
@@ -69,23 +69,23 @@ def extreme(k: Steps, first: Int, last: Int) -> None:
                 best.set(k.worst())
                 winners.set(k.lanes(eids[start]).to(I32))
             for at in k.range(start, stop):
-                k.look_ahead(tile, row, at)
+                k.prefetch_ahead(tile, row, at)
                 value = k.message(tile, row, indices[at], eids[at])
-                contest(k.beats(value, best.get()), value, eids[at])
+                update(k.beats(value, best.get()), value, eids[at])
                 total.set(total.get().add(value))
-            with k.when(k.has_nan(total.get()), likely=False):  # minding it above would be slow
+            with k.when(k.has_nan(total.get()), likely=False):  # a test in that loop is slow
                 for at in k.range(stop - 1, start - 1, -1):
                     value = k.message(tile, row, indices[at], eids[at])
-                    contest(value.eq(value).not_(), value, eids[at])
+                    update(value.eq(value).not_(), value, eids[at])
             k.put(tile, row, best.get())
             if k.spec.track:
                 winners.get().store(k.address(WINNERS, I32, tile, row))
 
 
-def softmax(k: Steps, first: Int, last: Int) -> None:
-    """Softmax over each row's edges: find the peak, total the weights, and divide."""
+def softmax(k: LoopWriter, first: Int, last: Int) -> None:
+    """Softmax over each row's edges: find the maximum, sum the exponentials, and divide."""
     indptr, eids = k.array(INDPTR), k.array(EIDS)
-    peak, total = k.running(k.kind), k.running(F64)
+    peak, total = k.accumulator(k.kind), k.accumulator(F64)
     stored = k.spec.dtype is k.spec.out_dtype  # so the result can hold the weights meanwhile
 
     def weight(tile: Int, row: Int, edge: Int) -> Vector:
@@ -97,7 +97,7 @@ def softmax(k: Steps, first: Int, last: Int) -> None:
             peak.set(k.zeros().sub(inf))
             total.set(k.zeros(F64))
             for at in k.range(start, stop):
-                k.look_ahead(tile, row, at)
+                k.prefetch_ahead(tile, row, at)
                 value = k.message(tile, row, row, eids[at])
                 peak.set(peak.get().lt(value).where(value, peak.get()))
             for at in k.range(start, stop):
@@ -110,26 +110,26 @@ def softmax(k: Steps, first: Int, last: Int) -> None:
                 k.put(tile, eids[at], value.div(divisor))
 
 
-def map_edges(k: Steps, first: Int, last: Int) -> None:
+def map_edges(k: LoopWriter, first: Int, last: Int) -> None:
     """gSDDMM in order of edge id, from COO. Here a row is an edge."""
     src, dst = k.array(INDICES), k.array(EIDS)
     for edge in k.range(first, last):
         for tile in k.tiles():
-            k.look_ahead(tile, edge, edge)
+            k.prefetch_ahead(tile, edge, edge)
             k.put(tile, edge, k.message(tile, dst[edge], src[edge], edge))
 
 
-def map_grouped(k: Steps, first: Int, last: Int) -> None:
+def map_grouped(k: LoopWriter, first: Int, last: Int) -> None:
     """gSDDMM by destination, from CSC."""
     indptr, indices, eids = k.array(INDPTR), k.array(INDICES), k.array(EIDS)
     for row in k.range(first, last):
         for at in k.range(indptr[row], indptr[row + 1]):
             for tile in k.tiles():
-                k.look_ahead(tile, row, at)
+                k.prefetch_ahead(tile, row, at)
                 k.put(tile, eids[at], k.message(tile, row, indices[at], eids[at]))
 
 
-def scatter(k: Steps, first: Int, last: Int) -> None:
+def scatter(k: LoopWriter, first: Int, last: Int) -> None:
     """gSpMM from COO, for narrow rows. Each share of the edges has a result of its own."""
     far, near = k.array(INDICES), k.array(EIDS)
     edges, shares, rows = k.word(EDGES), k.word(ROWS), k.word(WINNERS)
@@ -138,7 +138,7 @@ def scatter(k: Steps, first: Int, last: Int) -> None:
             k.accumulate(share * rows + near[edge], k.message(0, near[edge], far[edge], edge))
 
 
-def unpick(k: Code, first: Int, last: Int) -> None:
+def to_winners(k: Code, first: Int, last: Int) -> None:
     """The gradient of `copy_u` + `max`: each number goes to its winner. Threads split columns."""
     shares, _, rows, width, edges = map(k.word, range(5))
     src, winners, grad, out = k.array(5), k.array(6), k.array(7, F32), k.array(8, F32)

@@ -1,8 +1,8 @@
 """The Triton kernels: one that maps over edges and one that reduces them.
 
 A block has three axes: edges or rows, the features that are kept, and those that are summed.
-`MESSAGE` evaluates the formula on a block; see `source.py`. Each row of a result is added up
-by one program, in order of edge id and with no atomics, so results repeat bit for bit.
+`MESSAGE` evaluates the formula on a block; see `formula_source.py`. Each row of a result is
+added up by one program, in order of edge id and with no atomics, so results repeat bit for bit.
 """
 
 import triton

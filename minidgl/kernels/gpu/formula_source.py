@@ -11,9 +11,9 @@ import triton
 import triton.language as tl
 
 from minidgl.core.formula import Formula, Shape, evaluate
-from minidgl.kernels.gpu import loops
+from minidgl.kernels.gpu import triton_loops
 
-# Any other operator is the function of its name in `loops`.
+# Any other operator is the function of its name in `triton_loops`.
 _SPELLINGS = {
     "add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "div({}, {})", "neg": "{} * -1",
     "lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}", "where": "tl.where({}, {}, {})",
@@ -36,7 +36,7 @@ def message(
     out_shape: Shape,
     dtype: torch.dtype,
 ) -> Any:
-    """The function that `loops` call `MESSAGE`. It gives 0 outside its mask.
+    """The function that `triton_loops` call `MESSAGE`. It gives 0 outside its mask.
 
     A role is the variable that holds an operand's row: `near`, `far`, `edge`, or `""` for none.
     """
@@ -72,7 +72,7 @@ def message(
         "DTYPE", "tl." + str(dtype).removeprefix("torch.")
     )
     # Triton compiles from source, which it reads back through linecache.
-    name, scope = f"<minidgl message {hash(text)}>", dict(vars(loops))
+    name, scope = f"<minidgl message {hash(text)}>", dict(vars(triton_loops))
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
     exec(compile(text, name, "exec"), scope)
     return triton.jit(scope["message"])

@@ -1,4 +1,7 @@
-"""The steps that the loops are made of. So one loop serves every formula, tile and dtype."""
+"""`LoopWriter`: the loads, formulas and stores that edge loops are made of, for any tile and dtype.
+
+An edge's *near* end is the one that collects its message, and its *far* end is the other.
+"""
 
 from collections.abc import Iterable
 from math import inf, prod
@@ -14,9 +17,9 @@ from minidgl.runtime.llvm_builder import Array, Code, Int
 
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
 ROWS, INDPTR, EDGES, INDICES, EIDS = range(5)  # CSR or CSC; for COO: src and dst
-OUT, WINNERS, ADDS, OUT_STRIDE, TILES, TABLE, PREFETCH, OPERANDS = range(5, 13)
+OUT, WINNERS, ACCUMULATE, OUT_STRIDE, TILES, TABLE, PREFETCH, OPERANDS = range(5, 13)
 
-LINES = 128  # cache lines that are kept on their way from memory
+LINES = 128  # cache lines to have in flight when prefetching
 
 
 class Operand(NamedTuple):
@@ -47,13 +50,13 @@ class Spec(NamedTuple):
         return [i for i, operand in enumerate(self.operands) if operand.role in roles]
 
     @property
-    def is_plain(self) -> bool:
+    def can_accumulate(self) -> bool:
         """Whether the result holds the totals as they were computed, so that more can be added."""
         return self.reduce == "sum" and not self.sums and self.dtype is self.out_dtype
 
 
-class Running:
-    """A tile that changes as a loop runs."""
+class Accumulator:
+    """A tile that a loop updates, and LLVM keeps in registers."""
 
     def __init__(self, k: Code, kind: ir.Type, tile: Tile) -> None:
         whole, self.k, self.kind, self.tile = part_type(kind, tile), k, kind, tile
@@ -67,18 +70,18 @@ class Running:
             cell[0] = part
 
 
-class Steps(Code):
+class LoopWriter(Code):
     """Writes the instructions of one loop, for one `Spec`."""
 
     def __init__(self, function: ir.Function, spec: Spec) -> None:
         super().__init__(function)
         self.spec, self.kind = spec, element(spec.dtype)
         if spec.sums and spec.tiled:
-            self.carried = self.running(self.kind)
+            self.carried = self.accumulator(self.kind)
             self.carried.set(self.zeros())
 
-    def running(self, kind: ir.Type) -> Running:
-        return Running(self, kind, self.spec.tile)
+    def accumulator(self, kind: ir.Type) -> Accumulator:
+        return Accumulator(self, kind, self.spec.tile)
 
     def zeros(self, kind: ir.Type | None = None) -> Vector:
         return Vector.constant(self.builder, kind or self.kind, 0, self.spec.tile)
@@ -88,7 +91,7 @@ class Steps(Code):
         return Vector.scalar(self.builder, x.value if isinstance(x, Int) else x)
 
     def worst(self) -> Vector:
-        """What every message beats or ties."""
+        """The identity of `max` or `min`."""
         low, high = (-inf, inf) if self.spec.dtype.is_floating_point else (-(2**63), 2**63 - 1)
         return Vector.constant(self.builder, self.kind, low if self.spec.reduce == "max" else high)
 
@@ -138,7 +141,7 @@ class Steps(Code):
         value = evaluate(self.spec.formula, leaf, lambda name, x, *rest: getattr(x, name)(*rest))
         return value.broadcast(self.spec.tile)
 
-    def look_ahead(self, tile: Any, row: Int, at: Int) -> None:
+    def prefetch_ahead(self, tile: Any, row: Int, at: Int) -> None:
         """Start loading the rows that an edge soon after `at` needs, and that are out of order."""
         operands = self.spec.operands
         sizes = {
@@ -162,7 +165,7 @@ class Steps(Code):
         pointer = self.address(OUT, element(self.spec.out_dtype), tile, row)
         return Vector.load(pointer, self.spec.out_tile, constant=False)
 
-    def fresh(self, tile: Any, value: Vector) -> Vector:
+    def without_overlap(self, tile: Any, value: Vector) -> Vector:
         """`value`, with 0 in the lanes that the tile before this one had too."""
         if not self.spec.tiled:
             return value
@@ -180,7 +183,7 @@ class Steps(Code):
 
         if not (spec.sums and spec.tiled):
             return store(value)
-        self.carried.set(self.carried.get().add(self.fresh(tile, value)))
+        self.carried.set(self.carried.get().add(self.without_overlap(tile, value)))
         with self.when(self.table(tile, ENDS) != 0):
             store(self.carried.get())
             self.carried.set(self.zeros())
