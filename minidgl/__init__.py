@@ -12,16 +12,17 @@ from minidgl import (
     ops,
     random,
     record,
+    sparse,
     transforms,
-    typing,
     utils,
 )
+from minidgl import typing as typing
 from minidgl.base import ALL, EID, NID, DGLError
 from minidgl.graph import DGLGraph, Graph
 
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
-from minidgl import dataloading, geometry, plugins, serving
+from minidgl import convert, dataloading, files, geometry, hetero, plugins, sampling, serving
 from minidgl.convert import (
     from_networkx,
     from_scipy,
@@ -48,10 +49,28 @@ backend_name = "pytorch"
 _moved.register()
 plugins.install()
 
-if TYPE_CHECKING:
-    from minidgl import compat, teaching
-    from minidgl.compat import alias_as_dgl, backend, frame, multiprocessing
-    from minidgl.teaching import check_layer, explain
+__all__ = ["ALL", "EID", "NID", "DGLError", "DGLGraph", "DGLHeteroGraph", "Graph", "backend_name"]
+__all__ += ["from_networkx", "from_scipy", "graph", "heterograph", "rand_bipartite", "rand_graph"]
+__all__ += ["batch", "seed", "unbatch"]
+__all__ += ["base", "batching", "config", "convert", "data", "dataloading", "files", "function"]
+__all__ += ["geometry", "hetero", "init", "nn", "ops", "random", "readout", "record", "sampling"]
+__all__ += ["serving", "sparse", "transforms", "traversal", "utils"]
+__all__ += files.__all__
+__all__ += hetero.__all__
+__all__ += readout.__all__
+__all__ += sampling.__all__
+__all__ += transforms.__all__
+__all__ += traversal.__all__
+
+if TYPE_CHECKING:  # these are not in `__all__`, so that `import *` loads neither folder
+    from minidgl import compat as compat
+    from minidgl import teaching as teaching
+    from minidgl.compat import alias_as_dgl as alias_as_dgl
+    from minidgl.compat import backend as backend
+    from minidgl.compat import frame as frame
+    from minidgl.compat import multiprocessing as multiprocessing
+    from minidgl.teaching import check_layer as check_layer
+    from minidgl.teaching import explain as explain
 else:
     _LATER = {"alias_as_dgl": "compat", "check_layer": "teaching", "explain": "teaching"}
 

@@ -89,13 +89,8 @@ def derivative(formula: Formula, operand: int, g: Formula) -> Formula | None:
     >>> derivative(("mul", 0, 1), operand=0, g=2)
     ('mul', 2, 1)
     """
-    parts: list[Any] = []  # each after its arguments
-
-    def listed(part: Formula) -> Formula:
-        parts.append(part)
-        return part
-
-    evaluate(formula, listed, lambda *part: listed(part))
+    parts: dict[Any, Any] = {}  # each after its arguments
+    evaluate(formula, lambda leaf: leaf, lambda *part: part, parts)
     grads = {formula: g}
     for part in reversed(parts):
         if part in grads and not is_leaf(part):

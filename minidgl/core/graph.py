@@ -32,7 +32,8 @@ class Graph:
 
     @state.setter
     def state(self, state: State) -> None:
-        if getattr(self._scope, "state", None) in (None, ...):
+        own = getattr(self._scope, "state", None)
+        if own is None or own is ...:
             self._shared = state
         else:
             self._scope.state = state

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 Hook = Callable[..., Any]
+_nothing: Hook = lambda *_: None
 
 
 class Call:
@@ -19,10 +20,6 @@ class Call:
     def on_edges(self, x: Tensor) -> Tensor:
         """Note that `x` was made with a row per edge, and return it."""
         return x
-
-
-def _nothing(*_: Any) -> None:
-    return None
 
 
 def _sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:

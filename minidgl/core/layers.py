@@ -1,6 +1,7 @@
 """GCN and SGC, written on the graph's public methods as your own layers would be."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -148,19 +149,17 @@ class SGConv(NeedsInEdges):
             with graph.local_scope():
                 # 1. D: the in-degrees as floats, at least 1
                 degs = _column(graph.in_degrees().clamp(min=1), feat)
-                # 2. D^-½. With weights, the edges hold the entries of S instead
-                norm, message = torch.pow(degs, -0.5), fn.copy_u("h", "m")
-                if edge_weight is not None:
-                    graph.edata["s"] = _normalized(graph, edge_weight)
-                    norm, message = torch.ones_like(norm), fn.u_mul_e("h", "s", "m")
+                # 2. D^-½
+                norm = torch.pow(degs, -0.5)
                 # 3. X ← S X = D^-½ A D^-½ X, K times
                 for _ in range(self._k):
                     graph.ndata["h"] = feat * norm
-                    graph.update_all(message, fn.sum("m", "h"))
+                    graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
                     feat = graph.ndata.pop("h") * norm
             return feat
 
-        feat = self._cache(propagate, graph, feat, edge_weight, self._k).to(feat.dtype)
+        hops = propagate if edge_weight is None else partial(_weighted, graph, edge_weight, self._k)
+        feat = self._cache(hops, graph, feat, edge_weight, self._k).to(feat.dtype)
         # 4. Y = Sᴷ X Θ
         feat = feat if self.norm is None else self.norm(feat)
         return self.fc(feat)
@@ -181,9 +180,13 @@ def _column(degs: Tensor, like: Tensor) -> Tensor:
     return degs.to(torch.promote_types(like.dtype, torch.float32)).view(-1, *[1] * (like.dim() - 1))
 
 
-def _normalized(graph: Graph, weight: Tensor) -> Tensor:
-    """Each weight / √(the weight out of its source · the weight into its destination)."""
-    weight = _column(weight, weight)
-    totals = [send(graph.topology, "copy", "e", [weight], "sum", end) for end in "uv"]
-    roots = [torch.where(x < torch.finfo(x.dtype).tiny, 1, x).sqrt() for x in totals]
-    return weight / send(graph.topology, "mul", "uv", roots)
+def _weighted(graph: Graph, weight: Tensor, k: int, feat: Tensor) -> Tensor:
+    """Sᴷ X for a weighted A, whose degrees are sums of weights. S's entries go on the edges."""
+    weight = weight.to(torch.promote_types(weight.dtype, torch.float32))
+    degs = [send(graph.topology, "copy", "e", [weight], "sum", end) for end in "uv"]
+    roots = [torch.where(x < torch.finfo(x.dtype).tiny, 1, x).sqrt() for x in degs]
+    with graph.local_scope():
+        graph.ndata["h"], graph.edata["s"] = feat, weight / send(graph.topology, "mul", "uv", roots)
+        for _ in range(k):
+            graph.update_all(fn.u_mul_e("h", "s", "m"), fn.sum("m", "h"))
+        return graph.ndata["h"]

@@ -105,7 +105,7 @@ def multi_update_all(g: Graph, etype_dict: Any, how: Any, update: NodeFn | None)
     crosses = {ntype: CrossReducer(how) for ntype in {etype[2]: None for etype in given}}
     reaching = [etype[2] for etype in given]
     for etype in [e for e in whole.relations if e in given] if how == "stack" else given:
-        if not isinstance(given[etype], tuple | list) or len(given[etype]) not in (2, 3):
+        if not isinstance(given[etype], Sequence) or len(given[etype]) not in (2, 3):
             raise DGLError(
                 f"The entry for {etype} must be (message, reduce) or (message, reduce, update), "
                 f"but is {given[etype]!r}."

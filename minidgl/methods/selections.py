@@ -16,12 +16,13 @@ from minidgl.core import engine
 from minidgl.core.messages import messages
 from minidgl.core.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
 from minidgl.methods.views import OfType
+from minidgl.runtime import private
 from minidgl.structure import numpy_view
 from minidgl.structure.extract import edges_at
 from minidgl.structure.frame_edits import write_rows
-from minidgl.structure.ids import Ids
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.renumber import distinct, incident, numbered
+from minidgl.typing import EType, Ids, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -34,7 +35,7 @@ def _uncompiled(method: F) -> F:
 
     @wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        outside = torch.compiler.is_dynamo_compiling()
+        outside = private.in_dynamo()
         return (torch.compiler.disable(method) if outside else method)(*args, **kwargs)
 
     return cast(F, call)
@@ -50,14 +51,22 @@ class Selections:
         message_fn: MessageFn | None = None,
         reduce_fn: NodeFn | None = None,
         update_fn: NodeFn | None = None,
-        etype: Any = None,
-        **dgl_names: Any,
+        etype: EType | None = None,
+        **dgl_names: MessageFn | NodeFn | None,
     ) -> None:
-        """`update_all` for the nodes `v` alone, along their in-edges."""
-        g, functions = (
-            self[etype],
-            self._functions(message_fn, reduce_fn, update_fn, None, dgl_names),
-        )
+        """`update_all` for the nodes `v` alone, along their in-edges. Other rows are kept.
+
+        The functions, `etype` and DGL's keywords are as in `update_all`.
+
+        >>> import minidgl, minidgl.function as fn
+        >>> g = minidgl.graph(([0, 1], [1, 2]))
+        >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+        >>> g.pull([2], fn.copy_u("h", "m"), fn.sum("m", "h"))
+        >>> g.ndata["h"]
+        tensor([1., 2., 2.])
+        """
+        g = self[etype]
+        functions = self._functions(message_fn, reduce_fn, update_fn, None, dgl_names)
         nodes = distinct(g._ids(v, "v", "v"))
         g._update_some(incident(g.topology, "v", nodes)[2], nodes, functions)
 
@@ -68,13 +77,23 @@ class Selections:
         message_fn: MessageFn | None = None,
         reduce_fn: NodeFn | None = None,
         update_fn: NodeFn | None = None,
-        etype: Any = None,
-        **dgl_names: Any,
+        etype: EType | None = None,
+        **dgl_names: MessageFn | NodeFn | None,
     ) -> None:
-        """`update_all` along the out-edges of the nodes `u`, for the nodes that they reach."""
+        """`update_all` along the out-edges of the nodes `u`, for the nodes that they reach.
+
+        The functions, `etype` and DGL's keywords are as in `update_all`.
+
+        >>> import minidgl, minidgl.function as fn
+        >>> g = minidgl.graph(([0, 1], [1, 2]))
+        >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+        >>> g.push([0], fn.copy_u("h", "m"), fn.sum("m", "h"))
+        >>> g.ndata["h"]
+        tensor([1., 1., 4.])
+        """
         g = self[etype]
         eids = incident(g.topology, "u", distinct(g._ids(u, "u", "u")))[2]
-        g.send_and_recv(eids, message_fn, reduce_fn, update_fn, **dgl_names)
+        g.send_and_recv(eids, *self._functions(message_fn, reduce_fn, update_fn, None, dgl_names))
 
     @_uncompiled
     def send_and_recv(
@@ -83,29 +102,68 @@ class Selections:
         message_fn: MessageFn | None = None,
         reduce_fn: NodeFn | None = None,
         update_fn: NodeFn | None = None,
-        etype: Any = None,
-        **dgl_names: Any,
+        etype: EType | None = None,
+        **dgl_names: MessageFn | NodeFn | None,
     ) -> None:
-        """`update_all` along `edges`, ids or a tuple `(u, v)`, for the nodes that they reach."""
-        g, functions = (
-            self[etype],
-            self._functions(message_fn, reduce_fn, update_fn, None, dgl_names),
-        )
+        """`update_all` along `edges`, ids or a tuple `(u, v)`, for the nodes that they reach.
+
+        The functions, `etype` and DGL's keywords are as in `update_all`.
+
+        >>> import minidgl, minidgl.function as fn
+        >>> g = minidgl.graph(([0, 1], [2, 2]))
+        >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+        >>> g.send_and_recv([1], fn.copy_u("h", "m"), fn.sum("m", "h"))
+        >>> g.ndata["h"]
+        tensor([1., 2., 2.])
+        """
+        g = self[etype]
+        functions = self._functions(message_fn, reduce_fn, update_fn, None, dgl_names)
         eids = g._edge_selection(edges)
         g._update_some(eids, distinct(edges_at(g.topology, eids).dst), functions)
 
-    def apply_edges(self: Graph, func: MessageFn, edges: Ids = ALL, etype: Any = None) -> None:
-        """Store the messages of `func` in `edata`, for all edges or for `edges`."""
-        if not is_all(edges) and torch.compiler.is_dynamo_compiling():
+    def apply_edges(
+        self: Graph, func: MessageFn, edges: Ids = ALL, etype: EType | None = None
+    ) -> None:
+        """Compute a value on each edge, and store it in `edata`.
+
+        Args:
+            func: A built-in such as `fn.u_add_v("h", "h", "e")`, or a function of `edges` that
+                reads `edges.src`, `edges.dst` and `edges.data`, and returns a dict of
+                `(num_edges, ...)` tensors.
+            edges: Only these edges: ids, or a tuple `(u, v)`. The others keep their values.
+            etype: In a graph of several relations, the one to work on: a name or a triple.
+
+        >>> import minidgl
+        >>> g = minidgl.graph(([0, 1], [1, 2]))
+        >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+        >>> g.apply_edges(lambda edges: {"rise": edges.dst["h"] - edges.src["h"]})
+        >>> g.edata["rise"]
+        tensor([1., 2.])
+        """
+        if not is_all(edges) and private.in_dynamo():
             return torch.compiler.disable(Selections.apply_edges)(self, func, edges, etype)
         g = self[etype]
         on = g._some_edges(edges)
         fields = engine.apply_edges(on, func)
         write_rows(g.state.edges, fields, on.eids)
 
-    def apply_nodes(self: Graph, func: NodeFn, v: Ids = ALL, ntype: str | None = None) -> None:
-        """Store the result of `func(nodes)` in `ndata`, for all nodes or for `v`."""
-        if not is_all(v) and torch.compiler.is_dynamo_compiling():
+    def apply_nodes(self: Graph, func: NodeFn, v: Ids = ALL, ntype: NType | None = None) -> None:
+        """Compute a value on each node, and store it in `ndata`.
+
+        Args:
+            func: A function of `nodes` that reads `nodes.data`, and returns a dict of
+                `(num_nodes, ...)` tensors.
+            v: Only these nodes. The others keep their values.
+            ntype: In a graph of several node types, the one to work on.
+
+        >>> import minidgl
+        >>> g = minidgl.graph(([0, 1], [1, 2]))
+        >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+        >>> g.apply_nodes(lambda nodes: {"h": -nodes.data["h"]}, v=[0, 2])
+        >>> g.ndata["h"]
+        tensor([-1.,  2., -4.])
+        """
+        if not is_all(v) and private.in_dynamo():
             return torch.compiler.disable(Selections.apply_nodes)(self, func, v, ntype)
         fields, ids = self._on_nodes(func, v, ntype)
         write_rows(self.state.frame(self.state.node_place(ntype)), fields, ids)
@@ -117,7 +175,7 @@ class Selections:
         message_func: MessageFn,
         reduce_func: NodeFn,
         apply_node_func: NodeFn | None = None,
-        etype: Any = None,
+        etype: EType | None = None,
     ) -> None:
         """`pull` for each set of nodes in turn, so that each sees what those before it stored."""
         with self._all_or_nothing():
@@ -131,7 +189,7 @@ class Selections:
         message_func: MessageFn,
         reduce_func: NodeFn,
         apply_node_func: NodeFn | None = None,
-        etype: Any = None,
+        etype: EType | None = None,
     ) -> None:
         """`send_and_recv` for each set of edges in turn."""
         with self._all_or_nothing():
@@ -143,7 +201,7 @@ class Selections:
         self: Graph,
         predicate: Callable[[NodeBatch], Tensor],
         nodes: Ids = ALL,
-        ntype: str | None = None,
+        ntype: NType | None = None,
     ) -> Tensor:
         """Those of `nodes` for which `predicate`, a function of a batch of nodes, is true."""
         result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
@@ -151,7 +209,10 @@ class Selections:
 
     @_uncompiled
     def filter_edges(
-        self: Graph, predicate: Callable[[EdgeBatch], Tensor], edges: Ids = ALL, etype: Any = None
+        self: Graph,
+        predicate: Callable[[EdgeBatch], Tensor],
+        edges: Ids = ALL,
+        etype: EType | None = None,
     ) -> Tensor:
         """Those of `edges` for which `predicate`, a function of a batch of edges, is true."""
         on = self[etype]._some_edges(edges)

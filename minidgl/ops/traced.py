@@ -15,6 +15,7 @@ from torch import Tensor
 from minidgl import kernels
 from minidgl.core import autograd
 from minidgl.core.formula import Plan
+from minidgl.core.reference import aligned
 from minidgl.core.topology import Topology
 from minidgl.runtime import private
 from minidgl.structure.traced_topology import Traced, find
@@ -35,8 +36,25 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:
     """`autograd.run`."""
     edges = topology.src, topology.dst, topology.num_src, topology.num_dst
     if private.exporting() or not private.has("kernels"):
-        return kernels.plain(plan, Traced(*edges), operands)
-    return torch.ops.minidgl.run(list(operands), *edges, repr(plan.formula), *plan[1:])[0]
+        out = kernels.plain(plan, Traced(*edges), operands)
+        if plan.reduce in ("max", "min") and plan.dtype.is_floating_point and private.in_export():
+            return _with_nan_and_infinity(out, plan, Traced(*edges), operands)
+        return out
+    formula, *rest = plan
+    return torch.ops.minidgl.run(list(operands), *edges, repr(formula), *rest)[0]
+
+
+def _with_nan_and_infinity(
+    out: Tensor, plan: Plan, topology: Topology, operands: Sequence[Tensor]
+) -> Tensor:
+    """ONNX's maximum skips NaN, and starts from the least finite number. Put both right."""
+    worst = -torch.inf if plan.reduce == "max" else torch.inf
+    messages = kernels.plain(plan._replace(to="e", reduce="sum"), topology, operands)
+    marks = torch.where(messages.isnan(), torch.nan, (messages != worst).float())
+    count = Plan(0, "e", plan.to, "sum", plan.out_shape, plan.out_shape, torch.float32)
+    better = kernels.plain(count, topology, [marks])
+    only_worst = (better == 0) & aligned(topology.degrees(plan.to) > 0, out.dim())
+    return out.masked_fill(only_worst, worst).masked_fill(better.isnan(), torch.nan)
 
 
 def degrees(topology: Topology, end: str) -> Tensor:

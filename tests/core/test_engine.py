@@ -11,7 +11,7 @@ import minidgl
 import minidgl.function as fn
 from minidgl.core import reference
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
 
 
