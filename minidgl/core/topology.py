@@ -1,8 +1,9 @@
 """`Topology`: the edges of a graph, and the indices that are built from them on first use."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from torch import Tensor
 
@@ -57,7 +58,8 @@ class Topology:
         if zero is None:  # found now: torch.compile can branch on a stored bool, not compute one
             zero = self.num_edges < m or not self.degrees("v").all()
         self.has_zero_in_degree: bool = zero
-        alive[src.data_ptr(), dst.data_ptr(), self.num_edges, n, m] = self
+        key = src.data_ptr(), dst.data_ptr(), self.num_edges, n, m
+        alive[key] = ref(self, partial(alive.pop, key))  # a Python callback would swallow Ctrl-C
 
     def count(self, place: str) -> int:
         """The number of rows of a tensor that lives at `place`."""
@@ -103,8 +105,8 @@ class Topology:
         return Topology, (self.src, self.dst, self.num_src, self.num_dst)
 
 
-alive: WeakValueDictionary[tuple[int, ...], Topology] = WeakValueDictionary()
-"""Every topology by its tensors, which are all that compiled code can pass on."""
+alive: dict[tuple[int, ...], Any] = {}
+"""A weak reference to each topology, by its tensors, all that compiled code can pass on."""
 
 
 def _degrees(topology: Topology, end: str) -> Tensor:

@@ -125,7 +125,7 @@ def describe(batch: EdgeBatch | NodeBatch) -> str:
         f"{part}={ ({field: tuple(x.shape) for field, x in frame.items()}) }"
         for part, frame in frames.items()
     ]
-    return f"{type(batch).__name__}({len(batch)} {items}, {', '.join(shapes)})"
+    return f"{items[:-1].title()}Batch({len(batch)} {items}, {', '.join(shapes)})"
 
 
 def _frames(batch: EdgeBatch | NodeBatch) -> tuple[str, dict[str, Frame]]:

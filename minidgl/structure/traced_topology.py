@@ -50,7 +50,7 @@ def run_of_each(lengths: Tensor, rows: int) -> Tensor:
 
 def refuse_export() -> None:
     """Raise, if torch is exporting: the caller is about to read the values of ids or points."""
-    if torch.compiler.is_exporting():
+    if private.in_export():
         raise DGLError(
             "This call depends on the graph's structure in a way that cannot be exported. Do "
             "subgraphs, sampling, unbatch, topk_* and searches for neighbours outside the model; "
@@ -62,7 +62,8 @@ def refuse_export() -> None:
 def find(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Topology:
     """The topology that owns these very tensors: compiled code can pass on only tensors."""
     addresses = src.data_ptr(), dst.data_ptr()
-    found = alive.get((*addresses, src.shape[0], num_src, num_dst))
+    reference = alive.get((*addresses, src.shape[0], num_src, num_dst))
+    found = reference and reference()
     # Sharing a tensor with another process moves it, and frees its address for others.
     if found and (found.src.data_ptr(), found.dst.data_ptr(), found.device) == (
         *addresses,

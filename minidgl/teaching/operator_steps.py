@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.core.topology import Topology
 from minidgl.core.udf import EdgeBatch, Fields, Selection
 from minidgl.function import Message, Reduce
 from minidgl.ops.definition import Definition, selection
-from minidgl.ops.softmax import softmax_of
 from minidgl.record import Call, name_of
 
 
@@ -89,33 +86,6 @@ def _aligned(*tensors: Tensor) -> list[Tensor]:
     return [x.reshape(len(x), *(1,) * (rank - x.dim()), *x.shape[1:]) for x in tensors]
 
 
-def _attention(
-    graph: Any,
-    src_score: Tensor,
-    dst_score: Tensor,
-    value: Tensor,
-    slope: float,
-    dropout: float,
-    edge_weight: Tensor | None,
-) -> Job:
-    operands = [("u", "score", src_score), ("v", "score", dst_score), ("u", "value", value)]
-    on = selection(graph, operands + ([] if edge_weight is None else [("e", "w", edge_weight)]))
-    whole = on.topology
-
-    def attend(edges: EdgeBatch) -> Fields:
-        score = F.leaky_relu(torch.add(*_aligned(edges.src["score"], edges.dst["score"])), slope)
-        weight = softmax_of(whole, edges, score)
-        if dropout:  # attention over one edge a node is 1, which leaves the op's own dropout mask
-            ids, ones = torch.arange(len(edges), device=whole.device), torch.ones_like(score)
-            apart = Topology(ids, ids, len(ids), len(ids))
-            weight = weight * ops.attention(apart, ones, ones, ones, dropout=dropout)
-        if edge_weight is not None:
-            weight = torch.mul(*_aligned(weight, edges.data["w"]))
-        return {"weight": weight, "m": torch.mul(*_aligned(weight, edges.src["value"]))}
-
-    return Job("ops.attention", on, attend, Reduce("sum", "m", "out"))
-
-
 def _typed_spmm(
     graph: Any, x: Tensor, weight: Tensor, kinds: Tensor, scale: Tensor | None, reduce: str
 ) -> Job:
@@ -132,6 +102,5 @@ def _typed_spmm(
 
 
 _OPS: dict[str, Callable[..., Job]] = {
-    "attention": _attention,
     "typed_spmm": _typed_spmm,
 }

@@ -72,7 +72,8 @@ def test_built_in_messages_reach_a_mailbox_in_order_of_edge_id(lowering):
     (src, dst), g.ndata["h"], g.edata["w"] = g.edges(), torch.randn(12, 2), torch.randn(60, 1)
     with minidgl.config.using(lowering=lowering):
         g.update_all(
-            fn.u_mul_e("h", "w", "m"), lambda n: {"o": n.mailbox["m"].cumsum(1).prod(1) + n.data["h"]}
+            fn.u_mul_e("h", "w", "m"),
+            lambda n: {"o": n.mailbox["m"].cumsum(1).prod(1) + n.data["h"]},
         )
     h, messages = g.ndata["h"], g.ndata["h"][src] * g.edata["w"]
     for v in dst.unique():
@@ -92,6 +93,6 @@ def test_explain_shows_weighted_sgconv_and_messages_against_the_edges():
     x = torch.tensor([[1.0], [10.0]])
     [step] = minidgl.explain(nn.SGConv(1, 1), g, x, w).steps
     entries = w / (torch.tensor([1.0, 4.0, 4.0]) * torch.tensor([2.0, 3.0, 2.0])).sqrt()
-    torch.testing.assert_close(step.messages["m"], entries[:, None] * x[[0, 1, 1]])
+    torch.testing.assert_close(step.replay.messages["m"], entries[:, None] * x[[0, 1, 1]])
     [step] = minidgl.explain(lambda: ops.gspmm(g, "mul", "sum", x, w, reverse=True)).steps
-    assert step.messages["m"].flatten().tolist() == [10, 3, 10]
+    assert step.replay.messages["m"].flatten().tolist() == [10, 3, 10]

@@ -189,6 +189,32 @@ def test_in_onnx_runtime(name, tmp_path):
         torch.testing.assert_close(torch.from_numpy(actual), model(g, x), atol=1e-3, rtol=1e-3)
 
 
+class Extremes(torch.nn.Module):
+    def forward(self, g, x):
+        return torch.stack(
+            [ops.gspmm(g, "copy_lhs", how, x, None) for how in ("max", "min", "mean")]
+        )
+
+
+@pytest.mark.parametrize("onnx", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_nan_and_infinity_are_as_in_torch(onnx, tmp_path):
+    nan, inf = torch.nan, torch.inf
+    mail = torch.tensor([[1, nan, 2], [nan, 1, 2], [-inf] * 3, [inf] * 3, [1, inf, -inf]]).T
+    inputs = torch.arange(3), torch.full((3,), 3), torch.cat([mail, torch.ones(1, 5)])
+    program = export(Extremes(), minidgl.rand_graph(6, 9), torch.randn(6, 5))
+    if onnx:
+        runtime = needed("onnxruntime")
+        torch.onnx.export(program, f=tmp_path / "model.onnx", verbose=False)
+        session = runtime.InferenceSession(tmp_path / "model.onnx")
+        named = {i.name: x.numpy() for i, x in zip(session.get_inputs(), inputs)}
+        actual = torch.from_numpy(session.run(None, named)[0])
+    else:
+        actual = program.module()(*inputs)
+    expected = torch.zeros(3, 4, 5)
+    expected[:, 3] = torch.stack([mail.amax(0), mail.amin(0), mail.mean(0)])
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
 def test_a_model_that_builds_its_own_graph():
     class Own(torch.nn.Module):
         def forward(self, src, dst, x):
