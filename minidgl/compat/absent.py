@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from minidgl.base import DGLError
 from minidgl.compat.advice import no_name
-from minidgl.compat.catalogue import dotted
+from minidgl.compat.catalogue import dotted, modules, variables
 
 
 class Absent(ABCMeta):  # an ABCMeta, so that a subclass may have an abstract base too
@@ -14,6 +14,16 @@ class Absent(ABCMeta):  # an ABCMeta, so that a subclass may have an abstract ba
 
     def __getattr__(cls, name: str) -> NoReturn:
         raise AttributeError(name if name.startswith("_") else cls._advice)
+
+
+class AbsentValue(Absent):
+    """The type of the stand-in for a variable. Comparing it raises: False could be wrong."""
+
+    def _refuse(cls, *args: Any) -> NoReturn:
+        raise DGLError(cls._advice)
+
+    __eq__ = __bool__ = __contains__ = __getitem__ = __iter__ = _refuse
+    __hash__ = Absent.__hash__
 
 
 @cache
@@ -24,5 +34,6 @@ def stand_in(path: str, name: str) -> Absent:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise DGLError(advice)
 
+    kind = AbsentValue if (modules()[path][name][0], name) in variables() else Absent
     body = {"__module__": dotted("dgl", path), "__doc__": advice, "_advice": advice}
-    return Absent(name, (), body | {"__new__": refuse})
+    return kind(name, (), body | {"__new__": refuse})

@@ -8,39 +8,16 @@ from functools import cache
 from minidgl.compat import catalogue
 from minidgl.compat.catalogue import dotted
 
-# Spellings that DGL itself removed before 1.1.3.
+# What DGL itself removed before 1.1.3, and the alias does not bring back.
 REMOVED = {
-    "BatchedDGLGraph": "minidgl.batch(graphs), which returns a Graph",
-    "EdgeDataLoader": "DataLoader with as_edge_prediction_sampler",
-    "NodeDataLoader": "minidgl.dataloading.DataLoader",
     "NodeFlow": "the blocks of minidgl.dataloading.NeighborSampler",
-    "as_heterograph": "the graph as it is",
-    "bipartite": "minidgl.heterograph with one relation",
     "contrib": "minidgl.dataloading for sampling",
+    "prod": "a reduce function of your own",
     "src_mul_dst": "fn.u_mul_v",
 }
-REMOVED_METHODS = {
-    "send": "g.send_and_recv(edges, message, reduce)",
-    "recv": "g.send_and_recv(edges, message, reduce)",
-    "register_message_func": "the first argument of g.update_all",
-    "register_reduce_func": "the second argument of g.update_all",
-    "register_apply_node_func": "the third argument of g.update_all",
-    "register_apply_edge_func": "the first argument of g.apply_edges",
-    "group_apply_edges": "minidgl.ops.edge_softmax, or g.update_all and then g.apply_edges",
-    "add_edge": "g.add_edges(u, v)",
-    "edge_id": "g.edge_ids(u, v)",
-    "has_node": "g.has_nodes(v)",
-    "has_edge_between": "g.has_edges_between(u, v)",
-    "in_degree": "g.in_degrees(v)",
-    "out_degree": "g.out_degrees(u)",
-    "adjacency_matrix_scipy": "g.adj_external(scipy_fmt='csr')",
-    "from_networkx": "minidgl.from_networkx(nx_graph)",
-    "from_scipy_sparse_matrix": "minidgl.from_scipy(matrix)",
-    "parent_nid": "g.ndata[minidgl.NID]",
-    "parent_eid": "g.edata[minidgl.EID]",
-    "copy_from_parent": "the subgraph as it is: it has its parent's fields",
-    "readonly": "the graph as it is",
-}
+REMOVED_METHODS = dict.fromkeys(
+    ["multi_pull", "multi_recv", "multi_send_and_recv"], "g.multi_update_all, on a subgraph"
+)
 
 # Names that DGL has, and whose job something else does here.
 REPLACED = {
@@ -57,12 +34,9 @@ REPLACED = {
     "set_dst_lazy_features": "prefetch_labels= of the sampler",
     "set_edge_lazy_features": "prefetch_edge_feats= of the sampler",
     "set_src_lazy_features": "prefetch_node_feats= of the sampler",
-    "to_simple_graph": "minidgl.to_simple",
 }
 # Whole subjects that are left out: the reason, and the modules, names and methods that it covers.
 LEFT_OUT = {
-    "dgl.sparse is not supported; g.adj() is a torch sparse tensor": "sparse",
-    "There is no incidence matrix; build one from g.edges()": "inc incidence_matrix",
     "GraphBolt is not supported; minidgl.dataloading samples blocks": "graphbolt",
     "DistDGL is not supported; DataLoader(use_ddp=True) suits torch's DDP": (
         "distributed distgnn dist_dataloader network partition_graph_with_halo"
@@ -72,8 +46,7 @@ LEFT_OUT = {
         "from_cugraph hetero_from_shared_memory shared_memory to_cugraph cugraph_base "
         "cugraph_gatconv cugraph_relgraphconv cugraph_sageconv"
     ),
-    "DGL's internals, which its pickles refer to, are not here; to bring a graph over, write it "
-    "with DGL's save_graphs": "_ffi _graph graph_index heterograph_index ndarray",
+    "DGL's internals are not here": "_ffi _graph graph_index heterograph_index ndarray",
 }
 _REASON = {word: reason for reason, words in LEFT_OUT.items() for word in words.split()}
 
@@ -89,6 +62,8 @@ def _advice(path: str, name: str) -> str:
         return f"Use {instead}."
     modules = catalogue.modules()
     homes = modules.get(path, {}).get(name, [])
+    if homes and catalogue.find(path, name) is not None:
+        return "It exists only under the alias; see docs/porting.md."
     for word in ".".join([name, path, *homes[:1]]).split("."):
         if word in _REASON:
             return f"{_REASON[word]}."
@@ -99,7 +74,7 @@ def _advice(path: str, name: str) -> str:
     if homes:
         return "It is among the parts of DGL that are left out; see docs/porting.md."
     for where in ("", "nn", "data", "dataloading", "sampling", "function", "ops"):
-        if name in modules[where] and catalogue.find(where, name) is not None:
+        if name in modules[where] and name in vars(catalogue.our_module(where)):
             return f"Use {dotted('minidgl', where, name)}."
     return ""
 
@@ -107,7 +82,7 @@ def _advice(path: str, name: str) -> str:
 @cache
 def dgl_methods() -> frozenset[str]:
     """The attributes that DGL's graphs have or once had, but for those that the alias adds."""
-    names = catalogue.modules()["DGLGraph"].keys() - catalogue.functions_as_methods()
+    names = catalogue.modules()["DGLGraph"].keys() - catalogue.added_to("DGLGraph")
     return frozenset([*names, *REMOVED_METHODS])
 
 

@@ -4,7 +4,7 @@ import os
 import runpy
 import sys
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce, wraps
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
@@ -14,10 +14,11 @@ from typing import Any
 import torch
 
 from minidgl.base import DGLError
-from minidgl.compat import catalogue
+from minidgl.compat import catalogue, pickles
 from minidgl.compat.absent import stand_in
 from minidgl.compat.advice import REMOVED, dgl_methods, no_method, no_name
 from minidgl.compat.catalogue import dotted
+from minidgl.compat.table import ARGUMENTS
 from minidgl.graph import Graph
 
 DGL_VERSION = "1.1.3"  # the release whose behaviour we follow; programs branch on it
@@ -39,6 +40,7 @@ def alias_as_dgl() -> None:
             "do not mix with minidgl's. Call minidgl.alias_as_dgl() before any `import dgl`."
         )
     ours = {name: x for name, x in sys.modules.copy().items() if name.startswith("minidgl.")}
+    _accept_old_arguments([sys.modules["minidgl"], *ours.values()])
     modules = {path: _module(path) for path in catalogue.modules().keys() - {*catalogue.CLASSES}}
     # A star brings what DGL's does, so our `config` or `nn` never replaces the program's own.
     top = vars(modules[""])
@@ -48,11 +50,24 @@ def alias_as_dgl() -> None:
     sys.modules.update({name.removeprefix("mini"): module for name, module in ours.items()})
     sys.modules.update({dotted("dgl", path): module for path, module in modules.items()})
     sys.meta_path.append(_Removed())
-    for name, function in catalogue.functions_as_methods().items():
-        setattr(Graph, name, function)
+    for owner, cls in catalogue.CLASSES.items():
+        for name, attribute in catalogue.added_to(owner).items():
+            setattr(cls, name, attribute)
+    pickles.install()
     Graph.__getattr__ = _no_graph_attribute  # type: ignore[attr-defined]
     if _SHIM not in sys.path:
-        sys.path.insert(0, _SHIM)  # a spawned worker is handed this list, and little else
+        sys.path.insert(0, _SHIM)  # a spawned worker inherits sys.path, but not sys.modules
+
+
+def _accept_old_arguments(modules: list[ModuleType]) -> None:
+    """Wrap what `ARGUMENTS` lists, wherever it is bound: `pickle` checks a function's identity."""
+    for path, wrap in ARGUMENTS:
+        *parents, name = path.split(".")
+        owner = reduce(getattr, parents, sys.modules["minidgl"])
+        plain = getattr(owner, name)
+        wrapped = wraps(plain)(wrap(plain))
+        for holder in [owner, *(x for x in modules if vars(x).get(name) is plain)]:
+            setattr(holder, name, wrapped)
 
 
 def _module(path: str) -> ModuleType:
@@ -64,7 +79,7 @@ def _module(path: str) -> ModuleType:
     for name in catalogue.modules()[path]:
         if (found := catalogue.find(path, name)) is not None:
             names[name] = found
-    names.setdefault("__path__", [])  # else Python would not ask `_Removed`
+    names.setdefault("__path__", [])  # Python asks `_Removed` only about a package's modules
     names.setdefault("__getattr__", partial(_find, path, None if ours is module else ours))
     return module
 
@@ -83,7 +98,7 @@ def _find(path: str, ours: ModuleType | None, name: str) -> Any:
 
 
 class _Removed:
-    """The last finder. `from dgl import name` drops the advice of an `AttributeError`."""
+    """An import finder that gives the advice, as `from dgl import x` drops an AttributeError's."""
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> None:
         parent, _, name = fullname.rpartition(".")
@@ -97,7 +112,7 @@ def _no_graph_attribute(self: Graph, name: str) -> Any:
         raise AttributeError(name)
     if name not in dgl_methods() or hasattr(type(self), name):  # a property's own error, say
         return object.__getattribute__(self, name)
-    raise AttributeError(no_method(name), name=name, obj=None)  # no look-alike in the traceback
+    raise AttributeError(no_method(name), name=name, obj=None)  # no "Did you mean"
 
 
 def run(command: Sequence[str], module: bool = False) -> None:

@@ -18,18 +18,9 @@ bfloat16, float16, float32, float64 = torch.bfloat16, torch.float16, torch.float
 uint8, int8, int16, int32, int64 = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 bool = torch.bool
 
-is_tensor, no_grad, clone, zeros_like = (
-    torch.is_tensor,
-    torch.no_grad,
-    torch.clone,
-    torch.zeros_like,
-)
-reshape, squeeze, unsqueeze, swapaxes = (
-    torch.reshape,
-    torch.squeeze,
-    torch.unsqueeze,
-    torch.swapaxes,
-)
+is_tensor, no_grad, clone = torch.is_tensor, torch.no_grad, torch.clone
+reshape, squeeze, unsqueeze = torch.reshape, torch.squeeze, torch.unsqueeze
+zeros_like, swapaxes = torch.zeros_like, torch.swapaxes
 exp, sqrt, inverse, clamp, cumsum = torch.exp, torch.sqrt, torch.inverse, torch.clamp, torch.cumsum
 equal, logical_not, logical_and = torch.eq, torch.logical_not, torch.logical_and
 mean, reduce_mean, reduce_sum = torch.mean, torch.mean, torch.sum
@@ -198,6 +189,18 @@ def ones(shape: Sequence[int], dtype: torch.dtype, ctx: Device) -> Tensor:
 def full_1d(length: int, fill_value: float, dtype: torch.dtype, ctx: Device) -> Tensor:
     """A vector that repeats one value."""
     return torch.full([length], fill_value, dtype=dtype, device=ctx)
+
+
+def randint(shape: Sequence[int], dtype: torch.dtype, ctx: Device, low: int, high: int) -> Tensor:
+    """Integers drawn from `low` up to `high`."""
+    return torch.randint(low, high, shape, dtype=dtype, device=ctx)
+
+
+def uniform(
+    shape: Sequence[int], dtype: torch.dtype, ctx: Device, low: float, high: float
+) -> Tensor:
+    """Numbers drawn uniformly between `low` and `high`."""
+    return torch.empty(shape, dtype=dtype, device=ctx).uniform_(low, high)
 
 
 def arange(start: int, stop: int, dtype: torch.dtype = int64, ctx: Device = None) -> Tensor:

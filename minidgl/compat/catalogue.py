@@ -1,7 +1,7 @@
-"""Every name that DGL has, in each module that has it, and what answers to it here.
+"""Every name that DGL has or had, in each module that has it, and what answers to it here.
 
-Paths are from the top of the package, which is "". `DGLGraph`, `EdgeBatch` and `NodeBatch` are
-listed as if they were modules.
+Paths are from the top of the package, which is "". The `CLASSES` are listed as if they were
+modules.
 """
 
 import sys
@@ -10,23 +10,29 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from minidgl.compat import extras
+import torch
+
+from minidgl.compat.table import NAMES
+from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
 from minidgl.runtime.imports import optional
 from minidgl.runtime.moved import HOME
 
-CLASSES = ("DGLGraph", "EdgeBatch", "NodeBatch")
+CLASSES = {"DGLGraph": Graph, "EdgeBatch": EdgeBatch, "NodeBatch": NodeBatch}
+
+
+def _lines(file: str) -> list[tuple[str, str, str]]:
+    lines = Path(__file__).with_name(file).read_text("utf-8").splitlines()
+    return [line.partition(": ") for line in lines if not line.startswith("#")]
 
 
 @cache
 def _read() -> tuple[dict[str, dict[str, list[str]]], dict[tuple[str, str], str]]:
     modules: dict[str, dict[str, list[str]]] = {}
     links = {}
-    for line in Path(__file__).with_name("dgl_names.txt").read_text("utf-8").splitlines():
-        if line.startswith("#"):
-            continue
-        where, _, found = line.partition(":")
-        paths = [path.strip(".") for path in where.split()]
+    ours = [(where, "", " ".join(names)) for where, names in NAMES.items()]
+    for where, _, found in ours + _lines("dgl_names.txt"):
+        paths = [path.strip(".") for path in where.rstrip(":").split()]
         # DGL shows its layers without `pytorch` too, and that is where ours live.
         paths += [p.replace(".pytorch", "") for p in paths if p.startswith("nn.pytorch.")]
         for path in paths:
@@ -69,17 +75,38 @@ def our_module(path: str) -> ModuleType | None:
 
 def find(path: str, name: str) -> Any:
     """Our object for `name` in DGL's module `path`, wherever we keep it, or None."""
-    for where in [path, *modules().get(path, {}).get(name, [])]:
+    homes = [path, *modules().get(path, {}).get(name, [])]
+    for where in homes:
         found = vars(module).get(name) if (module := our_module(where)) else None
         if found is not None and not isinstance(found, ModuleType):
             return found
-    if name in extras.__all__ and name in modules().get(path, ()):
-        return getattr(extras, name)
-    return None
+    supplied = _supplied()
+    return next((supplied[where, name] for where in homes if (where, name) in supplied), None)
 
 
 @cache
-def functions_as_methods() -> dict[str, Any]:
-    """The methods of DGL's graphs that are functions here, and take the graph first."""
-    missing = [name for name in modules()["DGLGraph"] if not hasattr(Graph, name)]
-    return {name: f for name in missing if (f := find("", name) or find("sampling", name))}
+def _supplied() -> dict[tuple[str, str], Any]:
+    """The constants and the entries of `NAMES`, by module and name."""
+    found = {
+        (path, name): eval(value, {"torch": torch})  # a literal, but for dtypes and slices
+        for (path, name), value in variables().items()
+        if value != "?"
+    }
+    for where, names in NAMES.items():
+        found |= {(at.strip("."), name): names[name] for at in where.split() for name in names}
+    return found
+
+
+@cache
+def variables() -> dict[tuple[str, str], str]:
+    """The source of the value of each of DGL's variables, or `?`, by its own module and name."""
+    return {at.rpartition(".")[::2]: value for at, _, value in _lines("dgl_constants.txt")}
+
+
+@cache
+def added_to(owner: str) -> dict[str, Any]:
+    """The attributes that the alias gives to one of the `CLASSES`."""
+    missing = [name for name in modules()[owner] if not hasattr(CLASSES[owner], name)]
+    # Some methods of DGL's graphs are functions here, which take the graph first.
+    functions = {name: find("", name) or find("sampling", name) for name in missing}
+    return {name: f for name, f in functions.items() if f and owner == "DGLGraph"} | NAMES[owner]

@@ -20,7 +20,6 @@ from minidgl.graph import Graph
 
 # Source does not say which variable holds a graph, but its name usually does.
 _GRAPH_NAME = re.compile(r"(\w*_|[bhs]|sub)?g\d*(_\w*)?|\w*(graph|block)\w*", re.IGNORECASE)
-_NETWORKX_TOO = {"add_edge", "has_node", "in_degree", "out_degree"}
 # The methods that take custom functions, and the kind of batch that only one field gives away.
 _TAKES_FUNCTIONS = re.compile(
     r"(multi_)?update_all|(apply|filter|prop)_(nodes|edges)\w*|pull|push|send_and_recv"
@@ -184,7 +183,7 @@ def _missing_from_batch(function: _Function, passed: bool) -> Iterator[tuple[int
     kinds = [_BATCH_WITH[n.attr] for n in reads if n.attr in _BATCH_WITH and n in indexed]
     for kind in kinds[:1] or ([EdgeBatch, NodeBatch] if passed else []):
         owner = kind.__name__
-        ours = {*dir(kind), *vars(kind)["__init__"].__code__.co_names}
+        ours = {*dir(kind), *vars(kind)["__init__"].__code__.co_names, *catalogue.added_to(owner)}
         for read in reads:
             if read.attr in catalogue.modules()[owner].keys() - ours:
                 yield read.lineno, f"{owner}.{read.attr}", no_method(read.attr, owner)
@@ -192,7 +191,7 @@ def _missing_from_batch(function: _Function, passed: bool) -> Iterator[tuple[int
 
 def _is_missing_method(node: ast.Attribute) -> bool:
     name = node.attr
-    if name not in dgl_methods() or name in _NETWORKX_TOO or hasattr(Graph, name):
+    if name not in dgl_methods() or hasattr(Graph, name):
         return False
     distinct = name.count("_") > 1 and not name.startswith("_")
     return distinct or bool(_GRAPH_NAME.fullmatch(_last_name(node.value)))

@@ -1,6 +1,8 @@
-"""Write minidgl/compat/dgl_names.txt from the source of DGL's releases, without running them.
+"""Write minidgl/compat/dgl_{names,constants}.txt from the source of DGL's releases.
 
-python tests/compat/list_names.py FOLDER...    # the unpacked `dgl` folders of 1.1.3 and 2.1.0
+python tests/compat/list_names.py FOLDER...    # the `dgl` folders of 1.1.3, 2.1.0 and 2.3.0
+
+Nothing of DGL's is imported. Where releases differ on a constant, the first one's value counts.
 """
 
 import ast
@@ -10,11 +12,19 @@ from functools import cache
 from importlib.util import resolve_name
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
+
+import torch
 
 HEADER = """\
-# Where DGL 1.1.3 and 2.1 have each name, as `modules: names`. The first module defines them. The
+# Where DGL 1.1.3 to 2.3 have each name, as `modules: names`. The first module defines them. The
 # top of the package is `.`, and `a=b` gives module b the name a. From tests/compat/list_names.py.
 """
+CONSTANTS_HEADER = """\
+# The variables of DGL's modules, as `module.name: value`. The value is `?` if it needs DGL's code.
+# From tests/compat/list_names.py.
+"""
+OURS = {"HAS_PYLIBCUGRAPHOPS": False}  # it says whether an import worked
 CLASSES = {"heterograph": ["DGLGraph"], "udf": ["EdgeBatch", "NodeBatch"]}
 
 # What DGL defines by running code.
@@ -111,7 +121,36 @@ def places(root):
                 yield "DGLGraph", node.targets[0].attr, "DGLGraph"
 
 
+def constants(root):
+    """Each `("module.name", source of its value)`, but for other names of functions and classes."""
+    dtypes = SimpleNamespace(**{name: getattr(torch, name) for name in MADE["dgl.backend"]})
+    for file in sorted(root.rglob("*.py")):
+        module = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        known = {"__builtins__": {}, "slice": slice, "F": dtypes, "torch": dtypes}
+        known |= {"NID": "_ID", "EID": "_ID", "NTYPE": "_TYPE", "ETYPE": "_TYPE"}
+        seen = set()  # the first assignment counts: later ones are in an `if` or `except`
+        for node in statements(ast.parse(file.read_text("utf-8")).body):
+            for target in node.targets if isinstance(node, ast.Assign) else ():
+                name = getattr(target, "id", "_")
+                if name[0] == "_" or name in seen:
+                    continue
+                seen.add(name)
+                try:
+                    known[name] = value = eval(ast.unparse(node.value), known)
+                except Exception:
+                    is_alias = isinstance(node.value, ast.Name)  # as in QM9 = QM9Dataset
+                    if (name.isupper() or isinstance(node.value, ast.Dict)) and not is_alias:
+                        yield f"{module}.{name}", "?"
+                else:
+                    unset = value is None or callable(value)  # DGL would fill it in later
+                    yield f"{module}.{name}", "?" if unset else repr(OURS.get(name, value))
+
+
 def main(roots):
+    values = dict(found for root in reversed(roots) for found in constants(Path(root)))
+    text = CONSTANTS_HEADER + "".join(f"{at}: {values[at]}\n" for at in sorted(values))
+    (Path(__file__).parents[2] / "minidgl/compat/dgl_constants.txt").write_text(text, "utf-8")
+
     modules, groups = defaultdict(set), defaultdict(set)
     for root in roots:
         for module, name, origin in places(Path(root)):

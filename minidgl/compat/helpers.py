@@ -1,33 +1,17 @@
-"""Small names that only DGL's programs ask for. The alias puts them where DGL has them."""
+"""Small names of DGL 1.1.3 that only its programs ask for. table.py says where each goes."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from torch import Tensor, get_num_threads, set_num_threads
+import torch
+from torch import Tensor
 
-from minidgl.base import NID
+from minidgl.base import NID, check_option
 from minidgl.graph import Graph
 
-__all__ = [
-    "DGLBlock",
-    "DGLWarning",
-    "dgl_warning",
-    "extract_node_subframes",
-    "get_num_threads",
-    "set_new_frames",
-    "set_num_threads",
-]
 Fields = dict[str, Tensor]
-
-
-class _Blocks(type):
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, Graph) and value.is_block
-
-
-class DGLBlock(metaclass=_Blocks):
-    """For `isinstance` and annotations. A block is a `Graph` whose `is_block` is true."""
 
 
 class DGLWarning(UserWarning):
@@ -37,6 +21,31 @@ class DGLWarning(UserWarning):
 def dgl_warning(message: str, category: type[Warning] = DGLWarning, stacklevel: int = 2) -> None:
     """`warnings.warn`, on behalf of the caller."""
     warnings.warn(message, category, stacklevel)
+
+
+def ignore(*args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+    """A registration with an absent part of DGL. It returns a decorator that does nothing too."""
+    return lambda decorated: decorated
+
+
+def register(key: Any = None, f: Any = None, override: bool = False) -> Any:
+    """`ignore`, for a decorator that may be used without parentheses."""
+    return key if callable(key) else f or ignore()
+
+
+def get_aggregate_fn(agg: str) -> Callable[[list[Tensor], str], Tensor | None]:
+    """A function of a node type's results and its name, as `HeteroGraphConv`'s `aggregate`."""
+    check_option("agg", agg, ("sum", "mean", "max", "min", "stack"))
+    return partial(_aggregate, agg)
+
+
+def _aggregate(agg: str, inputs: list[Tensor], dsttype: str) -> Tensor | None:
+    if not inputs:
+        return None
+    if agg == "stack":
+        return torch.stack(inputs, 1)
+    found = getattr(torch.stack(inputs), agg)(0)
+    return found.values if agg in ("max", "min") else found
 
 
 def extract_node_subframes(

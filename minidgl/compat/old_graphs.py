@@ -1,0 +1,185 @@
+"""How DGL 0.4 to 0.9 built, queried and sampled graphs. table.py says where each name goes."""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl import convert, dataloading
+from minidgl.base import ALL, EID, NID, DGLError
+from minidgl.compat.pickles import refuse_old
+from minidgl.graph import Graph
+from minidgl.structure.typed_state import typed
+from minidgl.transforms.batching import batch
+
+# Weak on both sides, or a loop of subgraphs would keep every graph alive.
+_PARENTS: weakref.WeakKeyDictionary[Graph, weakref.ref[Graph]] = weakref.WeakKeyDictionary()
+
+
+class _IsBatch(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Graph) and typed(value.state).sizes is not None
+
+
+class BatchedDGLGraph(metaclass=_IsBatch):
+    """`batch`, as a class for `isinstance`."""
+
+    def __new__(cls, graph_list: Any = None, node_attrs: Any = ALL, edge_attrs: Any = ALL) -> Any:
+        if graph_list is None:  # only a pickle leaves it out
+            refuse_old()
+        return batch(graph_list, node_attrs, edge_attrs)
+
+
+def bipartite(
+    data: Any,
+    utype: str = "_U",
+    etype: str = "_E",
+    vtype: str = "_V",
+    num_nodes: Sequence[int] | None = None,
+    card: Sequence[int] | None = None,
+    validate: bool = True,
+    restrict_format: str = "any",
+) -> Graph:
+    """`heterograph` with one relation. `num_nodes`, or `card`, counts both sides."""
+    counts = dict(zip((utype, vtype), num_nodes or card or getattr(data, "shape", ())))
+    edges = (data.tocoo().row, data.tocoo().col) if hasattr(data, "tocoo") else data
+    return convert.heterograph({(utype, etype, vtype): edges}, counts)
+
+
+def with_type_names(graph: Callable[..., Graph]) -> Callable[..., Graph]:
+    """Let `graph` name its node type and edge type."""
+
+    def call(data: Any, ntype: str = "_N", etype: str = "_E", **kwargs: Any) -> Graph:
+        g = graph(data, **kwargs)
+        if (ntype, etype) == ("_N", "_E"):
+            return g
+        return convert.heterograph({(ntype, etype, ntype): g.edges()}, {ntype: g.num_nodes()})
+
+    return call
+
+
+def hetero_from_relations(
+    rel_graphs: Sequence[Graph], num_nodes_per_type: Mapping[str, int] | None = None
+) -> Graph:
+    """One graph from graphs of one relation each, with their fields."""
+    sizes = sorted((g.num_nodes(ntype), ntype) for g in rel_graphs for ntype in g.ntypes)
+    counts = num_nodes_per_type or {ntype: count for count, ntype in sizes}  # the largest
+    whole = convert.heterograph({g.canonical_etypes[0]: g.edges() for g in rel_graphs}, counts)
+    for g in rel_graphs:
+        whole.edges[g.canonical_etypes[0]].data.update(g.edata)
+        for ntype in g.ntypes:
+            whole.nodes[ntype].data.update(g.nodes[ntype].data)
+    return whole
+
+
+def from_networkx(g: Graph, nx_graph: Any, node_attrs: Any = None, edge_attrs: Any = None) -> None:
+    """Replace all that `g` holds. In a directed graph, the attribute `id` numbers the edges."""
+    numbered = nx_graph.is_directed() and all("id" in x for *_, x in nx_graph.edges(data=True))
+    key = "id" if numbered else None
+    g.state = convert.from_networkx(nx_graph, node_attrs, edge_attrs, key).state
+
+
+def from_scipy_sparse_matrix(g: Graph, spmat: Any, multigraph: Any = None) -> None:
+    """Replace all that `g` holds."""
+    g.state = convert.from_scipy(spmat).state
+
+
+def adjacency_matrix_scipy(
+    g: Graph, transpose: bool = False, fmt: str = "csr", return_edge_ids: bool = False
+) -> Any:
+    """A SciPy matrix of ones, or of edge ids. Its rows are sources, as from DGL 0.5 on."""
+    matrix = g.adj_external(transpose, scipy_fmt=fmt)
+    if return_edge_ids:
+        order = g.adj_tensors("csc" if transpose else "csr")[2]
+        matrix.data = (order if fmt == "csr" else g.edges("eid")).numpy(force=True)
+    return matrix
+
+
+def edge_id(
+    g: Graph, u: int, v: int, force_multi: Any = None, return_array: bool = False, **kwargs: Any
+) -> Any:
+    """The id of the edge from `u` to `v`, or a tensor with those of all such edges."""
+    if force_multi or return_array:
+        return g.edge_ids(u, v, return_uv=True, **kwargs)[2]
+    return g.edge_ids(u, v, **kwargs)
+
+
+def map_to_subgraph_nid(g: Graph, parent_vids: Any) -> Tensor:
+    """The ids in the subgraph `g` of nodes of its parent, or -1 for those that it lacks."""
+    ids = {old: new for new, old in enumerate(g.ndata[NID].tolist())}
+    wanted = torch.as_tensor(parent_vids).reshape(-1).tolist()
+    return torch.tensor([ids.get(old, -1) for old in wanted], dtype=g.idtype, device=g.device)
+
+
+def with_parent(subgraph: Callable[..., Graph]) -> Callable[..., Graph]:
+    """Let the result of the method `subgraph` find the graph that it was taken from."""
+
+    def call(g: Graph, *args: Any, **kwargs: Any) -> Graph:
+        part = subgraph(g, *args, **kwargs)
+        _PARENTS[part] = weakref.ref(g)
+        return part
+
+    return call
+
+
+def copy_from_parent(g: Graph) -> None:
+    """Take the parent's present fields. Without a parent, `g` keeps those that it was made with."""
+    if (parent := _parent(g)) is not None:
+        g.ndata.update(_without_ids(parent.nodes[parent_nid(g)].data))
+        g.edata.update(_without_ids(parent.edges[g.edata[EID]].data))
+
+
+def copy_to_parent(g: Graph, inplace: bool = False) -> None:
+    """Write the fields of the subgraph `g` to its rows of the parent's."""
+    if (parent := _parent(g)) is None:
+        raise DGLError("copy_to_parent needs the result of g.subgraph or g.edge_subgraph, and g.")
+    parent.nodes[parent_nid(g)].data.update(_without_ids(g.ndata))
+    parent.edges[g.edata[EID]].data.update(_without_ids(g.edata))
+
+
+def parent_nid(g: Graph) -> Tensor:
+    """The parent's id of each node. A subgraph that kept all nodes does not store them."""
+    return g.ndata[NID] if NID in g.ndata else g.nodes()
+
+
+def _parent(g: Graph) -> Graph | None:
+    return _PARENTS[g]() if g in _PARENTS else None
+
+
+def _without_ids(fields: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: fields[name] for name in fields if name not in (NID, EID)}
+
+
+class NodeDataLoader(dataloading.DataLoader):
+    """`DataLoader`."""
+
+
+class EdgeDataLoader(dataloading.DataLoader):
+    """`DataLoader` with `as_edge_prediction_sampler`. `g_sampling` supplies the neighbours."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        indices: Any,
+        graph_sampler: Any,
+        *args: Any,
+        g_sampling: Graph | None = None,
+        **kwargs: Any,
+    ) -> None:
+        names = "exclude", "reverse_eids", "reverse_etypes", "negative_sampler"
+        options = {name: kwargs.pop(name) for name in names if name in kwargs}
+        if g_sampling is not None:  # the ids of the edges to exclude would be another graph's
+            graph_sampler, options["exclude"] = _OnGraph(g_sampling, graph_sampler), None
+        if isinstance(graph_sampler, dataloading.BlockSampler):
+            graph_sampler = dataloading.as_edge_prediction_sampler(graph_sampler, **options)
+        super().__init__(graph, indices, graph_sampler, *args, **kwargs)
+
+
+class _OnGraph(dataloading.BlockSampler):
+    def __init__(self, graph: Graph, sampler: dataloading.BlockSampler) -> None:
+        self.graph, self.sampler = graph, sampler
+
+    def sample_blocks(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> Any:
+        return self.sampler.sample(self.graph, seed_nodes)

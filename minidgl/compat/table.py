@@ -1,0 +1,129 @@
+"""All that exists only under the alias. `alias_as_dgl` installs it, and `check` reads it."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+import minidgl
+from minidgl.compat import helpers, old_graphs, old_messages, pickles
+from minidgl.graph import Graph
+
+
+def _named(module: object, names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """A method that calls the method `name`, which a subclass may have overridden."""
+    return lambda g, *args, **kwargs: getattr(g, name)(*args, **kwargs)
+
+
+def _keywords(**new_names: str | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator that renames keywords. It drops those that map to None, which are mere hints."""
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            renamed = {new_names.get(name, name): x for name, x in kwargs.items()}
+            return function(*args, **{name: x for name, x in renamed.items() if name})
+
+        return call
+
+    return wrap
+
+
+def _preserve_nodes(edge_subgraph: Callable[..., Graph]) -> Callable[..., Graph]:
+    def call(*args: Any, **kwargs: Any) -> Graph:
+        if "preserve_nodes" in kwargs:
+            kwargs["relabel_nodes"] = not kwargs.pop("preserve_nodes")
+        return edge_subgraph(*args, **kwargs)
+
+    return call
+
+
+_ROLES = "message_func", "reduce_func", "apply_node_func", "apply_edge_func"
+_PLURALS = "add_edge has_node in_degree out_degree"
+
+# For each set of DGL's modules, or class, the names to add. The top of the package is `.`.
+NAMES: dict[str, dict[str, Any]] = {
+    # The spellings of DGL 0.4 to 0.9
+    "DGLGraph": {
+        **{name: _method(f"{name}s") for name in _PLURALS.split()},
+        "has_edge_between": _method("has_edges_between"),
+        "adj_sparse": _method("adj_tensors"),
+        "create_format_": _method("create_formats_"),
+        **_named(old_graphs, "edge_id adjacency_matrix_scipy"),
+        **_named(old_graphs, "from_networkx from_scipy_sparse_matrix"),
+        **_named(old_graphs, "copy_from_parent copy_to_parent map_to_subgraph_nid"),
+        "parent_nid": property(old_graphs.parent_nid),
+        "parent_eid": property(lambda g: g.edata[minidgl.EID]),
+        "readonly": lambda g, readonly_state=True: g,
+        "is_readonly": False,
+        **_named(old_messages, "send recv group_apply_edges"),
+        **{f"register_{role}": old_messages.register(role) for role in _ROLES},
+        "_registered": {},
+    },
+    ". convert": {
+        **_named(old_graphs, "bipartite hetero_from_relations"),
+        "to_homo": minidgl.to_homogeneous,
+        "to_hetero": minidgl.to_heterogeneous,
+    },
+    ". transform transforms": {
+        "as_heterograph": lambda g, ntype="_U", etype="_E": g,
+        "as_immutable_graph": lambda hg: hg,
+        "to_simple_graph": minidgl.to_simple,
+    },
+    ". batch": {"batch_hetero": minidgl.batch, "unbatch_hetero": minidgl.unbatch},
+    ". batched_graph": _named(old_graphs, "BatchedDGLGraph"),
+    ". batched_heterograph": {"BatchedDGLHeteroGraph": old_graphs.BatchedDGLGraph},
+    ".": {"DGLGraphStale": Graph},
+    "dataloading dataloading.pytorch dataloading.dataloader": {
+        **_named(old_graphs, "NodeDataLoader EdgeDataLoader"),
+        "GraphDataLoader": minidgl.dataloading.GraphDataLoader,
+    },
+    # Helpers and private names that packages use
+    "EdgeBatch": {"_etype": property(attrgetter("canonical_etype"))},
+    "NodeBatch": {"_ntype": property(attrgetter("ntype"))},
+    "base": _named(helpers, "DGLWarning dgl_warning"),
+    "nn.pytorch.hetero": _named(helpers, "get_aggregate_fn"),
+    "utils": _named(helpers, "extract_node_subframes set_new_frames")
+    | _named(torch, "get_num_threads set_num_threads"),
+    # What packages register with absent parts of DGL, as they are imported
+    "distributed.rpc": dict.fromkeys(["register_service", "register_sig_handler"], helpers.ignore),
+    "storages.base": {"register_storage_wrapper": helpers.ignore},
+    "global_config": {"use_libxsmm": helpers.ignore},
+    "_ffi.function": {"register_func": helpers.register, "_init_api": helpers.ignore},
+    "_ffi.ndarray": {"register_extension": helpers.register},
+    "_ffi.object": {"register_object": helpers.register, "_new_object": pickles.new_object},
+    # What pickles name
+    "heterograph": _named(pickles, "DGLBlock"),
+    "heterograph_index": {"HeteroGraphIndex": pickles.Record, "HeteroPickleStates": pickles.Edges},
+    "frame": {"Column": pickles.Record, "Scheme": pickles.Scheme, "FrameRef": pickles.Old},
+    "subgraph": {"DGLSubGraph": pickles.Old},
+}
+
+_LOADER = _keywords(g="graph", nids="indices", eids="indices", block_sampler="graph_sampler")
+_PASSING = "update_all pull push send_and_recv prop_nodes prop_edges"
+_TRAVERSALS = "prop_nodes prop_edges prop_nodes_topo prop_nodes_bfs prop_edges_dfs"
+
+# Our functions, each with a decorator that makes it take the arguments of DGL 0.4 to 0.9.
+ARGUMENTS: list[tuple[str, Callable[[Any], Any]]] = [
+    *((f"Graph.{name}", old_messages.with_registered) for name in _PASSING.split()),
+    *((name, old_messages.with_registered) for name in _TRAVERSALS.split()),
+    ("Graph.apply_nodes", partial(old_messages.with_registered, func="apply_node_func")),
+    ("Graph.apply_edges", partial(old_messages.with_registered, func="apply_edge_func")),
+    ("Graph.subgraph", old_graphs.with_parent),
+    ("Graph.edge_subgraph", old_graphs.with_parent),
+    ("Graph.edge_subgraph", _preserve_nodes),
+    ("edge_subgraph", _preserve_nodes),
+    ("Graph.edge_ids", _keywords(force_multi="return_uv")),
+    ("graph", old_graphs.with_type_names),
+    ("graph", _keywords(card="num_nodes", validate=None, restrict_format=None)),
+    ("batch", _keywords(node_attrs="ndata", edge_attrs="edata")),
+    ("nn.RelGraphConv.__init__", _keywords(low_mem=None)),
+    ("dataloading.NeighborSampler.__init__", _keywords(return_eids=None)),
+    ("compat.old_graphs.NodeDataLoader.__init__", _LOADER),
+    ("compat.old_graphs.EdgeDataLoader.__init__", _LOADER),
+]
