@@ -15,9 +15,10 @@ REMOVED = {
     "prod": "a reduce function of your own",
     "src_mul_dst": "fn.u_mul_v",
 }
-REMOVED_METHODS = dict.fromkeys(
-    ["multi_pull", "multi_recv", "multi_send_and_recv"], "g.multi_update_all, on a subgraph"
-)
+REMOVED_METHODS = {
+    "copy_to_parent": "parent.nodes[g.parent_nid].data.update(fields)",
+    "map_to_subgraph_nid": "g.ndata[minidgl.NID], which has the parent's id of each node",
+} | dict.fromkeys(["multi_pull", "multi_recv", "multi_send_and_recv"], "g.multi_update_all")
 
 # Names that DGL has, and whose job something else does here.
 REPLACED = {

@@ -4,11 +4,10 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from minidgl import convert, dataloading
-from minidgl.base import ALL, EID, NID, DGLError
+from minidgl.base import ALL, EID, NID
 from minidgl.compat.pickles import refuse_old
 from minidgl.graph import Graph
 from minidgl.structure.typed_state import typed
@@ -106,13 +105,6 @@ def edge_id(
     return g.edge_ids(u, v, **kwargs)
 
 
-def map_to_subgraph_nid(g: Graph, parent_vids: Any) -> Tensor:
-    """The ids in the subgraph `g` of nodes of its parent, or -1 for those that it lacks."""
-    ids = {old: new for new, old in enumerate(g.ndata[NID].tolist())}
-    wanted = torch.as_tensor(parent_vids).reshape(-1).tolist()
-    return torch.tensor([ids.get(old, -1) for old in wanted], dtype=g.idtype, device=g.device)
-
-
 def with_parent(subgraph: Callable[..., Graph]) -> Callable[..., Graph]:
     """Let the result of the method `subgraph` find the graph that it was taken from."""
 
@@ -126,30 +118,15 @@ def with_parent(subgraph: Callable[..., Graph]) -> Callable[..., Graph]:
 
 def copy_from_parent(g: Graph) -> None:
     """Take the parent's present fields. Without a parent, `g` keeps those that it was made with."""
-    if (parent := _parent(g)) is not None:
-        g.ndata.update(_without_ids(parent.nodes[parent_nid(g)].data))
-        g.edata.update(_without_ids(parent.edges[g.edata[EID]].data))
-
-
-def copy_to_parent(g: Graph, inplace: bool = False) -> None:
-    """Write the fields of the subgraph `g` to its rows of the parent's."""
-    if (parent := _parent(g)) is None:
-        raise DGLError("copy_to_parent needs the result of g.subgraph or g.edge_subgraph, and g.")
-    parent.nodes[parent_nid(g)].data.update(_without_ids(g.ndata))
-    parent.edges[g.edata[EID]].data.update(_without_ids(g.edata))
+    if g in _PARENTS and (parent := _PARENTS[g]()) is not None:
+        nodes, edges = parent.nodes[parent_nid(g)].data, parent.edges[g.edata[EID]].data
+        g.ndata.update({name: nodes[name] for name in nodes if name != NID})
+        g.edata.update({name: edges[name] for name in edges if name != EID})
 
 
 def parent_nid(g: Graph) -> Tensor:
     """The parent's id of each node. A subgraph that kept all nodes does not store them."""
     return g.ndata[NID] if NID in g.ndata else g.nodes()
-
-
-def _parent(g: Graph) -> Graph | None:
-    return _PARENTS[g]() if g in _PARENTS else None
-
-
-def _without_ids(fields: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: fields[name] for name in fields if name not in (NID, EID)}
 
 
 class NodeDataLoader(dataloading.DataLoader):

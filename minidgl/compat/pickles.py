@@ -4,10 +4,10 @@ Since DGL 0.5 a graph is pickled as its `__dict__`. That holds lists of frames, 
 types, and an index whose state is a version, some bytes, and two or three id tensors a relation.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
@@ -22,6 +22,7 @@ from minidgl.structure.typed_state import typed
 COO, CSR = 1, 2  # DGL turns CSC into CSR to pickle it
 DERIVED = {"_canonical_etypes", "_etype2canonical", "_etypes_invmap", "_is_unibipartite"}
 OUR_ATTRIBUTE = {"graph_lists": "graphs", "graph_labels": "labels", "_num_classes": "num_classes"}
+_WAITING: ContextVar[list[tuple[Graph, dict[str, Any]]]] = ContextVar("waiting")
 
 
 def refuse_old(*args: Any) -> NoReturn:
@@ -49,11 +50,11 @@ class Edges(Record):
     """DGL's `HeteroPickleStates`."""
 
     def __setstate__(self, state: Any) -> None:
-        if not isinstance(version := state[0], int) or version == 0:
+        if not isinstance(version := state[0], int):
             refuse_old()
-        if version not in (1, 2):
+        if version not in (0, 1, 2):
             raise DGLError(
-                f"This pickle of a DGL graph has layout {version}, where DGL 0.5 to 2.3 write 1 or "
+                f"This pickle of a DGL graph has layout {version}, where DGL 0.5 to 2.3 write 0 to "
                 "2. It is damaged, or a newer DGL wrote it."
             )
         self.state = state
@@ -85,24 +86,37 @@ def new_object(cls: type) -> Any:
 
 def install() -> None:
     """Let graphs and the built-in data sets take DGL's pickled state, besides our own."""
-    restore_ours = Graph.__setstate__
+    restore_ours, legacy_load = Graph.__setstate__, torch.serialization._legacy_load
 
     def restore(g: Graph, saved: Any) -> None:
         if isinstance(saved, tuple):
             refuse_old()
         if "_graph" not in saved and "_node_frames" not in saved:
-            return restore_ours(g, saved)
-        with _blame_the_pickle():
-            _restore_graph(g, dict(saved))
+            restore_ours(g, saved)
+        elif (waiting := _WAITING.get(None)) is not None:
+            waiting.append((g, saved))
+        else:
+            _restore_checked(g, saved)
+
+    def load_then_restore(*args: Any, **kwargs: Any) -> Any:
+        """In torch's format from before zip files, tensors get their values after unpickling."""
+        token = _WAITING.set(waiting := [])
+        try:
+            loaded = legacy_load(*args, **kwargs)
+        finally:
+            _WAITING.reset(token)
+        for g, saved in waiting:
+            _restore_checked(g, saved)
+        return loaded
 
     Graph.__setstate__ = restore  # type: ignore[assignment]
     Parsed.__setstate__ = _restore_dataset  # type: ignore[attr-defined]
+    torch.serialization._legacy_load = load_then_restore
 
 
-@contextmanager
-def _blame_the_pickle() -> Iterator[None]:
+def _restore_checked(g: Graph, saved: dict[str, Any]) -> None:
     try:
-        yield
+        _restore_graph(g, dict(saved))
     except MemoryError:
         raise
     except Exception as error:  # damaged data can make a parser raise anything
@@ -115,7 +129,7 @@ def _restore_graph(g: Graph, saved: dict[str, Any]) -> None:
     records, arrays = Records(bytes(header)), (x.numpy(force=True) for x in tensors)
     meta, relations = records.metagraph(), []
     counts = records.numbers(f"<{records.count()}q")
-    records.at += version - 1  # version 2 adds a byte for whether the graph was pinned
+    records.at += version == 2  # version 2 adds a byte for whether the graph was pinned
     for u, v in zip(meta.src, meta.dst):
         (layout,) = records.numbers("<i")
         if layout not in (COO, CSR):

@@ -54,9 +54,8 @@ NAMES: dict[str, dict[str, Any]] = {
         "has_edge_between": _method("has_edges_between"),
         "adj_sparse": _method("adj_tensors"),
         "create_format_": _method("create_formats_"),
-        **_named(old_graphs, "edge_id adjacency_matrix_scipy"),
+        **_named(old_graphs, "edge_id adjacency_matrix_scipy copy_from_parent"),
         **_named(old_graphs, "from_networkx from_scipy_sparse_matrix"),
-        **_named(old_graphs, "copy_from_parent copy_to_parent map_to_subgraph_nid"),
         "parent_nid": property(old_graphs.parent_nid),
         "parent_eid": property(lambda g: g.edata[minidgl.EID]),
         "readonly": lambda g, readonly_state=True: g,
@@ -100,7 +99,7 @@ NAMES: dict[str, dict[str, Any]] = {
     # What pickles name
     "heterograph": _named(pickles, "DGLBlock"),
     "heterograph_index": {"HeteroGraphIndex": pickles.Record, "HeteroPickleStates": pickles.Edges},
-    "frame": {"Column": pickles.Record, "Scheme": pickles.Scheme, "FrameRef": pickles.Old},
+    "frame": {"Column": pickles.Record, "Scheme": pickles.Scheme},
     "subgraph": {"DGLSubGraph": pickles.Old},
 }
 

@@ -1,7 +1,6 @@
 """Under the alias, every name of DGL's can be imported, and an absent one fails when it is used."""
 
 import json
-import pickle
 import sys
 from types import ModuleType
 
@@ -42,6 +41,22 @@ def test_every_name_in_the_real_package_can_be_imported(dgl, tmp_path):
     """)
 
 
+def test_dgls_constants_have_their_values(dgl, tmp_path):
+    real = [
+        (path, name, repr(x))
+        for path, module in sys.modules.copy().items()
+        if path.partition(".")[0] == "dgl" and "._cy3" not in path
+        for name, x in vars(module).items()
+        if name.isupper() and name[0] != "_" and isinstance(x, str | int | tuple | slice)
+    ]
+    assert len(real) > 150
+    (tmp_path / "values").write_text(json.dumps(real))
+    succeeds(f"""{ALIASED}
+        for path, name, value in json.load(open({str(tmp_path / "values")!r})):
+            assert repr(getattr(importlib.import_module(path), name)) == value, (path, name)
+    """)
+
+
 def test_an_absent_name_fails_when_it_is_used():
     succeeds(f"""{ALIASED}
         import dgl.sparse as dglsp, dgl.graphbolt as gb, dgl.distributed.nn.pytorch
@@ -55,7 +70,6 @@ def test_an_absent_name_fails_when_it_is_used():
 
         for name, advice in [
             (Mine, "no 'nn.pytorch.DGNConv'.*left out"),
-            (dglsp.spmatrix, "torch sparse tensor"),
             (gb.ItemSampler, "GraphBolt"),
             (dgl.distributed.DistGraph, "DistDGL"),
             (dgl.dataloading.DistNodeDataLoader, "DistDGL"),
@@ -74,8 +88,8 @@ def test_an_absent_name_fails_when_it_is_used():
         assert not hasattr(DGNConv, "__wrapped__") and inspect.unwrap(DGNConv) is DGNConv
         assert importlib.util.find_spec("dgl.nonsense") is None
         assert importlib.util.find_spec("dgl.function") and importlib.util.find_spec("dgl.sparse")
-        with pytest.raises(ImportError, match="Use minidgl.dataloading.DataLoader"):
-            from dgl.dataloading import NodeDataLoader
+        with pytest.raises(ImportError, match="Use the blocks of"):
+            from dgl import NodeFlow
         with pytest.raises(AttributeError, match="Use minidgl.nn.GraphConv"):
             dgl.GraphConv
 
@@ -93,8 +107,8 @@ def test_an_absent_name_fails_when_it_is_used():
 
         g = pickle.loads(pickle.dumps(dgl.graph(([0], [1]))))
         for use, advice in [
-            (lambda: g.register_message_func, "g.update_all"),
-            (lambda: g.inc, "no incidence matrix"),
+            (lambda: g.multi_pull, "g.multi_update_all"),
+            (lambda: g.shared_memory, "not kept in shared memory"),
             (lambda: g.updateall, "has no attribute 'updateall'"),
             (lambda: Tree().depth, "deepest"),
         ]:
@@ -128,9 +142,9 @@ def test_without_the_alias_the_top_level_gives_advice_but_no_look_alike(name, ad
         getattr(minidgl, name)
 
 
-def test_a_pickle_of_dgls_graph_is_refused_with_advice(dgl, tmp_path):
-    (tmp_path / "graph").write_bytes(pickle.dumps(dgl.graph(([0], [1]))))
-    succeeds(f"""{ALIASED}
-        with pytest.raises(minidgl.DGLError, match="write it with DGL's save_graphs"):
-            pickle.load(open({str(tmp_path / "graph")!r}, "rb"))
-    """)
+@pytest.mark.parametrize("name", ["bipartite", "to_homo", "BatchedDGLGraph"])
+def test_without_the_alias_there_is_one_spelling(name):
+    with pytest.raises(AttributeError, match="only under the alias"):
+        getattr(minidgl, name)
+    assert not hasattr(minidgl.dataloading, "NodeDataLoader")
+    assert not any(hasattr(minidgl.Graph, name) for name in ("edge_id", "send", "from_networkx"))

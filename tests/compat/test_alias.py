@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -37,6 +38,11 @@ def python(*args):
 def succeeds(code):
     done = python("-c", dedent(code))
     assert done.returncode == 0, done.stderr
+
+
+def test_the_tests_that_need_the_alias():
+    done = python("-m", "minidgl", "run", "-m", "pytest", "-q", Path(__file__).with_name("aliased"))
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_alias_gives_minidgls_own_objects_by_every_path():

@@ -9,7 +9,7 @@ from minidgl.__main__ import main
 PROGRAM = """\
 import dgl, socket
 import dgl.function as fn
-import dgl.sparse
+import dgl.graphbolt
 from dgl.nn.pytorch import (
     GraphConv,
     TWIRLSConv as Conv,
@@ -20,21 +20,21 @@ raise SystemExit("this must not run: dgl.in_a_string")
 
 def layer(g, nx_graph, pipe):
     g.update_all(fn.src_mul_dst("a", "b", "m"), fn.sum("m", "h"))
-    g.send(g.edges()), pipe.send(1), nx_graph.in_degree(0)
+    g.multi_pull(g.edges()), pipe.multi_pull(1), nx_graph.in_degree(0)
     pipe.sample_neighbors_biased()
     return dgl.batch([g]).ndata, dgl.nn.pytorch.softmax.edge_softmax, dgl.NID.upper(), Conv
 
 
 def apply(fn):
-    return fn.whatever, dgl.DGLGraph.recv, dgl.heterograph.DGLGraph
+    return fn.whatever, dgl.DGLGraph.multi_recv, dgl.heterograph.DGLGraph
 """
 FOUND = [
-    ("3", "dgl.sparse"),
+    ("3", "dgl.graphbolt"),
     ("6", "dgl.nn.pytorch.TWIRLSConv"),
     ("13", "dgl.function.src_mul_dst"),
-    ("14", "DGLGraph.send"),
+    ("14", "DGLGraph.multi_pull"),
     ("15", "DGLGraph.sample_neighbors_biased"),
-    ("20", "dgl.DGLGraph.recv"),
+    ("20", "dgl.DGLGraph.multi_recv"),
 ]
 
 
@@ -101,6 +101,24 @@ def test_dgls_rarer_paths_are_no_finding(check, tmp_path):
     assert check(tmp_path)[1] == [("6", "dgl.data.qm9"), ("6", "dgl.distributed")]
 
 
+def test_what_the_alias_supplies_is_no_finding(check, tmp_path):
+    (tmp_path / "a.py").write_text(
+        "import dgl, dgl.sparse as dglsp\n"
+        "from dgl.dataloading.pytorch import NodeDataLoader\n"
+        "from dgl.nn.pytorch.hetero import get_aggregate_fn\n"
+        "from dgl.sparse.matmul import spmm\n"
+        "dgl.bipartite, dgl.transform.as_heterograph, dgl.DGLGraph.recv, dglsp.diag\n"
+        "g.edge_id(0, 1), g.adjacency_matrix_scipy(), g.register_message_func(f), g.inc('in')\n"
+        "g.apply_edges(lambda edges: {'m': edges.src['h'] * scale[edges._etype]})\n"
+        "dgl.NodeFlow, dgl.contrib.sampling, dglsp.nonsense, dgl.distributed.DistGraph\n"
+    )
+    (tmp_path / "b.py").write_text("import minidgl\nminidgl.bipartite")
+    assert [name for _, name in check(tmp_path)[1]] == [
+        *("dgl.NodeFlow", "dgl.contrib", "dgl.distributed.DistGraph", "dgl.sparse.nonsense"),
+        "minidgl.bipartite",
+    ]
+
+
 def test_reads_notebooks(check, tmp_path):
     cells = [
         ("markdown", "Call dgl.nothing, don't you?"),
@@ -115,11 +133,11 @@ def test_reads_notebooks(check, tmp_path):
 
 def test_files_that_cannot_be_read_are_named_and_the_rest_is_checked(check, tmp_path):
     (tmp_path / "old.py").write_text("import dgl\nprint 'x'")
-    (tmp_path / "wide.py").write_text("import dgl.sparse", "utf-16")
+    (tmp_path / "wide.py").write_text("import dgl.graphbolt", "utf-16")
     (tmp_path / "cut.ipynb").write_text('{"cells": [')
     (tmp_path / "fine.py").write_text("import dgl")
     (tmp_path / ".venv").mkdir()
-    (tmp_path / ".venv" / "library.py").write_text("import dgl.sparse")
+    (tmp_path / ".venv" / "library.py").write_text("import dgl.graphbolt")
     status, found, out = check(tmp_path)
     assert (status, found) == (1, [])
     assert re.findall(r"(\w+)\.\w+: not checked", out) == ["cut", "old", "wide"]

@@ -32,6 +32,7 @@ CALLS = [
     *(("gather_row", X, IDS.int()), ("scatter_row", X, IDS, X[:2]), ("slice_axis", X, 1, 1, 3)),
     *(("repeat", X, 2, 0), ("reshape", X, (-1,)), ("split", X, [1, 2], 0), ("swapaxes", X, 0, 1)),
     *(("pad_packed_tensor", X, [1, 2], -1, 3), ("pack_padded_tensor", X, [1, 3, 2])),
+    *((name, (2, 3), torch.float32, CPU, 2, 9) for name in ("randint", "uniform")),
     ("zerocopy_from_numpy", X.numpy()),
 ]
 

@@ -30,10 +30,7 @@ def describe(g):
         "kind": (g.is_block, str(g.idtype), g.ntypes, g.batch_size),
         "src": nodes(g.srcnodes, g.srctypes, g.num_src_nodes),
         "dst": nodes(g.dstnodes, g.dsttypes, g.num_dst_nodes),
-        "edges": [
-            (e, edges(e), fields(g.edges[e].data))
-            for e in g.canonical_etypes
-        ],
+        "edges": [(e, edges(e), fields(g.edges[e].data)) for e in g.canonical_etypes],
         "batch": g.batch_size > 1
         and [g.batch_num_nodes(ntype).tolist() for ntype in g.ntypes]
         + [g.batch_num_edges(etype).tolist() for etype in g.canonical_etypes],
@@ -118,7 +115,11 @@ def main(file):
     saved = [io.BytesIO(), io.BytesIO()]
     torch.save(nested, saved[0])
     torch.save(nested, saved[1], _use_new_zipfile_serialization=False)
-    found = {"graphs": cases, "pickle": pickle.dumps(nested), "torch": [x.getvalue() for x in saved]}
+    found = {
+        "graphs": cases,
+        "pickle": pickle.dumps(nested),
+        "torch": [x.getvalue() for x in saved],
+    }
     with lzma.open(file, "wb") as out:
         pickle.dump(found, out, 4)
 
