@@ -16,7 +16,7 @@ REMOVED = {
     "src_mul_dst": "fn.u_mul_v",
 }
 REMOVED_METHODS = {
-    "copy_to_parent": "parent.nodes[g.parent_nid].data.update(fields)",
+    "copy_to_parent": "parent.nodes[g.ndata[minidgl.NID]].data.update(fields)",
     "map_to_subgraph_nid": "g.ndata[minidgl.NID], which has the parent's id of each node",
 } | dict.fromkeys(["multi_pull", "multi_recv", "multi_send_and_recv"], "g.multi_update_all")
 

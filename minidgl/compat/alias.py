@@ -11,8 +11,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import torch
-
 from minidgl.base import DGLError
 from minidgl.compat import catalogue, pickles
 from minidgl.compat.absent import stand_in
@@ -20,6 +18,7 @@ from minidgl.compat.advice import REMOVED, dgl_methods, no_method, no_name
 from minidgl.compat.catalogue import dotted
 from minidgl.compat.table import ARGUMENTS
 from minidgl.graph import Graph
+from minidgl.runtime import private
 
 DGL_VERSION = "1.1.3"  # the release whose behaviour we follow; programs branch on it
 _SHIM = str(Path(__file__).with_name("shim"))
@@ -108,7 +107,7 @@ class _Removed:
 
 
 def _no_graph_attribute(self: Graph, name: str) -> Any:
-    if torch.compiler.is_compiling():
+    if private.in_dynamo():
         raise AttributeError(name)
     if name not in dgl_methods() or hasattr(type(self), name):  # a property's own error, say
         return object.__getattribute__(self, name)

@@ -15,12 +15,13 @@ from minidgl.compat import catalogue
 from minidgl.compat.absent import Absent
 from minidgl.compat.advice import dgl_methods, no_method, no_name
 from minidgl.compat.catalogue import dotted
+from minidgl.compat.helpers import ignore, register
 from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
 
 # Source does not say which variable holds a graph, but its name usually does.
 _GRAPH_NAME = re.compile(r"(\w*_|[bhs]|sub)?g\d*(_\w*)?|\w*(graph|block)\w*", re.IGNORECASE)
-# The methods that take custom functions, and the kind of batch that only one field gives away.
+# The methods that take custom functions, and the attributes that only one kind of batch has.
 _TAKES_FUNCTIONS = re.compile(
     r"(multi_)?update_all|(apply|filter|prop)_(nodes|edges)\w*|pull|push|send_and_recv"
 )
@@ -200,6 +201,8 @@ def _is_missing_method(node: ast.Attribute) -> bool:
 def _missing_part(path: str) -> tuple[str, str] | None:
     """`path` as far as its first missing name, and the advice for that name."""
     top, *names = path.split(".")
+    if top == "dgl" and names and catalogue.find(dotted(*names[:-1]), names[-1]) is not None:
+        return None  # such as a constant of a module that is otherwise absent
     at = ""  # the module reached so far
     for i, name in enumerate(names):
         below = catalogue.links().get((at, name), dotted(at, name))
@@ -227,9 +230,9 @@ def _missing_part(path: str) -> tuple[str, str] | None:
 
 
 def _has_anything(path: str) -> bool:
-    """Whether we have any name that DGL's module `path` defines, and does not just import."""
+    """Whether DGL's module `path` defines a class or function that does its job here."""
     return any(
-        catalogue.find(path, name) is not None
+        callable(found := catalogue.find(path, name)) and found not in (ignore, register)
         for name, homes in catalogue.modules().get(path, {}).items()
         if f"{homes[0]}.".startswith(f"{path}.")
     )

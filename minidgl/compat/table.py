@@ -78,7 +78,7 @@ NAMES: dict[str, dict[str, Any]] = {
     ". batched_graph": _named(old_graphs, "BatchedDGLGraph"),
     ". batched_heterograph": {"BatchedDGLHeteroGraph": old_graphs.BatchedDGLGraph},
     ".": {"DGLGraphStale": Graph},
-    "dataloading dataloading.pytorch dataloading.dataloader": {
+    "dataloading.pytorch dataloading dataloading.dataloader": {
         **_named(old_graphs, "NodeDataLoader EdgeDataLoader"),
         "GraphDataLoader": minidgl.dataloading.GraphDataLoader,
     },

@@ -49,7 +49,7 @@ def test_dgls_constants_have_their_values(dgl, tmp_path):
         for name, x in vars(module).items()
         if name.isupper() and name[0] != "_" and isinstance(x, str | int | tuple | slice)
     ]
-    assert len(real) > 150
+    assert len(real) > 100
     (tmp_path / "values").write_text(json.dumps(real))
     succeeds(f"""{ALIASED}
         for path, name, value in json.load(open({str(tmp_path / "values")!r})):

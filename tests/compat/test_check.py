@@ -106,7 +106,7 @@ def test_what_the_alias_supplies_is_no_finding(check, tmp_path):
         "import dgl, dgl.sparse as dglsp\n"
         "from dgl.dataloading.pytorch import NodeDataLoader\n"
         "from dgl.nn.pytorch.hetero import get_aggregate_fn\n"
-        "from dgl.sparse.matmul import spmm\n"
+        "from dgl.sparse.matmul import spmm; from dgl.distributed import DEFAULT_NTYPE\n"
         "dgl.bipartite, dgl.transform.as_heterograph, dgl.DGLGraph.recv, dglsp.diag\n"
         "g.edge_id(0, 1), g.adjacency_matrix_scipy(), g.register_message_func(f), g.inc('in')\n"
         "g.apply_edges(lambda edges: {'m': edges.src['h'] * scale[edges._etype]})\n"
@@ -114,7 +114,7 @@ def test_what_the_alias_supplies_is_no_finding(check, tmp_path):
     )
     (tmp_path / "b.py").write_text("import minidgl\nminidgl.bipartite")
     assert [name for _, name in check(tmp_path)[1]] == [
-        *("dgl.NodeFlow", "dgl.contrib", "dgl.distributed.DistGraph", "dgl.sparse.nonsense"),
+        *("dgl.NodeFlow", "dgl.contrib", "dgl.distributed", "dgl.sparse.nonsense"),
         "minidgl.bipartite",
     ]
 

@@ -24,6 +24,8 @@ DIFFERENT = {
     # Without DistDGL's private flag, the last two arguments move up.
     *("sample_neighbors", "DGLGraph.sample_neighbors"),
     "DataLoader.enable_cpu_affinity",  # a hint, whose arguments are all ignored
+    "extract_archive",  # it overwrites by default, as in DGL 2
+    "DGLGraph.inc",  # its matrix is on the graph's device by default, like that of `adj`
     "is_all",  # its one argument has another name
 }
 
