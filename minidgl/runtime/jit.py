@@ -1,21 +1,15 @@
 """Compile a Python loop over arrays with numba, once per machine. Importing numba is slow."""
 
-import pickle
-import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from numba import njit, typeof, types
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.serialize import dumps
 from numba.extending import intrinsic, overload
 
-from minidgl.runtime import compiling, disk_cache, llvm
+from minidgl.runtime import compiling, llvm, private_numba
 
 
 @cache
@@ -42,27 +36,8 @@ def _kind(x: Any) -> Any:
 def _build(loop: Any, signature: tuple[Any, ...]) -> Any:
     build = njit(nogil=True, error_model="numpy")(loop)
     sources = [Path(__file__), Path(loop.__globals__.get("__file__", ""))]
-    machine = numba.__version__, sys.version, build.targetctx.codegen().magic_tuple()
-    build._cache = _Cache(disk_cache.name_of(sources, loop.__qualname__, signature, machine))
-    build.compile(signature)
-    build._cache = NullCache()  # the file is for this signature alone
+    private_numba.compile_cached(build, signature, sources)
     return build
-
-
-class _Cache(NullCache):
-    """One file of `disk_cache`. Numba's own cache would run a damaged file, or another user's."""
-
-    def __init__(self, name: str | None) -> None:
-        self.name = name
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        saved = disk_cache.load(self.name)
-        return saved and CompileResult._rebuild(context, *pickle.loads(saved))
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:  # addresses in this process
-            disk_cache.save(self.name, dumps(result._reduce()))
 
 
 @intrinsic

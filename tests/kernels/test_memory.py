@@ -49,6 +49,7 @@ def test_a_tensor_whose_storage_was_released(view, size):
     assert kernels.choose(plan, topology, [x]) is portable.run
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 removed it")
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "call",
