@@ -45,7 +45,8 @@ PROGRAM = """
     same(g.ndata["o"], torch.stack(loop), x)
     g.update_all(fn.copy_u("h", "m"), product)
     same(g.ndata["o"], torch.stack([x[src[dst == v]].prod(0) for v in range(9)]), x)
-    assert {name.split(".")[1] for name in sys.modules if name[:8] == "minidgl."} == {"base", "core"}
+    loaded = {name.split(".")[1] for name in sys.modules if name.startswith("minidgl.")}
+    assert loaded == {"base", "core"}
 """
 
 

@@ -71,11 +71,12 @@ def test_one_switch_leads_every_call_to_the_reference_kernel(call):
     with minidgl.config.using(backend="reference"):
         reached = {code for code, _ in calls_under(lambda: call(g))}
     assert reference.run.__code__ in reached
-    assert not any(
-        re.search("lowering|portable|cpu", Path(x.co_filename).as_posix().rpartition("minidgl/")[2])
+    files = {
+        Path(x.co_filename).as_posix().rpartition("/minidgl/")[2]
         for x in reached
-        if "minidgl" in x.co_filename
-    )
+        if "/minidgl/" in x.co_filename
+    }
+    assert [name for name in files if re.search("lowering|compiler|portable|cpu", name)] == []
 
 
 def write(data):

@@ -154,6 +154,7 @@ OTHERS = [[(40, 300), (3, 0), (9, 20), (4, 4)], [(7, 7)], [(3, 1)]]
 def test_in_torch(name):
     model, program, wrapped = exported((QUICK | MORE)[name])
     assert "minidgl" not in program.graph_module.code
+    assert all(sizes.upper > 2**40 for sizes in program.range_constraints.values())
     for sizes in [*OTHERS, [(3, 0)]]:
         g, x = example(*sizes)
         actual = program.module()(*wrapped.inputs(g, x))
