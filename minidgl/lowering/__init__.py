@@ -22,7 +22,7 @@ from minidgl.function import Message, Reduce
 from minidgl.lowering import batches, check, export, reducers, reductions
 from minidgl.lowering.fuser import Fuser
 from minidgl.lowering.lazy import Node
-from minidgl.ops.checks import joint_shape, reduced_dtype
+from minidgl.ops.operands import joint_shape, reduced_dtype
 from minidgl.record import Call
 from minidgl.runtime import private
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from minidgl.core.formula import Formula, Shape, compact, evaluate, renumber
 from minidgl.core.topology import Topology
-from minidgl.ops.checks import broadcast
+from minidgl.ops.operands import broadcast
 from minidgl.runtime.memory import empty
 from minidgl.structure.traced_topology import Traced
 

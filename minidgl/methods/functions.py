@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from minidgl.methods.queries import Queries
-from minidgl.ops.checks import topology_of
+from minidgl.ops.operands import topology_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 

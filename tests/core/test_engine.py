@@ -10,6 +10,7 @@ import torch
 import minidgl
 import minidgl.function as fn
 from minidgl.core import reference
+from minidgl.kernels import portable
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
@@ -71,6 +72,7 @@ def test_one_switch_leads_every_call_to_the_reference_kernel(call):
     with minidgl.config.using(backend="reference"):
         reached = {code for code, _ in calls_under(lambda: call(g))}
     assert reference.run.__code__ in reached
+    reached.discard(portable.softmax.__code__)  # four passes of whichever kernel it is given
     files = {
         Path(x.co_filename).as_posix().rpartition("/minidgl/")[2]
         for x in reached

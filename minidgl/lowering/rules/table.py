@@ -21,7 +21,7 @@ from minidgl.lowering.lazy import (
 )
 from minidgl.lowering.sizes import PerBucket
 from minidgl.lowering.terms import Piece, Term, is_narrow
-from minidgl.ops.checks import DTYPES
+from minidgl.ops.operands import DTYPES
 from minidgl.runtime.private_lowering import share_memory
 
 Rule = Callable[[Node], Any]
