@@ -88,7 +88,7 @@ for ax, (title, matrix) in zip(axes.flat, matrices.items()):
     ax.imshow(matrix.numpy(), cmap="Blues", vmin=0, vmax=1.6)
     ax.set(title=title, xticks=range(6), yticks=range(6))
     for v, u in matrix.nonzero().tolist():
-        ax.text(u, v, f"{matrix[v, u]:.2g}".lstrip("0"), ha="center", va="center", size=9)
+        ax.text(u, v, f"{matrix[v, u]:.2g}".lstrip("0"), ha="center", va="center", size=9, c="k")
 ax.figure.supxlabel("sender", size=10)
 ax.figure.supylabel("receiver", size=10)
 plt.show()

@@ -152,7 +152,7 @@ runs = 100 * torch.tensor([[separation(embed(k, seed)) for seed in range(50)] fo
 scores = dict(zip(depths, runs.mean(dim=1).tolist()))
 ax = plt.subplots(figsize=(4.4, 3), layout="constrained")[1]
 ax.plot(depths, list(scores.values()), "o-", label="ours, mean of 50 draws")
-ax.axvline(2, color="black", linestyle=":", label="best in Li et al.")
+ax.axvline(2, color="grey", linestyle=":", label="best in Li et al.")
 ax.set(xlabel="layers", ylabel="nearer to own side, %", title="Smoothing helps, and then it hurts")
 ax.legend()
 plt.show()

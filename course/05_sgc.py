@@ -145,7 +145,7 @@ for k in 0, 1, 2, 4, 8, 16, 32, 64, 128:
     scores[str(k)] = accuracy(feat).item()
 ax = plt.subplots(figsize=(4.4, 3), layout="constrained")[1]
 ax.plot(list(scores), list(scores.values()), "o-", label=f"ours, {name}")
-ax.plot(["2"], [81.0], "kx", label="Wu et al., Cora")
+ax.plot(["2"], [81.0], "X", label="Wu et al., Cora")
 ax.set(xlabel="K", ylabel="test accuracy, %", title="Accuracy against K")
 ax.legend()
 plt.show()

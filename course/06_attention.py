@@ -141,7 +141,8 @@ plt.show()
 
 # %%
 g, x, _ = panels(1)
-names = ["listener", *("expert" if flag else "guess" for flag in x[1:, 1])]
+names = ["listener", "Ann", "Bo", "Cy", "Di", "Ed"]
+names[x[:, 1].argmax()] += ", expert"
 minidgl.explain(layer, g, x, node=0, names=names).show()
 
 # %% [markdown]

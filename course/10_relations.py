@@ -4,7 +4,8 @@
 # So far, all nodes were alike, and so were all edges. But people follow people, and like films.
 # A **heterogeneous** graph has **types** of node, each numbered from 0 and with features of its
 # own. Its edges come in **relations**, each named by a triple: the sources' type, a name, and the
-# destinations' type.
+# destinations' type. In every picture of this lesson, a type keeps its shape and a relation its
+# colour.
 
 # %%
 import matplotlib.pyplot as plt
@@ -14,7 +15,7 @@ from torch import nn
 
 import minidgl
 import minidgl.function as fn
-from minidgl.nn import GraphConv, HeteroGraphConv
+from minidgl.nn import HeteroGraphConv
 from minidgl.teaching import draw, grade
 
 names = {"film": ["Up", "Ran"], "user": ["Ann", "Bo", "Cy"]}
@@ -29,9 +30,7 @@ g = minidgl.heterograph(
 g.nodes["user"].data["h"] = torch.tensor([1.0, 2.0, 4.0])
 g.nodes["film"].data["h"] = torch.tensor([10.0, 20.0])
 
-flat = minidgl.to_homogeneous(g)  # one set of nodes: the types, end to end
-labels = [name for ntype in g.ntypes for name in names[ntype]]
-draw(flat, flat.ndata[minidgl.NTYPE], names=labels, title="Films (type 0) and users (type 1)")
+draw(g, names=names, title="Two types of node, and three relations")
 plt.show()
 
 # %% [markdown]
@@ -102,10 +101,23 @@ people = minidgl.heterograph(
 # $$h'_v = W_0 h_v + \sum_r \frac{1}{d_{v,r}} \sum_{u \to v \text{ in } r} W_r h_u$$
 #
 # `HeteroGraphConv` is the sum over $r$. It runs a layer of your choice on each relation, and
-# combines the results. To see what that is worth, we also give both relations the same layer.
+# combines the results. Ours sends $W_r h_u$, and takes the mean. To see what a matrix for each
+# relation is worth, we also give both relations the same layer.
 
 
 # %%
+class Mean(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.W = nn.Linear(1, 2, bias=False)  # from a hint to a score for each party
+
+    def forward(self, g, h):  # for one relation, h is a pair: the sources' and the destinations'
+        with g.local_scope():
+            g.srcdata["Wh"] = self.W(h[0])
+            g.update_all(fn.copy_u("Wh", "m"), fn.mean("m", "out"))
+            return g.dstdata["out"]
+
+
 def accuracy(layer):
     optimizer = torch.optim.Adam(layer.parameters(), lr=0.1)
     for _ in range(60):
@@ -115,14 +127,14 @@ def accuracy(layer):
     return 100 * (layer(people, hint)["person"].argmax(1) == party)[200:].float().mean().item()
 
 
-friend, rival, both = (GraphConv(1, 2, norm="right") for _ in range(3))
+friend, rival, both = Mean(), Mean(), Mean()
 apart = HeteroGraphConv({"friend": friend, "rival": rival}, aggregate="sum")
 shared = HeteroGraphConv({"friend": both, "rival": both}, aggregate="sum")
 scores = {"one matrix for both": accuracy(shared), "a matrix for each": accuracy(apart)}
 for title, score in scores.items():
     print(f"With {title}: {score:.0f}% right.")
 
-trust = [(layer.weight[0, 1] - layer.weight[0, 0]).item() for layer in (friend, rival)]
+trust = [(layer.W.weight[1] - layer.W.weight[0]).item() for layer in (friend, rival)]
 print(f"A friend's hint counts {trust[0]:+.1f}, and a rival's {trust[1]:+.1f}.")
 assert scores["one matrix for both"] < 60 < 80 < scores["a matrix for each"]
 assert trust[0] > 0 > trust[1]
@@ -130,10 +142,14 @@ assert trust[0] > 0 > trust[1]
 # %% [markdown]
 # With one matrix, friends and rivals cancel out, and the layer can only guess. With two, it learns
 # to believe a friend, and to believe the opposite of a rival. `explain` shows the trained layer
-# at one person: a mailbox for each relation, and in Combine, the two layers' outputs.
+# at one person: Reduce takes the mean of each relation's mailbox, and Combine adds those two rows.
+# The larger of the two scores is the layer's guess at the party.
 
 # %%
-minidgl.explain(apart, people, hint, node=0).show()
+report = minidgl.explain(apart, people, hint, node=0)
+report.show()
+means = [part.reduced(0)["out"] for part in report.steps[0].parts]
+torch.testing.assert_close(sum(means), report.result["person"][0])
 
 # %% [markdown]
 # [Graphs with several relations](../relations.md) goes on from here: sampling, link prediction,

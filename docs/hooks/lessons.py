@@ -17,6 +17,21 @@ from minidgl.teaching.view import View
 COURSE = Path(__file__).parents[2] / "course"
 LESSONS = sorted(COURSE.glob("[0-9]*.py"))
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+# A figure's type and paper follow the page's theme. Its data keep their colours, and so their
+# meaning. These two stand for the former, and are replaced in the SVG by variables.
+INK, PAPER = "#010203", "#fffffe"
+STYLE = dict.fromkeys(["text.color", "xtick.color", "ytick.color"], INK)
+STYLE |= dict.fromkeys(["axes.labelcolor", "axes.edgecolor"], INK)
+STYLE |= dict.fromkeys(["figure.facecolor", "axes.facecolor", "legend.facecolor"], PAPER)
+THEMES = """<style>svg { --ink: #000; --paper: #fff; }
+@media (prefers-color-scheme: dark) { svg { --ink: #e4e7ee; --paper: #131416; } }</style></svg>"""
+
+
+def themed(figure):
+    """`figure` as an SVG that is dark where the page is."""
+    figure.savefig(svg := io.StringIO(), format="svg", dpi=200)
+    text = svg.getvalue().replace(INK, "var(--ink)").replace(PAPER, "var(--paper)")
+    return text.replace("</svg>", THEMES).encode("utf-8")
 
 
 def raw(markup):
@@ -49,11 +64,10 @@ class Output(io.TextIOBase):
     def show_figures(self):
         tags = []
         for figure in map(plt.figure, plt.get_fignums()):
-            figure.savefig(png := io.BytesIO(), dpi=200)
             titles = [figure.get_suptitle(), *(ax.get_title() for ax in figure.axes)]
             alt, (width, height) = "; ".join(filter(None, titles)), figure.get_size_inches() * 100
             tags.append(
-                f'<img src="{self.file("png", png.getvalue())}" alt="{html.escape(alt)}" '
+                f'<img src="{self.file("svg", themed(figure))}" alt="{html.escape(alt)}" '
                 f'width="{width:.0f}" style="aspect-ratio: {width / height:.3f}">'
             )
         self.add(raw(f'<div class="pictures">{"".join(tags)}</div>'))
@@ -77,6 +91,7 @@ def run(path):
     plt.switch_backend("agg")
     with (
         redirect_stdout(out),
+        plt.rc_context(STYLE),
         mock.patch.object(plt, "show", out.show_figures),
         mock.patch("minidgl.teaching.view.display", out.display),
     ):
@@ -97,6 +112,11 @@ def solution(path):
     module = ast.parse(source)
     code = "\n".join(source.splitlines()[module.body[0].end_lineno :]).strip()
     return f"{ast.get_docstring(module)}\n\n```python\n{code}\n```"
+
+
+def heading(path):
+    """A lesson's number and title."""
+    return cells(path)[0].source.split("\n", 1)[0].removeprefix("# ")
 
 
 def notebook(path):
@@ -120,7 +140,7 @@ def lesson_files(path):
     title, rest = "\n\n".join(out.blocks).split("\n", 1)
     links = f'<p>Run it yourself: <a href="{path.stem}.ipynb" download>notebook</a> or '
     links += f'<a href="{path.name}" download>script</a>.</p>'
-    end = f"Once you have tried, see the [solution](solutions.md#lesson-{int(path.stem[:2])})."
+    end = f"Once you have tried, see the [solution](#solution-{path.stem[:2]})."
     return f"{title}\n\n{raw(links)}\n{rest}\n\n{end}\n", out.files | {
         f"{path.stem}.ipynb": nbformat.writes(notebook(path)).encode("utf-8"),
         path.name: path.read_bytes(),
@@ -137,7 +157,7 @@ def write_course(app):
         (pages / f"{path.stem}.md").write_text(page, encoding="utf-8")
         for name, content in files.items():
             (site / name).write_bytes(content)
-    parts = [f"## Lesson {int(path.stem[:2])}\n\n{solution(path)}" for path in LESSONS]
+    parts = [f"(solution-{p.stem[:2]})=\n## {heading(p)}\n\n{solution(p)}" for p in LESSONS]
     (pages / "solutions.md").write_text(
         "\n\n".join(["# Worked solutions", *parts]), encoding="utf-8"
     )

@@ -116,10 +116,19 @@ class Combination:
             caption += " A relation that brings no message has a result too."
         if self.updated:
             caption += " The update function then runs on that."
+        # Between a relation's reducer and its row here, its layer or update function may do more.
+        steps = {etype: step for etype, step in self.relations.items() if each.get(etype)}
+        reduced = {e: ", ".join(map(numbers, x.reduced(node).values())) for e, x in steps.items()}
+        if all(text == ", ".join(map(numbers, each[e].values())) for e, text in reduced.items()):
+            reduced = {}
+        else:
+            caption += " Each relation's own layer or update function, with its weights and any "
+            caption += "division by the degree, has turned the reduced value into the result."
         rows = [
             [
                 etype[1] if names.count(etype[1]) == 1 else f"{etype[1]} ({etype[0]})",
                 str(counts.get(etype, "")),
+                *[reduced.get(etype, "")] * bool(reduced),
                 *(numbers(found[name]) if name in found else "" for name in fields),
             ]
             for etype, found in each.items()
@@ -128,9 +137,11 @@ class Combination:
             rows.sort(key=lambda row: row[1] == "0")
             rows[limit.rows :] = [[f"and {len(rows) - limit.rows:,} more"]]
         combined, updated = _row(self.combined, node), _row(self.updated, node)
-        total = [["combined", "", *(numbers(combined[f]) if f in combined else "" for f in fields)]]
+        head = ["relation", "messages", *["reduced"] * bool(reduced)]
+        total = [["combined", *[""] * len(head[1:])]]
+        total[0] += [numbers(combined[f]) if f in combined else "" for f in fields]
         total += [[f"new {name}: {numbers(x)}"] for name, x in updated.items()]
-        head = ["relation", "messages", *(heading(name, shape) for name, shape in fields.items())]
+        head += [heading(name, shape) for name, shape in fields.items()]
         return Panel("Combine", caption, head, rows, total)
 
 

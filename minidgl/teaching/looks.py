@@ -8,11 +8,16 @@ FILLS = ("#ffd98a", "#a8e0dc", "#f6c1dc", "#d3e6a0", "#cfc8f5", "#e0d2c0", "#b9d
 TINTS = ("#3b74e8", "#e0483a", "#1a9858", "#a855e0", "#0e9aa7", "#b8801a", "#e0559c", "#7d8a2a")
 
 
+def whole_graph(g: Graph) -> Graph:
+    """The graph of which `g` is one relation, or else `g`."""
+    return g._parent if isinstance(g, Relation) else g
+
+
 class Looks:
     """Looks go by a type's place in the whole graph, so `g[etype]` and blocks keep them."""
 
     def __init__(self, g: Graph) -> None:
-        g = g._parent if isinstance(g, Relation) else g
+        g = whole_graph(g)
         self.ntypes, self.etypes = sorted({*g.srctypes, *g.dsttypes}), sorted(g.canonical_etypes)
         self.typed = len(self.ntypes) > 1 or len(self.etypes) > 1
 

@@ -66,6 +66,7 @@ def scene(
             "key": key,
             "at": points[key],
             "name": name,
+            "type": kind[0],
             "note": missing.why_not(row) if missing else "A source only sends. See Backward.",
             "panels": [
                 vars(panel) | {"edges": [e + offsets[panel.part or 0] for e in panel.edges]}
@@ -74,6 +75,7 @@ def scene(
             "value": _sent(senders[0], row) if len(parts) == 1 and senders else "",
         }
 
+    looks = first.looks
     return {
         "nodes": [*map(describe, points)],
         "edges": edges,
@@ -83,6 +85,8 @@ def scene(
         "sent": next(iter(first.features()), ""),
         "offsets": offsets,
         "relations": [part.relation for part in parts],
+        "tints": [looks.tint(part.types) if looks and part.relation else None for part in parts],
+        "types": {t: [looks.fill(t), looks.marker(t)] for t, _ in sizes} if looks else {},
     }
 
 

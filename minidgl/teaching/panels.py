@@ -101,7 +101,7 @@ class Stages:
         count = plural(len(mail.eids), "edge")
         caption = f"Node {who} has {count} coming in. {step.functions[0]} makes a value on each."
         if len(mail.eids) == 0:
-            caption = f"No edge leads into node {who}."
+            caption = f"No {self._edge_of()} leads into node {who}."
         elif not (step.functions[1] or step.later):
             caption += " The results stay on the edges."
         made = _prefixed("message" if step.functions[1] or step.later else "new", mail.values)
@@ -153,7 +153,11 @@ class Stages:
             if direct:
                 caption = f"No gradient comes back along an edge, but {who} gets {shares}."
             elif degree == 0:
-                caption = f"No edge leaves {who}, so no gradient comes back to it."
+                caption = f"No {self._edge_of()} leaves {who}, so no gradient comes back to it"
+                caption += " that way." if step.relation else "."
+                others = [repr(e[1]) for e, x in step.others.items() if x.degrees("u")[node]]
+                if others:
+                    caption += f" It does send along {', '.join(others)}, outside this step."
             return Panel("Backward", caption)
         caption = f"Gradients return to {who} along its edges, reversed. " + (
             "These are from your backward pass."
@@ -174,6 +178,9 @@ class Stages:
             totals = []
         drawn = [f"∂ {label}" for label in step.features()]
         return self._table("Backward", caption, back, columns, drawn, totals)
+
+    def _edge_of(self) -> str:
+        return f"edge of {self.step.types[1]!r}" if self.step.relation else "edge"
 
     def _table(
         self,

@@ -1,7 +1,11 @@
 """What every message-passing layer should do. Each test returns what it saw go wrong, or None."""
 
+import inspect
 import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -10,10 +14,12 @@ from torch import Tensor, nn
 from minidgl.base import DGLError
 from minidgl.teaching.cases import Case
 from minidgl.teaching.causes import why_different
-from minidgl.teaching.panels import numbers
+from minidgl.teaching.degrees import why_scaled
 from minidgl.teaching.pictures import depths
+from minidgl.teaching.text import numbers
 from minidgl.teaching.trial import (
     Crashed,
+    Layer,
     Refused,
     Trial,
     call,
@@ -32,7 +38,9 @@ class Fault(NamedTuple):
     cause: str | Callable[[], str]
 
 
+FORBIDDEN = "The task is to write this yourself, without that part of the library."
 CRASHES = {
+    r"which is forbidden": FORBIDDEN,
     r"reduce over dim=1": "Wrong axis: the mailbox is (nodes, messages, features), so reduce "
     "over dim=1.",
     r"take \.values": "max and min over a dim return (values, indices): take .values.",
@@ -42,6 +50,8 @@ CRASHES = {
     r"cannot be multiplied|graph and layer need": "A width is wrong: check that in_feats is the "
     "layer's, and that each weight fits what it gets. A cat of two rows is twice as wide.",
     r"returned None": "forward has no return statement.",
+    r"not a row for each graph": "A readout gives a row for each graph of a batch: reduce with "
+    "minidgl.sum_nodes, or over x.split(g.batch_num_nodes().tolist()).",
     r"": "Read the error above. If only some graphs bring it about, look for a squeeze() without "
     "a dim, or for code that expects every node to have edges.",
 }
@@ -51,10 +61,35 @@ EMPTY_MAILBOX = (
 )
 
 
-def runs(trial: Trial, case: Case) -> Fault | None:
-    """It runs, and returns a row for each node"""
+@contextmanager
+def _forbidding(forbidden: Collection[Any]) -> Iterator[None]:
+    """Raise `Crashed` if the block runs code of these classes, functions or packages.
+
+    A profiler sees each call, however it is reached: by a subclass, `.forward` or a closure.
+    """
+    packages = tuple(f"{x.__name__}." for x in forbidden if inspect.ismodule(x))
+    functions = [getattr(x, "forward", x) for x in forbidden if not inspect.ismodule(x)]
+    codes, used = {inspect.unwrap(f).__code__ for f in functions}, list[str]()
+
+    def profile(frame: FrameType, event: str, _: object) -> None:
+        if frame.f_code in codes or f"{frame.f_globals.get('__name__')}.".startswith(packages):
+            used.append(frame.f_code.co_qualname)
+
+    before = sys.getprofile()
+    sys.setprofile(profile)
     try:
-        run(trial.layer, case)
+        yield
+    finally:
+        sys.setprofile(before)
+        if used:
+            raise Crashed(f"The layer calls {used[0]}, which is forbidden.")
+
+
+def runs(trial: Trial, case: Case) -> Fault | None:
+    """It runs, and returns a row for each {per}"""
+    try:
+        with _forbidding(trial.forbidden) if trial.forbidden else nullcontext():
+            run(trial.layer, case)
     except Crashed as error:
         seen = str(error)
         if not case.edges and "There is no field" in seen and not runs(trial, case.looped()):
@@ -63,12 +98,12 @@ def runs(trial: Trial, case: Case) -> Fault | None:
     return None
 
 
-def _changed(before: Tensor, after: Tensor, how: str, cause: str) -> Fault | None:
+def _changed(case: Case, before: Tensor, after: Tensor, how: str, cause: str) -> Fault | None:
     if before.shape != after.shape:
         return Fault(f"The shape is {tuple(before.shape)}, but {tuple(after.shape)} {how}.", cause)
-    for node in differing(after, before):
-        was, now = numbers(before[node]), numbers(after[node])
-        return Fault(f"Node {node} gives {was}, but {now} {how}.", cause)
+    for i in differing(after, before):
+        was, now = numbers(before[i]), numbers(after[i])
+        return Fault(f"{case.row(i)} gives {was}, but {now} {how}.", cause)
     return None
 
 
@@ -78,16 +113,15 @@ def repeatable(trial: Trial, case: Case) -> Fault | None:
         "Something is random even in eval mode: F.dropout without training=self.training, or "
         "weights that are made in forward and not in __init__."
     )
-    return _changed(run(trial.layer, case), run(trial.layer, case), "the second time", cause)
+    return _changed(case, run(trial.layer, case), run(trial.layer, case), "the second time", cause)
 
 
 def tidy(trial: Trial, case: Case) -> Fault | None:
     """It leaves the graph and the input as they were"""
-    g, x = case.graph(), case.x.clone()
-    topology = g.topology
-    with torch.no_grad():
-        call(trial.layer, g, x, None if case.w is None else case.w.clone())
-    if not torch.equal(x, case.x):
+    g, x, w = case.inputs()
+    topology, before = g.topology, x.clone()
+    call(trial.layer, g, x, w)
+    if not torch.equal(x, before):
         return Fault("x has changed.", "An operation in place: write x = x * c for x *= c.")
     left = [*g.ndata, *g.edata]
     if left or g.topology is not topology:
@@ -110,8 +144,9 @@ def renumbering(trial: Trial, case: Case) -> Fault | None:
         "a view or reshape that mixes rows (to swap axes, transpose), or for ids used as values."
     )
     for order in _orders(len(case.x)):
-        moved = run(trial.layer, case.with_nodes(order))[torch.tensor(order).argsort()]
-        if fault := _changed(out, moved, f"when the nodes are taken in the order {order}", cause):
+        moved = run(trial.layer, case.with_nodes(order))
+        moved = moved if case.per == "edge" else moved[torch.tensor(order).argsort()]
+        if fault := _changed(case, out, moved, f"with the nodes in the order {order}", cause):
             return fault
     return None
 
@@ -125,44 +160,82 @@ def edge_order(trial: Trial, case: Case) -> Fault | None:
     )
     for order in _orders(len(case.edges)):
         moved = run(trial.layer, case.with_edges(order))
-        if fault := _changed(out, moved, f"when the edges are taken in the order {order}", cause):
+        moved = moved[torch.tensor(order).argsort()] if case.per == "edge" else moved
+        if fault := _changed(case, out, moved, f"with the edges in the order {order}", cause):
             return fault
     return None
 
 
+def _seeded(layer: Layer) -> Layer:
+    """`layer` with the same random numbers in each call, so that dropout is no influence."""
+    return lambda *args: torch.default_generator.manual_seed(0) and layer(*args)
+
+
 def influences(trial: Trial, case: Case) -> Iterator[tuple[int, int]]:
-    """The pairs of different nodes (u, v) for which changing u's features changes v's output."""
-    out = run(trial.layer, case)
+    """The pairs of a node and a row of the output, not its own, that changes with its features."""
+    layer = _seeded(trial.layer)
+    out = run(layer, case)
     for u in range(len(case.x)):
         x = case.x.clone()
         x[u] = 1 - 2 * x[u]
-        yield from ((u, v) for v in differing(run(trial.layer, case._replace(x=x)), out) if v != u)
+        changed = run(layer, case._replace(x=x))
+        rows = differing(changed, out) if changed.shape == out.shape else []
+        yield from ((u, i) for i in rows if i != u or case.per == "edge")
+
+
+def neighbours(trial: Trial, case: Case) -> Fault | None:
+    """It uses the graph: a node has influence beyond its own row, by way of the edges"""
+    layer, heard, rewired = _seeded(trial.layer), False, False
+    for other in [case, *trial.cases.all]:  # one graph could hide either behind a ReLU
+        with suppress(Refused, Crashed):
+            heard = heard or any(influences(trial, other))
+            moved = other.with_nodes(range(len(other.x))[::-1]).inputs()[0]
+            before, after = call(layer, *other.inputs()), call(layer, moved, *other.inputs()[1:])
+            rewired = rewired or not same(before[0], after[0])
+        if heard and rewired:
+            return None
+    if heard:
+        return Fault(
+            "The output stays the same when the nodes are linked in another way.",
+            "The layer ignores the graph: it mixes rows by their position, or all of them alike.",
+        )
+    return Fault(
+        "No output changes with another node's features, here or on any graph tried.",
+        "The messages go nowhere: the layer returns the field that it sent and not the reduced "
+        "one, or its message reads edges.dst where it should read edges.src.",
+    )
+
+
+def _distances(case: Case) -> Tensor:
+    """The hops from each node to each node, as `[to, from]`; infinite where there is no path."""
+    g, n = case.graph(), len(case.x)
+    found = torch.stack([depths(g, v, n) for v in range(n)]).float()
+    return found.masked_fill(found < 0, torch.inf)
 
 
 def locality(trial: Trial, case: Case) -> Fault | None:
-    """A node is influenced only from within {hops}"""
-    assert trial.hops is not None
-    g, n = case.graph(), len(case.x)
-    reach = [depths(g, v, n).tolist() for v in range(n)]
-    for u, v in influences(trial, case):
-        if not 0 <= reach[v][u] <= trial.hops:
-            path = f"is {reach[v][u]} hops away" if reach[v][u] > 0 else "has no path to it"
-            seen = f"Node {v}'s output changes with the features of node {u}, which {path}."
+    """Influence comes only from within {reach}"""
+    far, hops = _distances(case), trial.hops or 0
+    if case.per == "edge":  # from the nearer end
+        far = torch.minimum(*(far[ends] for ends in case.graph().edges()))
+    for u, i in influences(trial, case):
+        if case.per == "graph" and not any({u, i} <= {*part} for part in case.parts()):
+            seen = f"{case.row(i)} changes with the features of node {u}, of another graph."
+            return Fault(seen, "Something mixes the batch, such as a softmax or mean over dim=0.")
+        if case.per != "graph" and far[i, u] > hops:
+            path = "has no path to it" if far[i, u].isinf() else f"is {far[i, u]:.0f} hops away"
+            seen = f"{case.row(i)}'s output changes with the features of node {u}, which {path}."
             return Fault(seen, lambda: _why_not_local(trial))
     return None
 
 
 def _why_not_local(trial: Trial) -> str:
-    along = against = True
-    for case in trial.cases.all:
-        g, n = case.graph(), len(case.x)
-        reach = [depths(g, v, n) >= 0 for v in range(n)]
-        try:
-            pairs = list(influences(trial, case))
-        except (Refused, Crashed):  # other tests report these
-            continue
-        along &= all(reach[v][u] for u, v in pairs)
-        against &= all(reach[u][v] for u, v in pairs)
+    along = against = trial.cases.per == "node"
+    for case in trial.cases.all if along else ():
+        with suppress(Refused, Crashed):  # other tests report these
+            reach, pairs = _distances(case).isfinite(), list(influences(trial, case))
+            along &= all(reach[v, u] for u, v in pairs)
+            against &= all(reach[u, v] for u, v in pairs)
     if along:
         return "There are more rounds of messages than expected. If that is meant, pass hops=."
     if against:
@@ -209,8 +282,8 @@ def _leaves(outputs: list[Any]) -> set[Tensor]:
 
 def _not_finite(trial: Trial, case: Case) -> str | None:
     out = run(trial.layer, case)
-    for node in (~out.isfinite()).reshape(len(out), -1).any(1).nonzero()[:, 0].tolist():
-        return f"Node {node} gives {numbers(out[node])}."
+    for i, *_ in (~out.isfinite()).nonzero().tolist():
+        return f"{case.row(i)} gives {numbers(out[i])}."
     names = [k for k, x in _gradients(trial, case)[1].items() if not x.isfinite().all()]
     return f"The gradient of {names[0]} is not finite." if names else None
 
@@ -271,7 +344,14 @@ def reference(trial: Trial, case: Case) -> Fault | None:
         theirs = run(trial.reference, case)
     except Crashed as error:
         raise DGLError(f"The reference fails on {case}. {error}") from error
-    if same(ours, theirs) or not (ours.isfinite().all() and theirs.isfinite().all()):
+    g = case.graph()  # a division by a degree of 0 is for `finite` to report
+    excused = not ours.isfinite().all() and (g.in_degrees() * g.out_degrees() == 0).any()
+    if excused or not theirs.isfinite().all():
         return None
-    fault = _changed(ours, theirs, "in the reference", "")
-    return fault and Fault(fault.seen, lambda: why_different(trial, ours.shape != theirs.shape))
+    fault = _changed(case, ours, theirs, "in the reference", "")
+    return fault and Fault(fault.seen, lambda: _why(trial, ours.shape != theirs.shape))
+
+
+def _why(trial: Trial, in_shape: bool) -> str:
+    cause = why_different(trial, in_shape)
+    return (cause.startswith(("None of", "Wrong normal")) and why_scaled(trial)) or cause

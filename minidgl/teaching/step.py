@@ -14,7 +14,9 @@ from minidgl.core.udf import Fields
 from minidgl.function import Reduce
 from minidgl.graph import Graph
 from minidgl.hetero.graph import Relation
+from minidgl.structure.typed_state import typed
 from minidgl.teaching.layout import around
+from minidgl.teaching.looks import Looks, whole_graph
 from minidgl.teaching.naming import Choice
 from minidgl.teaching.operator_steps import Seen, spelling
 from minidgl.teaching.replay import Replay, replay, snapshot
@@ -52,6 +54,11 @@ class Step:
         self.types = g.canonical_etypes[0] if g is not None else ("_N", "_E", "_N")
         """The relation: the sources' type, the edges', and the destinations'."""
         self.relation = "{1}: {0} → {2}".format(*self.types) if isinstance(g, Relation) else ""
+        self.looks = None if g is None else Looks(g)
+        relations = typed(whole_graph(g).state).relations if g is not None else {}
+        # The sources' other relations, which may be no part of this call.
+        self.others = {e: x.topology for e, x in relations.items() if e[0] == self.types[0]}
+        self.others.pop(self.types, None)
         apart = (g is not None and g.is_block) or (
             self.two_sided and self.types[0] == self.types[2]
         )

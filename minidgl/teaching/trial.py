@@ -1,8 +1,10 @@
 """A layer on trial: how it is run, compared, and given a reference's weights."""
 
-from collections.abc import Callable, Iterator
+import reprlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import combinations, islice, product
 from typing import Any
 
 import torch
@@ -10,9 +12,10 @@ from torch import Tensor, nn
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.teaching.cases import Case, Cases
+from minidgl.teaching.cases import Case, Cases, Per
 
 Layer = Callable[..., Any]
+Way = Callable[[Case], Tensor]
 
 
 class Refused(Exception):
@@ -20,11 +23,11 @@ class Refused(Exception):
 
 
 class Crashed(Exception):
-    """The layer raised, or returned something other than a row for each node."""
+    """The layer raised, or returned something other than the rows that it should."""
 
 
 def call(layer: Layer, g: Graph, x: Tensor, w: Tensor | None) -> tuple[Any, ...]:
-    """The layer's outputs, of which the first is the nodes'."""
+    """The layer's outputs, of which the first is the one that is checked."""
     refusable = g.has_zero_in_degree
     try:
         out = layer(g, x) if w is None else layer(g, x, w)
@@ -32,17 +35,34 @@ def call(layer: Layer, g: Graph, x: Tensor, w: Tensor | None) -> tuple[Any, ...]
         if refusable and isinstance(error, DGLError) and "0-in-degree" in str(error):
             raise Refused from error
         raise Crashed(f"{type(error).__name__}: {error}") from error
-    out, *others = out if isinstance(out, tuple) else (out,)
-    if not isinstance(out, Tensor) or out.shape[:1] != x.shape[:1]:
-        found = f"shape {tuple(out.shape)}" if isinstance(out, Tensor) else repr(out)
-        raise Crashed(f"The layer returned {found}, not a tensor with a row for each node.")
-    return out, *others
+    out, *others = out if isinstance(out, tuple) and out else (out,)
+    if not isinstance(out, Tensor):
+        raise Crashed(f"The layer returned {reprlib.repr(out)}, not a tensor.")
+    return out.to_dense(), *others
 
 
 def run_all(layer: Layer, case: Case) -> tuple[Any, ...]:
-    """The layer's outputs, on a graph and tensors that are its own to spoil."""
-    w = None if case.w is None else case.w.clone()
-    return call(layer, case.graph(), case.x.clone(), w)
+    """The layer's outputs. The first has a row per node, or per edge for a layer on edges."""
+    g, x, w = case.inputs()
+    count = {"node": len(x), "edge": len(case.edges), "graph": g.batch_size}[case.per]
+    out, *others = call(layer, g, x, w)
+    if out.shape[:1] != (count,):
+        raise Crashed(
+            f"The layer returned shape {tuple(out.shape)}, not a row for each {case.per}."
+        )
+    if case.per == "graph":
+        member = {v: i for i, part in enumerate(case.parts()) for v in part}
+        out = out[[member[v] for v in range(len(x))]]
+    return out, *others
+
+
+def rows_of(layer: Layer, cases: Cases) -> Per:
+    """What `layer` returns a row for, going by a batch of 3 graphs, with 7 nodes and 15 edges."""
+    probe = cases.make(7, [(0, 1), (1, 2), (3, 4), (5, 6)], undirected=True).looped()
+    counts: dict[tuple[int, ...], Per] = {(15,): "edge", (3,): "graph"}
+    with suppress(Crashed):
+        return counts.get(call(layer, *probe._replace(per="graph").inputs())[0].shape[:1], "node")
+    return "node"
 
 
 def run(layer: Layer, case: Case) -> Tensor:
@@ -51,8 +71,8 @@ def run(layer: Layer, case: Case) -> Tensor:
 
 def differing(a: Tensor, b: Tensor) -> list[int]:
     """The rows in which two outputs of one shape differ by more than rounding."""
-    a, b = (x.detach().double().reshape(len(x), -1) for x in (a, b))
-    scale = float(b.nan_to_num(0, 0, 0).abs().max())
+    a, b = (x.detach().double().unsqueeze(-1).flatten(1) for x in (a, b))
+    scale = float(b.nan_to_num(0, 0, 0).abs().max()) if b.numel() else 0
     close = torch.isclose(a, b, rtol=1e-4, atol=2e-5 * scale + 1e-7, equal_nan=True)
     return (~close).any(1).nonzero()[:, 0].tolist()
 
@@ -71,26 +91,20 @@ class Trial:
     reference: Layer | None
     hops: int | None
     cases: Cases
+    forbidden: Collection[Any] = ()
 
-    def agree(self, ours: Callable[[Case], Tensor], theirs: Callable[[Case], Tensor]) -> bool:
-        """Whether two ways to compute an output agree, wherever both give a finite one."""
-        return self.agreements(ours, theirs, 0) > 0
-
-    def agreements(
-        self, ours: Callable[[Case], Tensor], theirs: Callable[[Case], Tensor], misses: int
-    ) -> int:
-        """On how many cases they agree; 0 once they have differed more than `misses` times."""
-        count = 0
-        for case in self.cases.all:
-            try:
+    def agreement(self, ours: Way, theirs: Way, cases: Sequence[Case] = ()) -> Iterator[bool]:
+        """For each case on which both give a finite output, whether it is the same."""
+        for case in cases or self.cases.all:
+            with suppress(Refused, Crashed):
                 a, b = ours(case), theirs(case)
-            except (Refused, Crashed):
-                continue
-            if a.isfinite().all() and b.isfinite().all():
-                count, misses = (count + 1, misses) if same(a, b) else (count, misses - 1)
-            if misses < 0:
-                return 0
-        return count
+                if a.isfinite().all() and b.isfinite().all():
+                    yield same(a, b)
+
+    def agree(self, ours: Way, theirs: Way, cases: Sequence[Case] = ()) -> bool:
+        """Whether they agree on all of those, and there is one."""
+        found = self.agreement(ours, theirs, cases)
+        return next(found, False) and all(found)
 
     def share_weights(self) -> None:
         """Give the reference the layer's weights, paired in the way that makes them agree best."""
@@ -103,12 +117,13 @@ class Trial:
             for parameter, value in zip(theirs.values(), values):
                 parameter.data = value.contiguous()
 
-        def score(values: tuple[Tensor, ...]) -> int:
+        def score(values: tuple[Tensor, ...]) -> float:
+            """The share of cases that agree. Near misses agree on some, such as a lone loop."""
             load(values)
-            layers = (lambda c: run(self.layer, c)), (lambda c: run(reference, c))
-            return self.agreements(*layers, misses=len(self.cases.all))
+            found = [*self.agreement(lambda c: run(self.layer, c), lambda c: run(reference, c))]
+            return sum(found) / max(len(found), 1)
 
-        pairings = list(islice(_pairings(ours, theirs), 64))
+        pairings = list(_pairings(ours, theirs))
         if not pairings:
             shapes = [{name: tuple(p.shape) for name, p in ps.items()} for ps in (ours, theirs)]
             raise DGLError(
@@ -116,7 +131,12 @@ class Trial:
                 f"{shapes[1]}. Use the same sizes and biases, or give as the reference a function "
                 "of (g, x) that reads the layer's own weights."
             )
-        load(pairings[0] if len(pairings) == 1 else max(pairings, key=score))
+        best = pairings[0], 0.0
+        for values in pairings:
+            best = max(best, (values, score(values)), key=lambda pair: pair[1])
+            if best[1] == 1:
+                break
+        load(best[0])
 
 
 def _pairings(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[Tensor, ...]]:
@@ -126,15 +146,27 @@ def _pairings(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[Te
         yield by_name
         if all(x.dim() != 2 or x.shape[0] != x.shape[1] for x in by_name):
             return
-    options = [
-        [
-            (name, x.reshape(p.shape))
-            for name, own in ours.items()
-            for x in ([own.data, own.data.T] if own.dim() == 2 else [own.data])  # Linear holds Wᵀ
-            if x.squeeze().shape == p.squeeze().shape
+    whole = {name: p.data for name, p in ours.items()}
+    # One Linear on a concatenation is two matrices, and two biases that are added are one.
+    derived = {
+        f"{name}, half {i} of axis {axis}": half
+        for name, x in whole.items()
+        for axis in range(x.dim())
+        for i, half in enumerate(x.chunk(2, axis) if x.shape[axis] % 2 == 0 else ())
+    }
+    for (a, x), (b, y) in combinations(whole.items(), 2):
+        derived |= {f"{a} + {b}": x + y} if x.dim() == 1 and x.shape == y.shape else {}
+    for pool in whole, derived | whole:
+        options = [
+            [
+                (name, x.reshape(p.shape))
+                for name, own in pool.items()
+                for x in ([own, own.T] if own.dim() == 2 else [own])  # Linear holds Wᵀ
+                if x.squeeze().shape == p.squeeze().shape
+            ]
+            or [(key, p.data + 1)] * (p.dim() == 1)  # a bias that the layer lacks: they will differ
+            for key, p in theirs.items()
         ]
-        for p in theirs.values()
-    ]
-    for choice in islice(product(*options), 100_000):
-        if len({name for name, _ in choice}) == len(choice):
-            yield tuple(x for _, x in choice)
+        choices = islice(product(*options), 100_000)
+        distinct = (choice for choice in choices if len(dict(choice)) == len(choice))
+        yield from (tuple(x for _, x in choice) for choice in islice(distinct, 64))

@@ -164,3 +164,29 @@ def test_bad_arguments_name_the_types(g):
             explain(g, COPY, SUM, **options)
     with pytest.raises(DGLError, match="from 0 to 1"):
         explain(g, COPY, SUM, node=("film", 2))
+
+
+def test_backward_says_which_relation_has_no_edge(g):
+    report = explain(g, COPY, SUM, node=("user", 2))
+    text = " ".join(str(report.step(report.steps.index(into(report, "user")))).split())
+    assert "No edge of 'follows' leaves node user 2" in text and "send along 'likes'" in text
+
+
+def test_combine_repeats_the_reduced_values_where_a_layer_does_more_after_them(g):
+    conv = gnn.HeteroGraphConv({"follows": gnn.GINConv(lambda h: 10 * h, "sum")})
+    assert "follows 2 [3] [70]" in lines(explain(conv, g, g.ndata["h"], node=2))
+    assert "follows 2 [3]" in lines(explain(g, {"follows": (COPY, SUM)}, "sum", node=2))
+
+
+def test_a_relation_and_a_type_look_the_same_in_every_explanation(g):
+    reports = [
+        explain(g, COPY, SUM),
+        explain(g, {"follows": (COPY, SUM), "by": (COPY, SUM)}, "sum"),
+        explain(g, {"by": (COPY, SUM), "follows": (COPY, SUM)}, "sum"),
+        explain(g["likes"], COPY, SUM),
+    ]
+    steps = [step for report in reports for step in report._data()["steps"]]
+    tints = {pair for step in steps for pair in zip(step["relations"], step["tints"])}
+    assert len(tints) == len({tint for _, tint in tints}) == 3
+    looks = {(ntype, *look) for step in steps for ntype, look in step["types"].items()}
+    assert [len(set(column)) for column in zip(*looks)] == [2, 2, 2] and len(looks) == 2

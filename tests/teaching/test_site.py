@@ -1,5 +1,6 @@
 """The built site, opened from disk as a student would."""
 
+import io
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+import matplotlib.pyplot as plt
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -85,9 +87,13 @@ def test_a_lesson_is_legible(site, page, lesson, width, theme):
     prose = " ".join(page.texts("article :is(p, li):not(:has(math))"))
     assert not re.search(r"[$^\\½√ᴷᵤᵥ]", prose) and not page.all("merror")
     for image in page.all("article img"):
-        assert (image.value_of_css_property("filter") != "none") == (theme == "dark")
-        # Figures are saved at 200 dots an inch, with type of 9 points or more.
-        assert 9 / 72 * 200 * image.size["width"] / image.get_property("naturalWidth") >= 9.5
+        # No filter turns a scale upside down. A figure's own theme darkens its paper alone.
+        assert image.value_of_css_property("filter") == "none"
+        page.run("arguments[0].scrollIntoView({behavior: 'instant', block: 'center'})", image)
+        shot = plt.imread(io.BytesIO(image.screenshot_as_png))
+        assert (shot[2, 2, 0] < 0.2) == (theme == "dark")
+        # An SVG has 96 pixels an inch, and type of 9 points or more.
+        assert 9 / 72 * 96 * image.size["width"] / image.get_property("naturalWidth") >= 9.5
     for frame in page.all("article iframe"):
         page.run("arguments[0].scrollIntoView({behavior: 'instant'})", frame)
         page.browser.switch_to.frame(frame)

@@ -130,8 +130,9 @@ function picture(step, panels, width) {
     const bend = 30 * Math.min(repeat, 4) + (u !== v && pairs.has(`${v} ${u}`) ? 12 : 0);
     const [a, b] = [boxes.get(u), boxes.get(v)], isHot = texts.has(id);
     const line = back && isHot ? curve(b, a, -bend) : curve(a, b, bend);
-    const tint = isHot ? tintOf(step.offsets.findLastIndex((start) => start <= id)) : "";
+    const tint = tintOf(step.offsets.findLastIndex((start) => start <= id));
     const path = make("path", { d: line.d, id: `edge-${id}`, class: `edge ${isHot ? "hot" : ""} ${tint}` });
+    if (tint) path.style.markerEnd = `url(#${tint})`;
     (isHot ? over : under).push(path);
     if (!isHot) continue;
     near.add(u).add(v);
@@ -164,31 +165,38 @@ function picture(step, panels, width) {
     labels.push(patch("value", box, value));
     valued = true;
   }
-  const nodes = step.nodes.map(({ key, name }) => {
+  const nodes = step.nodes.map(({ key, name, type }) => {
+    const [fill, marker] = step.types[type] ?? [];
     const { x, y, w, h } = boxes.get(key), kind = key === state.key ? "chosen" : near.has(key) ? "near" : "";
     return make("g", {
-      id: `node-${key}`, class: `node ${kind}`, "aria-pressed": String(key === state.key),
+      id: `node-${key}`, class: `node ${kind} ${fill ? "typed" : ""}`, "aria-pressed": String(key === state.key),
       ...pressable(`node ${name}`, () => go({ key })),
     },
-    make("rect", { x: x - w, y: y - h, width: 2 * w, height: 2 * h, rx: h }),
+    make("rect", { x: x - w, y: y - h, width: 2 * w, height: 2 * h, rx: marker === "s" ? 3 : h, style: fill ? `fill: ${fill}` : false }),
     make("text", { class: "name", x, y }, short(name)));
   });
   const arrow = (id, size) => make("marker", {
     id, class: id, viewBox: "0 0 10 10", refX: 8, refY: 5, markerWidth: size, markerHeight: size,
     markerUnits: "userSpaceOnUse", orient: "auto",
   }, make("path", { d: "M0,1 L10,5 L0,9 z" }));
-  const defs = make("defs", {}, arrow("plain", 8), ...["hot", "tint0", "tint1", "tint2", "tint3"].map((id) => arrow(id, 12)));
+  const defs = make("defs", {}, arrow("plain", 8), arrow("hot", 12), ...[...new Set(step.tints)].map((i) => arrow(`tint${i}`, 11)));
   const notes = [
     "Click a node.", step.note, valued ? `Beside a node: ${step.sent}.` : "",
     labelled ? "" : "Too many edges to label: see the table.",
   ];
   return [
     canvas(width, room.height, "the graph", defs, ...under, ...over, ...nodes, ...labels),
-    make("figcaption", {}, labelled && hot.length ? chooser(panels) : "", notes.join(" ")),
+    make("figcaption", {}, legend(step), labelled && hot.length ? chooser(panels) : "", notes.join(" ")),
   ];
 }
 
-const tintOf = (part) => (data.steps[state.step].relations[part] ? `tint${part % 4}` : "");
+const tintOf = (part) => (data.steps[state.step].relations[part] ? `tint${data.steps[state.step].tints[part]}` : "");
+
+// The look of each type of node and of each relation.
+const legend = (step) => make("span", { class: "key" },
+  ...Object.entries(step.types).filter(([, [fill]]) => fill).map(([type, [fill, marker]]) => make("span", {},
+    make("i", { class: "swatch", style: `background: ${fill}; border-radius: ${marker === "s" ? 2 : 6}px` }), short(type, 20))),
+  ...step.relations.slice(0, 8).map((name, i) => name && make("b", { class: tintOf(i) }, `→ ${short(name.split(":")[0], 20)}`)));
 
 // Says which column is written on the edges, and lets the reader choose another.
 function chooser(panels) {
@@ -249,7 +257,7 @@ function draw() {
   const panels = node?.panels.filter((panel) => panel.title === state.stage) ?? [];
   const tables = panels.flatMap((panel, i) => [
     step.relations[panel.part] ? make("h3", { class: tintOf(panel.part) }, step.relations[panel.part]) : "",
-    make("p", {}, panel.caption), table(panel, i),
+    make("p", {}, panel.caption), make("div", { class: tintOf(panel.part) }, table(panel, i)),
   ]);
   const figure = make("figure", {});
   const body = !node ? make("p", {}, step.note) : make("div", { class: "pair" }, figure,

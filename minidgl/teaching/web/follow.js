@@ -1,4 +1,4 @@
-// Draws the trail that trail.py prepared: a path from the output down, and one node's table.
+// Draws the trail that receptive_field.py prepared: a path from the output down, and one node's table.
 const state = { path: [], depth: 0, open: false };
 
 // Go to `key`, at `depth` of the path. Below it, the path takes the strongest senders.
