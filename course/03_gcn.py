@@ -15,6 +15,7 @@ from torch import nn
 
 import minidgl
 import minidgl.function as fn
+from minidgl import record, sparse
 from minidgl.nn import GraphConv, SAGEConv
 from minidgl.teaching import draw, grade
 
@@ -94,7 +95,7 @@ ax.figure.supylabel("receiver", size=10)
 plt.show()
 
 # %% [markdown]
-# ## One layer, four ways
+# ## One layer, five ways
 #
 # Add a matrix of weights $W$, and that is a GCN layer: $H = SXW$. A ReLU goes between layers.
 
@@ -102,7 +103,7 @@ plt.show()
 X, W = torch.randn(6, 3), torch.randn(3, 2)
 
 
-def with_a_matrix(g, X):
+def with_a_dense_matrix(g, X):
     A = adjacency(g)
     d = A.sum(dim=1, keepdim=True)
     return A / (d * d.T).sqrt() @ X @ W
@@ -133,10 +134,17 @@ def with_built_ins(g, X):
     return norm * sum_of_senders(g, norm * (X @ W))
 
 
+def with_sparse_matrices(g, X):
+    A = g.adj().T  # stores only the edges; transposed, so that a row is a receiver
+    D = sparse.diag(A.sum(1)) ** -0.5
+    return D @ A @ D @ X @ W
+
+
 library = GraphConv(3, 2, weight=False, bias=False)(g, X, weight=W)
-for way in with_a_matrix, with_a_loop, with_custom_functions, with_built_ins:
+ways = with_a_dense_matrix, with_a_loop, with_custom_functions, with_built_ins, with_sparse_matrices
+for way in ways:
     torch.testing.assert_close(way(g, X), library)
-print("All four agree with minidgl.nn.GraphConv.")
+print("All five agree with minidgl.nn.GraphConv.")
 
 # %% [markdown]
 # `explain` takes a whole function or model too, followed by its arguments. Look at the Backward
@@ -145,6 +153,26 @@ print("All four agree with minidgl.nn.GraphConv.")
 
 # %%
 minidgl.explain(with_custom_functions, g, X, node=4).show()
+
+# %% [markdown]
+# ## Matrices are messages
+#
+# The two views are one computation. Each entry $S_{vu}$ of a sparse matrix is an edge $u \to v$
+# with a weight, and the product $SX$ sends $S_{vu} X_u$ along it and sums the mailbox. minidgl runs
+# both on the same kernel, as its record of each call shows.
+
+# %%
+A = g.adj().T
+D = sparse.diag(A.sum(1)) ** -0.5
+S = D @ A @ D
+product, of_matrices = S @ x, record.last().kernels
+
+g.ndata["x"], g.edata["s"] = x, S.val  # an entry for each edge, in the edges' order
+g.update_all(fn.u_mul_e("x", "s", "m"), fn.sum("m", "h"))
+print("S @ x ran", of_matrices, "and update_all ran", record.last().kernels)
+assert of_matrices == record.last().kernels and torch.equal(product, g.ndata["h"])
+
+minidgl.explain(lambda: S @ x, node=4).show()
 
 # %% [markdown]
 # ## Checking a layer

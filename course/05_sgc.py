@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import minidgl
+from minidgl import sparse
 from minidgl.nn import SGConv
 from minidgl.teaching import citations, draw, grade, show_source, smoothing
 
@@ -61,6 +62,34 @@ report.show()
 assert abs(report.steps[0].mailbox(1).values["m"].max() - 9 / 3**0.5) < 1e-5
 
 # %% [markdown]
+# ## The same, as matrices
+#
+# With [sparse matrices](../sparse.md), the code is the formula. Multiply from the right:
+# $S(SX)$ passes messages twice, where $(SS)X$ would first build the far larger graph of all paths
+# of two hops. Each product with $A$ runs the very kernel that the layer's `update_all` ran.
+
+
+# %%
+def sgc_with_matrices(graph, feat, k):
+    A = graph.adj().T
+    D = sparse.diag(A.sum(1)) ** -0.5
+    for _ in range(k):
+        feat = D @ (A @ (D @ feat))  # scale at the sender, sum, and scale at the receiver
+    return feat
+
+
+def kernels(function):
+    with minidgl.record.calls() as calls:
+        function(g, x, 2)
+    return [kernel for call in calls for kernel in call.kernels]
+
+
+torch.testing.assert_close(sgc_with_matrices(g, x, 2), propagate(g, x, 2))
+print("As messages:", kernels(propagate))
+print("As matrices:", kernels(sgc_with_matrices))
+assert kernels(propagate) == kernels(sgc_with_matrices) == ["copy_u_sum"] * 2
+
+# %% [markdown]
 # ## A low-pass filter
 #
 # A graph has its own pure tones: the eigenvectors of its Laplacian, $L = I - S$. An eigenvalue
@@ -84,6 +113,7 @@ for i in 1, 33:
 plt.show()
 
 # %% [markdown]
+# Blue is above 0 and red below it.
 # The slow tone finds the two sides of the club, and the fast one sets hubs against their friends.
 # Since $S = I - L$, $K$ steps multiply each tone by $(1 - \lambda)^K$. That keeps the slow tones,
 # and damps those near $\lambda = 1$.

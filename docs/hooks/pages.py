@@ -6,18 +6,19 @@ from pathlib import Path
 from docutils import nodes
 from latex2mathml.converter import convert
 
-MANUAL = """graphs message-passing custom-functions layers layer-library relations data files
-scaling torch gpu serving porting teaching""".split()  # noqa: SIM905
+MANUAL = """graphs message-passing custom-functions layers layer-library sparse relations data
+files molecules scaling distributed torch gpu serving porting""".split()  # noqa: SIM905
+TEACHING = ["teachers", "teaching"]
 INSIDE = ["performance", "architecture"]
 
 
 def menu(app):
     """Any page that is not listed above follows the manual's."""
-    found = {path.stem for path in Path(app.srcdir).glob("*.md")} - {"index"}
+    found = {path.stem for path in Path(app.srcdir).glob("*.md")} - {"index", *TEACHING}
     lessons = sorted(f"course/{p.stem}" for p in Path(app.srcdir).glob("course/[0-9]*.md"))
     sections = {
+        "Course": ["About the course <course/index>", *lessons, "course/solutions", *TEACHING],
         "Using it": [*filter(found.__contains__, MANUAL), *sorted(found - {*MANUAL, *INSIDE})],
-        "Course": ["About the course <course/index>", *lessons, "course/solutions"],
         "Inside": INSIDE,
         "Reference": app.reference_pages,
     }

@@ -18,6 +18,7 @@ PAGES = {
     "functions": ("Top-level functions", [""]),
     "ops": ("Messages and operators", ["function", "ops", "record", "config"]),
     "nn": ("Layers", ["nn", "nn.functional", "nn.utils", "utils", "init"]),
+    "sparse": ("Sparse matrices", ["sparse"]),
     "transforms": ("Transforms", ["transforms", "geometry"]),
     "data": ("Data sets", ["data", "data.utils"]),
     "sampling": (

@@ -68,8 +68,9 @@ def explain(
         register_module_forward_hook(watcher.returned),
     ):
         if isinstance(what, Graph):
-            g, by_relation = what.local_var(), args and isinstance(args[0], Mapping)
-            (g.multi_update_all if by_relation else g.update_all)(*args, **kwargs)
+            by_relation = args and isinstance(args[0], Mapping)
+            with what.local_scope():
+                (what.multi_update_all if by_relation else what.update_all)(*args, **kwargs)
             result = watcher.result
         else:
             result = what(*args, **kwargs)

@@ -49,6 +49,7 @@ CRASHES = {
     "last axis, as in degree.unsqueeze(1), to scale rows of features.",
     r"cannot be multiplied|graph and layer need": "A width is wrong: check that in_feats is the "
     "layer's, and that each weight fits what it gets. A cat of two rows is twice as wide.",
+    r"^NotImplementedError": "Not started: put your code in place of `raise NotImplementedError`.",
     r"returned None": "forward has no return statement.",
     r"not a row for each graph": "A readout gives a row for each graph of a batch: reduce with "
     "minidgl.sum_nodes, or over x.split(g.batch_num_nodes().tolist()).",

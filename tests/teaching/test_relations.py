@@ -173,7 +173,7 @@ def test_backward_says_which_relation_has_no_edge(g):
 
 
 def test_combine_repeats_the_reduced_values_where_a_layer_does_more_after_them(g):
-    conv = gnn.HeteroGraphConv({"follows": gnn.GINConv(lambda h: 10 * h, "sum")})
+    conv = gnn.HeteroGraphConv({r: gnn.GINConv(lambda h: 10 * h, "sum") for r in g.etypes})
     assert "follows 2 [3] [70]" in lines(explain(conv, g, g.ndata["h"], node=2))
     assert "follows 2 [3]" in lines(explain(g, {"follows": (COPY, SUM)}, "sum", node=2))
 
