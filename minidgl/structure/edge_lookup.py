@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minidgl.core.topology import Topology
-from minidgl.structure import numpy_view
+from minidgl.runtime.compiling import compiled
+from minidgl.structure import loops, numpy_view
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.renumber import distinct
 
@@ -56,9 +57,9 @@ def ends_of(topology: Topology, keys: Array) -> tuple[Array, Array]:
 
 def between(topology: Topology, u: Array, v: Array) -> tuple[Array, Array]:
     """How many edges `u[i]` → `v[i]` there are, and all their ids, pair by pair."""
-    (keys, eids), wanted = by_ends(topology), _keys(topology, u, v)
-    starts = _search(keys, wanted)
-    counts = _search(keys, wanted + 1) - starts
+    eids, wanted = by_ends(topology).eids, _keys(topology, u, v)
+    starts = _search(topology, u, wanted)
+    counts = _search(topology, u, wanted + 1) - starts
     numpy_view.check_size(counts.sum(), "edge_ids")
     return counts, eids.take(numpy_view.ranges(starts, counts))
 
@@ -69,17 +70,23 @@ def first_between(topology: Topology, u: Array, v: Array) -> Array:
         return np.full(len(u), -1)
     keys, eids = by_ends(topology)
     wanted = _keys(topology, u, v)
-    at = _search(keys, wanted)
+    at = _search(topology, u, wanted)
     return np.where(keys.take(at, mode="clip") == wanted, eids.take(at, mode="clip"), -1)
 
 
-def _search(keys: Array, wanted: Array) -> Array:
-    """`keys.searchsorted(wanted)`. Many searches go in rising order, so that they hit the cache."""
-    if len(wanted) < 256:
-        return keys.searchsorted(wanted)
-    order, found = wanted.argsort(), np.empty(len(wanted), np.int64)
-    found[order] = keys.searchsorted(wanted.take(order))
-    return found
+def _search(topology: Topology, u: Array, wanted: Array) -> Array:
+    keys = by_ends(topology).keys
+    if loop := compiled(loops.search, 100 * len(u)):
+        starts, u = topology.cached("u", _starts), numpy_view.long(u)
+        found = numpy_view.in_shares(
+            lambda i, j: loop(starts, keys, u[i:j], wanted[i:j]), len(u), len(u)
+        )
+        return found[0] if len(found) == 1 else np.concatenate(found)
+    return keys.searchsorted(wanted)
+
+
+def _starts(topology: Topology, end: str) -> Array:
+    return numpy_view.offsets(numpy_view.array(topology.degrees(end))).astype(np.int32)
 
 
 def taken(topology: Topology) -> Array:

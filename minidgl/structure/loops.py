@@ -1,4 +1,4 @@
-"""Compiled twins of the three functions of `renumber.py` that sampling and subgraphs rest on.
+"""Compiled twins of NumPy code in `renumber.py` and `edge_lookup.py`, for large jobs.
 
 Each gives its NumPy form's result, and never runs interpreted. Nodes asked for are int64 and
 indices int32, so each is compiled once. Nothing checks bounds, and unsigned subscripts skip the
@@ -10,37 +10,6 @@ from typing import Any
 import numpy as np
 
 from minidgl.runtime.compiling import prefetch
-
-
-def incident(indptr: Any, others: Any, eids: Any, nodes: Any, out: Any, skip: int) -> int:
-    """See `renumber.incident`. Counts the edges, and writes them after `skip` if they fit."""
-    total = 0
-    for node in nodes:
-        total += indptr[node + 1] - indptr[node]
-    own, reached, ids, first = out[0], out[1], out[2], np.uint64(skip)
-    for i in range(len(nodes) if skip + total <= len(own) else 0):
-        node, soon = nodes[i], indptr[nodes[min(i + 8, len(nodes) - 1)]]
-        prefetch(others, soon)
-        prefetch(eids, soon)
-        for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-            own[first], reached[first], ids[first] = node, others[at], eids[at]
-            first += np.uint64(1)
-    return total
-
-
-def induced(indptr: Any, others: Any, eids: Any, src: Any, skip: int, dst: Any, table: Any) -> Any:
-    """See `renumber.induced`, for the sources after the first `skip`. `dst` is not empty."""
-    total = 1
-    for node in src:
-        total += indptr[node + 1] - indptr[node]
-    u, v, ids = np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total, np.int32)
-    filled, last = np.uint64(0), np.uint32(len(dst) - 1)
-    for row, node in enumerate(src, skip):
-        for at in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-            column = min(np.uint32(table[np.uint32(others[at])]), last)
-            u[filled], v[filled], ids[filled] = row, column, eids[at]
-            filled += np.uint64(dst[column] == others[at])  # a branch would be mispredicted
-    return u[:filled].copy(), v[:filled].copy(), ids[:filled].copy()
 
 
 def renumbered(ids: Any, table: Any, nodes: Any, known: int, out: Any) -> int:
@@ -63,3 +32,23 @@ def renumbered(ids: Any, table: Any, nodes: Any, known: int, out: Any) -> int:
     for at in range(count):
         table[np.uint64(nodes[at])] = 0
     return int(count)
+
+
+def search(starts: Any, keys: Any, rows: Any, wanted: Any) -> Any:
+    """`keys.searchsorted(wanted)`, where `wanted[i]` is known to fall in the row `rows[i]`."""
+    low, left = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    active = np.empty(1024, np.uint64)
+    for first in range(0, len(rows), 1024):  # searches that take turns wait for memory together
+        count = np.uint64(0)
+        for i in range(first, min(first + 1024, len(rows))):
+            low[i], left[i] = starts[rows[i]], starts[rows[i] + 1] - starts[rows[i]]
+            active[count] = i
+            count += np.uint64(left[i] > 0)
+        while count:
+            turn, count = active[:count], np.uint64(0)
+            for j in turn:
+                half = left[j] >> 1
+                low[j] += (keys[np.uint64(low[j] + half)] < wanted[j]) * (left[j] - half)
+                left[j], active[count] = half, j
+                count += np.uint64(half > 0)
+    return low

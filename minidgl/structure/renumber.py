@@ -1,7 +1,5 @@
 """Pick out parts of a graph and renumber their nodes, in time that depends on the part."""
 
-from typing import Any
-
 import numpy as np
 
 from minidgl.base import DGLError
@@ -13,36 +11,18 @@ from minidgl.structure.numpy_view import Array
 _tables: list[Array] = []  # a pool of zeroed scratch arrays for `renumbered`
 
 
-def incident(
-    topology: Topology, end: str, nodes: Array, dtype: Any = np.int32
-) -> tuple[Array, Array, Array]:
+def incident(topology: Topology, end: str, nodes: Array) -> tuple[Array, Array, Array]:
     """The edges whose `end` is in `nodes`, node by node: that end, the other, and their ids."""
-    index, nodes = numpy_view.compressed(topology, end), numpy_view.long(nodes)
-    likely = len(nodes) * topology.num_edges // (topology.count(end) or 1)
-    loop: Any = compiled(loops.incident, 4 * likely)
-    if loop is None:
-        starts, counts = spans(index[0], nodes)
-        numpy_view.check_size(counts.sum(), "Following these nodes' edges")
-        at = numpy_view.ranges(starts, counts)
-        return nodes.repeat(counts), index[1].take(at), index[2].take(at)
-    # One block, as malloc would unmap three after each call. A small answer takes one pass.
-    out = np.empty((3, 2 * likely + 64 if likely < 2**12 else 0), dtype)
-    if (total := loop(*index, nodes, out, 0)) > out.shape[1]:  # with no room, it only counts
-        numpy_view.check_size(total, "Following these nodes' edges")
-        none, out = np.empty((3, 0), dtype), np.empty((3, total), dtype)
-        numpy_view.in_shares(
-            lambda i, j: loop(*index, nodes[i:j], out, i and loop(*index, nodes[:i], none, 0)),
-            len(nodes),
-            total // 8,
-        )
-    return out[0, :total], out[1, :total], out[2, :total]
+    indptr, others, eids = numpy_view.compressed(topology, end)
+    starts, counts = spans(indptr, nodes)
+    numpy_view.check_size(counts.sum(), "Following these nodes' edges")
+    at = numpy_view.ranges(starts, counts)
+    return numpy_view.long(nodes).repeat(counts), others.take(at), eids.take(at)
 
 
-def edges(
-    topology: Topology, end: str, nodes: Array, dtype: Any = np.int32
-) -> tuple[Array, Array, Array]:
+def edges(topology: Topology, end: str, nodes: Array) -> tuple[Array, Array, Array]:
     """`incident`, as sources, destinations and ids."""
-    own, others, eids = incident(topology, end, nodes, dtype)
+    own, others, eids = incident(topology, end, nodes)
     return (own, others, eids) if end == "u" else (others, own, eids)
 
 
@@ -60,14 +40,6 @@ def induced(topology: Topology, src: Array, dst: Array) -> tuple[Array, Array, A
         numbered(src, topology.num_src)  # refuses repeats
     if len(dst) == 0:
         return eids[:0].copy(), eids[:0].copy(), eids[:0].copy()
-    work = len(src) * topology.num_edges // (topology.num_src or 1)
-    if loop := compiled(loops.induced, 4 * work):
-        src, dst = numpy_view.long(src), numpy_view.long(dst)
-        found = numpy_view.in_shares(
-            lambda i, j: loop(indptr, others, eids, src[i:j], i, dst, table), len(src), work // 4
-        )
-        u, v, ids = found[0] if len(found) == 1 else map(np.concatenate, zip(*found))
-        return u, v, ids
     starts, counts = spans(indptr, src)
     at = numpy_view.ranges(starts, counts)
     others = others.take(at)

@@ -1,4 +1,4 @@
-"""Count edges by one end, and sort them by it: in torch, or in compiled loops where that pays."""
+"""Count edges by one end, and sort them by it: in torch, or in compiled loops for all but tiny graphs."""
 
 from typing import Any
 
@@ -48,9 +48,8 @@ def _compiles(keys: Tensor) -> bool:
 
 def _histograms(keys: Tensor, rows: int) -> Tensor:
     """`(shares, rows)`: one for each thread's share, unless those would outweigh the edges."""
-    shares = max(
-        1, min(max(threads.count(), keys.shape[0] >> 24), keys.shape[0] // max(rows, SHARE))
-    )
+    wanted = max(threads.count(), keys.shape[0] >> 24)  # Ctrl-C is heard between shares
+    shares = max(1, min(wanted, keys.shape[0] // max(rows, SHARE)))
     counts = empty((shares, rows), torch.int32)
     _run(_count, counts, keys)
     return counts

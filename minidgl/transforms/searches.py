@@ -101,10 +101,8 @@ def dfs_labeled_edges_generator(
 def distances(topology: Topology, roots: Array) -> Array:
     """The fewest edges from each of `roots` to each node, or -1: `(roots, nodes)`."""
     index, work = numpy_view.compressed(topology, "u"), len(roots) * _steps(topology)
-    run, found = (
-        numpy_view.loop(_breadth_first, work),
-        np.empty((len(roots), topology.num_src), np.int64),
-    )
+    found = np.empty((len(roots), topology.num_src), np.int64)
+    run = numpy_view.loop(_breadth_first, 4 * work)  # it is run on every graph of a data set
     numpy_view.in_shares(
         lambda i, j: len(run(*index, roots[i:j, None].copy(), found[i:j])), len(roots), work
     )

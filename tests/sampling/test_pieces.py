@@ -27,6 +27,7 @@ def test_a_loop_is_cut_into_pieces(name, monkeypatch):
         return lambda *args: (calls.append(function), function(*args))[1]
 
     monkeypatch.setattr(numpy_view, "loop", counted)
+    monkeypatch.setattr(farthest, "compiled", counted)
     for piece in 2**22, 10:
         for module in numpy_view, searches, node2vec, farthest:
             monkeypatch.setattr(module, "PIECE", piece)
