@@ -170,6 +170,9 @@ class DataLoader(torch.utils.data.DataLoader):
         if device is None and use_uva:
             device = torch.accelerator.current_accelerator(check_available=True)
         self.device = graph.device if device is None else torch.empty(0, device=device).device
+        self._pin = self.device.type != "cpu" and kwargs.get("pin_memory", False)
+        if self._pin and not workers:  # torch would gather and pin the fields that nobody reads
+            kwargs["pin_memory"] = False
         self.use_ddp, self._own_generator = use_ddp, kwargs.get("generator") is None
         self._tasks = _Tasks(
             ids,
@@ -206,8 +209,7 @@ class DataLoader(torch.utils.data.DataLoader):
             batches: Any = (transport.unpack(packed, shared) for packed in super().__iter__())
         else:
             batches = super().__iter__()
-        non_blocking = self.pin_memory and self.device.type != "cpu"
-        return (transport.to_device(batch, self.device, non_blocking) for batch in batches)
+        return (transport.to_device(batch, self.device, self._pin) for batch in batches)
 
     def _share(self) -> None:
         """Get the graph ready for workers to start on."""

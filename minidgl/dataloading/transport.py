@@ -78,17 +78,24 @@ class _Unpacker(pickle.Unpickler):
         return self.objects[name]
 
 
-def to_device(batch: Any, device: torch.device, non_blocking: bool = False) -> Any:
-    """The tensors and graphs of `batch` on `device`. A field moves when it is first read."""
+def to_device(batch: Any, device: torch.device, pin: bool = False) -> Any:
+    """The tensors and graphs of `batch` on `device`. A field moves when it is first read.
+
+    With `pin`, they go through page-locked memory, from which a GPU copies while the host goes on.
+    """
+
+    def move(x: Tensor) -> Tensor:
+        return (x.pin_memory() if pin and x.is_cpu else x).to(device, non_blocking=pin)
+
     if isinstance(batch, Graph) and batch.device != device:
-        return graph_of(typed(batch.state).moved(device, lazy=True, non_blocking=non_blocking))
+        return graph_of(typed(batch.state).mapped(move, move, device, lazy=True))
     if isinstance(batch, Tensor):
-        return batch.to(device, non_blocking=non_blocking)
+        return move(batch)
     if isinstance(batch, Mapping):
         moved = copy(batch) if isinstance(batch, dict) else {}
-        moved.update({key: to_device(x, device, non_blocking) for key, x in batch.items()})
+        moved.update({key: to_device(x, device, pin) for key, x in batch.items()})
         return moved
     if type(batch) in (list, tuple) or hasattr(batch, "_make"):  # the last for a named tuple
-        items = [to_device(x, device, non_blocking) for x in batch]
+        items = [to_device(x, device, pin) for x in batch]
         return getattr(batch, "_make", type(batch))(items)
     return batch
