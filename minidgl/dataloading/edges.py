@@ -73,7 +73,7 @@ class EdgePredictionSampler(Sampler):
             reverse_eids = apply_each(reverse_eids, as_ids, "reverse_eids")
         elif reverse_eids is not None:
             reverse_eids = as_ids(reverse_eids, "reverse_eids")
-        self.reverse_eids, self.reverse_etypes = reverse_eids, reverse_etypes
+        self.reverse_eids, self.reverse_etypes = reverse_eids, reverse_etypes or {}
         self.prefetch_labels = prefetch_labels
 
     def sample(self, g: Graph, seed_edges: Ids) -> tuple[Any, ...]:

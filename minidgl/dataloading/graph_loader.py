@@ -1,10 +1,10 @@
 """`GraphDataLoader`: batches of whole graphs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
-from torch.utils.data import DistributedSampler, default_collate
+from torch.utils.data import Dataset, DistributedSampler, default_collate
 
 from minidgl.base import DGLError
 from minidgl.dataloading.ranks import rank_and_size
@@ -67,13 +67,13 @@ class GraphDataLoader(torch.utils.data.DataLoader):
 
     def __init__(
         self,
-        dataset: Samples | torch.utils.data.Dataset[Any],
+        dataset: Samples | Dataset[Any],
         collate_fn: Callable[[list[Any]], Any] | None = None,
         use_ddp: bool = False,
         ddp_seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        self.use_ddp = use_ddp
+        self.use_ddp, dataset = use_ddp, cast(Dataset[Any], dataset)
         given = getattr(kwargs.get("batch_sampler"), "sampler", kwargs.get("sampler"))
         # Lightning makes the loader again, around the sampler that it had.
         if use_ddp and not isinstance(given, DistributedSampler):

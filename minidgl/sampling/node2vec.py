@@ -1,6 +1,6 @@
 """The second-order walks of Grover and Leskovec (2016), and walks without their padding."""
 
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
@@ -23,6 +23,26 @@ HUB = 512  # edges of a node whose weights are summed once for many walks, and n
 TRIES = 24  # rejected proposals, after which a step weighs all of its edges
 
 
+@overload
+def node2vec_random_walk(
+    g: Graph,
+    nodes: Ids,
+    p: float,
+    q: float,
+    walk_length: int,
+    prob: str | None = None,
+    return_eids: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def node2vec_random_walk(
+    g: Graph,
+    nodes: Ids,
+    p: float,
+    q: float,
+    walk_length: int,
+    prob: str | None = None,
+    return_eids: bool = ...,
+) -> tuple[Tensor, ...]: ...
 def node2vec_random_walk(
     g: Graph,
     nodes: Ids,

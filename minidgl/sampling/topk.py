@@ -46,7 +46,9 @@ def select_topk(
         old.by_etype(k, "k", True) if isinstance(k, Mapping) else dict.fromkeys(old.relations, k)
     )
     if len(counts) < len(old.relations):
-        raise DGLError(f"k needs a number for each of {list(old.relations)}, but has {list(k)}.")
+        raise DGLError(
+            f"k needs a number for each of {list(old.relations)}, but has {list(counts)}."
+        )
     if nodes is None:
         seeds = {key: np.arange(frame.rows) for key, frame in old.nodes.items()}
     else:

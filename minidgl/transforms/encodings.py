@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -80,7 +79,10 @@ def _lowest(g: Graph, count: int) -> tuple[Array, Array]:
     elif n <= QUICK:
         values, vectors = np.linalg.eig(np.eye(n) - smooth)
     elif n <= SLOW:  # on another thread, so that this one hears Ctrl-C
-        values, vectors = ThreadPoolExecutor(1).submit(np.linalg.eig, np.eye(n) - smooth).result()
+        from multiprocessing.pool import ThreadPool
+
+        with ThreadPool(1) as pool:
+            values, vectors = pool.apply(np.linalg.eig, [np.eye(n) - smooth])
     else:
         raise DGLError(
             f"lap_pe takes any directed graph of up to {SLOW:,} nodes, and a well-connected one of "

@@ -1,6 +1,7 @@
 """Pass messages in the order of a search."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.graph import Graph, checked_graph
@@ -25,29 +26,30 @@ __all__ = [
     "prop_nodes_topo",
     "topological_nodes_generator",
 ]
+DEFAULT: Any = "default"  # as in DGL's signatures
 
 
 def prop_nodes(
     graph: Graph,
     nodes_generator: Iterable[Ids],
-    message_func: MessageFn | str = "default",
-    reduce_func: NodeFn | str = "default",
-    apply_node_func: NodeFn | str = "default",
+    message_func: MessageFn = DEFAULT,
+    reduce_func: NodeFn = DEFAULT,
+    apply_node_func: NodeFn | None = DEFAULT,
 ) -> None:
     """`pull` for each set of nodes in turn: `Graph.prop_nodes`."""
-    update = None if apply_node_func == "default" else apply_node_func
+    update = None if apply_node_func == DEFAULT else apply_node_func
     checked_graph(graph).prop_nodes(nodes_generator, message_func, reduce_func, update)
 
 
 def prop_edges(
     graph: Graph,
     edges_generator: Iterable[Ids],
-    message_func: MessageFn | str = "default",
-    reduce_func: NodeFn | str = "default",
-    apply_node_func: NodeFn | str = "default",
+    message_func: MessageFn = DEFAULT,
+    reduce_func: NodeFn = DEFAULT,
+    apply_node_func: NodeFn | None = DEFAULT,
 ) -> None:
     """`send_and_recv` for each set of edges in turn: `Graph.prop_edges`."""
-    update = None if apply_node_func == "default" else apply_node_func
+    update = None if apply_node_func == DEFAULT else apply_node_func
     checked_graph(graph).prop_edges(edges_generator, message_func, reduce_func, update)
 
 

@@ -110,7 +110,7 @@ def from_tables(
             raise DGLError(
                 f"nodes must be a dict of tables by node type, with keys among {ntypes}."
             )
-        nodes = {ntypes[0]: nodes}
+        nodes = {} if nodes is None else {ntypes[0]: nodes}
     _check_keys(ntypes, nodes=nodes, node_id=node_id, node_attrs=node_attrs, node_names=node_names)
     etypes = [*sources, *(r[1] for r in sources)]
     _check_keys(etypes, src=src, dst=dst, edge_attrs=edge_attrs, undirected=undirected, names=names)
