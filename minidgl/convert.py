@@ -15,18 +15,24 @@ from minidgl.methods.functions import as_function
 from minidgl.random import next_seed
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids, checked_count
-from minidgl.structure.parse import inverse_permutation, networkx_edges, topology_from
+from minidgl.structure.parse import (
+    default_device,
+    inverse_permutation,
+    networkx_edges,
+    topology_from,
+)
 from minidgl.structure.typed_state import DST
+from minidgl.typing import CanonicalEType, Device, EdgeData, NType
 
 to_networkx = as_function(Graph.to_networkx, __name__)
 
 
 def graph(
-    data: Any,
+    data: EdgeData,
     *,
     num_nodes: int | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
     row_sorted: bool = False,
     col_sorted: bool = False,
 ) -> Graph:
@@ -34,7 +40,9 @@ def graph(
 
     Edges are directed, keep their order and may repeat. `data` may also be
     `("csr", (indptr, indices, edge_ids))`, or the same with `"csc"`. Without `num_nodes`,
-    the largest id is the last node. The two `sorted` hints are not needed.
+    the largest id is the last node. `idtype` is `torch.int32` or `torch.int64`, for the ids that
+    the graph returns. Without `device`, the graph is where the ids are, or for lists on torch's
+    default device. The hints `row_sorted` and `col_sorted` are not needed.
 
     >>> graph(([0, 1], [2, 3])).edges()
     (tensor([0, 1]), tensor([2, 3]))
@@ -43,15 +51,16 @@ def graph(
 
 
 def heterograph(
-    data_dict: Mapping[tuple[str, str, str], Any],
+    data_dict: Mapping[CanonicalEType, EdgeData],
     num_nodes_dict: Mapping[str, int] | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
 ) -> Graph:
-    """A graph from `{(source type, edge type, destination type): edges}`, each as for `graph`.
+    """A graph from `data_dict`, `{(source type, edge type, destination type): (src, dst)}`.
 
     The nodes of each type are numbered from 0. `num_nodes_dict` gives their numbers, where the
-    largest id is not the last, and may name types that no relation has.
+    largest id is not the last, and may name types that no relation has. The edges, `idtype` and
+    `device` are as for `graph`.
 
     >>> g = heterograph({("user", "buys", "item"): ([0, 1], [4, 4])})
     >>> g.num_src_nodes(), g.num_dst_nodes()
@@ -61,11 +70,11 @@ def heterograph(
 
 
 def create_block(
-    data_dict: Any,
-    num_src_nodes: Any = None,
-    num_dst_nodes: Any = None,
+    data_dict: EdgeData | Mapping[CanonicalEType, EdgeData],
+    num_src_nodes: int | Mapping[NType, int] | None = None,
+    num_dst_nodes: int | Mapping[NType, int] | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
     node_count_check: bool = True,
 ) -> Graph:
     """A block from `(src, dst)`, where each side is numbered from 0.
@@ -96,14 +105,14 @@ def _counts(given: Any, name: str) -> Mapping[str, Any]:
 
 
 def rand_graph(
-    num_nodes: int, num_edges: int, idtype: torch.dtype = torch.int64, device: Any = "cpu"
+    num_nodes: int, num_edges: int, idtype: torch.dtype = torch.int64, device: Device | None = None
 ) -> Graph:
     """A graph with `num_edges` distinct edges, loops among them, drawn uniformly."""
     return graph(
         _random_edges(num_nodes, num_nodes, num_edges),
         num_nodes=num_nodes,
         idtype=idtype,
-        device=device,
+        device=default_device() if device is None else device,
     )
 
 
@@ -115,10 +124,11 @@ def rand_bipartite(
     num_dst_nodes: int,
     num_edges: int,
     idtype: torch.dtype = torch.int64,
-    device: Any = "cpu",
+    device: Device | None = None,
 ) -> Graph:
     """A bipartite graph with `num_edges` distinct edges, drawn uniformly."""
     edges = _random_edges(num_src_nodes, num_dst_nodes, num_edges)
+    device = default_device() if device is None else device
     return heterograph(
         {(utype, etype, vtype): edges}, {utype: num_src_nodes, vtype: num_dst_nodes}, idtype, device
     )
@@ -140,7 +150,7 @@ def from_scipy(
     sp_mat: Any,
     eweight_name: str | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
 ) -> Graph:
     """An edge row → column for each stored entry, with its value in `edata[eweight_name]`."""
     if not hasattr(sp_mat, "tocoo"):
@@ -165,7 +175,7 @@ def from_networkx(
     edge_attrs: Sequence[str] | None = None,
     edge_id_attr_name: str | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
 ) -> Graph:
     """A graph from networkx, with the named attributes as fields.
 
@@ -192,7 +202,7 @@ def from_networkx(
         ids = as_ids(_attribute(edges, edge_id_attr_name, "Edge"), edge_id_attr_name, "cpu")
         origin = inverse_permutation(ids, len(edges), f"The attribute {edge_id_attr_name!r}")
         parsed = parsed._replace(src=parsed.src[origin], dst=parsed.dst[origin])
-    g = graph(parsed, idtype=idtype, device=device)
+    g = graph(parsed, idtype=idtype, device=default_device() if device is None else device)
     for name in [node_attrs] if isinstance(node_attrs, str) else node_attrs or ():
         g.ndata[name] = _attribute(nodes, name, "Node").to(g.device)
     for name in [edge_attrs] if isinstance(edge_attrs, str) else edge_attrs or ():

@@ -1,13 +1,17 @@
 """Named types for the arguments that many calls take."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
 
 import numpy as np
 import torch
 from torch import Tensor
 
-__all__ = ["CanonicalEType", "Device", "EType", "Ids", "IdsByType", "ManyIds", "NType"]
+if TYPE_CHECKING:
+    import networkx
+    from scipy.sparse import sparray, spmatrix
+
+__all__ = ["CanonicalEType", "Device", "EType", "EdgeData", "Ids", "IdsByType", "ManyIds", "NType"]
 
 NType: TypeAlias = str
 """The name of a node type."""
@@ -26,6 +30,9 @@ Ids: TypeAlias = int | np.integer | ManyIds
 
 IdsByType: TypeAlias = Ids | Mapping[Any, Ids]
 """Ids; in a graph with several types, a dict of them by node type or by relation."""
+
+EdgeData: TypeAlias = Union[Sequence[Any], "networkx.Graph", "sparray", "spmatrix"]
+"""What a graph is made from: `(src, dst)`, a list of pairs, or another library's graph."""
 
 Device: TypeAlias = torch.device | str | int
 """What `Tensor.to` takes as a device."""

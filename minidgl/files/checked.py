@@ -18,7 +18,7 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.files.paths import mapped
 
-VERSION = 2
+VERSION = 3
 BLOCK = 2**16  # bytes
 UNREAD = 2**22  # more bytes than this are not read just to check them, if they are to stay on disk
 DTYPES = {

@@ -8,7 +8,8 @@ from torch import Tensor
 from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
 from minidgl.graph import Graph, checked_graph
-from minidgl.structure.typed_state import DST, typed
+from minidgl.structure.concat import Names
+from minidgl.structure.typed_state import DST, graph_fields, typed
 
 LAYOUTS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}
 
@@ -17,7 +18,7 @@ def to_pyg(g: Graph) -> Any:
     """A PyG `Data` with `edge_index` and every field under its own name, sharing the tensors.
 
     A graph with several sets of nodes or relations becomes a `HeteroData`. A block's node types
-    get the endings `_src` and `_dst`.
+    get the endings `_src` and `_dst`. A batch also gets PyG's `batch` and `ptr`.
     """
     try:
         from torch_geometric.data import Data, HeteroData
@@ -35,6 +36,7 @@ def to_pyg(g: Graph) -> Any:
         u, v = (names[key] for key in whole.ends(etype))
         stores.append((data if plain else data[u, etype[1], v], state.edges))
         stores[-1][0].edge_index = torch.stack([state.topology.src, state.topology.dst]).long()
+    stores.append((data if plain else data.stores[0], graph_fields(whole)))
     for store, frame in stores:
         for field, x in frame.items():
             if field in store:
@@ -43,15 +45,22 @@ def to_pyg(g: Graph) -> Any:
                     f"Rename that field of {frame.name}."
                 )
             store[field] = x
+    for (store, _), key in zip(stores, whole.nodes if whole.sizes else ()):
+        if "batch" not in store and "ptr" not in store:
+            store.batch = torch.repeat_interleave(sizes := whole.sizes_of(key))
+            store.ptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
     return data
 
 
-def from_pyg(data: Any, node_attrs: Any = None, edge_attrs: Any = None) -> Graph:
+def from_pyg(
+    data: Any, node_attrs: Names = None, edge_attrs: Names = None, graph_attrs: Names = None
+) -> Graph:
     """A graph from PyG's `Data`, `HeteroData` or `Batch`, sharing the tensors.
 
     The fields are those listed, for each type that has them, or else all tensors that PyG counts
     as the nodes' or the edges'. In a `Data` it goes by their lengths, and by "edge" in the name if
-    there are as many edges as nodes.
+    there are as many edges as nodes. `gdata` gets `graph_attrs`, or else the label `y` and the
+    other tensors that have a row for each graph.
     """
     if not hasattr(data, "edge_stores"):
         raise DGLError(f"data must be PyG's Data, but is a {type(data).__name__}.")
@@ -69,12 +78,23 @@ def from_pyg(data: Any, node_attrs: Any = None, edge_attrs: Any = None) -> Graph
         ends[etype] = tuple(index.as_tensor() if hasattr(index, "as_tensor") else index)
     counts = {ntype: store.num_nodes for ntype, store in nodes.items()}
     g = heterograph(ends, {ntype: count for ntype, count in counts.items() if count is not None})
-    batched = hasattr(data, "num_graphs") and all("ptr" in store for store in nodes.values())
+    batched = all("ptr" in store and "batch" in store for store in nodes.values())
     if batched:
         g.set_batch_num_nodes({ntype: store.ptr.diff() for ntype, store in nodes.items()})
 
     listed = [[names] if isinstance(names, str) else names for names in (node_attrs, edge_attrs)]
     taken = ["edge_index", *(["batch", "ptr"] * batched), *(listed[0] or ()), *(listed[1] or ())]
+    outer = data.stores[0]  # all of a `Data`, and what no type has of a `HeteroData`
+    if graph_attrs is None:
+        graph_attrs = [name for name in outer if name not in taken and _of_graphs(outer, name, g)]
+    for name in [graph_attrs] if isinstance(graph_attrs, str) else graph_attrs:
+        if name not in outer:
+            raise DGLError(f"data has no attribute {name!r}; it has {list(outer)}.")
+        x = torch.as_tensor(outer[name], device=g.device)
+        x = x if x.dim() else x[None]
+        # PyG has joined the graphs' values on their first axis.
+        fits = len(x) == g.batch_size or len(x) % g.batch_size
+        g.gdata[name] = x if fits else x.unflatten(0, (g.batch_size, len(x) // g.batch_size))
     whole = typed(g.state)
     for stores, names, test in zip((nodes, edges), listed, ("is_node_attr", "is_edge_attr")):
         known = list(dict.fromkeys(name for store in stores.values() for name in store))
@@ -83,10 +103,21 @@ def from_pyg(data: Any, node_attrs: Any = None, edge_attrs: Any = None) -> Graph
         for key, store in stores.items():
             for name, x in store.items() if key in whole.nodes or key in whole.relations else ():
                 frame = whole.frame(key)
-                fits = name not in taken and isinstance(x, Tensor) and x.shape[:1] == (frame.rows,)
+                free = name not in taken and not (store is outer and name in g.gdata)
+                fits = free and isinstance(x, Tensor) and x.shape[:1] == (frame.rows,)
                 if (fits and getattr(store, test)(name)) if names is None else name in names:
                     frame[name] = x
     return g
+
+
+def _of_graphs(store: Any, name: str, g: Graph) -> bool:
+    """Whether an attribute belongs to whole graphs. With one node or edge, its name decides."""
+    x, kinds = store[name], ("edge", "index", "face")  # PyG's words for what is not per graph
+    if not isinstance(x, Tensor) or any(kind in name for kind in kinds):
+        return False
+    if x.dim() == 0 or (len(x) == g.batch_size and (name == "y" or len(x) != g.num_nodes())):
+        return True
+    return name == "y" and g.batch_size == 1 and len(x) not in (g.num_nodes(), g.num_edges())
 
 
 def to_scipy(g: Graph, eweight_name: str | None = None, fmt: str = "coo") -> Any:

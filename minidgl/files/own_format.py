@@ -2,7 +2,8 @@
 
 Graphs of one *kind* (the same types, fields, shapes and dtypes) are joined into long tensors,
 so the header stays short however many graphs there are. A kind's *parts* are its sets of nodes
-and then its relations, numbered from 0. The tensors are:
+and then its relations, numbered from 0; and last, with the key null, its `gdata` if it has any.
+The tensors are:
 
     kinds                   (graphs,)        the kind of each graph
     K/sizes                 (graphs, parts)  the rows of each part of each graph of kind K
@@ -12,7 +13,7 @@ and then its relations, numbered from 0. The tensors are:
     K/batch_lengths         (graphs * parts,) the lengths of those lists
     labels/NAME
 
-Version 1 had one relation, and other names: see `_parts`.
+Version 2 had no `gdata`. Version 1 had one relation, and other names: see `_parts`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,7 +29,7 @@ from minidgl.core.frame import Frame
 from minidgl.files import checked
 from minidgl.structure.categories import with_words, words_of
 from minidgl.structure.concat import split
-from minidgl.structure.typed_state import DST, Typed, assemble, typed
+from minidgl.structure.typed_state import DST, Typed, assemble, batch_size, graph_fields, typed
 
 IDTYPES = {"torch.int32": torch.int32, "torch.int64": torch.int64}
 
@@ -64,14 +65,15 @@ def write(path: Path, states: Sequence[Any], labels: Mapping[str, Tensor]) -> No
 
 
 def _frames(whole: Typed) -> list[Frame]:
-    return [*whole.nodes.values(), *[state.edges for state in whole.relations.values()]]
+    frames = [*whole.nodes.values(), *[state.edges for state in whole.relations.values()]]
+    return [*frames, graph_fields(whole)] if whole.gdata else frames
 
 
 def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[str, Tensor]]:
     """The description of graphs of one kind, and its tensors."""
     first, parts = wholes[0], []
     tensors = {"sizes": torch.from_numpy(np.array([[f.rows for f in own] for own in frames]))}
-    for p, (key, column) in enumerate(zip([*first.nodes, *first.relations], zip(*frames))):
+    for p, (key, column) in enumerate(zip([*first.nodes, *first.relations, None], zip(*frames))):
         parts.append((key, {name: words_of(x) for name, x in column[0].items()}))
         for name in column[0]:
             what = f"the field {name!r} of {column[0].name}"
@@ -88,6 +90,7 @@ def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[st
             lists += [
                 *map(whole.sizes_of, whole.nodes),
                 *[runs.get(r, none) for r in whole.relations],
+                *[none] * bool(whole.gdata),
             ]
         tensors |= {"batch_lengths": torch.tensor([*map(len, lists)]), "batch": _joined(lists, "")}
     kind = {"idtype": str(first.idtype), "block": first.is_block, "batched": "batch" in tensors}
@@ -105,7 +108,7 @@ def _joined(pieces: list[Tensor], what: str) -> Tensor:
 class Part(NamedTuple):
     """Where a file has a set of nodes, or a relation."""
 
-    key: Any  # a string, or a triple
+    key: Any  # a string, a triple, or None for gdata
     column: int  # of `sizes`, and among a batch's lists
     ends: str  # what the names of `src` and `dst` start with
     data: str  # and those of the fields
@@ -116,7 +119,7 @@ def _parts(k: int, kind: dict[str, Any]) -> list[Part]:
     if "parts" in kind:
         return [
             Part(
-                key if isinstance(key, str) else tuple(key), p, f"{k}/{p}/", f"{k}/{p}/data/", data
+                tuple(key) if isinstance(key, list) else key, p, f"{k}/{p}/", f"{k}/{p}/data/", data
             )
             for p, (key, data) in enumerate(kind["parts"])
         ]
@@ -167,20 +170,22 @@ class Reader:
             raise ValueError("its description does not fit its tensors")
 
         def cut(sizes: np.ndarray, spans: Sequence[slice | None]) -> list[Any]:
-            nodes, edges = {}, {}
+            nodes, edges, gdata = {}, {}, None
             for key, column, ends, data, names in parts:
                 counts, span = sizes[:, column], spans[column]
-                fields = {name: tensor(data + name, span, self.mmap) for name in names}
-                if isinstance(key, str):
+                fields = {
+                    name: with_words(tensor(data + name, span, self.mmap), words)
+                    for name, words in names.items()
+                }
+                if key is None:
+                    gdata = counts, fields
+                elif isinstance(key, str):
                     nodes[key] = counts, fields
                 else:
-                    edges[key] = (
-                        counts,
-                        tensor(ends + "src", span),
-                        tensor(ends + "dst", span),
-                        fields,
-                    )
-            return split(nodes, edges, IDTYPES[kind["idtype"]], not self.mmap, bool(kind["block"]))
+                    src, dst = tensor(ends + "src", span), tensor(ends + "dst", span)
+                    edges[key] = counts, src, dst, fields
+            idtype = IDTYPES[kind["idtype"]]
+            return split(nodes, edges, idtype, not self.mmap, bool(kind["block"]), gdata)
 
         if rows is None:
             states = cut(sizes, [None] * width)
@@ -188,17 +193,14 @@ class Reader:
             stops = sizes.cumsum(0)
             spans = [[*map(slice, (stops[i] - sizes[i]).tolist(), stops[i].tolist())] for i in rows]
             states = [cut(sizes[i : i + 1], own)[0] for i, own in zip(rows, spans)]
-        for part in parts:
-            for name, words in part.fields.items():
-                shared = words and tuple(words)
-                for state in states if shared else ():
-                    with_words(typed(state).frame(part.key)[name], shared)
         if kind["batched"]:
             lists = tensor(f"{k}/batch").split(tensor(f"{k}/batch_lengths").tolist())
             states = [
                 _batch(typed(state), {p.key: lists[width * i + p.column].clone() for p in parts})
                 for i, state in zip(rows or range(count), states)
             ]
+        if parts[-1].key is None and any(s.gdata.rows != batch_size(s) for s in states):
+            raise ValueError("gdata does not have a row for each graph")
         return states
 
 
@@ -212,4 +214,5 @@ def _batch(whole: Typed, lists: dict[Any, Tensor]) -> Any:
         if x.sum() != rows or len(x) != len(next(iter(lists.values()))):
             raise ValueError("a batch's sizes do not add up")
     sizes = {key: lists.pop(key) for key in whole.nodes}
-    return assemble(whole.nodes, whole.wiring(), whole.idtype, whole.is_block, sizes, lists)
+    rest = whole.idtype, whole.is_block, sizes, lists, whole.gdata
+    return assemble(whole.nodes, whole.wiring(), *rest)

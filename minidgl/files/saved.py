@@ -1,8 +1,7 @@
 """`save_graphs` and `load_graphs`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from torch import Tensor
 
@@ -12,19 +11,27 @@ from minidgl.files.paths import AnyPath, as_path, replacing
 from minidgl.graph import Graph
 from minidgl.hetero import graph_of
 from minidgl.structure.concat import collector_paused
-from minidgl.structure.ids import Ids, as_ids
+from minidgl.structure.ids import as_ids
+from minidgl.typing import Ids
 
 
 def save_graphs(
     filename: AnyPath,
     g_list: Graph | Iterable[Graph],
     labels: Mapping[str, Tensor] | None = None,
-    formats: Any = None,
+    formats: str | Sequence[str] | None = None,
 ) -> None:
-    """Write graphs, with their fields, and a dict of `labels` tensors to one file.
+    """Write `g_list`, a graph or several, with all their fields to the file `filename`.
 
-    The file appears whole or not at all. It is in minidgl's format, which DGL cannot read.
-    `formats` is a hint to DGL, and has no effect.
+    `labels` is a dict of other tensors to keep with them. The file appears whole or not at all. It
+    is in minidgl's format, which DGL cannot read. `formats` is a hint to DGL, and has no effect.
+
+    >>> import tempfile, torch
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_graphs(f"{folder}/g.bin", [Graph(([0], [1]))], {"y": torch.tensor([7])})
+    ...     graphs, labels = load_graphs(f"{folder}/g.bin")
+    >>> graphs[0].num_nodes(), labels
+    (2, {'y': tensor([7])})
     """
     path = as_path(filename, "filename")
     graphs = list(g_list) if isinstance(g_list, Iterable) else [g_list]
@@ -33,7 +40,7 @@ def save_graphs(
             found = f"{type(g).__module__}.{type(g).__name__}"
             raise DGLError(f"g_list must be a minidgl graph or a list of them, but has a {found}.")
     labels = {} if labels is None else labels
-    if not isinstance(labels, Mapping):
+    if not hasattr(labels, "items"):
         raise DGLError(f"labels is a {type(labels).__name__}; give a dict, as in {{'y': tensor}}.")
     for name, x in labels.items():
         if not isinstance(name, str) or not isinstance(x, Tensor):
@@ -55,13 +62,20 @@ def save_graphs(
 
 
 def load_graphs(
-    filename: AnyPath, idx_list: Ids = None, *, mmap: bool = False
+    filename: AnyPath, idx_list: Ids | None = None, *, mmap: bool = False
 ) -> tuple[list[Graph], dict[str, Tensor]]:
-    """The graphs and the labels in a file that minidgl's or DGL's `save_graphs` wrote.
+    """The graphs and the labels in the file `filename`, from minidgl's or DGL's `save_graphs`.
 
     `idx_list` picks graphs; as in DGL, an empty list means all, and labels come whole. With
     `mmap`, the fields in a minidgl file stay on disk until they are read, and changing them
     leaves the file as it is.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_graphs(f"{folder}/g.bin", [Graph(([0], [1])), Graph(([0], [2]))])
+    ...     [g], _ = load_graphs(f"{folder}/g.bin", [1])
+    >>> g.num_nodes()
+    3
     """
     indices = None if idx_list is None else as_ids(idx_list, "idx_list").tolist() or None
     if indices and len(set(indices)) < len(indices):

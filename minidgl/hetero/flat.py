@@ -1,6 +1,7 @@
 """Several relations as one, with each row's type and old id in its fields."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, joined
-from minidgl.structure.typed_state import DST, Etype, Typed, assemble
+from minidgl.structure.typed_state import DST, Etype, Typed, assemble, undivided
 
 
 def flattened(whole: Typed, etypes: Sequence[Etype]) -> State:
@@ -21,7 +22,17 @@ def flattened(whole: Typed, etypes: Sequence[Etype]) -> State:
     nodes = {key: end_to_end(whole, side, ALL) for key, side in dict(zip(keys, sides)).items()}
     etype = names[0], "+".join(sorted(etype[1] for etype in etypes)), names[1]
     edges = {etype: (topology, end_to_end(whole, etypes, ALL))}
-    return assemble(nodes, edges, whole.idtype)
+    return assemble(nodes, edges, whole.idtype, **flat_batch(whole, dict(zip(keys, sides))))
+
+
+def flat_batch(whole: Typed, sides: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """What `assemble` keeps of a batch, when each new set of nodes joins the old sets `sides`.
+
+    Type stands after type, so the nodes stand graph by graph only if nothing is joined.
+    """
+    if whole.sizes is None or any(len(side) > 1 for side in sides.values()):
+        return {"gdata": undivided(whole)}
+    return {"sizes": {key: whole.sizes[old] for key, [old] in sides.items()}, "gdata": whole.gdata}
 
 
 def end_to_end(whole: Typed, places: Sequence, names: Names, store_type: bool = True) -> Frame:

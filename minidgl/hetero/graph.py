@@ -19,8 +19,8 @@ from minidgl.graph import Graph
 from minidgl.hetero.flat import flattened
 from minidgl.methods import across_relations
 from minidgl.methods.views import Data, DataByType, by_type
-from minidgl.structure.ids import Ids
 from minidgl.structure.typed_state import Etype, Typed, typed
+from minidgl.typing import EType, Ids, NType
 
 
 def graph_of(state: State | Typed) -> Graph:
@@ -78,7 +78,7 @@ class HeteroGraph(Graph):
         message_fn: MessageFn | None = None,
         reduce_fn: NodeFn | None = None,
         update_fn: NodeFn | None = None,
-        etype: Any = None,
+        etype: EType | None = None,
         **dgl_names: Any,
     ) -> None:
         """`Graph.update_all` on the relation `etype`, or else on all relations at once.
@@ -96,7 +96,7 @@ class HeteroGraph(Graph):
         with self._all_or_nothing():
             across_relations.update_all(self, message, reduce, update)
 
-    def apply_edges(self, func: MessageFn, edges: Ids = ALL, etype: Any = None) -> None:
+    def apply_edges(self, func: MessageFn, edges: Ids = ALL, etype: EType | None = None) -> None:
         """`Graph.apply_edges` on the relation `etype`, or else on each in turn.
 
         A built-in then skips the relations that lack its fields.
@@ -121,7 +121,9 @@ class HeteroGraph(Graph):
         }
         edges = {etype: state.edges.rows for etype, state in whole.relations.items()}
         lines = [f"num_{name}={x}" for name, x in (counts | {"edges": edges}).items()]
+        lines[:0] = [f"batch_size={self.batch_size}"] if whole.sizes else []
         lines.append(f"metagraph={[(src, dst, name) for src, name, dst in edges]}")
+        lines += [f"gdata_schemes={whole.gdata.schemes()}"] if whole.gdata else []
         return ("Block(" if whole.is_block else "Graph(") + ",\n      ".join(lines) + ")"
 
 
@@ -151,15 +153,20 @@ class Relation(Graph):
             held[0] = state
             return
         old = typed(self._parent.state)
-        (src, dst), nodes, edges = old.ends(self._etype), old.frames(), old.wiring()
+        src, dst = old.ends(self._etype)
         if state.batch and not (old.sizes and state.batch.src is old.sizes[src]):
             raise DGLError("Set the sizes of a batch on the whole graph, and not on one relation.")
-        nodes[src], nodes[dst], edges[self._etype] = (
-            state.src,
-            state.dst,
-            (state.topology, state.edges),
-        )
-        self._parent.state = old.remade(nodes, edges, batched=state.batch is not None)
+        wired, batched = (state.topology, state.edges), state.batch is not None
+        if state.src is old.nodes[src] and state.dst is old.nodes[dst]:
+            self._parent.state = old.edited(self._etype, *wired)
+        else:
+            nodes = old.frames() | {src: state.src, dst: state.dst}
+            self._parent.state = old.remade(nodes, old.wiring() | {self._etype: wired}, batched)
+
+    @property
+    def gdata(self) -> Data:
+        """The parent's, outside a scope of this view."""
+        return super().gdata if self._scoped() else self._parent.gdata
 
     @contextmanager
     def local_scope(self) -> Iterator[None]:
@@ -171,7 +178,7 @@ class Relation(Graph):
         finally:
             self._scope.views = outer
 
-    def remove_nodes(self, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> None:
+    def remove_nodes(self, nids: Ids, ntype: NType | None = None, store_ids: bool = False) -> None:
         """`Graph.remove_nodes`, on the parent: other relations have these nodes too."""
         if self._scoped() or self.is_block:
             return super().remove_nodes(nids, ntype, store_ids)

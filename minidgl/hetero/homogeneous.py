@@ -8,7 +8,7 @@ import numpy as np
 from minidgl.base import ETYPE, NID, NTYPE, DGLError
 from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
-from minidgl.hetero.flat import end_to_end
+from minidgl.hetero.flat import end_to_end, flat_batch
 from minidgl.hetero.graph import graph_of
 from minidgl.structure import numpy_view
 from minidgl.structure.extract import rows_of
@@ -38,7 +38,8 @@ def to_homogeneous(
     keys, etypes = list(whole.nodes), list(whole.relations)
     nodes = end_to_end(whole, keys, ndata, store_type)
     edges = whole.merged(etypes, keys)[0], end_to_end(whole, etypes, edata, store_type)
-    g = Graph(assemble({"_N": nodes}, {("_N", "_E", "_N"): edges}, whole.idtype))
+    batch = flat_batch(whole, {"_N": keys})
+    g = Graph(assemble({"_N": nodes}, {("_N", "_E", "_N"): edges}, whole.idtype, **batch))
     counts = ([whole.frame(place).rows for place in places] for places in (keys, etypes))
     return (g, *counts) if return_count else g
 
@@ -66,10 +67,12 @@ def to_heterogeneous(
         _codes(state.edges, etype_field, etypes, "etypes")
     )
     local, nodes = np.empty(len(node_types), np.int32), {}
-    members = _groups(node_types)
+    members, whole, sizes = _groups(node_types), typed(state), {}
     for name, code in sorted(zip(ntypes, range(len(ntypes)))):
         ids = members.get(code, numpy_view.NONE)
         local[ids], nodes[name] = np.arange(len(ids)), _rows(G, state.src, ids, ntype_field)
+        if found_sizes := whole.sizes_among({state.types[0]: ids}):
+            [sizes[name]] = found_sizes.values()
     (src, dst), n, found = numpy_view.ends(state.topology), len(ntypes), {}
     codes = (edge_types * n + node_types.take(src)) * n + node_types.take(dst)
     for code, eids in _groups(codes).items():
@@ -89,7 +92,7 @@ def to_heterogeneous(
         ends = local.take(src.take(eids)), local.take(dst.take(eids))
         topology = numpy_view.topology_of(*ends, *counts, state.topology)
         edges[etype] = topology, _rows(G, state.edges, eids, etype_field)
-    return graph_of(assemble(nodes, edges, state.idtype))
+    return graph_of(assemble(nodes, edges, state.idtype, sizes=sizes or None, gdata=state.gdata))
 
 
 def _codes(frame: Frame, field: str, names: Sequence[str], what: str) -> Array:

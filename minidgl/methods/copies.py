@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.core.frame import Frame, Scheme
 from minidgl.core.state import State
 from minidgl.init import Initializer
 from minidgl.methods.pickling import from_plain, to_plain
+from minidgl.runtime.imports import optional
 from minidgl.structure.ids import checked_idtype
 from minidgl.structure.typed_state import assemble, typed
+from minidgl.typing import Device, EType, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -21,16 +25,16 @@ if TYPE_CHECKING:
 class Copies:
     """The methods of `Graph` that describe it, copy it and move it."""
 
-    def node_attr_schemes(self: Graph, ntype: str | None = None) -> dict[str, Scheme]:
+    def node_attr_schemes(self: Graph, ntype: NType | None = None) -> dict[str, Scheme]:
         """The shape of a row, and the dtype, of each node field."""
         return self.state.frame(self.state.node_place(ntype)).schemes()
 
-    def edge_attr_schemes(self: Graph, etype: Any = None) -> dict[str, Scheme]:
+    def edge_attr_schemes(self: Graph, etype: EType | None = None) -> dict[str, Scheme]:
         """The shape of a row, and the dtype, of each edge field."""
         return self[etype].state.edges.schemes()
 
     def set_n_initializer(
-        self: Graph, initializer: Initializer, field: str | None = None, ntype: str | None = None
+        self: Graph, initializer: Initializer, field: str | None = None, ntype: NType | None = None
     ) -> None:
         """Use `initializer(shape, dtype, device, ids)` in place of 0 for one field, or for all.
 
@@ -39,7 +43,7 @@ class Copies:
         _set_initializer(self.state.frame(self.state.node_place(ntype)), initializer, field)
 
     def set_e_initializer(
-        self: Graph, initializer: Initializer, field: str | None = None, etype: Any = None
+        self: Graph, initializer: Initializer, field: str | None = None, etype: EType | None = None
     ) -> None:
         """`set_n_initializer`, for edges."""
         _set_initializer(self[etype].state.edges, initializer, field)
@@ -87,12 +91,19 @@ class Copies:
         if idtype is None or checked_idtype(idtype) is self.idtype:
             return self
         old = typed(self.state)
-        return self._with(
-            assemble(old.frames(), old.wiring(), idtype, old.is_block, old.sizes, old.runs())
-        )
+        rest = old.is_block, old.sizes, old.runs(), old.gdata
+        return self._with(assemble(old.frames(), old.wiring(), idtype, *rest))
 
-    def to(self: Graph, device: Any, **kwargs: Any) -> Graph:
-        """This graph with its edges and fields on `device`. Keywords go to `Tensor.to`."""
+    def to(self: Graph, device: Device | None, **kwargs: bool | torch.memory_format) -> Graph:
+        """This graph with its edges and fields on `device`: itself, if it is there already.
+
+        Keywords go to `Tensor.to`. With `non_blocking=True` the call does not wait for the copies,
+        which overlap with other work if the graph `is_pinned`.
+
+        >>> import minidgl
+        >>> minidgl.graph(([0], [1])).to("cpu").device
+        device(type='cpu')
+        """
         if isinstance(device, torch.dtype):
             raise DGLError(
                 f"device is {device}, which is a dtype. To change the ids' type, use astype."
@@ -105,17 +116,35 @@ class Copies:
         """This graph on the CPU."""
         return self.to("cpu")
 
+    def pin_memory(self: Graph) -> Graph:
+        """This graph in page-locked memory, which a GPU reads while the host goes on.
+
+        It is the graph itself if there is no GPU, or the graph is on one. Torch's loaders call it.
+        """
+        if self.device.type != "cpu" or not torch.accelerator.is_available():
+            return self
+        return self._copied(Tensor.pin_memory)
+
     def pin_memory_(self: Graph) -> Graph:
-        """A hint to DGL, whose GPU samplers read pinned memory. Here sampling runs on the CPU."""
+        """`pin_memory`, in place."""
+        self.state = self.pin_memory().state
         return self
 
-    unpin_memory_ = pin_memory_
+    def unpin_memory_(self: Graph) -> Graph:
+        """Undo `pin_memory_`."""
+        self.state = (self._copied(Tensor.clone) if self.is_pinned() else self).state
+        return self
 
     def is_pinned(self: Graph) -> bool:
-        """Never: see `pin_memory_`."""
-        return False
+        """Whether the edges are in page-locked memory."""
+        return any(s.topology.src.is_pinned() for s in typed(self.state).relations.values())
 
-    def formats(self: Graph, formats: Any = None) -> Any:
+    def _copied(self: Graph, copy: Callable[[Tensor], Tensor]) -> Graph:
+        # An optimiser would not update the copy of a parameter.
+        old = typed(self.state)
+        return self._with(old.mapped(lambda x: x if x.requires_grad else copy(x), copy, lazy=False))
+
+    def formats(self: Graph, formats: str | Sequence[str] | None = None) -> Any:
         """Which of COO, CSR and CSC have been built.
 
         Given formats to keep to, it returns a clone: each is built when a kernel needs it.
@@ -146,9 +175,16 @@ class Copies:
             sizes = f"num_src_nodes={topology.num_src}, num_dst_nodes={topology.num_dst}"
             frames = {"srcdata": state.src, "dstdata": state.dst}
         frames["edata"] = state.edges
+        frames |= {"gdata": state.gdata} if state.gdata else {}
+        sizes = f"batch_size={self.batch_size}, " * (state.batch is not None) + sizes
         schemes = "".join(f"\n      {name}_schemes={x.schemes()}" for name, x in frames.items())
         kind = "Block" if state.is_block else "Graph"
         return f"{kind}({sizes}, num_edges={topology.num_edges},{schemes})"
+
+    def _repr_html_(self: Graph) -> str | None:
+        """What a notebook shows. Without `teaching/`, it falls back on the repr."""
+        notebook = optional("minidgl.teaching") and optional("minidgl.teaching.notebook")
+        return notebook.graph_html(self) if notebook else None
 
     def long(self: Graph) -> Graph:
         """This graph with int64 ids."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,15 +16,17 @@ from minidgl.core.formula import REDUCERS
 from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.core.topology import Topology
-from minidgl.methods import exported
 from minidgl.ops import gspmm
 from minidgl.runtime import private
 from minidgl.structure import edge_lookup, numpy_view, reachability
 from minidgl.structure.extract import edges_at, induced, rows_of, take
 from minidgl.structure.frame_edits import extended
-from minidgl.structure.ids import Ids, as_ids, checked_count, extent, node_count, paired
+from minidgl.structure.ids import as_ids, checked_count, extent, node_count, paired
+from minidgl.structure.members import Members
 from minidgl.structure.numpy_view import Array
-from minidgl.structure.typed_state import DST, Etype, assemble, typed
+from minidgl.structure.traced_topology import Traced
+from minidgl.structure.typed_state import DST, Etype, assemble, typed, undivided
+from minidgl.typing import EType, Ids, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -34,7 +38,7 @@ class Edits:
     """The methods of `Graph` that change its structure, in place or in a new graph, as DGL's do."""
 
     def add_nodes(
-        self: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
+        self: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: NType | None = None
     ) -> None:
         """Add `num` nodes in place. Their fields come from `data`, or the initialisers."""
         old = typed(self.state)
@@ -43,29 +47,41 @@ class Edits:
         self.state = old.remade(nodes, old.wiring())
 
     def add_edges(
-        self: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: Any = None
+        self: Graph,
+        u: Ids,
+        v: Ids,
+        data: Mapping[str, Tensor] | None = None,
+        etype: EType | None = None,
     ) -> None:
-        """Add the edges `u[i]` → `v[i]` in place, and any nodes that they need."""
+        """Add the edges `u[i]` → `v[i]` in place, and any nodes that they need.
+
+        `data` holds their fields; others are 0. `etype` names the relation, if there are several.
+
+        >>> import minidgl
+        >>> g = minidgl.graph(([0], [1]))
+        >>> g.add_edges([1], [2], {"w": torch.tensor([0.5])})
+        >>> g.num_nodes(), g.edata["w"]
+        (3, tensor([0.0000, 0.5000]))
+        """
         old = typed(self.state)
-        nodes, edges, etype = old.frames(), old.wiring(), old.etype(etype)
-        ends = paired(as_ids(u, "u"), as_ids(v, "v"))
-        u, v = (numpy_view.array(ids).astype(np.int64) for ids in ends)
-        (topology, frame), keys = edges[etype], old.ends(etype)
-        frame = _with_rows(frame, len(u), data)
-        for key, ids, name in zip(keys, (u, v), "uv"):
-            if len(ids) and np.maximum.reduce(ids.view(np.uint64)) >= (rows := nodes[key].rows):
+        etype, ends = old.etype(etype), paired(as_ids(u, "u"), as_ids(v, "v"))
+        src, dst = (numpy_view.array(ids).astype(np.int64) for ids in ends)
+        state, keys, grown = old.relations[etype], old.ends(etype), dict[str, Frame]()
+        frame = _with_rows(state.edges, len(src), data)
+        for key, ids, name in zip(keys, (src, dst), "uv"):
+            nodes = grown.get(key, old.nodes[key])
+            if len(ids) and np.maximum.reduce(ids.view(np.uint64)) >= (rows := nodes.rows):
                 count = node_count(None, extent(torch.from_numpy(ids), name), frame.rows + rows)
-                nodes[key] = _with_rows(nodes[key], count - rows, None)
-        counts = [nodes[key].rows for key in keys]
-        edges[etype] = numpy_view.extended(topology, u, v, *counts), frame
-        new = old.remade(nodes, edges)
-        part = typed(new).relations[etype] if old.sizes else None
-        if part and part.batch and part.batch.crossing(part.topology)[topology.num_edges :].any():
-            new = old.remade(nodes, edges, batched=False)
-        self.state = new
+                grown[key] = _with_rows(nodes, count - rows, None)
+        counts = [grown.get(key, old.nodes[key]).rows for key in keys]
+        wired = numpy_view.extended(state.topology, src, dst, *counts), frame
+        if grown or (state.batch and state.batch.crossing(src, dst).any()):
+            self.state = old.remade(old.frames() | grown, old.wiring() | {etype: wired}, False)
+        else:
+            self.state = old.edited(etype, *wired)
 
     def remove_nodes(
-        self: Graph, nids: Ids, ntype: str | None = None, store_ids: bool = False
+        self: Graph, nids: Ids, ntype: NType | None = None, store_ids: bool = False
     ) -> None:
         """Remove the nodes `nids` and their edges, in place. The rest is numbered as by `subgraph`.
 
@@ -76,21 +92,19 @@ class Edits:
         key = old.node_place(ntype)
         nodes[key] = kept = _all_but(nids, "nids", old.nodes[key].rows, "nodes").nonzero()[0]
         if len(kept) < old.nodes[key].rows:
-            new = typed(induced(old, nodes, True, store_ids))
+            self.state = induced(old, nodes, True, store_ids, batched=True)
         else:  # the edges keep their order
             parts = old.relations.items()
             edges = {etype: edges_at(s.topology, np.arange(s.edges.rows)) for etype, s in parts}
-            new = typed(take(old, nodes, edges, store_ids))
-        if sizes := old.sizes:
-            stops = kept.searchsorted(numpy_view.array(sizes[key]).cumsum())
-            sizes = sizes | {key: numpy_view.tensor(np.diff(stops, prepend=0), old.device)}
-        self.state = assemble(new.nodes, new.wiring(), old.idtype, sizes=sizes)
+            self.state = take(old, nodes, edges, store_ids, batched=True)
 
-    def remove_edges(self: Graph, eids: Ids, etype: Any = None, store_ids: bool = False) -> None:
+    def remove_edges(
+        self: Graph, eids: Ids, etype: EType | None = None, store_ids: bool = False
+    ) -> None:
         """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids."""
-        etype = self.to_canonical_etype(etype)
-        kept = _all_but(eids, "eids", self.num_edges(etype), "edges")
-        new = self._changed(lambda state: only(state, kept, store_ids), [etype])
+        old, etype = typed(self.state), self.to_canonical_etype(etype)
+        kept = _all_but(eids, "eids", old.frame(etype).rows, "edges")
+        new = old.edited(etype, *only(old.relations[etype], kept, store_ids))
         for other, state in typed(new).relations.items() if store_ids else ():
             if other != etype:
                 state.edges[EID] = self._tensor(np.arange(state.edges.rows))
@@ -100,50 +114,34 @@ class Edits:
         self: Graph,
         edge_feat_names: Sequence[str] | None = None,
         fill_data: float | str = 1.0,
-        etype: Any = None,
+        etype: EType | None = None,
     ) -> Graph:
         """A new graph with a loop added to every node, even one that has a loop already.
 
-        On the loops, the fields `edge_feat_names` (by default all) are `fill_data`: a number, or
-        the `sum`, `mean`, `max` or `min` over the node's in-edges. Other fields are 0.
+        The loops get the last edge ids. On them, the fields `edge_feat_names` (by default all) are
+        `fill_data`: a number, or the `sum`, `mean`, `max` or `min` over the node's in-edges. Other
+        fields are 0. `etype` names the relation, if there are several.
+
+        >>> import minidgl
+        >>> g = minidgl.graph(([0], [1]))
+        >>> g = g.add_self_loop()
+        >>> g.edges()
+        (tensor([0, 0, 1]), tensor([1, 0, 1]))
         """
-        if not isinstance(fill_data, int | float):
-            check_option("fill_data", fill_data, REDUCERS)
+        change = partial(with_loops, names=edge_feat_names, fill_data=fill_data)
+        return self._with(self._changed(change, [self.to_canonical_etype(etype)]))
 
-        def looped(state: State) -> Wired:
-            count, data = _one_set(state, "add_self_loop"), {}
-            for field in state.edges if edge_feat_names is None else edge_feat_names:
-                x = state.edges[field]
-                if isinstance(fill_data, str):
-                    data[field] = gspmm(state.topology, "copy_rhs", fill_data, None, x)
-                else:
-                    data[field] = x.new_full((count, *x.shape[1:]), fill_data)
-            frame = _with_rows(state.edges, count, data)
-            if private.exporting():
-                return exported.with_loops(state.topology), frame
-            nodes = np.arange(count, dtype=np.int32)
-            return numpy_view.extended(state.topology, nodes, nodes, count, count), frame
-
-        return self._with(self._changed(looped, [self.to_canonical_etype(etype)]))
-
-    def remove_self_loop(self: Graph, etype: Any = None) -> Graph:
-        """A new graph without the edges from a node to itself."""
-
-        def without(state: State) -> Wired:
-            _one_set(state, "remove_self_loop")
-            if private.exporting():
-                return exported.without_loops(state)
-            return only(state, np.not_equal(*numpy_view.ends(state.topology)))
-
-        return self._with(self._changed(without, [self.to_canonical_etype(etype)]))
+    def remove_self_loop(self: Graph, etype: EType | None = None) -> Graph:
+        """A new graph without the edges from a node to itself, in the relation `etype`."""
+        return self._with(self._changed(without_loops, [self.to_canonical_etype(etype)]))
 
     def reverse(
         self: Graph,
         copy_ndata: bool = True,
         copy_edata: bool = False,
         *,
-        share_ndata: Any = None,
-        share_edata: Any = None,
+        share_ndata: bool | None = None,
+        share_edata: bool | None = None,
     ) -> Graph:
         """A new graph whose edges point the other way and keep their ids.
 
@@ -159,11 +157,11 @@ class Edits:
             keys = {key: key[4:] if key.startswith(DST) else DST + key for key in nodes}
             nodes = {keys[key]: frame for key, frame in nodes.items()}
             sizes = sizes and {keys[key]: x for key, x in sizes.items()}
-        return self._with(assemble(nodes, edges, old.idtype, sizes=sizes))
+        return self._with(assemble(nodes, edges, old.idtype, sizes=sizes, gdata=old.gdata))
 
     def add_reverse_edges(
         self: Graph,
-        readonly: Any = None,
+        readonly: bool | None = None,
         copy_ndata: bool = True,
         copy_edata: bool = False,
         ignore_bipartite: bool = False,
@@ -174,21 +172,27 @@ class Edits:
         def both_ways(state: State) -> Wired:
             if not (skipped := state.is_bipartite and ignore_bipartite):
                 _one_set(state, "add_reverse_edges")
-            if private.exporting():
-                return exported.both_ways(state, skipped, exclude_self, copy_edata)
-            src, dst = numpy_view.ends(state.topology)
-            back: Any = slice(0) if skipped else src != dst if exclude_self else slice(None)
-            eids = None
-            if copy_edata:
-                eids = np.arange(len(src))
-                eids = np.concatenate([eids, eids[back]])
-            ends = np.concatenate([src, dst[back]]), np.concatenate([dst, src[back]])
-            return rewired(state, *ends, eids, store_ids=True)
+            old = state.topology
+            eids = torch.arange(old.num_edges, device=old.device)
+            back = eids[:0] if skipped else _not_loops(old) if exclude_self else eids
+            new = _on_same_nodes(old, lambda a, b: torch.cat([a, b.index_select(0, back)]))
+            if not copy_edata:
+                return new, state.edges.empty(new.num_edges)
+            frame = state.edges.select(eids := torch.cat([eids, back]))
+            frame[EID] = eids.to(state.idtype, copy=True)
+            return new, frame
 
         return self._with(self._changed(both_ways, copy_ndata=copy_ndata))
 
-    def to_bidirected(self: Graph, copy_ndata: bool = False, readonly: Any = None) -> Graph:
-        """A new graph with each edge once in each direction, sorted by their ends."""
+    def to_bidirected(self: Graph, copy_ndata: bool = False, readonly: bool | None = None) -> Graph:
+        """A new graph with each edge once in each direction, sorted by their ends.
+
+        It has no edge fields, and node fields only if `copy_ndata`. `readonly` has no effect.
+
+        >>> import minidgl
+        >>> minidgl.graph(([0, 0], [1, 1])).to_bidirected().edges()
+        (tensor([0, 1]), tensor([1, 0]))
+        """
 
         def both_ways(state: State) -> Wired:
             _one_set(state, "to_bidirected")
@@ -238,13 +242,17 @@ class Edits:
         """A graph with a node for each edge, and an edge from u → v to each other edge v → w.
 
         Without `backtracking`, w is never u. With `shared`, its `ndata` is this graph's `edata`.
+        A batch stays one, if its edges stand graph by graph.
         """
         self._require_ordinary("line_graph")
         count = self.num_edges()
         ends = reachability.line_edges(self.topology, backtracking)
         state = State.bare(numpy_view.topology_of(*ends, count, count, self.topology), self.idtype)
+        old, state.gdata = self.state, undivided(self.state)
         if shared:
-            state.src = state.dst = self.state.edges.copy("ndata")
+            state.src = state.dst = old.edges.copy("ndata")
+        if old.batch and (np.diff(old.batch.of(old.topology, "e")) >= 0).all():
+            state.batch = Members(sizes := self.batch_num_edges(), sizes)
         return self._with(state)
 
     def _changed(
@@ -259,6 +267,53 @@ class Edits:
         for etype in old.relations if etypes is None else etypes:
             edges[etype] = change(old.relations[etype])
         return old.remade(old.frames(copy_ndata), edges)
+
+
+# The edits that models make in `forward` use torch's operators alone, so that they can be exported.
+
+
+def with_loops(state: State, names: Sequence[str] | None, fill_data: float | str) -> Wired:
+    """A relation's edges, and then a loop on each node: see `Graph.add_self_loop`."""
+    if not isinstance(fill_data, Real):
+        check_option("fill_data", fill_data, REDUCERS)
+    count, old, data = _one_set(state, "add_self_loop"), state.topology, {}
+    for field in state.edges if names is None else names:
+        x = state.edges[field]
+        if isinstance(fill_data, str):
+            data[field] = gspmm(old, "copy_rhs", fill_data, None, x)
+        else:
+            data[field] = x.new_full((count, *x.shape[1:]), fill_data)
+    frame = _with_rows(state.edges, count, data)
+    nodes = torch.arange(count, dtype=old.src.dtype, device=old.device)
+    return _on_same_nodes(old, lambda ids, _: torch.cat([ids, nodes]), False), frame
+
+
+def without_loops(state: State) -> Wired:
+    """A relation's edges, but for those from a node to itself."""
+    _one_set(state, "remove_self_loop")
+    eids = _not_loops(state.topology)
+    new = _on_same_nodes(state.topology, lambda ids, _: ids.index_select(0, eids))
+    return new, state.edges.select(eids)
+
+
+def _not_loops(old: Topology) -> Tensor:
+    def find() -> Tensor:
+        return (old.src != old.dst).nonzero()[:, 0]
+
+    return find() if private.exporting() else numpy_view.lasting(find)
+
+
+def _on_same_nodes(
+    old: Topology, ends: Callable[[Tensor, Tensor], Tensor], has_zero_in_degree: bool | None = None
+) -> Topology:
+    """The edges from `ends(src, dst)` to `ends(dst, src)`, which must be new tensors."""
+
+    def parts() -> tuple[Tensor, Tensor, int, int]:
+        return ends(old.src, old.dst), ends(old.dst, old.src), old.num_src, old.num_dst
+
+    if private.exporting():
+        return Traced(*parts())
+    return numpy_view.lasting(lambda: Topology.shared(*parts(), None, has_zero_in_degree))
 
 
 def rewired(
@@ -293,10 +348,10 @@ def _one_set(state: State, action: str) -> int:
 
 
 def _with_rows(frame: Frame, count: int, data: Mapping[str, Tensor] | None) -> Frame:
-    if data is not None and not isinstance(data, Mapping):
+    if data is not None and not hasattr(data, "items"):  # a ParameterDict is no Mapping
         raise DGLError(f"data must be a dict of tensors, but is a {type(data).__name__}.")
     rows = checked_count(frame.rows + count, "The new number of nodes or edges")
     if not private.exporting() and count > 2**16:
         widths = [x.shape[1:].numel() * x.element_size() for x in frame.values()]
         numpy_view.check_size(rows, "The edit", 16 + 2 * sum(widths), "nodes or edges")
-    return extended(frame, count, data)
+    return extended(frame, count, dict((data or {}).items()))

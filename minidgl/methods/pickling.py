@@ -10,11 +10,10 @@ from minidgl.base import DGLError
 from minidgl.core.frame import Frame
 from minidgl.runtime.memory import has_memory
 from minidgl.structure import numpy_view
-from minidgl.structure.categories import with_words, words_of
 from minidgl.structure.parse import Parsed, topology_from
 from minidgl.structure.typed_state import DST, assemble, ends_of, typed
 
-PICKLE_VERSION = 2
+PICKLE_VERSION = 3  # version 2 had no gdata
 
 
 def to_plain(state: Any) -> dict[str, Any]:
@@ -22,8 +21,7 @@ def to_plain(state: Any) -> dict[str, Any]:
 
     def plain(frame: Frame) -> tuple[Any, ...]:
         fields = {name: _alone(x) for name, x in frame.items()}
-        # Sent to another process, a tensor loses its attributes.
-        words = {name: words_of(x) for name, x in frame.items() if words_of(x)}
+        words = {name: words for name, words in frame.categories.items() if name in frame}
         return frame.rows, fields, frame.initializers, *[words] * bool(words)
 
     whole = typed(state)
@@ -38,6 +36,7 @@ def to_plain(state: Any) -> dict[str, Any]:
         "is_block": whole.is_block,
         "sizes": whole.sizes,
         "runs": whole.runs(),
+        "gdata": None if whole.gdata is None else plain(whole.gdata),
     }
     # A new process gets tensors as open files, and those made here would close before it starts.
     if (child := get_spawning_popen()) is not None:
@@ -56,8 +55,7 @@ def from_plain(plain: dict[str, Any]) -> Any:
         found = Frame("the pickle", rows, next(iter(plain["relations"].values()))[0].device)
         found.write(fields)
         found.initializers = initializers
-        for name in words:
-            with_words(fields[name], words[name])
+        found.categories.update(words)
         return found
 
     nodes, edges = {key: frame(*saved) for key, saved in plain["nodes"].items()}, {}
@@ -65,7 +63,9 @@ def from_plain(plain: dict[str, Any]) -> Any:
         counts = tuple(nodes[key].rows for key in ends_of(nodes, etype))
         topology, _ = topology_from(Parsed(src, dst), counts, plain["idtype"], None)
         edges[etype] = topology, frame(topology.num_edges, *saved)
-    return assemble(nodes, edges, *(plain[k] for k in ("idtype", "is_block", "sizes", "runs")))
+    gdata = plain.get("gdata") and frame(*plain["gdata"]).named("gdata")
+    rest = [plain[key] for key in ("idtype", "is_block", "sizes", "runs")]
+    return assemble(nodes, edges, *[*rest, gdata])
 
 
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import torch
@@ -11,13 +11,14 @@ from torch import Tensor
 
 from minidgl.base import ALL, DGLError, check_option, is_all
 from minidgl.core.state import State
-from minidgl.methods.views import Edges, Nodes
+from minidgl.methods.views import Edges, Ends, EndsForm, Nodes
 from minidgl.ops.traced import degrees
 from minidgl.structure import edge_lookup, numpy_view, renumber
 from minidgl.structure.extract import edges_at
-from minidgl.structure.ids import Ids, as_ids, paired
+from minidgl.structure.ids import as_ids, paired
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import typed
+from minidgl.typing import EType, Ids, ManyIds, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -28,26 +29,36 @@ _FORMS = ("uv", "eid", "all")
 class Queries:
     """The methods of `Graph` that read its structure."""
 
-    def num_nodes(self: Graph, ntype: str | None = None) -> int:
-        """The number of nodes of a type, or of all: both sides, in a bipartite graph."""
+    def num_nodes(self: Graph, ntype: NType | None = None) -> int:
+        """The number of nodes of the type `ntype`, or of all: both sides, in a bipartite graph.
+
+        >>> import minidgl
+        >>> minidgl.graph(([0], [3])).num_nodes()
+        4
+        """
         return self._count(ntype, None)
 
-    def num_edges(self: Graph, etype: Any = None) -> int:
-        """The number of edges of a relation, or of all."""
+    def num_edges(self: Graph, etype: EType | None = None) -> int:
+        """The number of edges of the relation `etype`, or of all.
+
+        >>> import minidgl
+        >>> minidgl.graph(([0], [3])).num_edges()
+        1
+        """
         state = self.state
         if etype is None and not isinstance(state, State):
             return sum([part.edges.rows for part in state.relations.values()])
         return self[etype].topology.num_edges
 
-    def num_src_nodes(self: Graph, ntype: str | None = None) -> int:
+    def num_src_nodes(self: Graph, ntype: NType | None = None) -> int:
         """The number of nodes that can send: all of them, in an ordinary graph."""
         return self._count(ntype, "u")
 
-    def num_dst_nodes(self: Graph, ntype: str | None = None) -> int:
+    def num_dst_nodes(self: Graph, ntype: NType | None = None) -> int:
         """The number of nodes that can receive: all of them, in an ordinary graph."""
         return self._count(ntype, "v")
 
-    def _count(self: Graph, ntype: str | None, side: str | None) -> int:
+    def _count(self: Graph, ntype: NType | None, side: str | None) -> int:
         state = self.state
         if ntype is not None:
             return state.frame(state.node_place(ntype, side)).rows
@@ -94,11 +105,20 @@ class Queries:
 
     @property
     def edges(self: Graph) -> Edges:
-        """`edges()` is `all_edges`; `edges[eids].data` and `edges[u, v].data` are `edata` rows."""
+        """`edges(form="uv", order="eid", etype=None)` gives the edges, as `(src, dst)` by default.
+
+        `form` is `uv`, `eid` for their ids, or `all` for `(src, dst, eid)`. `order` is `eid`, or
+        `srcdst` to sort them by their ends. `etype` names the relation, if there are several.
+        `edges[eids].data`, `edges[u, v].data` and `edges[etype].data` are rows of `edata`.
+
+        >>> import minidgl
+        >>> minidgl.graph(([1, 0], [2, 2])).edges()
+        (tensor([1, 0]), tensor([2, 2]))
+        """
         return Edges(self)
 
     def all_edges(
-        self: Graph, form: str = "uv", order: str | None = "eid", etype: Any = None
+        self: Graph, form: str = "uv", order: str | None = "eid", etype: EType | None = None
     ) -> Any:
         """The edges as `(u, v)`, `eid` or `(u, v, eid)`, for a `form` of `uv`, `eid` or `all`.
 
@@ -117,11 +137,31 @@ class Queries:
             found.append(torch.arange(topology.num_edges, dtype=self.idtype, device=self.device))
         return found[0] if form == "eid" else tuple(found)
 
-    def in_edges(self: Graph, v: Ids, form: str = "uv", etype: Any = None) -> Any:
+    @overload
+    def in_edges(
+        self: Graph, v: Ids, form: Literal["eid"], etype: EType | None = None
+    ) -> Tensor: ...
+    @overload
+    def in_edges(
+        self: Graph, v: Ids, form: EndsForm = "uv", etype: EType | None = None
+    ) -> Ends: ...
+    def in_edges(
+        self: Graph, v: Ids, form: str = "uv", etype: EType | None = None
+    ) -> Tensor | Ends:
         """The edges into the nodes `v`, node by node, in a `form` as for `all_edges`."""
         return self[etype]._incident("v", v, form)
 
-    def out_edges(self: Graph, u: Ids, form: str = "uv", etype: Any = None) -> Any:
+    @overload
+    def out_edges(
+        self: Graph, u: Ids, form: Literal["eid"], etype: EType | None = None
+    ) -> Tensor: ...
+    @overload
+    def out_edges(
+        self: Graph, u: Ids, form: EndsForm = "uv", etype: EType | None = None
+    ) -> Ends: ...
+    def out_edges(
+        self: Graph, u: Ids, form: str = "uv", etype: EType | None = None
+    ) -> Tensor | Ends:
         """The edges out of the nodes `u`, node by node, in a `form` as for `all_edges`."""
         return self[etype]._incident("u", u, form)
 
@@ -130,11 +170,11 @@ class Queries:
         found = renumber.edges(self.topology, end, self._ids(nodes, end, end), dtype)
         return self._formed(form, *found)
 
-    def predecessors(self: Graph, v: int, etype: Any = None) -> Tensor:
+    def predecessors(self: Graph, v: int, etype: EType | None = None) -> Tensor:
         """The source of each edge into the node `v`."""
         return self[etype]._neighbours("v", v)
 
-    def successors(self: Graph, v: int, etype: Any = None) -> Tensor:
+    def successors(self: Graph, v: int, etype: EType | None = None) -> Tensor:
         """The destination of each edge out of the node `v`."""
         return self[etype]._neighbours("u", v)
 
@@ -144,13 +184,25 @@ class Queries:
         indptr, others, _ = numpy_view.compressed(self.topology, end)
         return self._tensor(others[indptr[ids[0]] : indptr[ids[0] + 1]].copy())
 
-    def find_edges(self: Graph, eid: Ids, etype: Any = None) -> tuple[Tensor, Tensor]:
+    def find_edges(self: Graph, eid: Ids, etype: EType | None = None) -> tuple[Tensor, Tensor]:
         """The sources and destinations of the edges `eid`."""
         g = self[etype]
         src, dst, *_ = edges_at(g.topology, g._ids(eid, "e", "eid"))
         return self._tensor(src), self._tensor(dst)
 
-    def edge_ids(self: Graph, u: Ids, v: Ids, return_uv: bool = False, etype: Any = None) -> Any:
+    @overload
+    def edge_ids(self: Graph, u: int, v: int, *, etype: EType | None = None) -> int: ...  # type: ignore[overload-overlap]
+    @overload
+    def edge_ids(
+        self: Graph, u: Ids, v: Ids, return_uv: Literal[False] = False, etype: EType | None = None
+    ) -> Tensor: ...
+    @overload
+    def edge_ids(
+        self: Graph, u: Ids, v: Ids, return_uv: Literal[True], etype: EType | None = None
+    ) -> Ends: ...
+    def edge_ids(
+        self: Graph, u: Ids, v: Ids, return_uv: bool = False, etype: EType | None = None
+    ) -> int | Tensor | Ends:
         """The lowest id of an edge `u[i]` → `v[i]`, which must exist; an int, for two ints.
 
         With `return_uv`, it gives `(u, v, eid)` for all such edges, however many there are.
@@ -163,13 +215,21 @@ class Queries:
         eids = g._edge_selection((u, v))
         return int(eids[0]) if _are_ints(u, v) else self._tensor(eids)
 
-    def has_edges_between(self: Graph, u: Ids, v: Ids, etype: Any = None) -> Any:
+    @overload
+    def has_edges_between(self: Graph, u: int, v: int, etype: EType | None = None) -> bool: ...  # type: ignore[overload-overlap]
+    @overload
+    def has_edges_between(self: Graph, u: Ids, v: Ids, etype: EType | None = None) -> Tensor: ...
+    def has_edges_between(self: Graph, u: Ids, v: Ids, etype: EType | None = None) -> bool | Tensor:
         """Whether there is an edge `u[i]` → `v[i]`; a bool, for two ints."""
         g = self[etype]
         found = edge_lookup.first_between(g.topology, *g._pairs(u, v)) >= 0
         return bool(found[0]) if _are_ints(u, v) else torch.from_numpy(found).to(self.device)
 
-    def has_nodes(self: Graph, vid: Ids, ntype: str | None = None) -> Any:
+    @overload
+    def has_nodes(self: Graph, vid: int, ntype: NType | None = None) -> bool: ...
+    @overload
+    def has_nodes(self: Graph, vid: ManyIds, ntype: NType | None = None) -> Tensor: ...
+    def has_nodes(self: Graph, vid: Ids, ntype: NType | None = None) -> bool | Tensor:
         """Whether each of the ids `vid` is a node; a bool, for an int."""
         ids = numpy_view.array(as_ids(vid, "vid"))
         if len(ids) and ids.min() < 0:
@@ -177,15 +237,38 @@ class Queries:
         found = ids < self.state.frame(self.state.node_place(ntype)).rows
         return bool(found[0]) if _are_ints(vid) else torch.from_numpy(found).to(self.device)
 
-    def in_degrees(self: Graph, v: Ids = ALL, etype: Any = None) -> Any:
-        """The number of edges into each of the nodes `v`; an int if `v` is one."""
+    @overload
+    def in_degrees(self: Graph, v: int, etype: EType | None = None) -> int: ...
+    @overload
+    def in_degrees(self: Graph, v: ManyIds = ALL, etype: EType | None = None) -> Tensor: ...
+    def in_degrees(self: Graph, v: Ids = ALL, etype: EType | None = None) -> int | Tensor:
+        """The number of edges into each of the nodes `v`, by default all; an int if `v` is one.
+
+        `etype` names the relation, if there are several.
+
+        >>> import minidgl
+        >>> g = minidgl.graph(([0, 1], [2, 2]))
+        >>> g.in_degrees(), g.in_degrees(2)
+        (tensor([0, 0, 2]), 2)
+        """
         return self[etype]._degrees("v", v)
 
-    def out_degrees(self: Graph, u: Ids = ALL, etype: Any = None) -> Any:
-        """The number of edges out of each of the nodes `u`; an int if `u` is one."""
+    @overload
+    def out_degrees(self: Graph, u: int, etype: EType | None = None) -> int: ...
+    @overload
+    def out_degrees(self: Graph, u: ManyIds = ALL, etype: EType | None = None) -> Tensor: ...
+    def out_degrees(self: Graph, u: Ids = ALL, etype: EType | None = None) -> int | Tensor:
+        """The number of edges out of each of the nodes `u`, by default all; an int if `u` is one.
+
+        `etype` names the relation, if there are several.
+
+        >>> import minidgl
+        >>> minidgl.graph(([0, 1], [2, 2])).out_degrees()
+        tensor([1, 1, 0])
+        """
         return self[etype]._degrees("u", u)
 
-    def _degrees(self: Graph, end: str, nodes: Ids) -> Any:
+    def _degrees(self: Graph, end: str, nodes: Ids) -> int | Tensor:
         counts = degrees(self.topology, end)
         if is_all(nodes):
             return counts.to(self.idtype, copy=True)
@@ -209,7 +292,7 @@ class Queries:
             src, dst = (x.contiguous().numpy() for x in paired(*map(torch.from_numpy, (src, dst))))
         return src, dst
 
-    def _edge_selection(self: Graph, edges: Ids, name: str = "edges") -> Array:
+    def _edge_selection(self: Graph, edges: Any, name: str = "edges") -> Array:
         """Checked edge ids, from ids or from a tuple `(u, v)`: the lowest of parallel edges."""
         if not isinstance(edges, tuple):
             return self._ids(edges, "e", name)

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.random import seeded
 from minidgl.structure import neighbor_sampling, numpy_view, renumber
 from minidgl.structure.extract import Edges, Nodes, compacted, edges_at, induced, take
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.ids import checked_count
 from minidgl.structure.typed_state import Etype, Typed, typed
+from minidgl.typing import Device, IdsByType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -28,24 +31,37 @@ class Subgraphs:
 
     def subgraph(
         self: Graph,
-        nodes: Ids,
+        nodes: IdsByType,
         *,
         relabel_nodes: bool = True,
         store_ids: bool = True,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> Graph:
-        """The distinct `nodes`, in that order, and the edges among them, grouped by source."""
+        """The distinct `nodes`, in that order, and the edges among them, grouped by source.
+
+        `nodes` are ids or a bool mask, in a dict by type if there are several. A batch stays one
+        under a mask. Without `relabel_nodes`, the other nodes remain, with no edges. With
+        `store_ids`, `ndata[NID]` and `edata[EID]` hold the old ids. `output_device` moves it.
+
+        >>> import minidgl
+        >>> part = minidgl.graph(([0, 1, 2], [1, 2, 3])).subgraph([2, 3])
+        >>> part.edges(), part.ndata[minidgl.NID]
+        ((tensor([0]), tensor([1])), tensor([2, 3]))
+        """
         old = self._not_a_block("subgraph")
-        part = induced(old, old.node_ids(nodes, "nodes", masks=True), relabel_nodes, store_ids)
+        given = old.by_ntype(nodes, "nodes").values() if old.sizes else [None]
+        masked = all(getattr(x, "dtype", None) in (torch.bool, np.bool_) for x in given)
+        ids = old.node_ids(nodes, "nodes", masks=True)
+        part = induced(old, ids, relabel_nodes, store_ids, batched=masked)
         return self._with(part).to(output_device)
 
     def edge_subgraph(
         self: Graph,
-        edges: Ids,
+        edges: IdsByType,
         *,
         relabel_nodes: bool = True,
         store_ids: bool = True,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> Graph:
         """The `edges`, in that order, and the nodes that they touch, in order of appearance."""
         old = self._not_a_block("edge_subgraph") if relabel_nodes else typed(self.state)
@@ -57,11 +73,11 @@ class Subgraphs:
 
     def in_subgraph(
         self: Graph,
-        nodes: Ids,
+        nodes: IdsByType,
         *,
         relabel_nodes: bool = False,
         store_ids: bool = True,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> Graph:
         """The edges into `nodes`, node by node."""
         old = self._not_a_block("in_subgraph")
@@ -70,11 +86,11 @@ class Subgraphs:
 
     def out_subgraph(
         self: Graph,
-        nodes: Ids,
+        nodes: IdsByType,
         *,
         relabel_nodes: bool = False,
         store_ids: bool = True,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> Graph:
         """The edges out of `nodes`, node by node."""
         old = self._not_a_block("out_subgraph")
@@ -83,12 +99,12 @@ class Subgraphs:
 
     def khop_in_subgraph(
         self: Graph,
-        nodes: Ids,
+        nodes: IdsByType,
         k: int,
         *,
         relabel_nodes: bool = True,
         store_ids: bool = True,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> Any:
         """The `subgraph` of all nodes with a path of at most `k` edges to `nodes`, sorted.
 
@@ -98,18 +114,18 @@ class Subgraphs:
 
     def khop_out_subgraph(
         self: Graph,
-        nodes: Ids,
+        nodes: IdsByType,
         k: int,
         *,
         relabel_nodes: bool = True,
         store_ids: bool = True,
-        output_device: Any = None,
+        output_device: Device | None = None,
     ) -> Any:
         """`khop_in_subgraph`, for paths from `nodes`."""
         return self._khop("u", nodes, k, relabel_nodes, store_ids, output_device)
 
     def _khop(
-        self: Graph, end: str, nodes: Ids, k: int, relabel: bool, ids: bool, device: Any
+        self: Graph, end: str, nodes: IdsByType, k: int, relabel: bool, ids: bool, device: Any
     ) -> Any:
         old = self._not_a_block("A k-hop subgraph")
         seeds = old.node_ids(nodes, "nodes", masks=True)
@@ -132,22 +148,23 @@ class Subgraphs:
 
     def sample_neighbors(
         self: Graph,
-        nodes: Ids,
-        fanout: Any,
+        nodes: IdsByType,
+        fanout: int | Tensor | Mapping[Any, int],
         edge_dir: str = "in",
         prob: str | None = None,
         replace: bool = False,
         copy_ndata: bool = True,
         copy_edata: bool = True,
         *,
-        exclude_edges: Ids = None,
-        output_device: Any = None,
+        exclude_edges: IdsByType | None = None,
+        output_device: Device | None = None,
     ) -> Graph:
         """All nodes, with `fanout` edges into (or out of) each of `nodes`; -1 takes all.
 
-        `fanout` counts for each relation, and may be a dict by relation. `prob` names an edge
-        field of weights, or a mask. Without `replace`, edges are drawn one by one from those that
-        are left, until none is. `exclude_edges` are dropped after the draw, as in DGL.
+        `fanout` counts for each relation, and may be a dict by relation. `edge_dir` is `in` or
+        `out`. `prob` names an edge field of weights, or a mask. Without `replace`, edges are drawn
+        one by one from those that are left, until none is. `copy_ndata` and `copy_edata` keep the
+        fields. `exclude_edges` are dropped after the draw, as in DGL. `output_device` moves it.
         `edata[EID]` holds the edges' ids in this graph.
 
         >>> import minidgl

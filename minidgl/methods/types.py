@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -12,10 +12,12 @@ from minidgl.base import DGLError
 from minidgl.core.state import State
 from minidgl.core.udf import NodeFn
 from minidgl.methods import across_relations
-from minidgl.structure.ids import Ids
 from minidgl.structure.typed_state import DST, Etype, typed
+from minidgl.typing import Device, EType, Ids, NType
 
 if TYPE_CHECKING:
+    import networkx
+
     from minidgl.graph import Graph
 
 
@@ -62,27 +64,27 @@ class Types:
         state = self.state
         return [state.types] if isinstance(state, State) else list(state.relations)
 
-    def to_canonical_etype(self: Graph, etype: Any) -> Etype:
+    def to_canonical_etype(self: Graph, etype: EType | None) -> Etype:
         """The triple of the one relation that `etype` names."""
         return typed(self.state).etype(etype)
 
-    def get_ntype_id(self: Graph, ntype: str | None) -> int:
+    def get_ntype_id(self: Graph, ntype: NType | None) -> int:
         """The position of `ntype` in `ntypes`."""
         return _position(self, ntype, None)
 
-    def get_ntype_id_from_src(self: Graph, ntype: str | None) -> int:
+    def get_ntype_id_from_src(self: Graph, ntype: NType | None) -> int:
         """`get_ntype_id`, for a type of source."""
         return _position(self, ntype, "u")
 
-    def get_ntype_id_from_dst(self: Graph, ntype: str | None) -> int:
+    def get_ntype_id_from_dst(self: Graph, ntype: NType | None) -> int:
         """`get_ntype_id`, for a type of destination."""
         return _position(self, ntype, "v")
 
-    def get_etype_id(self: Graph, etype: Any) -> int:
+    def get_etype_id(self: Graph, etype: EType | None) -> int:
         """The position of `etype` in `canonical_etypes`."""
         return self.canonical_etypes.index(self.to_canonical_etype(etype))
 
-    def metagraph(self: Graph) -> Any:
+    def metagraph(self: Graph) -> networkx.MultiDiGraph:
         """A `networkx.MultiDiGraph` of the node types, with the relations' names as edge keys."""
         import networkx
 
@@ -90,7 +92,7 @@ class Types:
         graph.add_edges_from((src, dst, name, {}) for src, name, dst in self.canonical_etypes)
         return graph
 
-    def __getitem__(self: Graph, etype: Any) -> Graph:
+    def __getitem__(self: Graph, etype: EType | tuple[str | slice, ...] | None) -> Graph:
         """The graph of the relation `etype`. If there is only one, that is this graph."""
         if etype is not None and etype != self.state.types:
             self.to_canonical_etype(etype)  # raises unless it is another name for it
@@ -98,7 +100,9 @@ class Types:
 
     __iter__ = None  # or Python would iterate with `__getitem__`
 
-    def edge_type_subgraph(self: Graph, etypes: Sequence[Any], output_device: Any = None) -> Graph:
+    def edge_type_subgraph(
+        self: Graph, etypes: Sequence[EType], output_device: Device | None = None
+    ) -> Graph:
         """The relations `etypes`, and the node types that they join. Tensors are shared."""
         old = typed(self.state)
         if isinstance(etypes, str) or not len(etypes):
@@ -109,7 +113,9 @@ class Types:
         nodes = {key: frame for key, frame in old.frames().items() if key in used}
         return self._with(old.remade(nodes, edges)).to(output_device)
 
-    def node_type_subgraph(self: Graph, ntypes: Sequence[str], output_device: Any = None) -> Graph:
+    def node_type_subgraph(
+        self: Graph, ntypes: Sequence[str], output_device: Device | None = None
+    ) -> Graph:
         """`edge_type_subgraph` of the relations among the types `ntypes`."""
         old = typed(self.state)
         names = {old.node_place(ntype).removeprefix(DST) for ntype in ntypes}
@@ -123,7 +129,7 @@ class Types:
     def multi_update_all(
         self: Graph,
         etype_dict: Mapping[Any, Sequence[Any]],
-        cross_reducer: Any,
+        cross_reducer: str | Callable[[list[Tensor]], Tensor],
         apply_node_func: NodeFn | None = None,
     ) -> None:
         """`update_all` on each relation of `etype_dict`, with the results for a type combined.
@@ -149,6 +155,6 @@ class Types:
         return across_relations.edge_softmax(typed(self.state), logits, eids, norm_by)
 
 
-def _position(g: Graph, ntype: str | None, side: str | None) -> int:
+def _position(g: Graph, ntype: NType | None, side: str | None) -> int:
     whole = typed(g.state)
     return list(whole.nodes).index(whole.node_place(ntype, side))

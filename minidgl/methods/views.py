@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -11,12 +11,17 @@ from torch import Tensor
 from minidgl.base import ALL, DGLError, is_all
 from minidgl.core.frame import Frame
 from minidgl.structure import numpy_view
+from minidgl.structure.categories import with_words, words_of
 from minidgl.structure.frame_edits import write_rows
 from minidgl.structure.ids import checked_ids
-from minidgl.structure.typed_state import typed
+from minidgl.structure.typed_state import graph_fields, typed
+from minidgl.typing import EType, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
+
+EndsForm = Literal["uv", "all"]
+Ends = tuple[Tensor, ...]  # `(src, dst)` or `(src, dst, eid)`
 
 
 class Data(MutableMapping[str, Tensor]):
@@ -25,35 +30,91 @@ class Data(MutableMapping[str, Tensor]):
     def __init__(self, graph: Graph, place: Any, ids: Tensor | None = None) -> None:
         self._graph, self._place, self._ids = graph, place, ids
 
+    def _frame(self) -> Frame:
+        return self._graph.state.frame(self._place)
+
+    def _writable(self) -> Frame:
+        return self._frame()
+
     def __getitem__(self, field: str) -> Tensor:
-        x = self._graph.state.frame(self._place)[field]
-        return x if self._ids is None else x.index_select(0, self._ids)
+        x = self._frame()[field]
+        return x if self._ids is None else with_words(x.index_select(0, self._ids), words_of(x))
 
     def __setitem__(self, field: str, value: Tensor) -> None:
-        write_rows(self._graph.state.frame(self._place), {field: value}, self._ids)
+        write_rows(self._writable(), {field: value}, self._ids)
 
     def update(self, *args: Any, **fields: Tensor) -> None:
         """Store several fields: all of them, or none if one is bad."""
-        write_rows(self._graph.state.frame(self._place), dict(*args, **fields), self._ids)
+        write_rows(self._writable(), dict(*args, **fields), self._ids)
 
     def __delitem__(self, field: str) -> None:
         if self._ids is not None:
             raise DGLError(
                 f"Cannot delete {field!r} from some rows only; delete it from ndata or edata."
             )
-        del self._graph.state.frame(self._place)[field]
+        del self._writable()[field]
 
     def __contains__(self, field: object) -> bool:
-        return field in self._graph.state.frame(self._place)
+        return field in self._frame()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._graph.state.frame(self._place))
+        return iter(self._frame())
 
     def __len__(self) -> int:
-        return len(self._graph.state.frame(self._place))
+        return len(self._frame())
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+class GraphData(Data):
+    """`g.gdata`. Copies of a state share that frame, so each write goes to a new one."""
+
+    def _frame(self) -> Frame:
+        return graph_fields(self._graph.state)
+
+    def _writable(self) -> Frame:
+        return self._store(self._frame().copy())
+
+    def clear(self) -> None:
+        """Remove all fields, even those of a batch that this graph no longer is."""
+        self._store(None)
+
+    def _store(self, frame: Any) -> Any:
+        for state in typed(self._graph.state).relations.values():
+            state.gdata = frame
+        return frame
+
+
+class FieldByType(dict[Any, Tensor]):
+    """`g.ndata[field]` with several types: a dict by type, whose writes reach the graph.
+
+    Once the graph has entered or left a scope it is only a dict, so no write escapes a scope.
+    """
+
+    view: Any = None  # with `field`, what this was read from; and its frames at that time
+    field: str
+    frames: dict[Any, Frame]
+
+    def __setitem__(self, name: Any, x: Tensor) -> None:
+        name = name if self.view is None else self.view._named(name, self.field)
+        if self._is_live(name):
+            self.frames[name][self.field] = x
+        super().__setitem__(name, x)
+
+    def __delitem__(self, name: Any) -> None:
+        super().__delitem__(name)
+        if self._is_live(name):
+            self.frames[name].columns.pop(self.field, None)
+
+    def _is_live(self, name: Any) -> bool:
+        view = self.view
+        return view is not None and view._graph.state.frame(view._places[name]) is self.frames[name]
+
+    update, setdefault = MutableMapping.update, MutableMapping.setdefault  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class DataByType(MutableMapping[str, Any]):
@@ -67,7 +128,20 @@ class DataByType(MutableMapping[str, Any]):
         return {name: state.frame(place) for name, place in self._places.items()}
 
     def __getitem__(self, field: str) -> dict[Any, Tensor]:
-        return {name: frame[field] for name, frame in self._frames().items() if field in frame}
+        frames = self._frames()
+        found = FieldByType(
+            {name: frame[field] for name, frame in frames.items() if field in frame}
+        )
+        found.view, found.field, found.frames = self, field, frames
+        return found
+
+    def _named(self, name: Any, field: str) -> Any:
+        """The key of the type `name`, which for a relation may be its bare name."""
+        if name not in self._places and isinstance(next(iter(self._places)), tuple):
+            name = self._graph.to_canonical_etype(name)
+        if name not in self._places:
+            raise DGLError(f"{field!r} names {name!r}, but the types are {list(self._places)}.")
+        return name
 
     def __setitem__(self, field: str, values: Mapping[Any, Tensor]) -> None:
         self.update({field: values})
@@ -76,24 +150,27 @@ class DataByType(MutableMapping[str, Any]):
         """Store several fields: all of them, or none if one is bad."""
         frames, writes = self._frames(), []
         for field, values in dict(*args, **fields).items():
-            if not isinstance(values, Mapping):
+            if not hasattr(values, "items"):  # a ParameterDict is no Mapping
                 raise DGLError(
                     f"The field {field!r} takes a dict by type, of {list(frames)}. To set one, use "
                     "nodes[ntype].data or edges[etype].data, or srcdata or dstdata."
                 )
             for name, x in values.items():
-                if name not in frames and isinstance(next(iter(frames)), tuple):
-                    name = self._graph.to_canonical_etype(name)
-                if name not in frames:
-                    raise DGLError(f"{field!r} names {name!r}, but the types are {list(frames)}.")
-                frames[name].check(field, x, frames[name].rows)
-                writes.append((frames[name], field, x))
+                frame = frames[self._named(name, field)]
+                frame.check(field, x, frame.rows)
+                writes.append((frame, field, x))
         for frame, field, x in writes:
             frame[field] = x
 
     def __delitem__(self, field: str) -> None:
         for frame in self._frames().values():
             frame.columns.pop(field, None)
+
+    def pop(self, field: str, default: Any = None) -> Any:
+        """Remove the field, and return it as a plain dict; or `default` if no type has it."""
+        found = dict(self[field])
+        del self[field]
+        return found if found or default is None else default
 
     def __contains__(self, field: object) -> bool:
         return any(field in frame for frame in self._frames().values())
@@ -147,7 +224,7 @@ class Nodes:
     def __init__(self, graph: Graph, side: str | None = None) -> None:
         self._graph, self._side = graph, side
 
-    def __call__(self, ntype: str | None = None) -> Tensor:
+    def __call__(self, ntype: NType | None = None) -> Tensor:
         state = self._graph.state
         frame = state.frame(state.node_place(ntype, self._side))
         return torch.arange(frame.rows, dtype=state.idtype, device=frame.device)
@@ -175,7 +252,17 @@ class Edges:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
-    def __call__(self, form: str = "uv", order: str | None = "eid", etype: Any = None) -> Any:
+    @overload
+    def __call__(
+        self, form: Literal["eid"], order: str | None = "eid", etype: EType | None = None
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self, form: EndsForm = "uv", order: str | None = "eid", etype: EType | None = None
+    ) -> Ends: ...
+    def __call__(
+        self, form: str = "uv", order: str | None = "eid", etype: EType | None = None
+    ) -> Any:
         return self._graph.all_edges(form, order, etype)
 
     def __getitem__(self, key: Any) -> Rows:

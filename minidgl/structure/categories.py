@@ -1,6 +1,9 @@
-"""Fields of codes, which carry the words that they stand for."""
+"""Fields of codes, and the words that they stand for.
 
-from collections.abc import Sequence
+A frame keeps those in `Frame.categories`. Outside one, a tensor carries them as an attribute.
+"""
+
+from collections.abc import Iterable, Sequence
 
 from torch import Tensor
 
@@ -11,8 +14,8 @@ def categories(field: Tensor) -> list[str]:
     """The words that a field of `from_tables` stands for: code `i` was `categories(field)[i]`."""
     if (words := words_of(field)) is None:
         raise DGLError(
-            "This field has no categories. Ask for those of the very tensor that from_tables made "
-            "of a column of words, before it is indexed or moved to another device."
+            "This tensor has no categories. Ask for those of a field that from_tables made of a "
+            "column of words, as the graph gives it: categories(g.ndata[name])."
         )
     return list(words)
 
@@ -27,11 +30,9 @@ def with_words(x: Tensor, words: Sequence[str] | None) -> Tensor:
     return x
 
 
-def shared_words(pieces: Sequence[Tensor], name: str) -> tuple[str, ...] | None:
+def shared_words(pieces: Iterable[Tensor], name: str) -> tuple[str, ...] | None:
     """The words of the fields `name` that are to be joined, whose codes must mean the same."""
-    if words_of(pieces[0]) is None:
-        return None
-    words, *others = dict.fromkeys(w for w in map(words_of, pieces) if w is not None)
+    words, *others = dict.fromkeys(filter(None, map(words_of, pieces))) or [None]
     if others:
         raise DGLError(
             f"The codes of {name!r} stand for {words!r:.80} in one part and for {others[0]!r:.80} "

@@ -11,25 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError, is_all
+from minidgl.base import ALL, DGLError, is_all
 from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.core.topology import Topology
 from minidgl.runtime import memory
 from minidgl.structure import numpy_view
-from minidgl.structure.categories import shared_words, with_words
+from minidgl.structure.categories import shared_words, with_words, words_of
 from minidgl.structure.ids import MAX_COUNT, checked_count
 from minidgl.structure.members import members_of
 from minidgl.structure.numpy_view import Array
-from minidgl.structure.typed_state import Etype, assemble, ends_of, typed
+from minidgl.structure.typed_state import Etype, assemble, ends_of, graph_fields, typed
 
 Names = Sequence[str] | str | None
 Fields = Mapping[str, Tensor]
 _dtype = attrgetter("dtype")
 
 
-def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
-    """A batch of `states`, which have the same types, with the fields `ndata` and `edata`."""
+def concat(states: Sequence[Any], ndata: Names, edata: Names, gdata: Names = ALL) -> Any:
+    """A batch of `states`, which have the same types, with the fields of these names."""
     first = typed(states[0])
     if isinstance(states[0], State):  # which need not each be taken apart
         relations, (src, dst) = {states[0].types: states}, first.ends(states[0].types)
@@ -49,7 +49,7 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
         topologies = [part.topology for part in parts]
         counts, (src, dst) = [t.num_edges for t in topologies], first.ends(etype)
         numpy_view.check_size(sum(counts), "The batch", 12)
-        lonely = any([t.has_zero_in_degree for t in topologies])
+        no_in_edges = any([t.has_zero_in_degree for t in topologies])
         frame, rows = (
             joined([part.edges for part in parts], counts, edata),
             np.array(counts, np.int64),
@@ -61,7 +61,7 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
         u += (shifts := starts[src].repeat(rows))
         v += shifts if src == dst else starts[dst].repeat(rows)
         sides = nodes[src].rows, nodes[dst].rows
-        edges[etype] = numpy_view.topology_of(u, v, *sides, frame, lonely=lonely), frame
+        edges[etype] = numpy_view.topology_of(u, v, *sides, frame, None, no_in_edges), frame
     if any([part.batch for part in parts]):  # a batch counts as the graphs in it
         wholes = [typed(state) for state in states]
         sizes = {key: torch.cat([whole.sizes_of(key) for whole in wholes]) for key in nodes}
@@ -69,14 +69,23 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names) -> Any:
             runs[etype] = torch.cat(
                 [members_of(s).sizes(s.topology, "e") for s in relations[etype]]
             )
-    return assemble(nodes, edges, first.idtype, sizes=sizes, runs=runs)
+    whole = None
+    if gdata and any([state.gdata for state in states]):
+        own = list(map(graph_fields, states))
+        whole = joined(own, [frame.rows for frame in own], gdata)
+    return assemble(nodes, edges, first.idtype, sizes=sizes, runs=runs, gdata=whole)
 
 
 def joined(frames: Sequence[Frame], counts: list[int], names: Names, what: str = "graph") -> Frame:
     """The fields `names` of frames of `counts` rows, end to end. An empty one may lack them."""
     total = checked_count(sum(counts), "The number of nodes or edges together")
     whole = Frame(frames[0].name, total, frames[0].device)
-    used = frames if all(counts) or not total else [frame for frame in frames if frame.rows]
+    if not total:  # each field that any of them has
+        listed = [names] if isinstance(names, str) else names or ()
+        for frame in frames:
+            whole.write({name: frame[name] for name in frame if is_all(names) or name in listed})
+        return whole
+    used = frames if all(counts) else [frame for frame in frames if frame.rows]
 
     def refuse(describe: Any) -> DGLError:
         odd = next(frame for frame in used if describe(frame) != describe(used[0]))
@@ -87,6 +96,7 @@ def joined(frames: Sequence[Frame], counts: list[int], names: Names, what: str =
             "some fields, list them."
         )
 
+    coded = [frame for frame in used if frame.categories]
     columns = [frame.columns for frame in used] if names else []
     if is_all(names):
         names = list(columns[0])
@@ -103,7 +113,8 @@ def joined(frames: Sequence[Frame], counts: list[int], names: Names, what: str =
             dtypes = set(map(_dtype, pieces))
         try:
             if len(dtypes) == 1:
-                whole[name] = with_words(_cat(pieces), shared_words(pieces, name))
+                words = shared_words([frame[name] for frame in coded], name) if coded else None
+                whole[name] = with_words(_cat(pieces), words)
                 continue
         except RuntimeError:
             if len({x.shape[1:] for x in pieces}) == 1:
@@ -139,6 +150,7 @@ def split(
     idtype: torch.dtype,
     copy: bool = False,
     is_block: bool = False,
+    gdata: tuple[Array, Fields] | None = None,
 ) -> list[Any]:
     """Cut long tensors into states, or raise `ValueError` if they do not fit together.
 
@@ -155,15 +167,16 @@ def split(
         limits = [nodes[key][0] for key in ends_of(nodes, etype)]
         ends = [_cut_ids(ids, counts, limit) for ids, limit in zip((src, dst), limits)]
         sizes = [x.tolist() for x in limits]
-        lonely = _lonely(numpy_view.array(dst), counts, limits[1])
-        wirings.append(zip(map(Topology.shared, *ends, *sizes, repeat(None), lonely), own))
+        zeros = _have_zero_in_degree(numpy_view.array(dst), counts, limits[1])
+        wirings.append(zip(map(Topology.shared, *ends, *sizes, repeat(None), zeros), own))
+    wholes = _frames(*gdata, device, copy, "gdata") if gdata and gdata[1] else repeat(None)
     return [
-        assemble(dict(zip(nodes, own)), dict(zip(edges, wiring)), idtype, is_block)
-        for own, wiring in zip(zip(*frames), zip(*wirings))
+        assemble(dict(zip(nodes, own)), dict(zip(edges, wiring)), idtype, is_block, gdata=whole)
+        for own, wiring, whole in zip(zip(*frames), zip(*wirings), wholes)
     ]
 
 
-def _lonely(dst: Array, counts: Array, nodes: Array) -> Iterable[bool | None]:
+def _have_zero_in_degree(dst: Array, counts: Array, nodes: Array) -> Iterable[bool | None]:
     """Whether each graph has a node without in-edges. Counting graph by graph takes far longer."""
     if len(counts) < 2 or nodes.sum() > len(dst):
         return repeat(None)
@@ -174,14 +187,18 @@ def _lonely(dst: Array, counts: Array, nodes: Array) -> Iterable[bool | None]:
     return (seen[1:] - seen[:-1] < nodes).tolist()
 
 
-def _frames(counts: Array, fields: Fields, device: torch.device, copy: bool) -> list[Frame]:
+def _frames(
+    counts: Array, fields: Fields, device: torch.device, copy: bool, title: str = ""
+) -> list[Frame]:
     rows = counts.tolist()
     if rows and not 0 <= min(rows) <= max(rows) <= MAX_COUNT:
         raise ValueError(f"a graph's number of nodes or edges is outside 0 to {MAX_COUNT:,}")
-    frames = [Frame("", count, device) for count in rows]
+    frames = [Frame(title, count, device) for count in rows]
     for name, x in fields.items():
         for frame, piece in zip(frames, _cut(x, rows, f"the field {name!r}", copy)):
             frame.columns[name] = piece
+        for frame in frames if (words := words_of(x)) else ():
+            frame.categories[name] = words  # type: ignore[assignment]
     return frames
 
 

@@ -13,9 +13,8 @@ from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.runtime import memory, private
 from minidgl.structure import numpy_view, renumber
-from minidgl.structure.categories import with_words, words_of
 from minidgl.structure.numpy_view import Array
-from minidgl.structure.typed_state import DST, Etype, Typed, assemble, ends_of
+from minidgl.structure.typed_state import DST, Etype, Typed, assemble, ends_of, undivided
 
 Nodes = dict[str, Array]
 # Ids, or a function that gives them when asked. None is all rows, and False is new ones.
@@ -40,10 +39,12 @@ def take(
     edges: Mapping[Etype, Edges],
     store_ids: bool = True,
     is_block: bool = False,
+    batched: bool = False,
 ) -> Any:
     """The `nodes` of each type, or all, with `edges` whose ends are positions among those.
 
     Fields are gathered when first read. The arrays are kept, so they must never change.
+    A batch stays one if it keeps all its nodes, or if `batched` and `nodes` stand graph by graph.
     """
     frames = old.frames() if nodes is None else {}
     for key, ids in (nodes or {}).items():
@@ -55,7 +56,9 @@ def take(
         csc = None if indptr is None else (indptr, None, None)
         topology = numpy_view.topology_of(src, dst, frames[u].rows, frames[v].rows, frame, csc)
         wiring[etype] = topology, rows_of(frame, eids, len(src), old.idtype, store_ids)
-    return assemble(frames, wiring, old.idtype, is_block)
+    sizes = old.sizes if nodes is None else old.sizes_among(nodes) if batched else None
+    gdata = undivided(old) if batched and sizes is None else old.gdata
+    return assemble(frames, wiring, old.idtype, is_block, sizes, gdata=gdata)
 
 
 def rows_of(frame: Frame, ids: Rows, count: int, idtype: torch.dtype, store_ids: bool) -> Frame:
@@ -87,7 +90,7 @@ def _gather(index: Any, x: Tensor) -> Tensor:
     """`x[index]`, on huge pages if it is large and no derivative forbids `out=`."""
     ids = index if isinstance(index, Tensor) else index()
     if private.tracing() or ids.shape[0] < 2**12 or x.requires_grad or x.dim() < 2:
-        return with_words(x.index_select(0, ids), words_of(x))
+        return x.index_select(0, ids)
     if memory.has_memory(x) and not private.transforming():
         out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
         return torch.index_select(x, 0, ids, out=out)
@@ -100,14 +103,14 @@ def edges_at(topology: Topology, eids: Array) -> Edges:
     return Edges(src.take(eids), dst.take(eids), eids)
 
 
-def induced(old: Typed, nodes: Nodes, relabel: bool, store_ids: bool) -> Any:
+def induced(old: Typed, nodes: Nodes, relabel: bool, store_ids: bool, batched: bool = False) -> Any:
     """The `nodes`, and the edges among them by source. Without `relabel`, all nodes remain."""
     edges = {}
     for etype, state in old.relations.items():
         src, dst = (nodes[key] for key in old.ends(etype))
         u, v, eids = renumber.induced(state.topology, src, dst)
         edges[etype] = Edges(u, v, eids) if relabel else Edges(src.take(u), dst.take(v), eids)
-    return take(old, nodes if relabel else None, edges, store_ids)
+    return take(old, nodes if relabel else None, edges, store_ids, batched=batched)
 
 
 def numbered(

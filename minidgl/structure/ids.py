@@ -1,5 +1,6 @@
 """Turn what users call ids into checked tensors. Kernels trust what passes through here."""
 
+from collections.abc import Iterator, Set, ValuesView
 from numbers import Integral
 from typing import Any
 
@@ -42,7 +43,7 @@ def _from_python(ids: Ids, name: str) -> Tensor:
     try:
         if isinstance(ids, list | tuple) and ids and isinstance(ids[0], Tensor):
             ids = [x.tolist() if isinstance(x, Tensor) else x for x in ids]  # NumPy reads no GPU
-        array = np.asarray(list(ids) if isinstance(ids, set | frozenset) else ids)
+        array = np.asarray(list(ids) if isinstance(ids, Set | ValuesView | Iterator) else ids)
         if array.dtype == object:
             array = np.array(array.tolist())
     except (ValueError, TypeError, RuntimeError) as error:

@@ -43,6 +43,9 @@ class Members:
                 found = numpy_view.topology_of(
                     owners, owners, len(self.dst), len(self.dst), topology
                 )
+            elif not topology.is_cpu:  # to read the sizes on the host would be a wait
+                ids = numpy_view.lasting(lambda: _run_ids(runs, topology.count(place)))
+                found = Topology.shared(ids, ids, len(runs), len(runs), has_zero_in_degree=True)
             else:
                 found = numpy_view.groups(numpy_view.array(runs), None, topology)
             self._segments[place] = found
@@ -62,10 +65,10 @@ class Members:
     def _runs(self, place: str) -> Tensor | None:
         return self.src if place == "u" else self.dst if place == "v" else self.edge_runs
 
-    def crossing(self, topology: Topology) -> np.ndarray:
-        """Whether each edge has its ends in two graphs."""
-        src, dst = numpy_view.ends(topology)
-        return self.of(topology, "u").take(src) != self.of(topology, "v").take(dst)
+    def crossing(self, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+        """Whether each edge `src[i]` → `dst[i]` has its ends in two graphs."""
+        u, v = (numpy_view.array(sizes).cumsum() for sizes in (self.src, self.dst))
+        return u.searchsorted(src, "right") != v.searchsorted(dst, "right")
 
 
 def members_of(state: State) -> Members:
@@ -75,6 +78,10 @@ def members_of(state: State) -> Members:
     if private.tracing():
         return Members.whole(state.topology)
     return state.topology.cached("u", Members.whole)
+
+
+def _run_ids(runs: Tensor, rows: int) -> Tensor:
+    return torch.repeat_interleave(runs, output_size=rows).int()
 
 
 def _traced(graphs: Tensor, count: int) -> Topology:

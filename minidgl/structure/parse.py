@@ -63,7 +63,7 @@ def _parse(data: Any) -> Parsed:
         if isinstance(first, str):
             check_option("the format", first, ("coo", "csr", "csc"))
             return _parse(tuple(second)) if first == "coo" else _compressed(first, second)
-        return Parsed(as_ids(first, "src"), as_ids(second, "dst"), idtype=_idtype(first))
+        return _ends(first, second)
     if isinstance(data, list):
         try:
             src, dst = zip(*data, strict=True) if data else ((), ())
@@ -72,7 +72,7 @@ def _parse(data: Any) -> Parsed:
                 "A list of edges must hold (source, destination) pairs. To give all sources "
                 "and then all destinations, use a tuple: (src, dst)."
             ) from None
-        return Parsed(as_ids(src, "src"), as_ids(dst, "dst"))
+        return _ends(src, dst)
     # Neither library is imported here: whoever holds one of their objects has done that.
     if "networkx" in sys.modules and isinstance(data, sys.modules["networkx"].Graph):
         return networkx_edges(data)[0]
@@ -85,9 +85,21 @@ def _parse(data: Any) -> Parsed:
         return Parsed(as_ids(matrix.row, "src"), as_ids(matrix.col, "dst"), *matrix.shape)
     raise DGLError(
         f"Cannot make a graph from a {type(data).__name__}. Give a tuple of two, (src, dst), a "
-        "list of "
-        "pairs, a networkx graph or a SciPy sparse matrix; for a (2, E) tensor, tuple(edge_index)."
+        "list of pairs, a networkx graph or a SciPy sparse matrix; for a (2, E) tensor, "
+        "tuple(edge_index)."
     )
+
+
+def _ends(src: Any, dst: Any) -> Parsed:
+    """Tensors and arrays stay where they are. Lists go to the default device, as in torch."""
+    device = None if hasattr(src, "shape") or hasattr(dst, "shape") else default_device()
+    return Parsed(as_ids(src, "src", device), as_ids(dst, "dst", device), idtype=_idtype(src))
+
+
+def default_device() -> torch.device:
+    """Where torch puts a new tensor, unless that is `meta`, which could hold no ids."""
+    new = torch.empty(0)
+    return torch.device("cpu") if new.is_meta else new.device
 
 
 def _idtype(ids: Any) -> torch.dtype:

@@ -4,11 +4,14 @@ Whatever renumbers, joins or copies is written once, on this form: `typed` takes
 and `assemble` puts one together. An ordinary graph is the case of one type and one relation.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,8 +25,9 @@ from minidgl.structure.ids import checked_count
 from minidgl.structure.members import Members
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.traced_topology import Traced
+from minidgl.typing import CanonicalEType
 
-Etype = tuple[str, str, str]  # the names of the sources, the edges and the destinations
+Etype = CanonicalEType
 Wiring = dict[Etype, tuple[Topology, Frame]]
 DST = "DST/"  # a block has each node type twice, and this starts the key of the destinations
 
@@ -43,7 +47,13 @@ class Typed:
         self.nodes, self.relations, self.sizes = nodes, relations, sizes
         first = next(iter(relations.values()))
         self.idtype, self.is_block, self.device = first.idtype, first.is_block, first.edges.device
-        self._cache: dict[Any, Any] = {}  # of what depends on the structure alone
+        self._names: dict[Any, Any] = {}  # caches what depends on the types' names alone
+        self._merged: dict[Any, Any] = {}
+
+    @property
+    def gdata(self) -> Frame | None:
+        """The fields of whole graphs, which every relation holds."""
+        return next(iter(self.relations.values())).gdata
 
     def __getattr__(self, name: str) -> Any:
         """Code for one relation reads that one, or is told that there are several."""
@@ -65,7 +75,7 @@ class Typed:
 
     def places(self, side: str | None = None) -> dict[str, str]:
         """The key of each type that sends (`u`), receives (`v`), or does either."""
-        if side not in self._cache:
+        if side not in self._names:
             last = {self.ends(etype)[1] for etype in self.relations}
             if not self.is_block and any(etype[0] in last for etype in self.relations):
                 keys = list(self.nodes)
@@ -75,8 +85,8 @@ class Typed:
             found: dict[str, str] = {}
             for key in keys:
                 found.setdefault(key.removeprefix(DST), key)
-            self._cache[side] = found
-        return self._cache[side]
+            self._names[side] = found
+        return self._names[side]
 
     def node_place(self, ntype: Any, side: str | None = None) -> str:
         """The key of the nodes `ntype`, which may be None if there is no choice."""
@@ -111,12 +121,14 @@ class Typed:
         names = type(name) is tuple and all([type(part) is str for part in name])
         if names and name in self.relations:
             return name
-        if type(name) is str and ("etype", name) in self._cache:
-            return self._cache["etype", name]
+        if type(name) is str and len(self.relations) > 8 and not private.tracing():
+            if "etypes" not in self._names:  # a search would make a loop over relations quadratic
+                counts = Counter(etype[1] for etype in self.relations)
+                self._names["etypes"] = {e[1]: e for e in self.relations if counts[e[1]] == 1}
+            if name in self._names["etypes"]:
+                return self._names["etypes"][name]
         if len(found := self.matching(name)) > 1:
             raise DGLError(f"etype is {name!r}, which could be any of {found}. Name one of them.")
-        if type(name) is str and len(self.relations) > 8 and not private.tracing():
-            self._cache["etype", name] = found[0]
         return found[0]
 
     def metapath(self, names: Any) -> list[Etype]:
@@ -188,11 +200,24 @@ class Typed:
         for etype, old in self.relations.items():
             src, dst = self.ends(etype)
             frames = nodes[src], nodes[dst], old.edges.copy()
-            relations[etype] = State(
-                old.topology, *frames, old.idtype, etype, old.is_block, old.batch, old.first
-            )
+            rest = old.idtype, etype, old.is_block, old.batch, old.first, old.gdata
+            relations[etype] = State(old.topology, *frames, *rest)
         other = Typed(nodes, relations, self.sizes)
-        other._cache = self._cache
+        other._names, other._merged = self._names, self._merged
+        return other
+
+    def edited(self, etype: Etype, topology: Topology, frame: Frame) -> Any:
+        """A state to replace this one, with other edges in one relation.
+
+        It shares all other frames, so the time does not grow with the number of relations.
+        """
+        old = self.relations[etype]
+        batch, frame.name = old.batch and Members(old.batch.src, old.batch.dst), old.edges.name
+        new = replace(old, topology=topology, edges=frame, batch=batch)
+        if len(self.relations) == 1 and len(self.nodes) == 1 + old.is_bipartite:
+            return new
+        other = Typed(self.nodes, self.relations | {etype: new}, self.sizes)
+        other._names = self._names
         return other
 
     def frames(self, fields: bool = True) -> dict[str, Frame]:
@@ -208,6 +233,16 @@ class Typed:
         if self.sizes is not None:
             return self.sizes[key]
         return torch.full((1,), self.nodes[key].rows, device=self.device)
+
+    def sizes_among(self, nodes: Mapping[str, Array]) -> dict[str, Tensor] | None:
+        """`sizes` for these nodes alone; None unless this is a batch and they keep its order."""
+        found = {}
+        for key, ids in nodes.items() if self.sizes else ():
+            stops = numpy_view.array(self.sizes_of(key)).cumsum()
+            if (np.diff(graphs := stops.searchsorted(ids, "right")) < 0).any():
+                return None
+            found[key] = numpy_view.tensor(np.bincount(graphs, minlength=len(stops)), self.device)
+        return found or None
 
     def runs(self) -> dict[Etype, Tensor]:
         """The `edge_runs` of the relations that have them."""
@@ -233,14 +268,7 @@ class Typed:
                 for etype, x in self.runs().items()
                 if etype in edges and edges[etype][0] is self.relations[etype].topology
             }
-        return assemble(nodes, edges, self.idtype, self.is_block, sizes, runs)
-
-    def mapped(self, convert: Callable[[Frame], Frame]) -> Any:
-        """A state with `convert(frame)` for every frame."""
-        return self.remade(
-            {key: convert(frame) for key, frame in self.nodes.items()},
-            {etype: (s.topology, convert(s.edges)) for etype, s in self.relations.items()},
-        )
+        return assemble(nodes, edges, self.idtype, self.is_block, sizes, runs, self.gdata)
 
     def stripped(self, ndata: bool, edata: bool) -> "Typed":
         """This state, without the nodes' fields unless `ndata`, or the edges' unless `edata`."""
@@ -254,30 +282,39 @@ class Typed:
         return other
 
     def moved(self, device: torch.device, lazy: bool = False, **kwargs: Any) -> Any:
-        """A state on `device`, with the CSCs that exist. If `lazy`, a field moves when read."""
-        move = partial(Tensor.to, device=device, **kwargs)
+        """A state on `device`. If `lazy`, a field moves when read. Keywords go to `Tensor.to`."""
+        # The host reads ids at once, so it must wait for those that come back to it.
+        overlap = kwargs.get("non_blocking", False) and device.type != "cpu"
+        fields = partial(Tensor.to, device=device, **kwargs)
+        return self.mapped(fields, lambda x: x.to(device, non_blocking=overlap), device, lazy)
+
+    def mapped(
+        self,
+        fields: Callable[[Tensor], Tensor],
+        ids: Callable[[Tensor], Tensor] | None = None,
+        device: torch.device | None = None,
+        lazy: bool = True,
+    ) -> Any:
+        """A state with `fields(x)` for each field, and `ids(x)` for each index tensor."""
 
         def frame(old: Frame) -> Frame:
-            new = old.mapped(move, old.rows)
-            new.device = device
+            new = old.mapped(fields, old.rows)
+            new.device = device or old.device
             if not lazy:
                 new.columns, new.depth = dict(new), 0
             return new
 
         def topology(old: Topology) -> Topology:
-            csc = old.compressed("v") if old.has_compressed("v") else ()
-            src, dst, *csc = numpy_view.lasting(
-                lambda: [x.to(device) for x in (old.src, old.dst, *csc)]
-            )  # type: ignore[assignment]
-            return Topology.shared(src, dst, old.num_src, old.num_dst, csc)
+            return old if ids is None else numpy_view.lasting(lambda: _copied(old, ids))
 
         return assemble(
             {key: frame(old) for key, old in self.nodes.items()},
             {etype: (topology(s.topology), frame(s.edges)) for etype, s in self.relations.items()},
             self.idtype,
             self.is_block,
-            self.sizes and {key: x.to(device) for key, x in self.sizes.items()},
-            {etype: x.to(device) for etype, x in self.runs().items()},
+            self.sizes and {key: ids(x) if ids else x for key, x in self.sizes.items()},
+            {etype: ids(x) if ids else x for etype, x in self.runs().items()},
+            None if self.gdata is None else frame(self.gdata),
         )
 
     def holder(self, key: str) -> tuple[State, str]:
@@ -290,7 +327,7 @@ class Typed:
             numpy_view.NONE, numpy_view.NONE, frame.rows, frame.rows, frame
         )
         state = State.bare(none, self.idtype)
-        state.src = state.dst = frame
+        state.src, state.dst, state.gdata = frame, frame, self.gdata
         state.batch = None if self.sizes is None else Members(self.sizes[key], self.sizes[key])
         return state, "u"
 
@@ -302,8 +339,8 @@ class Typed:
         On each side, the types' nodes stand end to end: those that are used, or all of `keys`.
         """
         name = (tuple(etypes), keys and tuple(keys))
-        if name in self._cache:
-            return self._cache[name]
+        if name in self._merged:
+            return self._merged[name]
         ends = [self.ends(etype) for etype in etypes]
         sides = [list(keys or [k for k in self.nodes if k in used]) for used in zip(*ends)]
         parts, ids, counts = [self.relations[etype].topology for etype in etypes], [], []
@@ -319,7 +356,14 @@ class Typed:
             return Traced(ids[0], ids[1], *counts), sides[0], sides[1]
         for count in *counts, len(ids[0]):
             checked_count(count, "The number of nodes or edges of all types together")
-        return self._cache.setdefault(name, (Topology(ids[0], ids[1], *counts), *sides))
+        return self._merged.setdefault(name, (Topology(ids[0], ids[1], *counts), *sides))
+
+
+def _copied(old: Topology, copy: Callable[[Tensor], Tensor]) -> Topology:
+    """`old` in other memory, with its CSC if built. To count degrees again would be a wait."""
+    csc = [copy(x) for x in old.compressed("v")] if old.has_compressed("v") else None
+    sizes = old.num_src, old.num_dst
+    return Topology.shared(copy(old.src), copy(old.dst), *sizes, csc, old.has_zero_in_degree)
 
 
 def typed(state: Any) -> Typed:
@@ -346,12 +390,14 @@ def assemble(
     is_block: bool = False,
     sizes: dict[str, Tensor] | None = None,
     runs: Mapping[Etype, Tensor | None] | None = None,
+    gdata: Frame | None = None,
 ) -> Any:
     """A `State`, for one relation and no other nodes, or else a `Typed`. It keeps the frames."""
     relations = {}
     for etype, (topology, frame) in edges.items():
         src, dst = ends_of(nodes, etype)
         state = State(topology, nodes[src], nodes[dst], frame, idtype, etype, is_block, None, src)
+        state.gdata = gdata
         if sizes is not None:
             state.batch = Members(sizes[src], sizes[dst], runs.get(etype) if runs else None)
         if len(edges) == 1 and len(nodes) == 1 + (src != dst):
@@ -363,6 +409,39 @@ def assemble(
     for key, frame in nodes.items():
         frame.name = f"nodes[{key!r}].data"
     return Typed(nodes, relations, sizes)
+
+
+def batch_size(state: Any) -> int:
+    """The number of graphs in a `State` or a `Typed`."""
+    if isinstance(state, State):
+        return 1 if state.batch is None else state.batch.src.shape[0]
+    return 1 if state.sizes is None else next(iter(state.sizes.values())).shape[0]
+
+
+def graph_fields(state: Any) -> Frame:
+    """The fields of whole graphs, which must not be written to. There may be none."""
+    if not state.gdata:
+        return Frame("gdata", batch_size(state), state.device)
+    check_divided(state)
+    return state.gdata
+
+
+def check_divided(state: Any) -> None:
+    """Raise if `state` comes from a batch whose graphs it can no longer tell apart.
+
+    Its `gdata`, with or without fields, then still has the rows of that batch.
+    """
+    if state.gdata is not None and state.gdata.rows != batch_size(state):
+        raise DGLError(
+            f"This graph was made from a batch of {state.gdata.rows}, but its nodes no longer "
+            "stand graph by graph, so it has no readouts or gdata. Divide it with "
+            "set_batch_num_nodes, or transform each graph of unbatch(g) and batch the results."
+        )
+
+
+def undivided(state: Any) -> Frame | None:
+    """The `gdata` for a graph that mixes those of `state`: see `check_divided`."""
+    return state.gdata if batch_size(state) == 1 else graph_fields(state)
 
 
 def ends_of(nodes: Mapping[str, Any], etype: Etype) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from minidgl.convert import heterograph
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure import numpy_view, reachability
+from minidgl.transforms.batching import batched_like
 
 
 def adj_sum_graph(graphs: Sequence[Graph], weight_name: str) -> Graph:
@@ -33,7 +34,7 @@ def adj_sum_graph(graphs: Sequence[Graph], weight_name: str) -> Graph:
     total, places = _between(first, first.etypes[0], first, edges).to_simple(None, True)
     every = torch.cat(weights)
     total.edata[weight_name] = every.new_zeros(total.num_edges()).index_add(0, places, every)
-    return total
+    return batched_like(total, graphs)
 
 
 def adj_product_graph(A: Graph, B: Graph, weight_name: str, etype: str = "_E") -> Graph:
@@ -50,7 +51,7 @@ def adj_product_graph(A: Graph, B: Graph, weight_name: str, etype: str = "_E") -
         )
     product = _between(A, etype, B, reachability.reachable([A.topology, B.topology]))
     product.edata[weight_name] = _Product.apply(A.topology, B.topology, product.topology, a, b)
-    return product
+    return batched_like(product, [A, B])
 
 
 def _weights(g: Graph, name: str) -> Tensor:

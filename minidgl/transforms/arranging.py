@@ -13,10 +13,12 @@ from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
 from minidgl.structure import numpy_view, renumber
+from minidgl.structure.categories import shared_words, with_words
 from minidgl.structure.extract import Edges, edges_at, take
 from minidgl.structure.members import members_of
-from minidgl.structure.typed_state import typed
+from minidgl.structure.typed_state import graph_fields, typed
 from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.batching import batched_like
 from minidgl.transforms.partition import metis_partition_assignment
 
 
@@ -32,6 +34,7 @@ def reorder_graph(
     Nodes stay, or follow `rcmk` (reverse Cuthill-McKee, which brings neighbours close), `metis`
     (`permute_config["k"]` parts) or `custom` (the old ids in `permute_config["nodes_perm"]`).
     Edges are sorted by `src` or `dst`, or follow `custom` (`permute_config["edges_perm"]`).
+    A batch stays one, unless a custom order mixes its graphs.
 
     >>> reorder_graph(Graph(([2, 0, 1], [0, 1, 2]))).edges()
     (tensor([0, 1, 2]), tensor([1, 2, 0]))
@@ -46,11 +49,11 @@ def reorder_graph(
             metis_partition_assignment(g, _setting(config, "k")).argsort(stable=True)
         )
     elif node_permute_algo == "rcmk" and n:
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-        nodes = numpy_view.long(reverse_cuthill_mckee(g.adj_external(scipy_fmt="csr")))
+        nodes = _reverse_cuthill_mckee(g)
     else:
         nodes = np.arange(n)
+    if g.batch_size > 1 and node_permute_algo in ("rcmk", "metis"):
+        nodes = nodes[members_of(g.state).of(g.topology, "u")[nodes].argsort(kind="stable")]
     if edge_permute_algo == "custom":
         src, dst, eids, _ = edges_at(
             g.topology, _permutation(config, "edges_perm", g.num_edges(), "edges")
@@ -63,7 +66,21 @@ def reorder_graph(
         places = renumber.numbered(nodes, n)
         src, dst = places.take(src), places.take(dst)
     edges = {g.canonical_etypes[0]: Edges(src, dst, eids)}
-    return graph_of(take(typed(g.state), {g.ntypes[0]: nodes}, edges, store_ids))
+    return graph_of(take(typed(g.state), {g.ntypes[0]: nodes}, edges, store_ids, batched=True))
+
+
+def _reverse_cuthill_mckee(g: Graph) -> np.ndarray:
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    # SciPy sorts each node's neighbours by degree, by insertion, which is quadratic for a hub.
+    # Given them in that order, it finds the same result in linear time.
+    matrix = g.adj_external(scipy_fmt="csr")
+    matrix = matrix + matrix.T
+    counts = np.diff(matrix.indptr)
+    degrees = counts + (matrix.diagonal() != 0)
+    keys = np.arange(len(counts), dtype=np.int64).repeat(counts) << 32 | degrees[matrix.indices]
+    matrix.indices = matrix.indices[keys.argsort(kind="stable")]
+    return numpy_view.long(reverse_cuthill_mckee(matrix, symmetric_mode=True))
 
 
 def _setting(config: Mapping[str, Any], name: str) -> Any:
@@ -110,23 +127,26 @@ def merge(graphs: Sequence[Graph]) -> Graph:
     for relation in relations:
         frames = [g.edges[relation].data for g in graphs if g is first or g.num_edges(relation)]
         for name in frames[0]:
-            out.edges[relation].data[name] = _joined([frame[name] for frame in frames], name)
+            out.edges[relation].data[name] = _joined(
+                pieces := [x[name] for x in frames], pieces, name
+            )
     for ntype, count in counts.items():
         frames = [g.nodes[ntype].data for g in graphs]
         for name in dict.fromkeys(name for frame in frames for name in frame):
             pieces, covered = [], 0
-            for x in (frame[name] for frame in reversed(frames) if name in frame):
+            for x in (fields := [frame[name] for frame in reversed(frames) if name in frame]):
                 pieces.append(x[covered:])
                 covered = max(covered, len(x))
             pieces.append(x.new_zeros(count - covered, *x.shape[1:]))
-            out.nodes[ntype].data[name] = _joined(pieces, name)
-    return out
+            out.nodes[ntype].data[name] = _joined(pieces, fields, name)
+    return batched_like(out, graphs)
 
 
-def _joined(pieces: list[Tensor], name: str) -> Tensor:
+def _joined(pieces: list[Tensor], fields: list[Tensor], name: str) -> Tensor:
+    """`pieces`, which are rows of `fields`, end to end."""
     if len(kinds := {(x.dtype, tuple(x.shape[1:])) for x in pieces}) > 1:
         raise DGLError(f"The graphs' fields {name!r} must be alike, but have rows of {kinds}.")
-    return torch.cat(pieces)
+    return with_words(torch.cat(pieces), shared_words(fields, name))
 
 
 def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
@@ -161,7 +181,10 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
             raise DGLError(f"An edge leaves graph {gid}, so these sizes do not divide the batch.")
         edges[etype] = Edges(u, v, eids)
     ids = {key: np.arange(at.start, at.stop) for key, at in nodes.items()}
-    return graph_of(take(old, ids, edges, store_ids))
+    part, row = graph_of(take(old, ids, edges, store_ids)), int(gid) % size
+    part.gdata.clear()
+    part.gdata.update(graph_fields(old).mapped(lambda x: x[row : row + 1], 1))
+    return part
 
 
 def _no_block(g: Graph, action: str) -> Graph:

@@ -1,6 +1,7 @@
 """Join graphs into one, side by side, and take them apart again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,17 @@ from minidgl.hetero.graph import graph_of
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, concat, split
 from minidgl.structure.members import members_of
-from minidgl.structure.typed_state import typed
+from minidgl.structure.typed_state import graph_fields, typed
+from minidgl.typing import IdsByType
 
 
-def batch(graphs: Iterable[Graph], ndata: Names = ALL, edata: Names = ALL) -> Graph:
+def batch(
+    graphs: Iterable[Graph], ndata: Names = ALL, edata: Names = ALL, gdata: Names = ALL
+) -> Graph:
     """One graph that holds all of `graphs`, with no edge between them.
 
-    `ndata` and `edata` list the fields to keep: by default all, and for None, none. A batch
-    among `graphs` counts as the graphs in it.
+    Its nodes and edges are theirs, in order. `ndata`, `edata` and `gdata` list the fields to keep:
+    by default all, and for None, none. A batch among `graphs` counts as the graphs in it.
 
     >>> bg = batch([Graph(([0], [1])), Graph(([0, 1], [2, 2]))])
     >>> bg.edges(), bg.batch_num_nodes()
@@ -30,7 +34,7 @@ def batch(graphs: Iterable[Graph], ndata: Names = ALL, edata: Names = ALL) -> Gr
         raise DGLError(f"graphs must be a list of graphs, but is a {type(graphs).__name__}.")
     states = [(g if type(g) is Graph else checked_graph(g)).state for g in graphs]
     _check_alike(states)
-    return graph_of(concat(states, ndata, edata))
+    return graph_of(concat(states, ndata, edata, gdata))
 
 
 def _check_alike(states: list[Any]) -> None:
@@ -59,8 +63,27 @@ def _check_alike(states: list[Any]) -> None:
         raise DGLError("Blocks cannot be batched. Batch the graphs first, and then sample.")
 
 
-def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Graph]:
-    """The graphs of a batch, with their fields. The splits stand in for its own sizes.
+def batched_like(g: Graph, graphs: Sequence[Graph]) -> Graph:
+    """`g`, made from `graphs`, as a batch if they agree on the sizes; and with their gdata."""
+    sizes: dict[str, list[list[int]]] = {ntype: [] for ntype in g.ntypes}
+    for other, ntype in product(graphs, sizes):
+        if ntype in other.ntypes and not other.is_block:
+            sizes[ntype].append(other.batch_num_nodes(ntype).tolist())
+    if graphs[0].batch_size > 1 and all(x and x.count(x[0]) == len(x) for x in sizes.values()):
+        g.set_batch_num_nodes({ntype: found[0] for ntype, found in sizes.items()})
+    for other in graphs:
+        if other.batch_size == g.batch_size:
+            g.gdata.update({name: x.to(g.device) for name, x in other.gdata.items()})
+    return g
+
+
+def unbatch(
+    g: Graph, node_split: IdsByType | None = None, edge_split: IdsByType | None = None
+) -> list[Graph]:
+    """The graphs of the batch `g`, with their fields.
+
+    `node_split` and `edge_split` give the number of nodes and of edges in each graph, in place of
+    the batch's own. With several types, they are dicts by type.
 
     >>> [g.num_nodes() for g in unbatch(batch([Graph(([0], [1])), Graph(([0], [2]))]))]
     [2, 3]
@@ -93,7 +116,8 @@ def unbatch(g: Graph, node_split: Any = None, edge_split: Any = None) -> list[Gr
             frame = frame.select(numpy_view.tensor(order, g.device))
         src, dst = (numpy_view.tensor(ids, g.device, torch.int32) for ids in ends)
         edges[etype] = counts, src, dst, frame
+    gdata = np.ones(g.batch_size, np.int64), graph_fields(whole)
     try:
-        return list(map(graph_of, split(nodes, edges, whole.idtype)))
+        return list(map(graph_of, split(nodes, edges, whole.idtype, gdata=gdata)))
     except ValueError as error:
         raise DGLError(f"These sizes do not divide the batch: {error}.") from None

@@ -9,6 +9,7 @@ from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
 from minidgl.structure.typed_state import DST, assemble, typed
+from minidgl.typing import Device
 
 
 def block_to_graph(block: Graph) -> Graph:
@@ -21,7 +22,8 @@ def block_to_graph(block: Graph) -> Graph:
     }
     nodes = {names[key]: frame for key, frame in old.frames().items()}
     edges = {(f"{u}_src", e, f"{v}_dst"): wires for (u, e, v), wires in old.wiring().items()}
-    return graph_of(assemble(nodes, edges, old.idtype))
+    sizes = old.sizes and {names[key]: x for key, x in old.sizes.items()}
+    return graph_of(assemble(nodes, edges, old.idtype, sizes=sizes, gdata=old.gdata))
 
 
 def bipartite_from_scipy(
@@ -31,7 +33,7 @@ def bipartite_from_scipy(
     vtype: str,
     eweight_name: str | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
 ) -> Graph:
     """An edge from row to column for each stored entry, with its value in `edata[eweight_name]`.
 

@@ -10,12 +10,16 @@ from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import rewired
 from minidgl.structure import numpy_view, reachability, spectrum
 from minidgl.structure.extract import Edges, compacted, take
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.ids import checked_count
 from minidgl.structure.members import members_of
+from minidgl.typing import EType, IdsByType
 
 
 def compact_graphs(
-    graphs: Any, always_preserve: Ids = None, copy_ndata: bool = True, copy_edata: bool = True
+    graphs: Any,
+    always_preserve: IdsByType | None = None,
+    copy_ndata: bool = True,
+    copy_edata: bool = True,
 ) -> Any:
     """A graph, or a list of graphs on the same nodes, without the nodes that no edge touches.
 
@@ -48,7 +52,7 @@ def compact_graphs(
     ]
 
 
-def metapath_reachable_graph(g: Graph, metapath: Sequence[Any]) -> Graph:
+def metapath_reachable_graph(g: Graph, metapath: Sequence[EType]) -> Graph:
     """An edge u → v, once, wherever a path along the relations `metapath` leads from u to v.
 
     The edges are sorted by their ends, and the nodes keep their fields.
@@ -87,6 +91,6 @@ def laplacian_lambda_max(g: Graph) -> list[float]:
     """
     checked_graph(g)._require_ordinary("laplacian_lambda_max")
     members = members_of(g.state)
-    if g.batch_size > 1 and members.crossing(g.topology).any():
+    if g.batch_size > 1 and members.crossing(*numpy_view.ends(g.topology)).any():
         raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
     return spectrum.lambda_max(g.topology, numpy_view.array(members.src)).tolist()

@@ -1,15 +1,14 @@
 """Functions from a graph to a new one. Most are methods of `Graph`, and are documented there."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from minidgl.graph import Graph, checked_graph
 from minidgl.methods.functions import as_function
-from minidgl.structure.ids import Ids
 from minidgl.structure.typed_state import typed
+from minidgl.typing import EType, Ids, NType
 
 add_reverse_edges = as_function(Graph.add_reverse_edges, __name__)
 add_self_loop = as_function(Graph.add_self_loop, __name__)
@@ -28,39 +27,34 @@ node_type_subgraph = as_function(Graph.node_type_subgraph, __name__, "graph")
 out_subgraph = as_function(Graph.out_subgraph, __name__, "graph")
 
 
-def _twin(g: Graph) -> Graph:
-    """A clone that is only fit for an edit, which replaces the state that it still shares."""
-    return checked_graph(g)._with(g.state)
-
-
 def add_nodes(
-    g: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: str | None = None
+    g: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: NType | None = None
 ) -> Graph:
     """A new graph with `num` more nodes: `Graph.add_nodes` on a clone."""
-    g = _twin(g)
+    g = checked_graph(g).clone()
     g.add_nodes(num, data, ntype)
     return g
 
 
 def add_edges(
-    g: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: Any = None
+    g: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: EType | None = None
 ) -> Graph:
     """A new graph with the edges `u[i]` → `v[i]` added: `Graph.add_edges` on a clone."""
-    g = _twin(g)
+    g = checked_graph(g).clone()
     g.add_edges(u, v, data, etype)
     return g
 
 
-def remove_nodes(g: Graph, nids: Ids, ntype: str | None = None, store_ids: bool = False) -> Graph:
+def remove_nodes(g: Graph, nids: Ids, ntype: NType | None = None, store_ids: bool = False) -> Graph:
     """A new graph without the nodes `nids`: `Graph.remove_nodes` on a clone."""
-    g = _twin(g)
+    g = checked_graph(g).clone()
     g.remove_nodes(nids, ntype, store_ids)
     return g
 
 
-def remove_edges(g: Graph, eids: Ids, etype: Any = None, store_ids: bool = False) -> Graph:
+def remove_edges(g: Graph, eids: Ids, etype: EType | None = None, store_ids: bool = False) -> Graph:
     """A new graph without the edges `eids`: `Graph.remove_edges` on a clone."""
-    g = _twin(g)
+    g = checked_graph(g).clone()
     g.remove_edges(eids, etype, store_ids)
     return g
 
@@ -89,5 +83,4 @@ def _cast(g: Graph, dtype: torch.dtype) -> Graph:
     def convert(x: Tensor) -> Tensor:
         return x.to(dtype) if x.is_floating_point() else x
 
-    state = typed(checked_graph(g).state).mapped(lambda frame: frame.mapped(convert, frame.rows))
-    return g._with(state)
+    return checked_graph(g)._with(typed(g.state).mapped(convert))

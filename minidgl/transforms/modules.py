@@ -1,6 +1,8 @@
 """Transforms as objects, to compose and to hand to a data set."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from minidgl.base import DGLError
 from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
-from minidgl.methods.edits import only
+from minidgl.methods.edits import only, with_loops, without_loops
 from minidgl.structure import numpy_view
+from minidgl.structure.frame_edits import extended
 from minidgl.structure.typed_state import Etype, Wiring, typed
 from minidgl.transforms.derived import metapath_reachable_graph
 
@@ -66,9 +69,9 @@ class AddSelfLoop(BaseTransform):
         self.edge_feat_names, self.fill_data = edge_feat_names, fill_data
 
     def __call__(self, g: Graph) -> Graph:
-        for etype in _within_a_type(g):
-            g = g if self.allow_duplicate else g.remove_self_loop(etype)
-            g = g.add_self_loop(self.edge_feat_names, self.fill_data, etype)
+        g = checked_graph(g) if self.allow_duplicate else RemoveSelfLoop()(g)
+        change = partial(with_loops, names=self.edge_feat_names, fill_data=self.fill_data)
+        g = g._with(g._changed(change, _within_a_type(g)))
         if not self.new_etypes:
             return g
         loops: Wiring = {}
@@ -85,9 +88,7 @@ class RemoveSelfLoop(BaseTransform):
     """`remove_self_loop`. Relations between two types stay as they are."""
 
     def __call__(self, g: Graph) -> Graph:
-        for etype in _within_a_type(g):
-            g = g.remove_self_loop(etype)
-        return g
+        return checked_graph(g)._with(g._changed(without_loops, _within_a_type(g)))
 
 
 class AddReverse(BaseTransform):
@@ -95,6 +96,7 @@ class AddReverse(BaseTransform):
 
     A relation between two types, or any if `sym_new_etype`, gets them in a new relation instead,
     `(dst, "rev_" + name, src)`, in which they keep their ids. It has fields only if `copy_edata`.
+    Leaving out a mask gives a warning, since held-out edges could come back as their reverses.
     """
 
     def __init__(self, copy_edata: bool = False, sym_new_etype: bool = False) -> None:
@@ -102,15 +104,23 @@ class AddReverse(BaseTransform):
 
     def __call__(self, g: Graph) -> Graph:
         edges = checked_graph(g)._not_a_block("AddReverse").wiring()
+        fields = [
+            item for _, frame in edges.values() if not self.copy_edata for item in frame.items()
+        ]
+        if masks := sorted({k for k, x in fields if x.dtype is torch.bool or "mask" in str(k)}):
+            warnings.warn(
+                f"AddReverse does not copy the masks {masks} to the reverse edges, so held-out "
+                "edges can reach a model through their reverses. Pass copy_edata=True.",
+                stacklevel=2,
+            )
         for (src, name, dst), (topology, frame) in list(edges.items()):
             if src != dst or self.sym_new_etype:
-                fields = frame.copy() if self.copy_edata else frame.empty(frame.rows)
-                _add(edges, (dst, f"rev_{name}", src), topology.reverse(), fields)
+                copied = frame.copy() if self.copy_edata else frame.empty(frame.rows)
+                _add(edges, (dst, f"rev_{name}", src), topology.reverse(), copied)
                 continue
-            both = g[src, name, dst].add_reverse_edges(exclude_self=False)
-            for field, x in frame.items():
-                both.edata[field] = torch.cat([x, x if self.copy_edata else torch.zeros_like(x)])
-            edges[src, name, dst] = both.topology, both.state.edges
+            both = g[src, name, dst].add_reverse_edges(exclude_self=False).topology
+            rows = {k: x if self.copy_edata else torch.zeros_like(x) for k, x in frame.items()}
+            edges[src, name, dst] = both, extended(frame, frame.rows, rows)
         return _with_relations(g, edges)
 
 

@@ -1,13 +1,12 @@
 """Edge weights that turn a sum into a mean."""
 
-from typing import Any
-
 from torch import Tensor
 
 from minidgl.graph import Graph, checked_graph
+from minidgl.typing import EType
 
 
-def norm_by_dst(g: Graph, etype: Any = None) -> Tensor:
+def norm_by_dst(g: Graph, etype: EType | None = None) -> Tensor:
     """For each edge of the relation, 1 over its destination's in-degree: `(num_edges,)`.
 
     >>> norm_by_dst(Graph(([0, 1, 2], [2, 2, 0])))

@@ -17,6 +17,7 @@ from minidgl.structure.ids import as_ids, checked_count
 from minidgl.structure.members import Members
 from minidgl.structure.nearest import nearest, widest
 from minidgl.transforms.arguments import checked_points, measurable
+from minidgl.typing import ManyIds
 
 ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 MODES = tuple(
@@ -51,20 +52,22 @@ def knn_graph(
     src = nearest(points, k, exclude_self)
     if sets > 1:
         src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
-    return _from_rows(src.flatten(0, 1), np.full(sets, n) if x.dim() == 3 else None)
+    return _graph_into(
+        src.flatten(), np.full(sets * n, k), np.full(sets, n) if x.dim() == 3 else None
+    )
 
 
 def segmented_knn_graph(
     x: Tensor,
     k: int,
-    segs: Any,
+    segs: ManyIds,
     algorithm: str = "bruteforce-blas",
     dist: str = "euclidean",
     exclude_self: bool = False,
 ) -> Graph:
     """A batch with the `knn_graph` of each run of `segs[i]` rows of `x`, `(points, D)`.
 
-    All points get equally many edges, so the smallest set limits `k`.
+    In a run too short for `k` neighbours, a point has an edge from each that there is.
 
     >>> x = torch.tensor([[0.0], [1.0], [0.0], [5.0], [7.0]])
     >>> segmented_knn_graph(x, 1, [2, 3], exclude_self=True).edges()
@@ -74,16 +77,17 @@ def segmented_knn_graph(
     sizes = numpy_view.array(as_ids(segs, "segs")).astype(np.int64)
     if sizes.sum() != len(points) or sizes.min() < 0:
         raise DGLError(f"segs must add up to the {len(points)} rows of x, but is {segs}.")
-    lengths, starts = sorted(set(sizes.tolist()) - {0}), numpy_view.offsets(sizes)[:-1]
-    k = min(int(k), lengths[0] - exclude_self)
-    numpy_view.check_size(len(points) * k, "segmented_knn_graph")
-    src = np.empty((len(points), k), np.int32)
-    for length in lengths:  # sets of one size are searched together
+    counts = np.minimum(int(k), sizes - exclude_self).repeat(sizes)  # of each point's neighbours
+    numpy_view.check_size(counts.sum(), "segmented_knn_graph")
+    starts, first_edges = numpy_view.offsets(sizes)[:-1], numpy_view.offsets(counts)
+    src = np.empty(first_edges[-1], np.int32)
+    for length in set(sizes.tolist()) - {0}:  # sets of one size are searched together
         rows = starts[sizes == length, None] + np.arange(length)
         some = points.index_select(0, numpy_view.tensor(rows.ravel(), x.device))
-        found = nearest(some.unflatten(0, rows.shape), k, exclude_self)
-        src[rows] = numpy_view.array(found) + rows[:, :1, None]
-    return _from_rows(torch.from_numpy(src).to(x.device), sizes)
+        found = nearest(some.unflatten(0, rows.shape), int(counts[rows[0, 0]]), exclude_self)
+        eids = first_edges[rows][..., None] + np.arange(found.shape[2])
+        src[eids] = numpy_view.array(found) + rows[:, :1, None]
+    return _graph_into(torch.from_numpy(src).to(x.device), counts, sizes)
 
 
 def _compared(points: Tensor, k: int, algorithm: str, dist: str) -> Tensor:
@@ -95,11 +99,11 @@ def _compared(points: Tensor, k: int, algorithm: str, dist: str) -> Tensor:
     return F.normalize(points.to(widest(points)), dim=-1, eps=1e-37) if dist == "cosine" else points
 
 
-def _from_rows(src: Tensor, sizes: np.ndarray | None) -> Graph:
-    """Edges into each node from its row of `src`. With `sizes`, it is a batch."""
-    (n, k), device = src.shape, src.device
-    dst = numpy_view.tensor(np.arange(n, dtype=np.int32).repeat(k), device, torch.int32)
-    state = State.bare(Topology(src.flatten(), dst, n, n), torch.int64)
+def _graph_into(src: Tensor, counts: np.ndarray, sizes: np.ndarray | None) -> Graph:
+    """Edges into node `i` from the next `counts[i]` of `src`. With `sizes`, it is a batch."""
+    n, device = len(counts), src.device
+    dst = numpy_view.tensor(np.arange(n, dtype=np.int32).repeat(counts), device, torch.int32)
+    state = State.bare(Topology(src, dst, n, n), torch.int64)
     if sizes is not None:
         state.batch = Members(*[numpy_view.tensor(sizes, device)] * 2)
     return Graph(state)

@@ -18,6 +18,8 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.structure import numpy_view
 from minidgl.structure.members import members_of
+from minidgl.structure.typed_state import check_divided
+from minidgl.typing import EType, NType
 
 __all__ = [
     "broadcast_edges",
@@ -40,11 +42,17 @@ Rows = tuple[Topology, Frame]  # an edge from each row into its graph, and the r
 
 
 def readout_nodes(
-    graph: Graph, feat: str, weight: str | None = None, *, op: str = "sum", ntype: Any = None
+    graph: Graph,
+    feat: str,
+    weight: str | None = None,
+    *,
+    op: str = "sum",
+    ntype: NType | None = None,
 ) -> Tensor:
     """The `sum`, `mean`, `max` or `min` of `ndata[feat]`, times `ndata[weight]`, in each graph.
 
-    Returns `(batch_size, ...)`, with zeros for a graph without nodes.
+    `op` is which of them, and `ntype` names the node type if there are several. Returns
+    `(batch_size, ...)`, with zeros for a graph without nodes.
 
     >>> import minidgl
     >>> g = minidgl.batch([minidgl.graph(([0], [1])), minidgl.graph(([0], [2]))])
@@ -56,60 +64,97 @@ def readout_nodes(
 
 
 def readout_edges(
-    graph: Graph, feat: str, weight: str | None = None, *, op: str = "sum", etype: Any = None
+    graph: Graph,
+    feat: str,
+    weight: str | None = None,
+    *,
+    op: str = "sum",
+    etype: EType | None = None,
 ) -> Tensor:
     """`readout_nodes`, for `edata`."""
     return _reduce(_edges(graph, etype), feat, weight, op)
 
 
-def sum_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
-    """The sum of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+def sum_nodes(
+    graph: Graph, feat: str, weight: str | None = None, *, ntype: NType | None = None
+) -> Tensor:
+    """The sum of `ndata[feat]` in each graph of the batch `graph`, `(batch_size, ...)`.
+
+    Each row is first multiplied by `ndata[weight]`, if that is given. `ntype` names the node type,
+    if there are several.
+
+    >>> import minidgl
+    >>> g = minidgl.batch([minidgl.graph(([0], [1])), minidgl.graph(([0], [2]))])
+    >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0])
+    >>> sum_nodes(g, "h")
+    tensor([ 3., 12.])
+    """
     return _reduce(_nodes(graph, ntype), feat, weight, "sum")
 
 
-def sum_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
+def sum_edges(
+    graph: Graph, feat: str, weight: str | None = None, *, etype: EType | None = None
+) -> Tensor:
     """The sum of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
     return _reduce(_edges(graph, etype), feat, weight, "sum")
 
 
-def mean_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
-    """The mean of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
+def mean_nodes(
+    graph: Graph, feat: str, weight: str | None = None, *, ntype: NType | None = None
+) -> Tensor:
+    """The mean of `ndata[feat]` in each graph of the batch `graph`, `(batch_size, ...)`.
+
+    Each row is first multiplied by `ndata[weight]`, if that is given. `ntype` names the node type,
+    if there are several. A graph without nodes gets zeros.
+
+    >>> import minidgl
+    >>> g = minidgl.batch([minidgl.graph(([0], [1])), minidgl.graph(([0], [2]))])
+    >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0])
+    >>> mean_nodes(g, "h")
+    tensor([1.5000, 4.0000])
+    """
     return _reduce(_nodes(graph, ntype), feat, weight, "mean")
 
 
-def mean_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
+def mean_edges(
+    graph: Graph, feat: str, weight: str | None = None, *, etype: EType | None = None
+) -> Tensor:
     """The mean of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
     return _reduce(_edges(graph, etype), feat, weight, "mean")
 
 
-def max_nodes(graph: Graph, feat: str, weight: str | None = None, *, ntype: Any = None) -> Tensor:
+def max_nodes(
+    graph: Graph, feat: str, weight: str | None = None, *, ntype: NType | None = None
+) -> Tensor:
     """The maximum of `ndata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
     return _reduce(_nodes(graph, ntype), feat, weight, "max")
 
 
-def max_edges(graph: Graph, feat: str, weight: str | None = None, *, etype: Any = None) -> Tensor:
+def max_edges(
+    graph: Graph, feat: str, weight: str | None = None, *, etype: EType | None = None
+) -> Tensor:
     """The maximum of `edata[feat]` in each graph, `(batch_size, ...)`: see `readout_nodes`."""
     return _reduce(_edges(graph, etype), feat, weight, "max")
 
 
-def softmax_nodes(graph: Graph, feat: str, *, ntype: Any = None) -> Tensor:
+def softmax_nodes(graph: Graph, feat: str, *, ntype: NType | None = None) -> Tensor:
     """The softmax of `ndata[feat]` over the nodes of each graph, `(num_nodes, ...)`."""
     segments, data = _nodes(graph, ntype)
     return edge_softmax(segments, data[feat])
 
 
-def softmax_edges(graph: Graph, feat: str, *, etype: Any = None) -> Tensor:
+def softmax_edges(graph: Graph, feat: str, *, etype: EType | None = None) -> Tensor:
     """`softmax_nodes`, for `edata`."""
     segments, data = _edges(graph, etype)
     return edge_softmax(segments, data[feat])
 
 
-def broadcast_nodes(graph: Graph, graph_feat: Tensor, *, ntype: Any = None) -> Tensor:
+def broadcast_nodes(graph: Graph, graph_feat: Tensor, *, ntype: NType | None = None) -> Tensor:
     """Give each node its graph's row: from `(batch_size, ...)` to `(num_nodes, ...)`."""
     return _broadcast(_nodes(graph, ntype)[0], graph_feat)
 
 
-def broadcast_edges(graph: Graph, graph_feat: Tensor, *, etype: Any = None) -> Tensor:
+def broadcast_edges(graph: Graph, graph_feat: Tensor, *, etype: EType | None = None) -> Tensor:
     """`broadcast_nodes`, for edges."""
     return _broadcast(_edges(graph, etype)[0], graph_feat)
 
@@ -121,7 +166,7 @@ def topk_nodes(
     *,
     descending: bool = True,
     sortby: int | None = None,
-    ntype: Any = None,
+    ntype: NType | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The `k` largest of `ndata[feat]`, `(num_nodes, D)`, in each graph, and their positions in it.
 
@@ -139,7 +184,7 @@ def topk_edges(
     *,
     descending: bool = True,
     sortby: int | None = None,
-    etype: Any = None,
+    etype: EType | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`topk_nodes`, for `edata`."""
     return _topk(_edges(graph, etype), feat, k, descending, sortby)
@@ -147,11 +192,13 @@ def topk_edges(
 
 def _nodes(graph: Graph, ntype: Any) -> Rows:
     state, place = checked_graph(graph)._holder(ntype)
+    check_divided(state)
     return members_of(state).segments(state.topology, place), state.frame(place)
 
 
 def _edges(graph: Graph, etype: Any) -> Rows:
     state = checked_graph(graph)[etype].state
+    check_divided(state)
     return members_of(state).segments(state.topology, "e"), state.edges
 
 
@@ -187,9 +234,7 @@ def _broadcast(segments: Topology, x: Tensor) -> Tensor:
             f"graph_feat is on {x.device}, but the graph is on {segments.device}. "
             "Move one with .to()."
         )
-    if x.is_floating_point() and (x.requires_grad or segments.num_edges > 2**16):
-        return gsddmm(segments, "copy_lhs", x, None, "v")  # quicker backward, and when large
-    return x.index_select(0, segments.dst)
+    return gsddmm(segments, "copy_lhs", x, None, "v")
 
 
 def _topk(
@@ -208,21 +253,30 @@ def _topk(
     sizes = indptr[1:] - indptr[:-1]
     if len(x) == 0:
         x, rows = torch.cat([x, x.new_zeros(1, x.shape[1])]), indptr[:1]
-    slots = np.arange(max(k, sizes.max()))
-    table = numpy_view.tensor(rows.take(indptr[:-1, None] + slots, mode="clip"), x.device)
-    padding = torch.from_numpy(slots >= sizes[:, None]).to(x.device)[..., None]
-
     keys = x.detach() if sortby is None else x.detach()[:, sortby, None]
     if x.is_floating_point():
         largest = torch.finfo(x.dtype).max  # padding must lose even to an infinite value
-        keys, worst = torch.embedding(keys, table).clamp_(-largest, largest), torch.inf
+        keys, worst = keys.clamp(-largest, largest), torch.inf
     else:  # ranks, since padding could tie with the integers themselves, and a float would round
-        keys, worst = torch.embedding(keys.unique(return_inverse=True)[1], table), 2**62
-    keys.masked_fill_(padding, -worst if descending else worst)
-    positions = keys.topk(k, 1, largest=descending).indices  # (graphs, k, columns or 1)
-    chosen = table.gather(1, positions.flatten(1))
+        keys, worst = keys.unique(return_inverse=True)[1], 2**62
+    # Graphs are padded to one length. Those far above the mean go apart, to bound the memory.
+    lengths = np.maximum(sizes, k)
+    groups = np.log2(lengths / lengths.mean()).clip(0).astype(int) // 2
+    positions = torch.empty((len(sizes), k, keys.shape[1]), dtype=torch.int64, device=x.device)
+    chosen = torch.empty_like(positions)
+    for group in np.unique(groups):
+        [graphs] = (groups == group).nonzero()
+        slots, at = np.arange(lengths[graphs].max()), numpy_view.tensor(graphs, x.device)
+        table = numpy_view.tensor(rows.take(indptr[graphs, None] + slots, mode="clip"), x.device)
+        padding = torch.from_numpy(slots >= sizes[graphs, None]).to(x.device)[..., None]
+        padded = torch.embedding(keys, table).masked_fill_(padding, -worst if descending else worst)
+        positions[at] = best = padded.topk(k, 1, largest=descending).indices
+        chosen[at] = table.gather(1, best.flatten(1)).view_as(best)
     if sortby is None:
-        top = x.gather(0, chosen.view(-1, x.shape[1])).view(positions.shape)
+        top = x.gather(0, chosen.flatten(0, 1)).view(positions.shape)
     else:
-        top, positions = torch.embedding(x, chosen), positions[..., 0]
-    return top.masked_fill(padding[:, :k], 0) if sizes.min() < k else top, positions
+        top, positions = torch.embedding(x, chosen[..., 0]), positions[..., 0]
+    if sizes.min() < k:
+        missing = torch.from_numpy(np.arange(k) >= sizes[:, None]).to(x.device)
+        top = top.masked_fill(missing[..., None], 0)
+    return top, positions
