@@ -105,14 +105,14 @@ def _counts(given: Any, name: str) -> Mapping[str, Any]:
 
 
 def rand_graph(
-    num_nodes: int, num_edges: int, idtype: torch.dtype = torch.int64, device: Device | None = None
+    num_nodes: int, num_edges: int, idtype: torch.dtype = torch.int64, device: Device = "cpu"
 ) -> Graph:
     """A graph with `num_edges` distinct edges, loops among them, drawn uniformly."""
     return graph(
         _random_edges(num_nodes, num_nodes, num_edges),
         num_nodes=num_nodes,
         idtype=idtype,
-        device=default_device() if device is None else device,
+        device=device,
     )
 
 
@@ -124,11 +124,10 @@ def rand_bipartite(
     num_dst_nodes: int,
     num_edges: int,
     idtype: torch.dtype = torch.int64,
-    device: Device | None = None,
+    device: Device = "cpu",
 ) -> Graph:
     """A bipartite graph with `num_edges` distinct edges, drawn uniformly."""
     edges = _random_edges(num_src_nodes, num_dst_nodes, num_edges)
-    device = default_device() if device is None else device
     return heterograph(
         {(utype, etype, vtype): edges}, {utype: num_src_nodes, vtype: num_dst_nodes}, idtype, device
     )

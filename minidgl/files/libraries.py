@@ -8,6 +8,7 @@ from torch import Tensor
 from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
 from minidgl.graph import Graph, checked_graph
+from minidgl.sparse import SparseMatrix, to_torch_sparse_coo
 from minidgl.structure.concat import Names
 from minidgl.structure.typed_state import DST, graph_fields, typed
 
@@ -78,7 +79,7 @@ def from_pyg(
         ends[etype] = tuple(index.as_tensor() if hasattr(index, "as_tensor") else index)
     counts = {ntype: store.num_nodes for ntype, store in nodes.items()}
     g = heterograph(ends, {ntype: count for ntype, count in counts.items() if count is not None})
-    batched = all("ptr" in store and "batch" in store for store in nodes.values())
+    batched = bool(nodes) and all("ptr" in x and "batch" in x for x in nodes.values())
     if batched:
         g.set_batch_num_nodes({ntype: store.ptr.diff() for ntype, store in nodes.items()})
 
@@ -152,7 +153,7 @@ def to_torch_sparse(g: Graph, eweight_name: str | None = None, fmt: str = "coo")
 
 
 def from_torch_sparse(
-    matrix: Tensor,
+    matrix: Tensor | SparseMatrix,
     eweight_name: str | None = None,
     idtype: torch.dtype | None = None,
 ) -> Graph:
@@ -164,6 +165,8 @@ def from_torch_sparse(
     >>> from_torch_sparse(torch.tensor([[0, 5], [0, 0]]).to_sparse(), "w").edata["w"]
     tensor([5])
     """
+    if isinstance(matrix, SparseMatrix):
+        matrix = to_torch_sparse_coo(matrix)
     if not isinstance(matrix, Tensor) or matrix.layout is torch.strided:
         raise DGLError("matrix must be a sparse tensor; make a dense one so with to_sparse().")
     if matrix.dim() - matrix.dense_dim() != 2:

@@ -209,7 +209,7 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda about, t: about.update(version=3), "newer minidgl"),
+        (lambda about, t: about.update(version=4), "newer minidgl"),
         (lambda about, t: t["0/1/src"][0].fill_(3), "node that it does not have"),
         (lambda about, t: t["0/1/dst"][4].fill_(-1), "node that it does not have"),
         (lambda about, t: t["3/sizes"][0, 0].fill_(2**40), "number of nodes or edges"),

@@ -39,13 +39,23 @@ def test_points_exactly_at_the_radius_count_as_in_dgl(spacing, dgl):
 def test_nearest_neighbours_are_dgls(k, dist, exclude_self, dgl):
     x, options = torch.randn(32, 4), {"dist": dist, "exclude_self": exclude_self}
     for make in (
-        lambda nn: nn.SegmentedKNNGraph(k)(x, [9, 5, 9, 9], **options),
+        lambda nn: nn.SegmentedKNNGraph(k)(x, [8, 16, 8], **options),
         lambda nn: nn.KNNGraph(k)(x.view(2, 16, 4), **options),
     ):
         ours, theirs = make(minidgl.nn), make(dgl.nn)
         torch.testing.assert_close(ours.edges(), theirs.edges())
         torch.testing.assert_close(ours.batch_num_nodes(), theirs.batch_num_nodes())
         torch.testing.assert_close(ours.batch_num_edges(), theirs.batch_num_edges())
+
+
+@pytest.mark.parametrize("exclude_self", [False, True])
+def test_a_tiny_set_does_not_lower_k_for_the_others(exclude_self):
+    x, sizes = torch.randn(34, 3), [9, 1, 0, 3, 12, 9]
+    g = minidgl.segmented_knn_graph(x, 4, sizes, exclude_self=exclude_self)
+    for part, points in zip(minidgl.unbatch(g), x.split(sizes), strict=True):
+        nearest = torch.cdist(points, points).argsort(1)[:, exclude_self:][:, :4]
+        assert part.edges()[0].tolist() == nearest.flatten().tolist()
+        assert part.in_degrees().tolist() == [nearest.shape[1]] * len(points)
 
 
 def test_an_empty_set_takes_no_edges_from_the_others():
