@@ -5,7 +5,6 @@ from __future__ import annotations
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -166,9 +165,7 @@ class Queries:
         return self[etype]._incident("u", u, form)
 
     def _incident(self: Graph, end: str, nodes: Ids, form: str) -> Any:
-        dtype = np.int64 if self.idtype is torch.int64 else np.int32
-        found = renumber.edges(self.topology, end, self._ids(nodes, end, end), dtype)
-        return self._formed(form, *found)
+        return self._formed(form, *renumber.edges(self.topology, end, self._ids(nodes, end, end)))
 
     def predecessors(self: Graph, v: int, etype: EType | None = None) -> Tensor:
         """The source of each edge into the node `v`."""
