@@ -3,7 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from torch import nn
+
 from minidgl.base import DGLError
+
+
+def is_mapping(x: object) -> bool:
+    """Whether `x` works as a dict. Torch's `ParameterDict` does, but is no `Mapping`."""
+    return isinstance(x, (Mapping, nn.ParameterDict))
 
 
 def expand_as_pair(input_: Any, g: Any = None) -> tuple[Any, Any]:
@@ -14,7 +21,7 @@ def expand_as_pair(input_: Any, g: Any = None) -> tuple[Any, Any]:
     if isinstance(input_, tuple):
         return input_
     if g is not None and g.is_block:
-        if isinstance(input_, Mapping):
+        if is_mapping(input_):
             return input_, {ntype: x[: g.num_dst_nodes(ntype)] for ntype, x in input_.items()}
         return input_, input_[: g.num_dst_nodes()]
     return input_, input_
@@ -36,7 +43,7 @@ def apply_each(data: Any, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     >>> apply_each({"user": -1, "item": 2}, abs)
     {'user': 1, 'item': 2}
     """
-    if isinstance(data, Mapping):
+    if is_mapping(data):
         return {key: fn(x, *args, **kwargs) for key, x in data.items()}
     if isinstance(data, Sequence) and not isinstance(data, str):
         return [fn(x, *args, **kwargs) for x in data]

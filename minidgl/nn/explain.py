@@ -7,12 +7,18 @@ from torch import Tensor, nn
 
 from minidgl.base import EID, NID, DGLError
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_count, check_nodes
+from minidgl.nn.input_checks import (
+    check_count,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+)
 
 __all__ = ["GNNExplainer"]
 
 
-class GNNExplainer(nn.Module):
+class GNNExplainer(Layer):
     """Learns which edges and which feature columns a trained classifier's prediction rests on.
 
     `model(graph=, feat=, eweight=None, **kwargs)` returns logits, and passes `eweight` to its
@@ -44,7 +50,7 @@ class GNNExplainer(nn.Module):
         self.log = log
 
     def explain_node(
-        self, node_id: Any, graph: Graph, feat: Tensor, **kwargs: Any
+        self, node_id: int | Tensor, graph: Graph, feat: Tensor, **kwargs: Any
     ) -> tuple[Tensor, Graph, Tensor, Tensor]:
         """The node's id in its `num_hops` neighbourhood, that subgraph, and the two masks.
 

@@ -1,16 +1,19 @@
 """Modules that make a graph from points."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from minidgl.graph import Graph
+from minidgl.nn.layer import (
+    Layer,
+)
 from minidgl.transforms import knn_graph, radius_graph, segmented_knn_graph
 
 __all__ = ["KNNGraph", "RadiusGraph", "SegmentedKNNGraph"]
 
 
-class KNNGraph(nn.Module):
+class KNNGraph(Layer):
     """`minidgl.knn_graph`, with a fixed `k`."""
 
     def __init__(self, k: int) -> None:
@@ -28,7 +31,7 @@ class KNNGraph(nn.Module):
         return knn_graph(x, self.k, algorithm, dist, exclude_self)
 
 
-class SegmentedKNNGraph(nn.Module):
+class SegmentedKNNGraph(Layer):
     """`minidgl.segmented_knn_graph`, with a fixed `k`."""
 
     def __init__(self, k: int) -> None:
@@ -38,7 +41,7 @@ class SegmentedKNNGraph(nn.Module):
     def forward(
         self,
         x: Tensor,
-        segs: Any,
+        segs: Sequence[int],
         algorithm: str = "bruteforce-blas",
         dist: str = "euclidean",
         exclude_self: bool = False,
@@ -47,7 +50,7 @@ class SegmentedKNNGraph(nn.Module):
         return segmented_knn_graph(x, self.k, segs, algorithm, dist, exclude_self)
 
 
-class RadiusGraph(nn.Module):
+class RadiusGraph(Layer):
     """`minidgl.radius_graph`, with fixed settings."""
 
     def __init__(
@@ -60,6 +63,6 @@ class RadiusGraph(nn.Module):
         super().__init__()
         self.r, self.p, self.self_loop, self.compute_mode = r, p, self_loop, compute_mode
 
-    def forward(self, x: Tensor, get_distances: bool = False) -> Any:
+    def forward(self, x: Tensor, get_distances: bool = False) -> Graph | tuple[Graph, Tensor]:
         """`(points, D)` to a graph; with `get_distances`, its edges' lengths as well."""
         return radius_graph(x, self.r, self.p, self.self_loop, self.compute_mode, get_distances)

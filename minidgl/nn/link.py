@@ -5,11 +5,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl.base import DGLError, check_option
+from minidgl.nn.input_checks import (
+    check_input,
+    width_of,
+)
+from minidgl.nn.layer import (
+    Layer,
+)
 
 __all__ = ["EdgePredictor"]
 
 
-class EdgePredictor(nn.Module):
+class EdgePredictor(Layer):
     """Join two nodes' rows by `dot`, `cos`, `ele` (their product) or `cat`.
 
     With `in_feats`, the width of a row, and `out_feats`, a linear layer follows.
@@ -47,4 +54,5 @@ class EdgePredictor(nn.Module):
             out = F.cosine_similarity(h_src, h_dst).unsqueeze(-1)
         else:
             out = h_src * h_dst if self.op == "ele" else (h_src * h_dst).sum(-1, keepdim=True)
+        check_input(self, out, f"{self.op}(h_src, h_dst)", width_of(self.linear))
         return out if self.linear is None else self.linear(out)

@@ -1,22 +1,23 @@
 """Linear layers with a weight for each type of row."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from minidgl import ops
 from minidgl.base import DGLError, check_option
-from minidgl.nn.checks import is_eager
-from minidgl.nn.inputs import check_count
-from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.input_checks import (
+    check_count,
+    check_types,
+)
+from minidgl.nn.layer import RELU_GAIN, Layer
+from minidgl.nn.second_body import all_finite, can_read_values, may_skip
+from minidgl.ops.typed_products import Segments, by_kinds
 
 __all__ = ["TypedLinear", "WeightBasis"]
 
 WIDE = 64  # the width up to which a product is quicker with the zeros between blocks than without
 
 
-class TypedLinear(nn.Module):
+class TypedLinear(Layer):
     """yᵢ = xᵢ W[tᵢ], with a matrix for each of `num_types` types t.
 
     With `regularizer="basis"`, each matrix is a learnt mix of `num_bases` shared ones. With
@@ -33,15 +34,14 @@ class TypedLinear(nn.Module):
         out_size: int,
         num_types: int,
         regularizer: str | None = None,
-        num_bases: Any = None,
+        num_bases: int | None = None,
     ) -> None:
         super().__init__()
         check_option("regularizer", regularizer, (None, "basis", "bdd"))
         check_count("num_types", num_types, 1)
         self.in_size, self.out_size, self.num_types = in_size, out_size, num_types
         self.regularizer, self.num_bases = regularizer, num_bases
-        if regularizer is not None:
-            check_count("num_bases", num_bases, 1)
+        num_bases = num_types if regularizer is None else check_count("num_bases", num_bases, 1)
         if regularizer == "bdd":
             if in_size % num_bases or out_size % num_bases:
                 raise DGLError(
@@ -51,8 +51,7 @@ class TypedLinear(nn.Module):
             self.submat_in, self.submat_out = in_size // num_bases, out_size // num_bases
             self.W = nn.Parameter(torch.empty(num_types, in_size * self.submat_out))
         else:
-            count = num_types if regularizer is None else num_bases
-            self.W = nn.Parameter(torch.empty(count, in_size, out_size))
+            self.W = nn.Parameter(torch.empty(num_bases, in_size, out_size))
         if regularizer == "basis":
             self.coeff = nn.Parameter(torch.empty(num_types, num_bases))
         self.reset_parameters()
@@ -68,31 +67,25 @@ class TypedLinear(nn.Module):
         """`(num_types, in_size, out_size)`; for `bdd`, a row with all the blocks of each type."""
         return torch.tensordot(self.coeff, self.W, 1) if self.regularizer == "basis" else self.W
 
-    def matrices(self) -> Tensor:
-        """The weights as `ops.gather_mm` takes them, for rows shaped by `rows_for`."""
+    def matrices(self, x: Tensor) -> Tensor:
+        """The weights as `ops.gather_mm` takes them, for `x` as `rows_for` shapes it."""
         if self.regularizer != "bdd":
             return self.get_weight()
-        blocks = self.num_types, self.num_bases, self.submat_in, self.submat_out
-        return widened(self.get_weight().view(blocks))
+        return widened(self.get_weight().unflatten(1, (-1, self.submat_in, self.submat_out)), x)
 
-    def forward(self, x: Tensor, x_type: Tensor, sorted_by_type: bool = False) -> Tensor:
+    def forward(self, x: Tensor, x_type: Tensor | Segments, sorted_by_type: bool = False) -> Tensor:
         """`(rows, in_size)` and `(rows,)` to `(rows, out_size)`. `sorted_by_type` is not needed."""
         if x.dim() != 2 or x.shape[1] != self.in_size:
-            raise DGLError(f"x has shape {tuple(x.shape)}, but needs (rows, {self.in_size}).")
-        check_types(x_type, "x_type", x.shape[0], self.num_types)
-        weight, x_type = self.matrices(), x_type.reshape(-1)
-        if is_eager() and not (x_type[1:] < x_type[:-1]).any():  # which spares two permutations
-            lengths = torch.bincount(x_type, minlength=self.num_types)
-            return ops.segment_mm(rows_for(weight, x), weight, lengths).flatten(1)
-        return ops.gather_mm(rows_for(weight, x), weight, idx_b=x_type).flatten(1)
-
-    def extra_repr(self) -> str:
-        sizes = f"in_size={self.in_size}, out_size={self.out_size}, num_types={self.num_types}"
-        more = f", regularizer={self.regularizer}, num_bases={self.num_bases}"
-        return sizes if self.regularizer is None else sizes + more
+            raise DGLError(
+                f"x has shape {tuple(x.shape)}, but needs (rows, {self.in_size}), as in_size says."
+            )
+        if not isinstance(x_type, Segments):
+            x_type = check_types(x_type, "x_type", x.shape[0], x.device)
+        weight = self.matrices(x)
+        return by_kinds(rows_for(weight, x), weight, x_type, "x_type").flatten(1)
 
 
-class WeightBasis(nn.Module):
+class WeightBasis(Layer):
     """`num_outputs` tensors of one `shape`, each a learnt mix of `num_bases` shared ones.
 
     >>> WeightBasis((4, 2), num_bases=3, num_outputs=10)().shape
@@ -113,15 +106,16 @@ class WeightBasis(nn.Module):
         return torch.tensordot(self.w_comp, self.weight, 1)
 
 
-def widened(blocks: Tensor) -> Tensor:
+def widened(blocks: Tensor, x: Tensor) -> Tensor:
     """The same block-diagonal matrices, `(types, blocks, in, out)`, in fewer and larger blocks.
 
-    If only one block is left, its axis goes.
+    If only one block is left, its axis goes. The zeros between blocks would spread an infinity in
+    their input `x`, so that is looked at first, which only the CPU can do without a wait.
     """
     types, count, rows, columns = blocks.shape
-    fit = WIDE // max(rows, columns) if is_eager() else 1
+    fit = WIDE // max(rows, columns) if x.is_cpu and can_read_values() and may_skip([]) else 1
     joined = max([n for n in range(1, fit + 1) if count % n == 0], default=1)
-    if joined > 1:
+    if joined > 1 and all_finite([x]):
         blocks = blocks.reshape(types, count // joined, joined, rows, columns)
         blocks = torch.diag_embed(blocks.movedim(2, -1), dim1=2, dim2=4)
         blocks = blocks.reshape(types, count // joined, joined * rows, joined * columns)
@@ -131,17 +125,3 @@ def widened(blocks: Tensor) -> Tensor:
 def rows_for(weight: Tensor, x: Tensor) -> Tensor:
     """`x` with its rows cut to suit the blocks of `weight`."""
     return x.reshape(x.shape[0], *weight.shape[1:-1])
-
-
-def check_types(types: Any, name: str, rows: int, count: int) -> None:
-    """Raise unless `types` gives each of `rows` rows a type from 0 to `count - 1`."""
-    if not isinstance(types, Tensor):
-        raise DGLError(f"{name} must be a tensor of types, but is a {type(types).__name__}.")
-    if types.shape not in ((rows,), (rows, 1)) or types.dtype not in (torch.int32, torch.int64):
-        raise DGLError(
-            f"{name} must hold {rows} types, as int32 or int64, but is {types.dtype} of shape "
-            f"{tuple(types.shape)}."
-        )
-    for found in map(int, types.aminmax() if is_eager() and rows else ()):
-        if not 0 <= found < count:
-            raise DGLError(f"{name} holds {found}, but the layer has the types 0 to {count - 1}.")

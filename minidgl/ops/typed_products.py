@@ -1,6 +1,7 @@
 """Products whose weight depends on the kind of a row or an edge. None is copied to the rows."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids
 from minidgl.structure.traced_topology import run_of_each
 
+T = TypeVar("T")
 RUN = 16  # rows summed before their product. Longer sums lose more if the product cancels.
 
 
@@ -54,11 +56,8 @@ def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
             [2.]])
     """
     _check_factors(a, b, "a", "b")
-    if private.tracing():
-        return _each_row(a, b, idx_b)
-    kinds = _as_kinds(idx_b, "idx_b", len(a), a.device)
-    _check_range(kinds, "idx_b", len(b))
-    return by_kinds(a, b, kinds)
+    kinds = idx_b if private.tracing() else _as_kinds(idx_b, "idx_b", len(a), a.device)
+    return by_kinds(a, b, kinds, "idx_b")
 
 
 @watched
@@ -66,7 +65,7 @@ def typed_spmm(
     g: Any,
     x: Tensor,
     weight: Tensor,
-    kinds: Tensor,
+    kinds: "Tensor | Pairs",
     edge_weight: Tensor | None = None,
     reduce_op: str = "sum",
 ) -> Tensor:
@@ -74,6 +73,7 @@ def typed_spmm(
 
     `x` has a row per source, and with `weight` is shaped as for `segment_mm`. `edge_weight` has
     one number per edge, or broadcasts against a row of `x`. Returns a row per destination.
+    What `typed_pairs` made of `kinds` may stand in for it, and spares a look at its values.
 
     >>> import minidgl, torch
     >>> g, weight = minidgl.graph(([0, 1], [1, 1])), torch.tensor([[[2.0]], [[5.0]]])
@@ -89,10 +89,10 @@ def typed_spmm(
         check_operand(topology, edge_weight, "e", "edge_weight")
         operands.append(edge_weight)
     message = ("copy", "u") if edge_weight is None else ("mul", "ue")
-    if private.tracing():
+    if private.tracing() and isinstance(kinds, Tensor):
         rows = _each_row(send(topology, *message, operands), weight, kinds.reshape(-1))
         return send(topology, "copy", "e", [rows], reduce_op)
-    pairs = typed_pairs(topology, kinds, len(weight))
+    pairs = kinds if isinstance(kinds, Pairs) else typed_pairs(topology, kinds, len(weight))
     sums = send(pairs.into, *message, operands, "sum")
     if sums.shape[1:] != x.shape[1:]:
         raise DGLError(
@@ -117,38 +117,49 @@ class Pairs(NamedTuple):
     """How many pairs each kind has."""
 
 
-def typed_pairs(g: Any, kinds: Tensor, num_kinds: int) -> Pairs:
+def typed_pairs(g: Any, kinds: Tensor, num_kinds: int, name: str = "kinds") -> Pairs:
     """The (kind, destination) pairs that occur; one with many edges is listed several times.
 
-    `kinds` is `(num_edges,)`. The graph keeps the result, for as long as it is given equal kinds.
+    `kinds` is `(num_edges,)`, and errors call it `name`. The graph keeps the result, for as long
+    as it is given equal kinds.
     """
     if torch.compiler.is_compiling():  # the pairs depend on values
-        return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds)
+        return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds, name)
     topology = topology_of(g)
-    return private.unseen(pairs_of)(
-        topology, _as_kinds(kinds, "kinds", topology.num_edges, topology.device), num_kinds
-    )
+    kinds = _as_kinds(kinds, name, topology.num_edges, topology.device)
+    return remembered(topology, kinds, _grouped, num_kinds, RUN, name)
 
 
 def pairs_of(topology: Topology, kinds: Tensor, num_kinds: int, run: int = RUN) -> Pairs:
     """`typed_pairs`, with at most `run` edges in a pair."""
-    recent = topology.cached("v", _recent_pairs, run)
-    for seen, pairs in recent[:]:
-        if len(pairs.lengths) == num_kinds and torch.equal(seen, kinds):
-            return pairs
-    _check_range(kinds, "kinds", num_kinds)
-    with torch.inference_mode(False), private.outside_func_transforms():
-        kinds = torch.func.debug_unwrap(kinds).clone()
-        pairs = _grouped(topology, kinds, num_kinds, run)
-    recent[:] = [(kinds, pairs), *recent[:2]]
-    return pairs
+    return remembered(topology, kinds, _grouped, num_kinds, run, "kinds")
 
 
-def _recent_pairs(topology: Topology, end: str, run: int) -> list[tuple[Tensor, Pairs]]:
+def remembered(topology: Topology, kinds: Tensor, make: Callable[..., T], *args: object) -> T:
+    """`make(topology, kinds, *args)`, which the topology keeps for the last three `kinds`.
+
+    They are compared by value, so no change is missed. That waits for a device.
+    """
+
+    def find() -> T:
+        recent = topology.cached("v", _recent, make, *args)
+        entry = next((entry for entry in recent[:] if torch.equal(entry[0], kinds)), None)
+        if entry is None:
+            with torch.inference_mode(False), private.outside_func_transforms():
+                copy = torch.func.debug_unwrap(kinds).clone()
+                entry = copy, make(topology, copy, *args)
+        recent[:] = [entry, *(other for other in recent if other is not entry)][:3]
+        return entry[1]
+
+    return private.unseen(find)()
+
+
+def _recent(topology: Topology, end: str, *key: object) -> list[tuple[Tensor, Any]]:
     return []
 
 
-def _grouped(topology: Topology, kinds: Tensor, num_kinds: int, run: int) -> Pairs:
+def _grouped(topology: Topology, kinds: Tensor, num_kinds: int, run: int, name: str) -> Pairs:
+    check_range(kinds, name, num_kinds)
     by_node = topology.compressed("v").eids  # two stable sorts: by destination, and then by kind
     keys = kinds.index_select(0, by_node).int()
     starts, order, _ = Topology.shared(by_node, keys, len(keys), num_kinds).compressed("v")
@@ -172,11 +183,35 @@ def _grouped(topology: Topology, kinds: Tensor, num_kinds: int, run: int) -> Pai
     )
 
 
-def by_kinds(a: Tensor, b: Tensor, kinds: Tensor) -> Tensor:
-    """`gather_mm`, unchecked."""
-    order = kinds.argsort(stable=True)
-    back = torch.empty_like(order).scatter(0, order, torch.arange(len(a), device=a.device))
-    lengths = numpy_view.array(torch.bincount(kinds, minlength=len(b))).tolist()
+class Segments(NamedTuple):
+    """Rows grouped by kind."""
+
+    lengths: list[int]
+    order: Tensor | None = None  # what sorts the rows, unless they are sorted
+    back: Tensor | None = None
+
+
+def segments_of(kinds: Tensor, num_kinds: int, name: str) -> Segments:
+    """The rows of each kind. One copy to the host brings the counts, the range and the order."""
+    bins = kinds.long().clamp(-1, num_kinds) + 1  # the first and the last are out of range
+    counts = bins.new_zeros(num_kinds + 2).scatter_add(0, bins, bins.new_ones(1).expand_as(bins))
+    falls = (kinds[1:] < kinds[:-1]).any()[None]
+    below, *lengths, above, unsorted = numpy_view.array(torch.cat([counts, falls])).tolist()
+    if below or above:
+        check_range(kinds, name, num_kinds)
+    if not unsorted:
+        return Segments(lengths)
+    order, rows = kinds.argsort(stable=True), torch.arange(len(kinds), device=kinds.device)
+    return Segments(lengths, order, torch.empty_like(order).scatter(0, order, rows))
+
+
+def by_kinds(a: Tensor, b: Tensor, kinds: Tensor | Segments, name: str = "kinds") -> Tensor:
+    """`gather_mm`, with no check on the shapes."""
+    if isinstance(kinds, Tensor) and private.tracing():
+        return _each_row(a, b, kinds)
+    lengths, order, back = segments_of(kinds, len(b), name) if isinstance(kinds, Tensor) else kinds
+    if order is None or back is None:
+        return by_segments(a, b, lengths)
     return by_segments(a.index_select(0, order), b, lengths).index_select(0, back)
 
 
@@ -270,7 +305,9 @@ def _as_kinds(kinds: Any, name: str, rows: int, device: torch.device) -> Tensor:
     return kinds
 
 
-def _check_range(kinds: Tensor, name: str, count: int) -> None:
-    for kind in map(int, kinds.aminmax() if len(kinds) else ()):
-        if not 0 <= kind < count:
-            raise DGLError(f"{name} holds {kind}, but the {count} kinds are 0 to {count - 1}.")
+def check_range(kinds: Tensor, name: str, count: int) -> None:
+    """Raise unless `kinds` runs from 0 to `count - 1`. It waits for a device, once."""
+    if not private.tracing() and len(kinds):
+        for kind in numpy_view.array(torch.stack(kinds.aminmax())).tolist():
+            if not 0 <= kind < count:
+                raise DGLError(f"{name} holds {kind}, but the {count} kinds are 0 to {count - 1}.")

@@ -7,6 +7,7 @@ from minidgl.nn.conv.cfconv import CFConv
 from minidgl.nn.conv.chebconv import ChebConv
 from minidgl.nn.conv.dotgatconv import DotGatConv
 from minidgl.nn.conv.edgeconv import EdgeConv
+from minidgl.nn.conv.edgegatconv import EdgeGATConv
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
 from minidgl.nn.conv.egatconv import EGATConv
 from minidgl.nn.conv.egnnconv import EGNNConv
@@ -38,6 +39,7 @@ __all__ = [
     "EGATConv",
     "EGNNConv",
     "EdgeConv",
+    "EdgeGATConv",
     "EdgeWeightNorm",
     "GATConv",
     "GATv2Conv",

@@ -1,15 +1,23 @@
 """Attention by cosine similarity, by Thekumparampil et al. (2018)."""
 
-from typing import Any
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
-from minidgl.nn.inputs import both_ends
-from minidgl.nn.parts import add_scalar
+from minidgl.nn.functional import edge_softmax
+from minidgl.nn.input_checks import (
+    both_ends,
+    check_dtype,
+)
+from minidgl.nn.layer import (
+    Features,
+    NeedsInEdges,
+    add_scalar,
+    on_both_ends,
+)
 from minidgl.utils import check_eq_shape
 
 
@@ -24,12 +32,17 @@ class AGNNConv(NeedsInEdges):
         super().__init__(allow_zero_in_degree)
         add_scalar(self, "beta", init_beta, learn_beta)
 
-    def forward(self, graph: Graph, feat: Any) -> Tensor:
+    def forward(self, graph: Graph, feat: Features) -> Tensor:
         """`(num_src, ..., width)`, or a (source, destination) pair, to `(num_dst, ..., width)`."""
-        self.check(graph, feat)
-        h_src, h_dst = both_ends(graph, feat)
+        h_src, h_dst = both_ends(self, graph, feat)
         check_eq_shape((h_src, h_dst))
-        unit_src = F.normalize(h_src, dim=-1)
-        unit_dst = unit_src if h_dst is h_src else F.normalize(h_dst, dim=-1)
-        cosine = ops.u_dot_v(graph, unit_src, unit_dst)
-        return ops.u_mul_e_sum(graph, h_src, ops.edge_softmax(graph, self.beta * cosine))
+        if not h_src.is_floating_point():
+            check_dtype(self, h_src, "feat")
+        unit = partial(F.normalize, dim=-1)
+        with graph.local_scope():
+            graph.srcdata["h"] = h_src
+            graph.srcdata["left"], graph.dstdata["right"] = on_both_ends(graph, feat, unit, unit)
+            graph.apply_edges(fn.u_dot_v("left", "right", "cosine"))
+            graph.edata["alpha"] = edge_softmax(graph, self.beta * graph.edata["cosine"])
+            graph.update_all(fn.u_mul_e("h", "alpha", "m"), fn.sum("m", "out"))
+            return graph.dstdata["out"]

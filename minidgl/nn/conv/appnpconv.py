@@ -3,15 +3,20 @@
 import torch
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.graph import Graph
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
-from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.nn.linear import is_plain
-from minidgl.nn.parts import degree_power
+from minidgl.nn.input_checks import (
+    check_count,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+    degree_power,
+)
 
 
-class APPNPConv(nn.Module):
+class APPNPConv(Layer):
     """H ← (1 - α) S H + α X, `k` times from H = X, with S = √D⁻¹ A √D⁻¹. It has no parameters.
 
     In training, each step drops a share `edge_drop` of the entries of S.
@@ -32,23 +37,14 @@ class APPNPConv(nn.Module):
         if edge_weight is None:
             before = degree_power(graph.out_degrees(), -0.5, feat)
             after = degree_power(graph.in_degrees(), -0.5, feat)
-            drop = self.edge_drop
-            dropping = not is_plain(drop, kind=nn.Dropout) or (drop.training and drop.p > 0)
-            weight = before.new_ones(graph.num_edges()) if dropping else None
+            weight = before.new_ones(graph.num_edges())
         else:
             before = after = feat.new_ones(())
             weight = EdgeWeightNorm("both")(graph, edge_weight)
-
-        def gather(h: Tensor) -> Tensor:
-            if weight is None:
-                return ops.copy_u_sum(graph, h)
-            return ops.u_mul_e_sum(graph, h, self.edge_drop(weight))
-
-        if self._k == 0:
-            return feat
-        # Between steps, h holds `before * H`. That makes a step one sum and one multiply-add.
-        h, after = before * feat, (1 - self._alpha) * after
-        restart, between = self._alpha * h, before * after
-        for _ in range(self._k - 1):
-            h = torch.addcmul(restart, gather(h), between)
-        return torch.addcmul(self._alpha * feat, gather(h), after)
+        h, restart, after = feat, self._alpha * feat, (1 - self._alpha) * after
+        with graph.local_scope():
+            for _ in range(self._k):
+                graph.ndata["h"], graph.edata["w"] = h * before, self.edge_drop(weight)
+                graph.update_all(fn.u_mul_e("h", "w", "m"), fn.sum("m", "h"))
+                h = torch.addcmul(restart, graph.ndata["h"], after)
+        return h

@@ -3,12 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_edges, check_nodes
+from minidgl.nn.input_checks import (
+    check_edges,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+)
 
 
-class RadialPooling(nn.Module):
+class RadialPooling(Layer):
     """K filters of a distance r: exp(-γ (r - μ)²), faded by a cosine to 0 at the cutoff."""
 
     def __init__(
@@ -26,7 +32,7 @@ class RadialPooling(nn.Module):
         return bump * torch.where(distances <= self.interaction_cutoffs, fade, 0)
 
 
-class AtomicConv(nn.Module):
+class AtomicConv(Layer):
     """For each kind of atom and each radial filter, the filter's sum over neighbours of that kind.
 
     The first three arguments hold a number for each of K filters. `features_to_use` lists the
@@ -53,8 +59,12 @@ class AtomicConv(nn.Module):
         """`(num_nodes, 1)` atomic numbers and `(num_edges, 1)` to `(num_nodes, kinds * K)`."""
         check_nodes(self, graph, feat)
         check_edges(graph, distances, "distances", 1)
-        filters = self.radial_pooling(distances.reshape(-1, 1)).to(feat.dtype).permute(1, 2, 0)
+        filters = self.radial_pooling(distances.reshape(-1, 1)).permute(1, 2, 0)
+        filters = filters.to(feat.dtype) if feat.is_floating_point() else filters
         kinds = feat[:, None] if feat.dim() == 1 else feat
         if self.features_to_use is not None:
-            kinds = (kinds == self.features_to_use).to(feat.dtype)
-        return ops.u_mul_e_sum(graph, kinds.unsqueeze(-1), filters).flatten(1)
+            kinds = (kinds == self.features_to_use).to(filters.dtype)
+        with graph.local_scope():
+            graph.ndata["kinds"], graph.edata["filters"] = kinds.unsqueeze(-1), filters
+            graph.update_all(fn.u_mul_e("kinds", "filters", "m"), fn.sum("m", "out"))
+            return graph.ndata["out"].flatten(1)

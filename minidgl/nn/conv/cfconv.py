@@ -1,18 +1,25 @@
 """SchNet's continuous-filter convolution, by Schütt et al. (2017)."""
 
 import math
-from typing import Any
 
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.checks import check_features
-from minidgl.nn.inputs import check_edges
-from minidgl.utils import expand_as_pair
+from minidgl.nn.input_checks import (
+    check_edges,
+    check_input,
+    sources,
+    width_of,
+)
+from minidgl.nn.layer import (
+    Features,
+    Layer,
+)
 
 
-class ShiftedSoftplus(nn.Module):
+class ShiftedSoftplus(Layer):
     """softplus(x) - log(`shift`), which by default is 0 at 0."""
 
     def __init__(self, beta: float = 1, shift: float = 2, threshold: float = 20) -> None:
@@ -24,7 +31,7 @@ class ShiftedSoftplus(nn.Module):
         return self.softplus(inputs) - math.log(self.shift)
 
 
-class CFConv(nn.Module):
+class CFConv(Layer):
     """h'ᵢ = ssp(W₂ Σⱼ W₁ hⱼ ∘ MLP(eⱼᵢ)), over the edges j → i, where ssp is `ShiftedSoftplus`."""
 
     def __init__(
@@ -38,13 +45,19 @@ class CFConv(nn.Module):
         self.project_node = nn.Linear(node_in_feats, hidden_feats)
         self.project_out = nn.Sequential(*_dense(hidden_feats, out_feats))
 
-    def forward(self, g: Graph, node_feats: Any, edge_feats: Tensor) -> Tensor:
+    def forward(self, g: Graph, node_feats: Features, edge_feats: Tensor) -> Tensor:
         """`(num_src, node_in_feats)` and `(num_edges, edge_in_feats)` to `(num_dst, out_feats)`."""
-        sources = expand_as_pair(node_feats)[0]
-        check_features(g, sources, self._node_in_feats)
+        h = sources(self, g, node_feats, self._node_in_feats)
         check_edges(g, edge_feats, "edge_feats")
-        filters = self.project_edge(edge_feats)
-        return self.project_out(ops.u_mul_e_sum(g, self.project_node(sources), filters))
+        check_input(self, edge_feats, "edge_feats", width_of(self.project_edge))
+        with g.local_scope():
+            g.srcdata["h"], g.edata["e"] = self.project_node(h), edge_feats
+            g.update_all(self.message, fn.sum("m", "out"))
+            return self.project_out(g.dstdata["out"])
+
+    def message(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        """W₁ hⱼ ∘ MLP(eⱼᵢ)."""
+        return {"m": edges.src["h"] * self.project_edge(edges.data["e"])}
 
 
 def _dense(in_feats: int, out_feats: int) -> tuple[nn.Module, nn.Module]:

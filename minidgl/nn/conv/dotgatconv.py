@@ -1,13 +1,12 @@
 """Graph attention by scaled dot products."""
 
-from typing import Any
+from torch import Tensor, nn
 
-from torch import nn
-
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
-from minidgl.nn.inputs import both_ends
+from minidgl.nn.functional import edge_softmax
+from minidgl.nn.input_checks import both_ends
+from minidgl.nn.layer import Features, NeedsInEdges, Size, on_both_ends
 from minidgl.utils import expand_as_pair
 
 
@@ -19,7 +18,7 @@ class DotGatConv(NeedsInEdges):
 
     def __init__(
         self,
-        in_feats: int | tuple[int, int],
+        in_feats: Size,
         out_feats: int,
         num_heads: int,
         allow_zero_in_degree: bool = False,
@@ -33,18 +32,21 @@ class DotGatConv(NeedsInEdges):
         else:
             self.fc = nn.Linear(src, width, bias=False)
 
-    def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
+    def forward(
+        self, graph: Graph, feat: Features, get_attention: bool = False
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """`(num_src, in_feats)`, or a pair, to `(num_dst, num_heads, out_feats)`.
 
         With `get_attention`, α is returned as well, as `(num_edges, num_heads, 1)`.
         """
-        self.check(graph, feat)
-        h_src, h_dst = both_ends(graph, feat, (self._in_src_feats, self._in_dst_feats))
-        fc_src, fc_dst = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
-        heads = (self._num_heads, self._out_feats)
-        keys = fc_src(h_src).unflatten(-1, heads)
-        same = fc_dst is fc_src and h_dst is h_src
-        queries = keys if same else fc_dst(h_dst).unflatten(-1, heads)
-        alpha = ops.edge_softmax(graph, ops.u_dot_v(graph, keys, queries) / self._out_feats**0.5)
-        out = ops.u_mul_e_sum(graph, keys, alpha)
-        return (out, alpha) if get_attention else out
+        both_ends(self, graph, feat, self._in_src_feats, self._in_dst_feats)
+        linears = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
+        keys, queries = on_both_ends(graph, feat, *linears)
+        with graph.local_scope():
+            graph.srcdata["key"] = keys.unflatten(-1, (self._num_heads, -1))
+            graph.dstdata["query"] = queries.unflatten(-1, (self._num_heads, -1))
+            graph.apply_edges(fn.u_dot_v("key", "query", "score"))
+            alpha = edge_softmax(graph, graph.edata["score"] / self._out_feats**0.5)
+            graph.edata["alpha"] = alpha
+            graph.update_all(fn.u_mul_e("key", "alpha", "m"), fn.sum("m", "out"))
+            return (graph.dstdata["out"], alpha) if get_attention else graph.dstdata["out"]

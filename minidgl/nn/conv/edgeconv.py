@@ -1,18 +1,14 @@
 """The convolution for point clouds of Wang et al. (2019)."""
 
-from collections.abc import Callable
-from typing import Any
-
-import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import minidgl.function as fn
-from minidgl import ops
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges, is_eager
-from minidgl.nn.inputs import both_ends
-from minidgl.nn.linear import is_plain, width_of
+from minidgl.nn.input_checks import both_ends, width_of
+from minidgl.nn.layer import Features, NeedsInEdges
+from minidgl.nn.second_body import may_skip
 
 
 class EdgeConv(NeedsInEdges):
@@ -34,27 +30,22 @@ class EdgeConv(NeedsInEdges):
         if batch_norm:
             self.bn = nn.BatchNorm1d(out_feat)
 
-    def forward(self, g: Graph, feat: Any) -> Tensor:
+    def forward(self, g: Graph, feat: Features) -> Tensor:
         """`(num_src, in_feat)`, or a (source, destination) pair, to `(num_dst, out_feat)`."""
-        self.check(g, feat)
-        h_src, h_dst = both_ends(g, feat, width_of(self.theta))
-        if not is_plain(self.theta, self.phi):
-            return self._largest(g, h_src, h_dst, lambda j, i: self.theta(i - j) + self.phi(i))
-        # Θ goes on the nodes, not the edges. Θ hᵢ - Θ hⱼ rounds no worse than Φ hᵢ does anyway.
-        weight, bias = self.theta.weight + self.phi.weight, self.theta.bias + self.phi.bias
-        theirs, own = ops.linear(h_src, -self.theta.weight), ops.linear(h_dst, weight, bias)
-        if self.batch_norm:
-            return self._largest(g, theirs, own, torch.add)
-        if not is_eager() or g.has_zero_in_degree:
-            own = ops.scale_rows(own, g.in_degrees() > 0)
-        return own + ops.copy_u_max(g, theirs)
+        h_src, h_dst = both_ends(self, g, feat, width_of(self.theta), width_of(self.theta))
+        on_nodes = may_skip([self.theta, self.phi], nn.Linear)
 
-    def _largest(self, g: Graph, of_src: Tensor, of_dst: Tensor, formula: Callable) -> Tensor:
         def message(edges: EdgeBatch) -> dict[str, Tensor]:
-            value = formula(edges.src["j"], edges.dst["i"])
-            return {"m": self.bn(value) if self.batch_norm else value}
+            h_j, h_i = edges.src["j"], edges.dst["i"]
+            m = h_i - h_j if on_nodes else self.theta(h_i - h_j) + self.phi(h_i)
+            return {"m": self.bn(m) if self.batch_norm else m}
 
+        if on_nodes:
+            # Second body: the products leave the edges. The compiler never splits Θ (hᵢ - hⱼ),
+            # for fear of cancellation, but here Φ hᵢ rounds as badly anyway.
+            h_src, h_dst = F.linear(h_src, self.theta.weight), self.theta(h_dst) + self.phi(h_dst)
         with g.local_scope():
-            g.srcdata["j"], g.dstdata["i"] = of_src, of_dst
-            g.update_all(message, fn.max("m", "out"))
+            g.srcdata["j"], g.dstdata["i"] = h_src, h_dst
+            is_builtin = on_nodes and not self.batch_norm
+            g.update_all(fn.v_sub_u("i", "j", "m") if is_builtin else message, fn.max("m", "out"))
             return g.dstdata["out"]

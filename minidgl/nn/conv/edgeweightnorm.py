@@ -1,16 +1,19 @@
 """GCN's normalisation, for weighted edges."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from minidgl import ops
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
+from minidgl.nn.layer import (
+    Layer,
+)
 from minidgl.ops.checks import check_operand, topology_of
 from minidgl.runtime import private
 
 
-class EdgeWeightNorm(nn.Module):
+class EdgeWeightNorm(Layer):
     """Divide each weight by weighted degrees, plus `eps`.
 
     `both` divides by √(weight out of the source) · √(weight into the destination), and `right`

@@ -1,16 +1,14 @@
 """Graph attention with edge features, by Kamiński et al. (2022)."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
-from minidgl.nn.inputs import both_ends, check_edges
-from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.functional import edge_softmax
+from minidgl.nn.input_checks import both_ends, check_dtype, check_edges
+from minidgl.nn.layer import Features, NeedsInEdges, Size, glorot
 from minidgl.utils import expand_as_pair
 
 
@@ -22,7 +20,7 @@ class EGATConv(NeedsInEdges):
 
     def __init__(
         self,
-        in_node_feats: int | tuple[int, int],
+        in_node_feats: Size,
         in_edge_feats: int,
         out_node_feats: int,
         out_edge_feats: int,
@@ -45,16 +43,13 @@ class EGATConv(NeedsInEdges):
 
     def reset_parameters(self) -> None:
         """Glorot weights, scaled for ReLU, and a zero bias."""
-        for part in self.fc_node_src, self.fc_ni, self.fc_fij, self.fc_nj:
-            nn.init.xavier_normal_(part.weight, RELU_GAIN)
-        nn.init.xavier_normal_(self.attn, RELU_GAIN)
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
+        linears = self.fc_node_src, self.fc_ni, self.fc_fij, self.fc_nj
+        glorot(*linears, self.attn, bias=self.bias)
 
     def forward(
         self,
         graph: Graph,
-        nfeats: Any,
+        nfeats: Features,
         efeats: Tensor,
         edge_weight: Tensor | None = None,
         get_attention: bool = False,
@@ -63,17 +58,19 @@ class EGATConv(NeedsInEdges):
 
         `edge_weight`, `(num_edges,)`, scales the softmax, which `get_attention` returns as well.
         """
-        self.check(graph, nfeats)
-        h_src, h_dst = both_ends(graph, nfeats, self._in_node_feats)
-        check_edges(graph, efeats, "efeats", self._in_edge_feats)
+        h_src, h_dst = both_ends(self, graph, nfeats, *self._in_node_feats)
+        check_dtype(self, check_edges(graph, efeats, "efeats", self._in_edge_feats), "efeats")
         heads, right = (self._num_heads, -1), self.fc_nj(h_dst)
-        ends = ops.u_add_v(
-            graph, self.fc_ni(h_src), right if self.bias is None else right + self.bias
-        )
-        edges = F.leaky_relu(ends + self.fc_fij(efeats)).unflatten(-1, heads)
-        alpha = ops.edge_softmax(graph, (edges * self.attn).sum(-1, keepdim=True))
-        if edge_weight is not None:
-            check_edges(graph, edge_weight, "edge_weight", 1)
-            alpha = alpha * edge_weight.reshape(-1, 1, 1)
-        nodes = ops.u_mul_e_sum(graph, self.fc_node_src(h_src).unflatten(-1, heads), alpha)
+        with graph.local_scope():
+            graph.srcdata["left"] = self.fc_ni(h_src)
+            graph.dstdata["right"] = right if self.bias is None else right + self.bias
+            graph.apply_edges(fn.u_add_v("left", "right", "ends"))
+            edges = F.leaky_relu(graph.edata.pop("ends") + self.fc_fij(efeats)).unflatten(-1, heads)
+            alpha = edge_softmax(graph, (edges * self.attn).sum(-1, keepdim=True))
+            if edge_weight is not None:
+                alpha = alpha * check_edges(graph, edge_weight, "edge_weight", 1).reshape(-1, 1, 1)
+            graph.srcdata["z"] = self.fc_node_src(h_src).unflatten(-1, heads)
+            graph.edata["alpha"] = alpha
+            graph.update_all(fn.u_mul_e("z", "alpha", "m"), fn.sum("m", "out"))
+            nodes = graph.dstdata["out"]
         return (nodes, edges, alpha) if get_attention else (nodes, edges)

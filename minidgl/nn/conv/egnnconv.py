@@ -1,17 +1,20 @@
 """The E(n)-equivariant convolution of Satorras, Hoogeboom and Welling (2021)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_edges, check_nodes, check_not_overridden
-from minidgl.nn.linear import dense, is_plain
+from minidgl.nn.input_checks import (
+    check_dtype,
+    check_edges,
+    check_nodes,
+)
+from minidgl.nn.layer import Layer
 
 
-class EGNNConv(nn.Module):
+class EGNNConv(Layer):
     """mⱼᵢ = MLP(hⱼ, hᵢ, |xⱼ - xᵢ|², eⱼᵢ) and h'ᵢ = MLP(hᵢ, Σⱼ mⱼᵢ), over the edges j → i.
 
     Each point xᵢ moves by the mean of MLP(mⱼᵢ) times the unit vector towards xⱼ. Where two points
@@ -34,31 +37,29 @@ class EGNNConv(nn.Module):
         self.coord_mlp = mlp(hidden_size, 1, bias=False)
 
     def forward(
-        self, graph: Graph, node_feat: Tensor, coord_feat: Tensor, edge_feat: Any = None
+        self, graph: Graph, node_feat: Tensor, coord_feat: Tensor, edge_feat: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """`(num_nodes, in_size)` and `(num_nodes, D)` to `(num_nodes, out_size)` and new points."""
-        check_not_overridden(self, "message")
         check_nodes(self, graph, node_feat, self.in_size)
         check_nodes(self, graph, coord_feat)
-        offset = ops.u_sub_v(graph, coord_feat, coord_feat)
-        own = square = offset.square().sum(1, keepdim=True)
-        if self.edge_feat_size:
-            check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
-            own = torch.cat([square, edge_feat], 1)
-        mlp: Any = self.edge_mlp
-        if is_plain(mlp, kind=nn.Sequential) and is_plain(mlp[0]):
-            # The first layer's product with each end is made once for a node, not for each edge.
-            first, *others = mlp
-            sizes = [self.in_size, self.in_size, own.shape[1]]
-            of_src, of_dst, of_edge = first.weight.split(sizes, 1)
-            ends = ops.linear(node_feat, of_src), ops.linear(node_feat, of_dst, first.bias)
-            message = torch.addmm(ops.u_add_v(graph, *ends), own, of_edge.T)
-        else:
-            ends = ops.copy_u(graph, node_feat), ops.copy_v(graph, node_feat)
-            message, others = mlp(torch.cat([*ends, own], 1)), []
-        for layer in others:
-            message = dense(layer, message)
-        apart = square > 0
-        step = self.coord_mlp(message) * apart / torch.where(apart, square, 1).sqrt()
-        h = self.node_mlp(torch.cat([node_feat, ops.copy_e_sum(graph, message)], 1))
-        return h, coord_feat + ops.copy_e_mean(graph, step * offset)
+        if coord_feat.dtype is torch.float64:
+            check_dtype(self, coord_feat, "coord_feat")
+        with graph.local_scope():
+            graph.ndata["h"], graph.ndata["x"] = node_feat, coord_feat
+            if self.edge_feat_size:
+                graph.edata["a"] = check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
+            graph.apply_edges(fn.u_sub_v("x", "x", "x_diff"))
+            graph.edata["radial"] = square = graph.edata["x_diff"].square().sum(1, keepdim=True)
+            apart = square > 0
+            graph.edata["x_diff"] = graph.edata["x_diff"] * (apart / square.where(apart, 1).sqrt())
+            graph.apply_edges(self.message)
+            graph.update_all(fn.copy_e("msg_h", "m"), fn.sum("m", "total"))
+            graph.update_all(fn.copy_e("msg_x", "m"), fn.mean("m", "step"))
+            h = self.node_mlp(torch.cat([node_feat, graph.ndata["total"]], 1))
+            return h, coord_feat + graph.ndata["step"]
+
+    def message(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        """mⱼᵢ, and the step that it asks of xᵢ. The fields have DGL's names, for subclasses."""
+        parts = [edges.src["h"], edges.dst["h"], edges.data["radial"]]
+        m = self.edge_mlp(torch.cat([*parts, edges.data["a"]] if self.edge_feat_size else parts, 1))
+        return {"msg_h": m, "msg_x": self.coord_mlp(m) * edges.data["x_diff"]}

@@ -1,24 +1,41 @@
 """Graph attention, by Veličković et al. (2018)."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
+import minidgl.function as fn
 from minidgl import ops
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges, check_features
-from minidgl.nn.linear import dense, is_plain
-from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.functional import edge_softmax
+from minidgl.nn.input_checks import both_ends, check_edges
+from minidgl.nn.layer import (
+    Features,
+    NeedsInEdges,
+    RowFn,
+    Size,
+    apply_to_each,
+    glorot,
+    on_both_ends,
+    shortcut,
+)
+from minidgl.nn.second_body import RelationForm, drop_rate
 from minidgl.utils import expand_as_pair
 
 
 class GATConv(NeedsInEdges):
     """h'ᵢ = Σⱼ αᵢⱼ W hⱼ for each head, with αᵢⱼ = softmaxⱼ(LeakyReLU(aₗ · W hⱼ + aᵣ · W hᵢ)).
 
-    `feat_drop` drops input features and `attn_drop` drops αᵢⱼ. `in_feats` may be a pair of
-    sizes, for sources and destinations, which then have a W each.
+    Args:
+        in_feats: The width of the input. A pair of widths gives sources and destinations a W each.
+        out_feats: The width of each head's output.
+        num_heads: How many heads attend, each with its own W, aₗ and aᵣ.
+        feat_drop: The share of input features that training drops.
+        attn_drop: The share of the αᵢⱼ that training drops.
+        negative_slope: LeakyReLU's slope below 0.
+        residual: Whether to add hᵢ, through a linear layer if the widths differ.
+        activation: A function of the result, applied last.
+        allow_zero_in_degree: Whether to accept nodes without in-edges, whose sum is 0.
+        bias: Whether to add a learnt bias.
 
     >>> import minidgl, torch
     >>> g = minidgl.add_self_loop(minidgl.graph(([0, 1], [1, 2])))
@@ -28,14 +45,14 @@ class GATConv(NeedsInEdges):
 
     def __init__(
         self,
-        in_feats: int | tuple[int, int],
+        in_feats: Size,
         out_feats: int,
         num_heads: int,
         feat_drop: float = 0.0,
         attn_drop: float = 0.0,
         negative_slope: float = 0.2,
         residual: bool = False,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: RowFn | None = None,
         allow_zero_in_degree: bool = False,
         bias: bool = True,
     ) -> None:
@@ -43,19 +60,15 @@ class GATConv(NeedsInEdges):
         self._in_src_feats, self._in_dst_feats = src, dst = expand_as_pair(in_feats)
         self._num_heads, self._out_feats, width = num_heads, out_feats, num_heads * out_feats
         if isinstance(in_feats, tuple):
-            self.fc_src, self.fc_dst = (
-                nn.Linear(src, width, bias=False),
-                nn.Linear(dst, width, bias=False),
-            )
+            self.fc_src = nn.Linear(src, width, bias=False)
+            self.fc_dst = nn.Linear(dst, width, bias=False)
         else:
             self.fc = nn.Linear(src, width, bias=False)
         self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
         self.leaky_relu = nn.LeakyReLU(negative_slope)
-        self.res_fc: nn.Module | None = None
-        if residual:
-            self.res_fc = nn.Identity() if dst == width else nn.Linear(dst, width, bias=bias)
+        self.res_fc = shortcut(dst, width, bias) if residual else None
         own_bias = bias and not isinstance(self.res_fc, nn.Linear)
         self.bias = nn.Parameter(torch.empty(width)) if own_bias else None
         self.activation = activation
@@ -64,63 +77,57 @@ class GATConv(NeedsInEdges):
     def reset_parameters(self) -> None:
         """Glorot weights, scaled for ReLU, and zero biases."""
         linears = [self.fc] if hasattr(self, "fc") else [self.fc_src, self.fc_dst]
-        residual = [self.res_fc] if isinstance(self.res_fc, nn.Linear) else []
-        for weight in (
-            [m.weight for m in linears] + [self.attn_l, self.attn_r] + [m.weight for m in residual]
-        ):
-            nn.init.xavier_normal_(weight, RELU_GAIN)
-        for bias in [self.bias] + [m.bias for m in residual]:
-            if bias is not None:
-                nn.init.zeros_(bias)
+        glorot(*linears, self.attn_l, self.attn_r, self.res_fc, bias=self.bias)
 
     def forward(
         self,
         graph: Graph,
-        feat: Any,
+        feat: Features,
         edge_weight: Tensor | None = None,
         get_attention: bool = False,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """`(num_src, ..., in_feats)`, or a pair, to `(num_dst, ..., num_heads, out_feats)`.
 
         `edge_weight`, `(num_edges,)`, scales α after the softmax. With `get_attention`, α is
         returned as well, as `(num_edges, ..., num_heads, 1)`.
         """
-        self.check(graph, feat, (self._in_src_feats, self._in_dst_feats))
+        both_ends(self, graph, feat, self._in_src_feats, self._in_dst_feats)
+        feat = apply_to_each(self.feat_drop, feat)
+        linears = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
         heads = (self._num_heads, self._out_feats)
-        fc_src, fc_dst = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
-        feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
-        h_src, h_dst = expand_as_pair(feat, graph)
-        check_features(graph, (h_src, h_dst), (None, self._in_dst_feats))
-        z_src = dense(fc_src, h_src).unflatten(-1, heads)
-        if isinstance(feat, tuple) or fc_src is not fc_dst:
-            z_dst = dense(fc_dst, h_dst).unflatten(-1, heads)
-        else:
-            z_dst = expand_as_pair(z_src, graph)[1]
-        left, right = _scores(z_src, self.attn_l), _scores(z_dst, self.attn_r)
-        stock = is_plain(self.attn_drop, kind=nn.Dropout)
-        if get_attention or not (stock and is_plain(self.leaky_relu, kind=nn.LeakyReLU)):
-            alpha = self.attn_drop(
-                ops.edge_softmax(graph, self.leaky_relu(ops.u_add_v(graph, left, right)))
-            )
+        z_src, z_dst = (z.unflatten(-1, heads) for z in on_both_ends(graph, feat, *linears))
+        with graph.local_scope():
+            # 1. Each end has its half of the score, and each edge adds its two
+            graph.srcdata["left"] = head_scores(z_src, self.attn_l)
+            graph.dstdata["right"] = head_scores(z_dst, self.attn_r)
+            graph.apply_edges(fn.u_add_v("left", "right", "score"))
+            # 2. α is the softmax over each node's in-edges
+            alpha = self.attn_drop(edge_softmax(graph, self.leaky_relu(graph.edata.pop("score"))))
             if edge_weight is not None:
+                check_edges(graph, edge_weight, "edge_weight")
                 alpha = ops.gsddmm(graph, "mul", alpha, edge_weight, "e", "e")
-            out = ops.u_mul_e_sum(graph, z_src, alpha)
-        else:
-            dropout = self.attn_drop.p if self.attn_drop.training else 0.0
-            out = ops.attention(
-                graph, left, right, z_src, self.leaky_relu.negative_slope, dropout, edge_weight
-            )
+            # 3. Each node sums α W hⱼ
+            graph.srcdata["z"], graph.edata["alpha"] = z_src, alpha
+            graph.update_all(fn.u_mul_e("z", "alpha", "m"), fn.sum("m", "out"))
+            out = graph.dstdata["out"]
         if self.res_fc is not None:
-            out = out + dense(self.res_fc, h_dst).unflatten(-1, heads)
+            out = out + self.res_fc(expand_as_pair(feat, graph)[1]).unflatten(-1, heads)
         if self.bias is not None:
             out = out + self.bias.view(heads)
         if self.activation is not None:
             out = self.activation(out)
         return (out, alpha) if get_attention else out
 
+    def _relation_form(self) -> RelationForm | None:
+        """The formula of `forward`, for `HeteroGraphConv` to run on many relations at once."""
+        if self.res_fc is not None or drop_rate(self.feat_drop):
+            return None
+        src, dst = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
+        settings = self._num_heads, self.leaky_relu.negative_slope, drop_rate(self.attn_drop)
+        attention = self.attn_l, self.attn_r, dst.weight
+        return RelationForm(settings, self.activation, src.weight, self.bias, None, *attention)
 
-def _scores(z: Tensor, attn: Tensor) -> Tensor:
-    """a · z for each head, as a matrix product, which needs no second tensor the size of `z`."""
-    heads = attn.shape[1]
-    per_head = torch.eye(heads, dtype=attn.dtype, device=attn.device).unsqueeze(-1) * attn
-    return ops.linear(z.flatten(-2), per_head.flatten(1)).unsqueeze(-1)
+
+def head_scores(z: Tensor, attn: Tensor) -> Tensor:
+    """a · z for each head: `(..., heads, width)` and `(1, heads, width)` to `(..., heads, 1)`."""
+    return (z * attn).sum(-1, keepdim=True)

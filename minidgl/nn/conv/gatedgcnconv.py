@@ -1,17 +1,20 @@
 """The gated graph ConvNet of Bresson and Laurent (2017), as Dwivedi et al. (2020) extend it."""
 
-from collections.abc import Callable
-
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_edges, check_nodes
-from minidgl.nn.linear import width_of
+from minidgl.nn.input_checks import (
+    check_dtype,
+    check_edges,
+    check_nodes,
+    width_of,
+)
+from minidgl.nn.layer import Layer, RowFn
 
 
-class GatedGCNConv(nn.Module):
+class GatedGCNConv(Layer):
     """e'ⱼᵢ = D hⱼ + E hᵢ + C eⱼᵢ, and h'ᵢ = A hᵢ + Σⱼ gⱼᵢ B hⱼ / Σⱼ gⱼᵢ with gates g = sigmoid(e').
 
     Both results then get batch normalisation, the activation, the residual and dropout, in that
@@ -26,7 +29,7 @@ class GatedGCNConv(nn.Module):
         dropout: float = 0,
         batch_norm: bool = True,
         residual: bool = True,
-        activation: Callable[[Tensor], Tensor] | None = F.relu,
+        activation: RowFn | None = F.relu,
     ) -> None:
         super().__init__()
         self.dropout, self.batch_norm, self.activation = nn.Dropout(dropout), batch_norm, activation
@@ -39,10 +42,15 @@ class GatedGCNConv(nn.Module):
         """`(num_nodes, input_feats)` and `(num_edges, edge_feats)`, each to `output_feats`."""
         check_nodes(self, graph, feat, width_of(self.A))
         check_edges(graph, edge_feat, "edge_feat", width_of(self.C))
-        e = ops.u_add_v(graph, self.D(feat), self.E(feat)) + self.C(edge_feat)
-        gate = e.sigmoid()
-        gated = ops.u_mul_e_sum(graph, self.B(feat), gate) / (ops.copy_e_sum(graph, gate) + 1e-6)
-        h = self.A(feat) + gated
+        check_dtype(self, edge_feat, "edge_feat")
+        with graph.local_scope():
+            graph.ndata.update(B=self.B(feat), D=self.D(feat), E=self.E(feat))
+            graph.apply_edges(fn.u_add_v("D", "E", "ends"))
+            e = graph.edata.pop("ends") + self.C(edge_feat)
+            graph.edata["gate"] = e.sigmoid()
+            graph.update_all(fn.u_mul_e("B", "gate", "m"), fn.sum("m", "gated"))
+            graph.update_all(fn.copy_e("gate", "m"), fn.sum("m", "gates"))
+            h = self.A(feat) + graph.ndata["gated"] / (graph.ndata["gates"] + 1e-6)
         return self._finish(h, feat, self.bn_node), self._finish(e, edge_feat, self.bn_edge)
 
     def _finish(self, new: Tensor, old: Tensor, norm: nn.Module) -> Tensor:

@@ -4,16 +4,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import minidgl.function as fn
 from minidgl import ops
 from minidgl.base import DGLError
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.checks import is_eager
-from minidgl.nn.inputs import check_count, check_edges, check_nodes
-from minidgl.nn.linear import is_plain
-from minidgl.nn.parts import RELU_GAIN
+from minidgl.nn.input_checks import (
+    check_count,
+    check_edges,
+    check_input,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+    glorot,
+)
+from minidgl.nn.second_body import can_read_values, may_skip
+from minidgl.ops.typed_products import check_range
+from minidgl.runtime import private
 
 
-class GatedGraphConv(nn.Module):
+class GatedGraphConv(Layer):
     """hᵢ ← GRU(Σⱼ (Wₜ hⱼ + bₜ), hᵢ), `n_steps` times, where t is the type of the edge j → i.
 
     The input is first padded with zeros to `out_feats`. `bias` is that of the GRU.
@@ -35,9 +46,7 @@ class GatedGraphConv(nn.Module):
     def reset_parameters(self) -> None:
         """A fresh GRU, Glorot weights scaled for ReLU, and zero biases."""
         self.gru.reset_parameters()
-        for linear in self.linears:
-            nn.init.xavier_normal_(linear.get_parameter("weight"), RELU_GAIN)
-            nn.init.zeros_(linear.get_parameter("bias"))
+        glorot(*self.linears)
 
     def set_allow_zero_in_degree(self, set_value: bool) -> None:
         """Has no effect: this layer accepts nodes without in-edges in any case."""
@@ -48,40 +57,42 @@ class GatedGraphConv(nn.Module):
         `etypes`, `(num_edges,)`, holds each edge's type. With one type it may be left out.
         """
         check_nodes(self, graph, feat)
-        if feat.dim() != 2 or feat.shape[1] > self._out_feats:
-            raise DGLError(
-                f"feat has shape {tuple(feat.shape)}, but this layer needs "
-                f"({len(feat)}, {self._in_feats})."
-            )
+        fits = feat.dim() == 2 and feat.shape[1] <= self._out_feats  # any width that can be padded
+        check_input(self, feat, "feat", feat.shape[1] if fits else self._in_feats)
         h = F.pad(feat, (0, self._out_feats - feat.shape[1]))
-        if etypes is None and self._n_etypes == 1:
+        with graph.local_scope():
+            if etypes is not None or self._n_etypes > 1:
+                graph.edata["type"] = etypes = self._checked(graph, etypes)
+                if may_skip(self.linears, nn.Linear) and not private.tracing():
+                    return self._by_pairs(graph, h, etypes)
+                check_range(etypes, "etypes", self._n_etypes)
             for _ in range(self._n_steps):
-                h = self.gru(ops.copy_u_sum(graph, self.linears[0](h)), h)
-            return h
-        kinds = self._checked(graph, etypes)
-        if not is_plain(*self.linears):
-            src = graph.edges()[0]
-            for _ in range(self._n_steps):
-                sent = torch.stack([linear(h) for linear in self.linears])[kinds, src]
-                h = self.gru(ops.copy_e_sum(graph, sent), h)
-            return h
-        weight = torch.stack([linear.weight.T for linear in self.linears])  # type: ignore[misc]
-        biases = torch.stack([linear.bias[None] for linear in self.linears])  # type: ignore[index]
-        bias = ops.typed_spmm(graph, torch.ones_like(h[:, :1]), biases, kinds)
+                graph.ndata["h"] = h
+                graph.update_all(self.message, fn.sum("m", "total"))
+                h = self.gru(graph.ndata["total"], h)
+        return h
+
+    def message(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        """Wₜ hⱼ + bₜ."""
+        m = self.linears[0](edges.src["h"])
+        for t in range(1, self._n_etypes):
+            m = torch.where(edges.data["type"][:, None] == t, self.linears[t](edges.src["h"]), m)
+        return {"m": m}
+
+    def _by_pairs(self, graph: Graph, h: Tensor, etypes: Tensor) -> Tensor:
+        """Second body: an edge meets only its own type's weight, and not every type's."""
+        pairs = ops.typed_pairs(graph, etypes, self._n_etypes, "etypes")
+        weight = torch.stack([linear.get_parameter("weight").T for linear in self.linears])
+        biases = torch.stack([linear.get_parameter("bias")[None] for linear in self.linears])
+        bias = ops.typed_spmm(graph, torch.ones_like(h[:, :1]), biases, pairs)
         for _ in range(self._n_steps):
-            h = self.gru(ops.typed_spmm(graph, h, weight, kinds) + bias, h)
+            h = self.gru(ops.typed_spmm(graph, h, weight, pairs) + bias, h)
         return h
 
     def _checked(self, graph: Graph, etypes: Tensor | None) -> Tensor:
         if etypes is None:
             raise DGLError(f"This layer has {self._n_etypes} edge types, so it needs etypes.")
-        check_edges(graph, etypes, "etypes", 1)
-        kinds = etypes.reshape(-1).long()
-        if is_eager():
-            wrong = (kinds.clamp(0, self._n_etypes - 1) != etypes.reshape(-1)).nonzero()
-            if len(wrong):
-                raise DGLError(
-                    f"etypes must hold whole numbers from 0 to {self._n_etypes - 1}, but holds "
-                    f"{etypes[wrong[0]].item()}."
-                )
-        return kinds
+        etypes = check_edges(graph, etypes, "etypes", 1).reshape(-1)
+        if etypes.is_floating_point() and can_read_values() and etypes.frac().any():
+            raise DGLError("etypes must hold whole numbers, but holds fractions.")
+        return etypes.long()

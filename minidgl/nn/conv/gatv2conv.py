@@ -1,17 +1,23 @@
 """Dynamic graph attention, by Brody, Alon and Yahav (2022)."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
-from minidgl.nn.inputs import both_ends
-from minidgl.nn.parts import RELU_GAIN, shortcut
+from minidgl.nn.functional import edge_softmax
+from minidgl.nn.input_checks import both_ends
+from minidgl.nn.layer import (
+    Features,
+    NeedsInEdges,
+    RowFn,
+    Size,
+    apply_to_each,
+    glorot,
+    on_both_ends,
+    shortcut,
+)
 from minidgl.utils import expand_as_pair
 
 
@@ -24,14 +30,14 @@ class GATv2Conv(NeedsInEdges):
 
     def __init__(
         self,
-        in_feats: int | tuple[int, int],
+        in_feats: Size,
         out_feats: int,
         num_heads: int,
         feat_drop: float = 0.0,
         attn_drop: float = 0.0,
         negative_slope: float = 0.2,
         residual: bool = False,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: RowFn | None = None,
         allow_zero_in_degree: bool = False,
         bias: bool = True,
         share_weights: bool = False,
@@ -51,38 +57,27 @@ class GATv2Conv(NeedsInEdges):
 
     def reset_parameters(self) -> None:
         """Glorot weights, scaled for ReLU, and zero biases."""
-        for part in (
-            self.fc_src,
-            None if self.share_weights else self.fc_dst,
-            self.attn,
-            self.res_fc,
-        ):
-            if isinstance(part, Tensor):
-                nn.init.xavier_normal_(part, RELU_GAIN)
-            elif isinstance(part, nn.Linear):
-                nn.init.xavier_normal_(part.weight, RELU_GAIN)
-                if part.bias is not None:
-                    nn.init.zeros_(part.bias)
+        glorot(self.fc_src, None if self.share_weights else self.fc_dst, self.attn, self.res_fc)
 
-    def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
+    def forward(
+        self, graph: Graph, feat: Features, get_attention: bool = False
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """`(num_src, in_feats)`, or a pair, to `(num_dst, num_heads, out_feats)`.
 
         With `get_attention`, α is returned as well, as `(num_edges, num_heads, 1)`.
         """
-        self.check(graph, feat)
-        feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
-        h_src, h_dst = both_ends(graph, feat, (self._in_src_feats, self._in_dst_feats))
-        heads = (self._num_heads, self._out_feats)
-        left = self.fc_src(h_src).unflatten(-1, heads)
-        same = self.fc_dst is self.fc_src and h_dst is h_src
-        right = left if same else self.fc_dst(h_dst).unflatten(-1, heads)
+        both_ends(self, graph, feat, self._in_src_feats, self._in_dst_feats)
+        feat, heads = apply_to_each(self.feat_drop, feat), (self._num_heads, self._out_feats)
+        left, right = on_both_ends(graph, feat, self.fc_src, self.fc_dst)
         with graph.local_scope():
-            graph.srcdata["left"], graph.dstdata["right"] = left, right
+            graph.srcdata["left"] = left.unflatten(-1, heads)
+            graph.dstdata["right"] = right.unflatten(-1, heads)
             graph.apply_edges(self._score)
-            alpha = self.attn_drop(ops.edge_softmax(graph, graph.edata["score"]))
-        out = ops.u_mul_e_sum(graph, left, alpha)
+            graph.edata["alpha"] = alpha = self.attn_drop(edge_softmax(graph, graph.edata["score"]))
+            graph.update_all(fn.u_mul_e("left", "alpha", "m"), fn.sum("m", "out"))
+            out = graph.dstdata["out"]
         if self.res_fc is not None:
-            out = out + self.res_fc(h_dst).unflatten(-1, heads)
+            out = out + self.res_fc(expand_as_pair(feat, graph)[1]).unflatten(-1, heads)
         if self.activation is not None:
             out = self.activation(out)
         return (out, alpha) if get_attention else out

@@ -1,17 +1,23 @@
 """GCNII, by Chen et al. (2020)."""
 
 import math
-from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
-from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.nn.parts import degree_power
+from minidgl.nn.input_checks import (
+    check_count,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    NeedsInEdges,
+    RowFn,
+    degree_power,
+)
 
 
 class GCN2Conv(NeedsInEdges):
@@ -30,7 +36,7 @@ class GCN2Conv(NeedsInEdges):
         project_initial_features: bool = True,
         allow_zero_in_degree: bool = False,
         bias: bool = True,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: RowFn | None = None,
     ) -> None:
         super().__init__(allow_zero_in_degree)
         check_count("layer", layer, 1)
@@ -54,23 +60,25 @@ class GCN2Conv(NeedsInEdges):
         self, graph: Graph, feat: Tensor, feat_0: Tensor, edge_weight: Tensor | None = None
     ) -> Tensor:
         """H and H₀, each `(num_nodes, in_feats)`, to the same shape. `edge_weight` is A."""
-        self.check(graph, feat, self._in_feats)
+        check_nodes(self, graph, feat, self._in_feats)
         feat_0 = feat_0 if feat_0.shape[0] == feat.shape[0] else feat_0[: feat.shape[0]]
         check_nodes(self, graph, feat_0, self._in_feats)
-        if edge_weight is None:
-            norm = degree_power(graph.in_degrees(), -0.5, feat)
-            h = ops.copy_u_sum(graph, feat * norm) * ((1 - self.alpha) * norm)
-        else:
-            entries = EdgeWeightNorm("both")(graph, edge_weight)
-            h = ops.u_mul_e_sum(graph, feat, (1 - self.alpha) * entries)
+        with graph.local_scope():
+            if edge_weight is None:
+                norm = degree_power(graph.in_degrees(), -0.5, feat)
+                graph.ndata["h"] = feat * norm
+                graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
+                h = graph.ndata["h"] * ((1 - self.alpha) * norm)
+            else:
+                entries = EdgeWeightNorm("both")(graph, edge_weight)
+                graph.ndata["h"], graph.edata["s"] = feat, (1 - self.alpha) * entries
+                graph.update_all(fn.u_mul_e("h", "s", "m"), fn.sum("m", "h"))
+                h = graph.ndata["h"]
         identity = torch.eye(self._in_feats, dtype=self.weight1.dtype, device=feat.device)
         first = identity.lerp(self.weight1, self.beta).T
         if self.weight2 is None:
-            out = ops.linear(h.add(feat_0, alpha=self.alpha), first, self.bias)
+            out = F.linear(h.add(feat_0, alpha=self.alpha), first, self.bias)
         else:
-            second = self.alpha * identity.lerp(self.weight2, self.beta).T
-            out = ops.linear(h, first, self.bias) + ops.linear(feat_0, second)
+            second = self.alpha * identity.lerp(self.weight2, self.beta)
+            out = F.linear(h, first, self.bias) + feat_0 @ second
         return out if self._activation is None else self._activation(out)
-
-    def extra_repr(self) -> str:
-        return f"in={self._in_feats}, alpha={self.alpha}, beta={self.beta:.4g}"

@@ -1,16 +1,18 @@
 """The mixture model network (MoNet) of Monti et al. (2017)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.base import check_option
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
-from minidgl.nn.inputs import both_ends, check_edges
-from minidgl.nn.parts import AGGREGATORS, RELU_GAIN, shortcut
+from minidgl.nn.input_checks import (
+    both_ends,
+    check_dtype,
+    check_edges,
+    sources,
+)
+from minidgl.nn.layer import AGGREGATORS, Features, NeedsInEdges, Size, glorot, shortcut
 from minidgl.utils import expand_as_pair
 
 
@@ -23,7 +25,7 @@ class GMMConv(NeedsInEdges):
 
     def __init__(
         self,
-        in_feats: int | tuple[int, int],
+        in_feats: Size,
         out_feats: int,
         dim: int,
         n_kernels: int,
@@ -46,24 +48,25 @@ class GMMConv(NeedsInEdges):
 
     def reset_parameters(self) -> None:
         """Glorot weights scaled for ReLU, Gaussians of width 1 near the origin, and a zero bias."""
-        for linear in self.fc, self.res_fc:
-            if isinstance(linear, nn.Linear):
-                nn.init.xavier_normal_(linear.weight, RELU_GAIN)
+        glorot(self.fc, self.res_fc, bias=self.bias)
         nn.init.normal_(self.mu, std=0.1)
         nn.init.ones_(self.inv_sigma)
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
 
-    def forward(self, graph: Graph, feat: Any, pseudo: Tensor) -> Tensor:
+    def forward(self, graph: Graph, feat: Features, pseudo: Tensor) -> Tensor:
         """`(num_src, in_feats)`, or a pair, and `(num_edges, dim)` to `(num_dst, out_feats)`."""
-        self.check(graph, feat, (self._in_src_feats, None))
+        h_src = sources(self, graph, feat, self._in_src_feats)
         check_edges(graph, pseudo, "pseudo", self._dim)
+        if pseudo.dtype is torch.float64:
+            check_dtype(self, pseudo, "pseudo")
         # The edges go on the last axis, because torch is slow along short ones.
         points = pseudo.reshape(-1, self._dim).T.contiguous()
         offsets = (points - self.mu[..., None]).square()  # (kernels, dim, edges)
         weight = torch.bmm(-0.5 * self.inv_sigma[:, None].square(), offsets).exp().permute(2, 0, 1)
-        values = self.fc(expand_as_pair(feat)[0]).unflatten(-1, (self._n_kernels, self._out_feats))
-        out = ops.gspmm(graph, "mul", self._aggregator_type, values, weight).sum(1)
+        with graph.local_scope():
+            graph.srcdata["z"] = self.fc(h_src).unflatten(-1, (self._n_kernels, self._out_feats))
+            graph.edata["w"], reduce = weight, getattr(fn, self._aggregator_type)
+            graph.update_all(fn.u_mul_e("z", "w", "m"), reduce("m", "out"))
+            out = graph.dstdata["out"].sum(1)
         if self.res_fc is not None:
-            out = out + self.res_fc(both_ends(graph, feat, (None, self._in_dst_feats))[1])
+            out = out + self.res_fc(both_ends(self, graph, feat, None, self._in_dst_feats)[1])
         return out if self.bias is None else out + self.bias

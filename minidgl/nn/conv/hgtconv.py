@@ -1,19 +1,23 @@
 """The heterogeneous graph transformer of Hu et al. (2020)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
+import minidgl.function as fn
 from minidgl import ops
+from minidgl.core.topology import Topology
+from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.checks import is_eager
-from minidgl.nn.inputs import both_ends, check_not_overridden
-from minidgl.nn.linear import is_plain
-from minidgl.nn.typed_linear import TypedLinear, check_types, rows_for, widened
+from minidgl.nn.functional import edge_softmax
+from minidgl.nn.input_checks import both_ends, check_types
+from minidgl.nn.layer import Layer
+from minidgl.nn.second_body import may_skip
+from minidgl.nn.typed_linear import TypedLinear, rows_for, widened
+from minidgl.ops.typed_products import Pairs, Segments, check_range, remembered, segments_of
+from minidgl.runtime import private
 
 
-class HGTConv(nn.Module):
+class HGTConv(Layer):
     """Attention whose keys, queries and values depend on the types of the nodes and of the edges.
 
     For each head, an edge j → i of type r scores μᵣ (kⱼ Aᵣ) · qᵢ / √head_size and sends vⱼ Mᵣ.
@@ -21,6 +25,8 @@ class HGTConv(nn.Module):
     `dropout`, and is mixed with the input. `use_norm` adds a layer norm. It takes one graph whose
     nodes and edges are labelled with their types, as `to_homogeneous` makes.
     """
+
+    presorted = False  # subclasses written for DGL pass it on to the `TypedLinear`s
 
     def __init__(
         self,
@@ -57,48 +63,81 @@ class HGTConv(nn.Module):
 
         `ntype` is `(num_src,)` and `etype` is `(num_edges,)`. `presorted` is not needed.
         """
-        check_not_overridden(self, "message")
-        x, own = both_ends(g, x, self.in_size)
-        check_types(ntype, "ntype", g.num_src_nodes(), len(self.skip))
-        check_types(etype, "etype", g.num_edges(), len(self.relation_pri[0]))
-        own_type, heads = ntype.reshape(-1)[: g.num_dst_nodes()], (self.num_heads, self.head_size)
-        key = self.linear_k(x, ntype).unflatten(1, heads)
-        query = self.linear_q(own, own_type).unflatten(1, heads)
-        value = self.linear_v(x, ntype).unflatten(1, heads)
-        out = self._attend(g, key, query, value, etype.reshape(-1)).flatten(1)
-        out = self.drop(self.linear_a(out, own_type))
+        x, own = both_ends(self, g, x, self.in_size, self.in_size)
+        ntype = check_types(ntype, "ntype", g.num_src_nodes(), g.device)
+        etype = check_types(etype, "etype", g.num_edges(), g.device)
+        counts, own_type = (len(self.skip), len(self.relation_pri[0])), ntype[: g.num_dst_nodes()]
+        parts = [self.linear_k, self.linear_q, self.linear_v, self.linear_a]
+        stock = may_skip([*parts, *self.relation_att, *self.relation_msg], TypedLinear)
+        if stock and type(self).message is HGTConv.message and not private.tracing():
+            # One comparison finds all the groupings, so a device is waited for once.
+            of_src, of_dst, pairs = remembered(
+                g.topology, torch.cat([ntype, etype]), _groups, *counts
+            )
+        else:
+            of_src, of_dst, pairs = ntype, own_type, None
+            check_range(ntype, "ntype", counts[0])
+            check_range(etype, "etype", counts[1])
+        heads = (self.num_heads, self.head_size)
+        key = self.linear_k(x, of_src).unflatten(1, heads)
+        query = self.linear_q(own, of_dst).unflatten(1, heads)
+        value = self.linear_v(x, of_src).unflatten(1, heads)
+        if pairs is not None:
+            out = self._by_pairs(g, key, query, value, pairs)
+        else:
+            with g.local_scope():
+                g.srcdata["k"], g.dstdata["q"], g.srcdata["v"] = key, query, value
+                g.edata["etype"] = etype
+                g.apply_edges(self.message)
+                g.edata["m"] = g.edata["m"] * edge_softmax(g, g.edata["a"]).unsqueeze(-1)
+                g.update_all(fn.copy_e("m", "m"), fn.sum("m", "out"))
+                out = g.dstdata["out"]
+        out = self.drop(self.linear_a(out.flatten(1), of_dst))
         if own.shape[1] != out.shape[1]:
-            own = ops.linear(own, self.residual_w.T)
+            own = own @ self.residual_w
         share = self.skip.sigmoid().index_select(0, own_type)[:, None]
         out = torch.addcmul(own, out - own, share)
         return self.norm(out) if self.use_norm else out
 
-    def _attend(self, g: Graph, key: Tensor, query: Tensor, value: Tensor, etype: Tensor) -> Tensor:
-        if not is_plain(*self.relation_att, *self.relation_msg, kind=TypedLinear):
-            keys = _on_edges(self.relation_att, ops.copy_u(g, key), etype)
-            prior = torch.stack(list(self.relation_pri), 1)[etype, :, None] / self.head_size**0.5
-            alpha = ops.edge_softmax(g, ops.e_dot_v(g, keys, query) * prior)
-            sent = _on_edges(self.relation_msg, ops.copy_u(g, value), etype)
-            return ops.copy_e_sum(g, sent * alpha)
-        # (k A) · q is k · (q Aᵀ), and Σ α v M is (Σ α v) M. So both products are made once for each
-        # destination and type, and not for each edge.
-        scale = torch.stack(list(self.relation_pri), 1)[:, :, None, None] / self.head_size**0.5
-        ask, send = _by_head(self.relation_att).mT * scale, _by_head(self.relation_msg)
-        if not is_eager():  # how edges group depends on values, which torch cannot trace
-            asked = ops.gather_mm(ops.copy_v(g, query), ask, idx_b=etype)
-            alpha = ops.edge_softmax(g, ops.u_dot_e(g, key, asked))
-            return ops.typed_spmm(g, value, send, etype, alpha)
-        into, onto, lengths = ops.typed_pairs(g, etype, len(ask))
-        ask, send = widened(ask), widened(send)
-        asked = ops.segment_mm(rows_for(ask, ops.copy_v(onto, query)), ask, lengths)
-        scores = ops.u_dot_v(into, key, asked.view(-1, *key.shape[1:]))
-        sums = ops.u_mul_e_sum(into, value, ops.edge_softmax(g, scores))
-        return ops.copy_u_sum(onto, ops.segment_mm(rows_for(send, sums), send, lengths))
+    def message(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        """Each head's score `a` and value `m`. The fields have DGL's names, for subclasses."""
+        etype = edges.data["etype"]
+
+        def each_head(linears: nn.ModuleList, x: Tensor) -> Tensor:
+            return torch.stack([f(x[:, i], etype, False) for i, f in enumerate(linears)], 1)
+
+        scores = (each_head(self.relation_att, edges.src["k"]) * edges.dst["q"]).sum(-1)
+        prior = torch.stack(list(self.relation_pri), 1).index_select(0, etype) / self.sqrt_d
+        return {"a": scores * prior, "m": each_head(self.relation_msg, edges.src["v"])}
+
+    @property
+    def sqrt_d(self) -> float:
+        """What the scores are divided by."""
+        return self.head_size**0.5
+
+    def _by_pairs(
+        self, g: Graph, key: Tensor, query: Tensor, value: Tensor, pairs: Pairs
+    ) -> Tensor:
+        """Second body: a product for each (type, destination) pair, and not for each edge.
+
+        It rests on (k A) · q = k · (q Aᵀ) and Σ α v M = (Σ α v) M.
+        """
+        ask, send = (
+            torch.stack([linear.get_parameter("W") for linear in linears], 1)
+            for linears in (self.relation_att, self.relation_msg)
+        )
+        prior = torch.stack(list(self.relation_pri), 1)[:, :, None, None] / self.sqrt_d
+        ask, send = widened(ask.mT * prior, query), widened(send, value)
+        asked = ops.segment_mm(rows_for(ask, ops.copy_v(pairs.onto, query)), ask, pairs.lengths)
+        scores = ops.u_dot_v(pairs.into, key, asked.view(-1, *key.shape[1:]))
+        sums = ops.u_mul_e_sum(pairs.into, value, edge_softmax(g, scores))
+        return ops.copy_u_sum(pairs.onto, ops.segment_mm(rows_for(send, sums), send, pairs.lengths))
 
 
-def _by_head(layers: Any) -> Tensor:
-    return torch.stack([layer.W for layer in layers], 1)
-
-
-def _on_edges(layers: Any, x: Tensor, etype: Tensor) -> Tensor:
-    return torch.stack([layer(head, etype, False) for layer, head in zip(layers, x.unbind(1))], 1)
+def _groups(
+    topology: Topology, types: Tensor, num_ntypes: int, num_etypes: int
+) -> tuple[Segments, Segments, Pairs]:
+    """The sources, the destinations and the edges by type. `types` holds the nodes' first."""
+    ntype, etype = types.split([topology.num_src, topology.num_edges])
+    nodes = [segments_of(x, num_ntypes, "ntype") for x in (ntype, ntype[: topology.num_dst])]
+    return nodes[0], nodes[1], ops.typed_pairs(topology, etype, num_etypes, "etype")

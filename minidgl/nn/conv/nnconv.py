@@ -1,8 +1,5 @@
 """The edge network of Gilmer et al. (2017)."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -10,13 +7,12 @@ import minidgl.function as fn
 from minidgl.base import check_option
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.checks import check_features
-from minidgl.nn.inputs import both_ends, check_edges
-from minidgl.nn.parts import AGGREGATORS, RELU_GAIN, shortcut
+from minidgl.nn.input_checks import both_ends, check_edges, check_input, sources, width_of
+from minidgl.nn.layer import AGGREGATORS, Features, Layer, RowFn, Size, glorot, shortcut
 from minidgl.utils import expand_as_pair
 
 
-class NNConv(nn.Module):
+class NNConv(Layer):
     """h'ᵢ = b + meanⱼ hⱼ f(eⱼᵢ), where `edge_func` f gives each edge j → i a matrix.
 
     The matrix is `(in_feats, out_feats)`, or that flattened. `aggregator_type` is `mean`, `sum`
@@ -26,9 +22,9 @@ class NNConv(nn.Module):
 
     def __init__(
         self,
-        in_feats: int | tuple[int, int],
+        in_feats: Size,
         out_feats: int,
-        edge_func: Callable[[Tensor], Tensor],
+        edge_func: RowFn,
         aggregator_type: str = "mean",
         residual: bool = False,
         bias: bool = True,
@@ -43,15 +39,12 @@ class NNConv(nn.Module):
 
     def reset_parameters(self) -> None:
         """Glorot weights for the residual, and a zero bias. `edge_func` is left as it is."""
-        if isinstance(self.res_fc, nn.Linear):
-            nn.init.xavier_normal_(self.res_fc.weight, RELU_GAIN)
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
+        glorot(self.res_fc, bias=self.bias)
 
-    def forward(self, graph: Graph, feat: Any, efeat: Tensor) -> Tensor:
+    def forward(self, graph: Graph, feat: Features, efeat: Tensor) -> Tensor:
         """`(num_src, in_feats)`, or a pair, and `(num_edges, ...)` to `(num_dst, out_feats)`."""
-        check_features(graph, feat, (self._in_src_feats, None))
-        check_edges(graph, efeat, "efeat")
+        h_src = sources(self, graph, feat, self._in_src_feats)
+        check_input(self, check_edges(graph, efeat, "efeat"), "efeat", width_of(self.edge_func))
         shape, each_input = (self._in_src_feats, self._out_feats), self._aggre_type == "max"
 
         def message(edges: EdgeBatch) -> dict[str, Tensor]:
@@ -61,9 +54,9 @@ class NNConv(nn.Module):
             return {"m": products if each_input else products.sum(1)}
 
         with graph.local_scope():
-            graph.srcdata["h"], graph.edata["e"] = expand_as_pair(feat)[0], efeat
+            graph.srcdata["h"], graph.edata["e"] = h_src, efeat
             graph.update_all(message, getattr(fn, self._aggre_type)("m", "out"))
             out = graph.dstdata["out"].sum(1) if each_input else graph.dstdata["out"]
         if self.res_fc is not None:
-            out = out + self.res_fc(both_ends(graph, feat, (None, self._in_dst_feats))[1])
+            out = out + self.res_fc(both_ends(self, graph, feat, None, self._in_dst_feats)[1])
         return out if self.bias is None else out + self.bias

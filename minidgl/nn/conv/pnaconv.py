@@ -1,26 +1,31 @@
 """Principal neighbourhood aggregation, by Corso et al. (2020)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import minidgl.function as fn
-from minidgl import ops
 from minidgl.base import DGLError, check_option
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.checks import summable
-from minidgl.nn.inputs import check_count, check_edges, check_nodes, check_not_overridden
-from minidgl.nn.linear import is_plain
+from minidgl.nn.input_checks import (
+    check_count,
+    check_edges,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+    degree_power,
+    summable,
+)
 from minidgl.transforms.readout import broadcast_nodes
 
 MOMENTS = {"var": 2, "std": 2, "moment3": 3, "moment4": 4, "moment5": 5}
 SCALERS = {"identity": 0, "amplification": 1, "attenuation": -1}  # powers of log(degree + 1) / δ
 
 
-class PNAConv(nn.Module):
+class PNAConv(Layer):
     """h'ᵢ = U [hᵢ ‖ each scaler times each aggregator of M [hⱼ ‖ hᵢ ‖ eⱼᵢ]], over the edges j → i.
 
     `aggregators` are among `sum`, `mean`, `max`, `min`, `var`, `std` and `moment3` to `moment5`.
@@ -63,7 +68,7 @@ class PNAConv(nn.Module):
         return out + node_feat if self.residual else out
 
 
-class PNAConvTower(nn.Module):
+class PNAConvTower(Layer):
     """A tower of `PNAConv`. Its result is divided by √(its graph's size) and batch-normalised."""
 
     def __init__(
@@ -87,70 +92,42 @@ class PNAConvTower(nn.Module):
         self.U = nn.Linear((1 + len(scalers) * len(aggregators)) * in_size, out_size)
         self.dropout, self.batchnorm = nn.Dropout(dropout), nn.BatchNorm1d(out_size)
 
-    def forward(self, graph: Graph, node_feat: Tensor, edge_feat: Any = None) -> Tensor:
+    def forward(self, graph: Graph, node_feat: Tensor, edge_feat: Tensor | None = None) -> Tensor:
         """As `PNAConv.forward`."""
-        check_not_overridden(self, "message", "reduce_func")
-        if self.edge_feat_size:
-            check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
-        degrees = graph.in_degrees()[:, None]
-        sent, on_edges, own = self._parts(graph, node_feat, edge_feat)
+        if hasattr(self, "reduce_func"):
+            raise DGLError(
+                f"{type(self).__name__} defines reduce_func(), but PNAConvTower reduces with "
+                "built-ins. Override forward(), and pass it to update_all there."
+            )
         with graph.local_scope():
-            graph.ndata["sent"] = summable(sent)
-            graph.edata.clear()
-            graph.edata.update({} if on_edges is None else {"sent": on_edges})
-            found = _aggregates(graph, self.aggregators, own * (degrees > 0), degrees)
-        joined = torch.cat(found, 1).to(own.dtype)
-        scale = degrees.clamp(min=1).to(torch.promote_types(own.dtype, torch.float32)).log1p()
-        factors = [(scale / self.delta).pow(SCALERS[x]).to(own.dtype) for x in self.scalers]
-        if is_plain(self.U):  # a node's factor comes out of the product, so nothing is copied
-            sizes = [self.in_size] + [joined.shape[1]] * len(factors)
-            of_self, *weights = self.U.weight.split(sizes, 1)
-            out = ops.linear(node_feat, of_self, self.U.bias)
-            for factor, weight in zip(factors, weights):
-                out = torch.addcmul(out, ops.linear(joined, weight), factor)
-        else:
-            out = self.U(torch.cat([node_feat, *[joined * factor for factor in factors]], 1))
-        shrink = broadcast_nodes(graph, graph.batch_num_nodes()[:, None].to(scale.dtype).rsqrt())
-        return self.dropout(self.batchnorm(out * shrink.to(out.dtype)))
+            graph.ndata["h"] = node_feat
+            if self.edge_feat_size:
+                graph.edata["a"] = check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
+            graph.apply_edges(self.message)
+            graph.edata["msg"] = summable(graph.edata["msg"])
+            found = torch.cat([_aggregate(graph, name) for name in self.aggregators], 1)
+        scale = degree_power(graph.in_degrees(), 1, found).log1p() / self.delta
+        scaled = [(found * scale.pow(SCALERS[name])).to(node_feat.dtype) for name in self.scalers]
+        out = self.U(torch.cat([node_feat, *scaled], 1))
+        shrink = broadcast_nodes(graph, degree_power(graph.batch_num_nodes(), -0.5, out))
+        return self.dropout(self.batchnorm(out * shrink))
 
-    def _parts(self, graph: Graph, h: Tensor, e: Any) -> tuple[Tensor, Tensor | None, Tensor]:
-        """A message as a sum of three parts: its source's, its edge's and its destination's."""
-        if not is_plain(self.M):
-            rows = [ops.copy_u(graph, h), ops.copy_v(graph, h), *[e] * bool(self.edge_feat_size)]
-            whole = self.M(torch.cat(rows, 1))
-            return whole.new_zeros(h.shape), whole, whole.new_zeros(h.shape)
-        of_src, of_dst, of_edge = self.M.weight.split([self.in_size] * 2 + [self.edge_feat_size], 1)
-        on_edges = ops.linear(e, of_edge) if self.edge_feat_size else None
-        return ops.linear(h, of_src), on_edges, ops.linear(h, of_dst, self.M.bias)
+    def message(self, edges: EdgeBatch) -> dict[str, Tensor]:
+        """M [hⱼ ‖ hᵢ ‖ eⱼᵢ]. The fields have DGL's names, for subclasses."""
+        ends = [edges.src["h"], edges.dst["h"]]
+        parts = [*ends, edges.data["a"]] if self.edge_feat_size else ends
+        return {"msg": self.M(torch.cat(parts, 1))}
 
 
-def _aggregates(graph: Graph, names: Sequence[str], own: Tensor, degrees: Tensor) -> list[Tensor]:
-    """Of the messages `src["sent"] + data["sent"] + own`, in which `own` is the destination's."""
-    on_edges = graph.edata.get("sent")
-
-    def reduced(how: str) -> Tensor:
-        message = "copy_lhs" if on_edges is None else "add"
-        return ops.gspmm(graph, message, how, graph.ndata["sent"], on_edges)
-
-    def moment(power: int) -> Tensor:
-        def deviation(edges: EdgeBatch) -> dict[str, Tensor]:
-            sent = edges.src["sent"] if on_edges is None else edges.src["sent"] + edges.data["sent"]
-            return {"m": (sent - edges.dst["mean"]) ** power}
-
-        graph.update_all(deviation, fn.mean("m", "moment"))
-        # Two messages lie evenly about their mean. A root would magnify what rounding leaves.
-        return graph.ndata["moment"] * (degrees > 1 + power % 2)
-
-    graph.ndata["mean"] = mean = reduced("mean")
-    found = []
-    for name in names:
-        if name == "var":
-            found.append(moment(2))
-        elif name in MOMENTS:
-            value = moment(MOMENTS[name])
-            found.append(value.sign() * (value.abs() + 1e-30) ** (1 / MOMENTS[name]))
-        elif name == "sum":
-            found.append((mean + own) * degrees)
-        else:
-            found.append(own + (mean if name == "mean" else reduced(name)))
-    return found
+def _aggregate(graph: Graph, name: str) -> Tensor:
+    """One aggregator of `edata["msg"]`. Built-in reducers keep the layer in one compiled graph."""
+    if name not in MOMENTS:
+        graph.update_all(fn.copy_e("msg", "m"), getattr(fn, name)("m", "out"))
+        return graph.ndata["out"]
+    graph.ndata["mean"], power = _aggregate(graph, "mean"), MOMENTS[name]
+    graph.update_all(
+        lambda edges: {"m": (edges.data["msg"] - edges.dst["mean"]) ** power}, fn.mean("m", "out")
+    )
+    # Two messages lie evenly about their mean. A root would magnify what rounding leaves.
+    moment = graph.ndata["out"] * (graph.in_degrees()[:, None] > 1 + power % 2)
+    return moment if name == "var" else moment.sign() * (moment.abs() + 1e-30) ** (1 / power)

@@ -1,40 +1,54 @@
 """GraphSAGE, by Hamilton, Ying and Leskovec (2017)."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 import minidgl.function as fn
-from minidgl import ops
 from minidgl.base import check_option
 from minidgl.core.udf import NodeBatch
 from minidgl.graph import Graph
-from minidgl.nn.blocks import source_and_destination
-from minidgl.nn.checks import check_features, summable
-from minidgl.nn.linear import dense
-from minidgl.nn.parts import RELU_GAIN, degree_power
+from minidgl.nn.input_checks import both_ends, check_edges
+from minidgl.nn.layer import (
+    RELU_GAIN,
+    Features,
+    Layer,
+    RowFn,
+    Size,
+    apply_to_each,
+    degree_power,
+    summable,
+)
+from minidgl.nn.second_body import RelationForm, drop_rate
 from minidgl.utils import check_eq_shape, expand_as_pair
 
 
-class SAGEConv(nn.Module):
+class SAGEConv(Layer):
     """h'ᵢ = norm(σ(W₁ hᵢ + W₂ aggregate({hⱼ}) + b)), over the edges j → i.
 
-    `aggregator_type` is `mean`; `pool`, the maximum after a dense layer; `lstm`, over the
-    neighbours in order of edge id; or `gcn`, the mean of hᵢ and the hⱼ, with no W₁.
-    `in_feats` may be a pair of sizes, for sources and destinations.
+    Args:
+        in_feats: The width of the input, or a pair of widths, for sources and destinations.
+        out_feats: The width of the output.
+        aggregator_type: `mean`; `pool`, the maximum after a dense layer; `lstm`, over the
+            neighbours in order of edge id; or `gcn`, the mean of hᵢ and the hⱼ, with no W₁.
+        feat_drop: The share of input features that training drops.
+        bias: Whether to add b.
+        norm: A function of the result, applied last.
+        activation: σ, a function of the result, applied before `norm`.
+
+    >>> import minidgl, torch
+    >>> SAGEConv(8, 2, "mean")(minidgl.graph(([0, 1], [1, 2])), torch.ones(3, 8)).shape
+    torch.Size([3, 2])
     """
 
     def __init__(
         self,
-        in_feats: int | tuple[int, int],
+        in_feats: Size,
         out_feats: int,
         aggregator_type: str,
         feat_drop: float = 0.0,
         bias: bool = True,
-        norm: Callable[[Tensor], Tensor] | None = None,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        norm: RowFn | None = None,
+        activation: RowFn | None = None,
     ) -> None:
         super().__init__()
         check_option("aggregator_type", aggregator_type, ("mean", "gcn", "pool", "lstm"))
@@ -60,59 +74,54 @@ class SAGEConv(nn.Module):
             if hasattr(self, name):
                 nn.init.xavier_uniform_(getattr(self, name).weight, RELU_GAIN)
 
-    def forward(self, graph: Graph, feat: Any, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(self, graph: Graph, feat: Features, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_src, in_feats)`, or a (source, destination) pair, to `(num_dst, out_feats)`.
 
         `edge_weight`, `(num_edges,)`, scales the messages.
         """
-        check_features(graph, feat, self._in_src_feats if not isinstance(feat, tuple) else None)
-        feat = tuple(map(self.feat_drop, feat)) if isinstance(feat, tuple) else self.feat_drop(feat)
-        h, h_dst = source_and_destination(feat, graph)
-        check_features(graph, (h, h_dst), (self._in_src_feats, self._in_dst_feats))
-        kind = self._aggre_type
-        # Sums commute with W₂, so where it narrows the features it goes first.
+        both_ends(self, graph, feat, self._in_src_feats, self._in_dst_feats)
+        feat, kind = apply_to_each(self.feat_drop, feat), self._aggre_type
+        # A mean commutes with W₂, so where that narrows the features it goes first.
         multiply_first = kind in ("mean", "gcn") and self._in_src_feats > self._out_feats
-        if kind == "pool":
-            h = dense(self.fc_pool, h).relu()
-        elif multiply_first:
-            h = dense(self.fc_neigh, h)
-        neighbours = self._aggregate(graph, summable(h) if kind == "gcn" else h, edge_weight)
         if kind == "gcn":
             check_eq_shape(feat)
-            if multiply_first:
-                h_dst = (
-                    dense(self.fc_neigh, h_dst)
-                    if isinstance(feat, tuple)
-                    else expand_as_pair(h, graph)[1]
-                )
-            share = degree_power(graph.in_degrees() + 1, -1, h, widen=True)
-            neighbours = ops.scale_rows(neighbours + h_dst, share)
+            feat = apply_to_each(self.fc_neigh, feat) if multiply_first else feat
+        h, h_dst = expand_as_pair(feat, graph)
+        if kind == "pool":
+            h = self.fc_pool(h).relu()
+        elif kind == "mean" and multiply_first:
+            h = self.fc_neigh(h)
+
+        with graph.local_scope():
+            graph.srcdata["h"], message = summable(h) if kind == "gcn" else h, fn.copy_u("h", "m")
+            if edge_weight is not None:
+                graph.edata["w"] = check_edges(graph, edge_weight, "edge_weight")
+                message = fn.u_mul_e("h", "w", "m")
+            # Without edges an LSTM is never called, and the sum gives the zeros.
+            reduce = {"mean": fn.mean, "pool": fn.max}.get(kind, fn.sum)("m", "neigh")
+            lstm = kind == "lstm" and graph.num_edges() > 0
+            graph.update_all(message, self._lstm_reducer if lstm else reduce)
+            neighbours = graph.dstdata["neigh"]
+
+        if kind == "gcn":
+            neighbours = (neighbours + h_dst) * degree_power(graph.in_degrees() + 1, -1, neighbours)
         neighbours = neighbours.to(h.dtype)
-        out = neighbours if multiply_first else dense(self.fc_neigh, neighbours)
+        out = neighbours if multiply_first else self.fc_neigh(neighbours)
         if kind != "gcn":
-            out = dense(self.fc_self, h_dst) + out
+            out = self.fc_self(h_dst) + out
         elif self.bias is not None:
             out = out + self.bias
         if self.activation is not None:
             out = self.activation(out)
         return out if self.norm is None else self.norm(out)
 
-    def _aggregate(self, graph: Graph, h: Tensor, edge_weight: Tensor | None) -> Tensor:
-        builtin = {"mean": fn.mean, "gcn": fn.sum, "pool": fn.max}.get(self._aggre_type)
-        if builtin is None and graph.num_edges() == 0:
-            builtin = fn.sum  # the zeros that an LSTM cannot make from an empty batch
-        with graph.local_scope():
-            graph.srcdata["h"], message = h, fn.copy_u("h", "m")
-            if edge_weight is not None:
-                graph.edata["edge_weight"], message = (
-                    edge_weight,
-                    fn.u_mul_e("h", "edge_weight", "m"),
-                )
-            graph.update_all(
-                message, self._lstm_reducer if builtin is None else builtin("m", "neigh")
-            )
-            return graph.dstdata["neigh"]
-
     def _lstm_reducer(self, nodes: NodeBatch) -> dict[str, Tensor]:
         _, (state, _) = self.lstm(nodes.mailbox["m"])
         return {"neigh": state[0]}
+
+    def _relation_form(self) -> RelationForm | None:
+        """The formula of `forward`, for `HeteroGraphConv` to run on many relations at once."""
+        if self._aggre_type != "mean" or self.norm is not None or drop_rate(self.feat_drop):
+            return None
+        own = self.fc_self
+        return RelationForm((0, -1), self.activation, self.fc_neigh.weight, own.bias, own.weight)

@@ -1,30 +1,30 @@
 """The gated readout of Li et al. (2016)."""
 
-from collections.abc import Callable
-from typing import Any
-
-from torch import Tensor, nn
+from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_nodes
+from minidgl.nn.input_checks import check_nodes, width_of
+from minidgl.nn.layer import Layer, RowFn
 from minidgl.transforms.readout import softmax_nodes, sum_nodes
 
 
-class GlobalAttentionPooling(nn.Module):
+class GlobalAttentionPooling(Layer):
     """r = Σᵢ softmaxᵢ(`gate_nn`(hᵢ)) `feat_nn`(hᵢ), over each graph's nodes."""
 
     def __init__(
         self,
-        gate_nn: Callable[[Tensor], Tensor],
-        feat_nn: Callable[[Tensor], Tensor] | None = None,
+        gate_nn: RowFn,
+        feat_nn: RowFn | None = None,
     ) -> None:
         super().__init__()
         self.gate_nn, self.feat_nn = gate_nn, feat_nn
 
-    def forward(self, graph: Graph, feat: Tensor, get_attention: bool = False) -> Any:
+    def forward(
+        self, graph: Graph, feat: Tensor, get_attention: bool = False
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """`(num_nodes, width)` to a row per graph; with `get_attention`, the softmax as well."""
-        check_nodes(self, graph, feat)
+        check_nodes(self, graph, feat, width_of(self.gate_nn))
         score = self.gate_nn(feat)
         if score.shape[-1] != 1:
             raise DGLError(

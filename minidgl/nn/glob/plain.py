@@ -1,13 +1,14 @@
 """Pooling by sum, mean or maximum."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_nodes
+from minidgl.nn.input_checks import check_nodes
+from minidgl.nn.layer import Layer
 from minidgl.transforms.readout import readout_nodes
 
 
-class _Pooling(nn.Module):
+class _Pooling(Layer):
     _op: str
 
     def __init__(self) -> None:

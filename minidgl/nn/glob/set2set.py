@@ -6,11 +6,17 @@ from torch import Tensor, nn
 from minidgl import ops
 from minidgl.convert import heterograph
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_count, check_nodes
+from minidgl.nn.input_checks import (
+    check_count,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+)
 from minidgl.transforms.readout import broadcast_nodes
 
 
-class Set2Set(nn.Module):
+class Set2Set(Layer):
     """q = LSTM(q ‖ r), then r = Σᵢ softmaxᵢ(hᵢ · q) hᵢ over each graph's nodes, `n_iters` times."""
 
     def __init__(self, input_dim: int, n_iters: int, n_layers: int) -> None:
@@ -41,6 +47,3 @@ class Set2Set(nn.Module):
             weight = ops.edge_softmax(into, ops.u_dot_v(into, feat, query))
             out = torch.cat([query, ops.u_mul_e_sum(into, feat, weight)], dim=-1)
         return out
-
-    def extra_repr(self) -> str:
-        return f"n_iters={self.n_iters}"

@@ -1,15 +1,21 @@
 """SortPooling, by Zhang et al. (2018), in DGL's variant."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_count, check_nodes
+from minidgl.nn.input_checks import (
+    check_count,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+)
 from minidgl.transforms.readout import broadcast_nodes
 
 
-class SortPooling(nn.Module):
+class SortPooling(Layer):
     """Each graph's `k` nodes with the largest single feature, each with its features sorted.
 
     A graph of fewer nodes is padded with zeros.

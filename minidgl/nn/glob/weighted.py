@@ -3,11 +3,12 @@
 from torch import Tensor, nn
 
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_nodes
+from minidgl.nn.input_checks import check_nodes
+from minidgl.nn.layer import Layer
 from minidgl.transforms.readout import sum_nodes
 
 
-class WeightAndSum(nn.Module):
+class WeightAndSum(Layer):
     """r = Σᵢ sigmoid(w · hᵢ + b) hᵢ, over each graph's nodes."""
 
     def __init__(self, in_feats: int) -> None:

@@ -1,16 +1,21 @@
 """Jumping knowledge, by Xu et al. (2018)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError, check_option
-from minidgl.nn.inputs import check_count
+from minidgl.nn.input_checks import (
+    check_count,
+    check_input,
+)
+from minidgl.nn.layer import (
+    Layer,
+)
 
 
-class JumpingKnowledge(nn.Module):
+class JumpingKnowledge(Layer):
     """Combine the outputs of several layers: side by side (`cat`), by `max`, or by `lstm`.
 
     `lstm` is a weighted mean, scored by a bidirectional LSTM. It needs the other two arguments.
@@ -19,14 +24,15 @@ class JumpingKnowledge(nn.Module):
     tensor([[3., 5.]])
     """
 
-    def __init__(self, mode: str = "cat", in_feats: Any = None, num_layers: Any = None) -> None:
+    def __init__(
+        self, mode: str = "cat", in_feats: int | None = None, num_layers: int | None = None
+    ) -> None:
         super().__init__()
         check_option("mode", mode, ("cat", "max", "lstm"))
         self.mode = mode
         if mode == "lstm":
-            check_count("in_feats", in_feats, 1)
-            check_count("num_layers", num_layers, 1)
-            hidden = in_feats * num_layers // 2
+            in_feats = check_count("in_feats", in_feats, 1)
+            hidden = in_feats * check_count("num_layers", num_layers, 1) // 2
             self.lstm = nn.LSTM(in_feats, hidden, batch_first=True, bidirectional=True)
             self.att = nn.Linear(2 * hidden, 1)
 
@@ -50,5 +56,6 @@ class JumpingKnowledge(nn.Module):
         if self.mode == "max":
             return torch.stack(list(feat_list)).max(0).values
         layers = torch.stack(list(feat_list), dim=1)
+        check_input(self, feat_list[0], "feat_list[0]", self.lstm.input_size)
         weight = self.att(self.lstm(layers)[0]).softmax(1)
         return (weight * layers).sum(1)

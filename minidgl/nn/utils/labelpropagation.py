@@ -2,16 +2,22 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from minidgl import ops
+import minidgl.function as fn
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
-from minidgl.nn.inputs import check_count, check_nodes
-from minidgl.nn.parts import degree_power
+from minidgl.nn.input_checks import (
+    check_count,
+    check_nodes,
+)
+from minidgl.nn.layer import (
+    Layer,
+    degree_power,
+)
 
 
-class LabelPropagation(nn.Module):
+class LabelPropagation(Layer):
     """Y ← α S Y + (1 - α) Y₀, `k` times, where Y₀ holds the known labels. It has no parameters.
 
     S is √D⁻¹ A √D⁻¹ for `norm_type="sym"` and D⁻¹ A for `"row"`. After each step, `clamp` keeps
@@ -51,7 +57,10 @@ class LabelPropagation(nn.Module):
         after = self.alpha * degree_power(g.in_degrees(), -0.5 if symmetric else -1, y)
         restart = (1 - self.alpha) * start
         for _ in range(self.k):
-            y = torch.addcmul(restart, ops.copy_u_sum(g, y * before if symmetric else y), after)
+            with g.local_scope():
+                g.ndata["y"] = y * before if symmetric else y
+                g.update_all(fn.copy_u("y", "m"), fn.sum("m", "y"))
+                y = torch.addcmul(restart, g.ndata["y"], after)
             if self.clamp:
                 y = y.clamp_(0, 1)
             if self.normalize:

@@ -1,10 +1,11 @@
 """Layers one after another, each of which is given the graph."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
 from minidgl.base import DGLError
+from minidgl.graph import Graph
 
 
 class Sequential(nn.Sequential):
@@ -16,15 +17,17 @@ class Sequential(nn.Sequential):
     tensor([1., 3.])
     """
 
-    def forward(self, graph: Any, *feats: Any) -> Any:
+    def forward(
+        self, graph: Graph | Sequence[Graph], *feats: Tensor
+    ) -> Tensor | tuple[Tensor, ...]:
         """`graph` is one for all layers, or a list with one for each, such as blocks."""
-        graphs = graph if isinstance(graph, list | tuple) else [graph] * len(self)
+        graphs = graph if isinstance(graph, Sequence) else [graph] * len(self)
         if len(graphs) != len(self):
             raise DGLError(
                 f"graph is a list of {len(graphs)}, but there are {len(self)} layers. Give one "
                 "graph for each layer, or one for all."
             )
-        out: Any = feats
+        out: Tensor | tuple[Tensor, ...] = feats
         for layer, g in zip(self, graphs):
             out = layer(g, *out) if isinstance(out, tuple) else layer(g, out)
         return out

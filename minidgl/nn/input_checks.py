@@ -1,0 +1,129 @@
+"""What layers ask of their arguments."""
+
+from numbers import Integral
+
+import torch
+from torch import Tensor, nn
+
+from minidgl.base import DGLError
+from minidgl.graph import Graph
+from minidgl.nn.layer import Features
+from minidgl.ops.checks import check_operand, topology_of
+from minidgl.utils import expand_as_pair
+
+
+def sources(layer: nn.Module, graph: Graph, feat: Features, width: int | None = None) -> Tensor:
+    """The sources' features, checked. `width` is the size of their last axis."""
+    topology_of(graph)  # refuses what is no graph, or one of several relations
+    h_src = expand_as_pair(feat)[0]
+    _check_rows(layer, graph, h_src, graph.num_src_nodes(), width)
+    if not getattr(layer, "_allow_zero_in_degree", True) and graph.has_zero_in_degree:
+        loops = "" if graph.is_unibipartite else "Add loops with g = minidgl.add_self_loop(g). "
+        raise DGLError(
+            "There are 0-in-degree nodes in the graph: they get no message, so "
+            f"{type(layer).__name__} would ignore their features. {loops}"
+            "To accept that, make the layer with allow_zero_in_degree=True."
+        )
+    return h_src
+
+
+def both_ends(
+    layer: nn.Module,
+    graph: Graph,
+    feat: Features,
+    src_width: int | None = None,
+    dst_width: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The features of the sources and of the destinations, checked."""
+    h_src, h_dst = sources(layer, graph, feat, src_width), expand_as_pair(feat, graph)[1]
+    _check_rows(layer, graph, h_dst, graph.num_dst_nodes(), dst_width)
+    return h_src, h_dst
+
+
+def check_nodes(layer: nn.Module, graph: Graph, feat: Tensor, width: int | None = None) -> None:
+    """Raise unless `graph` has one set of nodes, and `feat` is one tensor with a row for each."""
+    sources(layer, graph, feat, width)
+    name = type(layer).__name__
+    if graph.is_unibipartite:
+        raise DGLError(f"{name} needs one set of nodes, but got a block or a bipartite graph.")
+    if isinstance(feat, tuple):
+        raise DGLError(f"{name} takes one tensor of features, but got a tuple.")
+
+
+def _check_rows(layer: nn.Module, graph: Graph, x: Tensor, rows: int, width: int | None) -> None:
+    if not isinstance(x, Tensor):
+        raise DGLError(f"feat must be a tensor, but is a {type(x).__name__}.")
+    if x.dim() == 0 or x.shape[0] != rows:
+        raise DGLError(
+            f"feat has shape {tuple(x.shape)}, but this graph and layer need ({rows}, "
+            f"{width or '...'}): a row per node. "
+            "For two sets of nodes, give a pair: (sources, destinations)."
+        )
+    if x.device != graph.device:
+        raise DGLError(
+            f"feat is on {x.device}, but the graph is on {graph.device}. Move one with .to()."
+        )
+    check_input(layer, x, "feat", width)
+
+
+def check_input(layer: nn.Module, x: Tensor, name: str, width: int | None) -> None:
+    """Raise unless the layer's weights can multiply `x`, if it has an input `width`."""
+    if width is None:
+        return
+    if x.dim() < 2 or x.shape[-1] != width:
+        raise DGLError(
+            f"{name} has shape {tuple(x.shape)}, but this {type(layer).__name__}'s weights need "
+            f"({len(x)}, {width}). Its input size, such as in_feats, must be the width of {name}."
+        )
+    check_dtype(layer, x, name)
+
+
+def check_dtype(layer: nn.Module, x: Tensor, name: str) -> None:
+    """Raise if `x` is neither of the dtype of the layer's weights, nor one that autocast casts."""
+    dtype = None
+    for weight in layer.parameters():
+        if (dtype := weight.dtype) is x.dtype:
+            return
+    casts = x.is_floating_point() and torch.float64 not in (x.dtype, dtype)
+    if dtype is not None and not (casts and torch.is_autocast_enabled(x.device.type)):
+        convert = ".float()" if dtype is torch.float32 else f".to({dtype})"
+        raise DGLError(
+            f"{name} is {x.dtype}, but this {type(layer).__name__}'s weights are {dtype}. "
+            f"Convert it: {name} = {name}{convert}."
+        )
+
+
+def width_of(part: object) -> int | None:
+    """How many features a layer's `part` takes, unless it is a module that does not say."""
+    part = part[0] if isinstance(part, nn.Sequential) and len(part) else part
+    return getattr(part, "in_features", getattr(part, "in_size", None))
+
+
+def check_edges(graph: Graph, x: Tensor | None, name: str, width: int | None = None) -> Tensor:
+    """`x`, if it has a row for each edge, of `width` numbers if that is given."""
+    check_operand(topology_of(graph), x, "e", name)
+    assert x is not None
+    if width is not None and x.shape[1:].numel() != width:
+        raise DGLError(
+            f"{name} has shape {tuple(x.shape)}, but this layer needs ({len(x)}, {width})."
+        )
+    return x
+
+
+def check_types(types: Tensor, name: str, rows: int, device: torch.device) -> Tensor:
+    """`types` as `(rows,)` on the `device`, if it holds an integer for each row."""
+    if not isinstance(types, Tensor):
+        raise DGLError(f"{name} must be a tensor of types, but is a {type(types).__name__}.")
+    if types.shape not in ((rows,), (rows, 1)) or types.dtype not in (torch.int32, torch.int64):
+        raise DGLError(
+            f"{name} must hold {rows} types, as int32 or int64, but is {types.dtype} of shape "
+            f"{tuple(types.shape)}."
+        )
+    return types.reshape(-1).to(device)
+
+
+def check_count(name: str, value: int | None, least: int) -> int:
+    """`value`, if it is a whole number of at least `least`."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise DGLError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    return int(value)
