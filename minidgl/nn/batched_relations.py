@@ -17,7 +17,7 @@ from minidgl.base import DGLError
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph
 from minidgl.nn.conv import GATConv, GraphConv, SAGEConv
-from minidgl.nn.relation_pairs import Pairs, Relations
+from minidgl.nn.relation_pairs import Relations
 from minidgl.nn.second_body import RelationForm, all_finite, can_read_values, may_skip
 
 POINTWISE = (F.relu, F.elu, F.leaky_relu, F.gelu, F.silu, torch.relu, torch.tanh, torch.sigmoid)
@@ -154,7 +154,7 @@ def _sum(relations: Relations, calls: tuple[Call, ...], form: RelationForm) -> T
         scale = torch.cat([call.kwargs["edge_weight"].reshape(-1) for call in calls])
     if form.weight_dst is not None:
         rows = _attended(relations, form, x, x_dst, scale)
-        return _onto_nodes(relations.pairs("v"), rows, form).unflatten(1, (form.settings[0], -1))
+        return _onto_nodes(relations, rows, form).unflatten(1, (form.settings[0], -1))
     if any(form.settings):
         norm = relations.norm(form.settings, torch.promote_types(x.dtype, torch.float32))
         scale = norm if scale is None else scale * norm
@@ -169,22 +169,20 @@ def _sum(relations: Relations, calls: tuple[Call, ...], form: RelationForm) -> T
         out = F.linear(table, form.weight.transpose(0, 1).flatten(1), bias)
     else:
         pairs = relations.pairs("v")
-        rows = ops.segment_mm(sums(relations.into()), form.weight.mT, pairs.lengths)
-        out = _onto_nodes(pairs, rows, form)
+        rows = ops.segment_mm(sums(pairs.into), form.weight.mT, pairs.lengths)
+        out = _onto_nodes(relations, rows, form)
     return out if form.own is None else out + F.linear(x_dst, form.own.sum(0))
 
 
-def _onto_nodes(pairs: Pairs, rows: Tensor, form: RelationForm) -> Tensor:
+def _onto_nodes(relations: Relations, rows: Tensor, form: RelationForm) -> Tensor:
     """For each node, the sum over all relations of σ(its pair's row, or else 0, + the bias)."""
-    activation, idle = (
-        form.activation,
-        form.bias,
-    )  # `idle`: what a relation gives a node without edges
+    pairs, activation = relations.pairs("v"), form.activation
+    idle = form.bias  # what a relation gives a node without edges
     if activation is not None:
         idle = rows.new_zeros(len(pairs.lengths), rows.shape[1]) if idle is None else idle
-        rows = activation(rows + idle.index_select(0, pairs.kinds))
+        rows = activation(rows + idle.index_select(0, relations.kinds()))
         idle = activation(idle.clone())
-        rows = rows - idle.index_select(0, pairs.kinds)
+        rows = rows - idle.index_select(0, relations.kinds())
     out = ops.copy_u_sum(pairs.onto, rows)
     return out if idle is None else out + idle.sum(0)
 

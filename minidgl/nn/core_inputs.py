@@ -7,17 +7,14 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.core.layers import SGConv
 from minidgl.graph import Graph
-from minidgl.nn.checks import NeedsInEdges
 from minidgl.nn.conv.edgeweightnorm import _check_signs
-from minidgl.nn.inputs import check_edges, check_nodes
-from minidgl.nn.linear import width_of
+from minidgl.nn.input_checks import check_edges, check_nodes, sources, width_of
 
 
 def check_layer(layer: Any, graph: Graph, feat: Any, weight: Tensor | None) -> None:
     """Raise unless `layer` can run. `weight` is `GraphConv`'s W, or `SGConv`'s `edge_weight`."""
     if isinstance(layer, SGConv):
-        NeedsInEdges.check(layer, graph, feat, width_of(layer.fc))  # type: ignore[arg-type]
-        check_nodes(layer, graph, feat)
+        check_nodes(layer, graph, feat, width_of(layer.fc))
         if weight is not None:
             check_edges(graph, weight, "edge_weight")
             if weight.dim() > 1:
@@ -28,4 +25,4 @@ def check_layer(layer: Any, graph: Graph, feat: Any, weight: Tensor | None) -> N
     if weight is not None and layer.weight is not None:
         raise DGLError("This GraphConv has its own weight. To pass one, make it with weight=False.")
     weight = layer.weight if weight is None else weight
-    NeedsInEdges.check(layer, graph, feat, None if weight is None else (weight.shape[0], None))
+    sources(layer, graph, feat, None if weight is None else weight.shape[0])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.layer import Features
-from minidgl.ops.checks import check_operand, topology_of
+from minidgl.ops.operands import check_operand, topology_of
 from minidgl.utils import expand_as_pair
 
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
+from minidgl.core import layers
 from minidgl.graph import Graph
 from minidgl.utils import expand_as_pair
 
@@ -39,16 +40,8 @@ class Layer(nn.Module):
 _MODULE_ATTRIBUTES = {*vars(nn.Module()), *dir(nn.Module)}
 
 
-class NeedsInEdges(Layer):
+class NeedsInEdges(Layer, layers.NeedsInEdges):
     """A layer whose output means nothing for a node that gets no message."""
-
-    def __init__(self, allow_zero_in_degree: bool) -> None:
-        super().__init__()
-        self._allow_zero_in_degree = allow_zero_in_degree
-
-    def set_allow_zero_in_degree(self, set_value: bool) -> None:
-        """Whether to accept graphs in which some node has no in-edge."""
-        self._allow_zero_in_degree = set_value
 
 
 def apply_to_each(function: RowFn, feat: Features) -> Features:

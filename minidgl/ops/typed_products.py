@@ -127,12 +127,12 @@ def typed_pairs(g: Any, kinds: Tensor, num_kinds: int, name: str = "kinds") -> P
         return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds, name)
     topology = topology_of(g)
     kinds = _as_kinds(kinds, name, topology.num_edges, topology.device)
-    return remembered(topology, kinds, _grouped, num_kinds, RUN, name)
+    return remembered(topology, kinds, grouped, num_kinds, RUN, name)
 
 
 def pairs_of(topology: Topology, kinds: Tensor, num_kinds: int, run: int = RUN) -> Pairs:
     """`typed_pairs`, with at most `run` edges in a pair."""
-    return remembered(topology, kinds, _grouped, num_kinds, run, "kinds")
+    return remembered(topology, kinds, grouped, num_kinds, run, "kinds")
 
 
 def remembered(topology: Topology, kinds: Tensor, make: Callable[..., T], *args: object) -> T:
@@ -158,7 +158,10 @@ def _recent(topology: Topology, end: str, *key: object) -> list[tuple[Tensor, An
     return []
 
 
-def _grouped(topology: Topology, kinds: Tensor, num_kinds: int, run: int, name: str) -> Pairs:
+def grouped(
+    topology: Topology, kinds: Tensor, num_kinds: int, run: int, name: str = "kinds"
+) -> Pairs:
+    """`pairs_of`, computed afresh."""
     check_range(kinds, name, num_kinds)
     by_node = topology.compressed("v").eids  # two stable sorts: by destination, and then by kind
     keys = kinds.index_select(0, by_node).int()

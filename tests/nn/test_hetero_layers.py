@@ -90,7 +90,7 @@ def test_values_and_gradients_are_dgls(name, seed, dgl, alone):
     graphs = [build(lib, seed, block=seed == 1) for lib in (minidgl, dgl)]
     if "c" not in inputs:
         kept = [r for r in RELATIONS if "c" not in r]
-        graphs[1] = graphs[1] if seed == 1 else graphs[1].edge_type_subgraph(kept)
+        graphs = [g if seed == 1 else g.edge_type_subgraph(kept) for g in graphs]
     torch.testing.assert_close(
         results(ours, graphs[0], inputs)[1:], results(theirs, graphs[1], inputs)[1:]
     )
@@ -201,6 +201,7 @@ def test_copies_other_dtypes_and_function_transforms(name):
 def test_compiles_as_one_graph():
     g = build(minidgl, 0).edge_type_subgraph(["ab0", "bb0", "bb1"])
     layer, x = convolution(), features()
+    del x["c"]
     torch.compiler.reset()
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(g, x), layer(g, x))
@@ -247,7 +248,10 @@ def test_a_type_without_input_is_skipped_and_a_missing_module_is_named():
         minidgl.heterograph(LIKES),
         nn.HeteroGraphConv({("user", "likes", "film"): summing()}),
     )
-    assert list(layer(g, {t: RATINGS[t] for t in ("user", "film")})) == ["film"]
+    some = {t: RATINGS[t] for t in ("user", "film")}
+    assert list(layer(g, (some, some))) == ["film"]
+    with pytest.raises(DGLError, match="no 'book', the destination of"):
+        layer(g, some)
     assert layer(g, {"film": RATINGS["film"]}) == {}
     with pytest.raises(DGLError, match=r"no module for the relation \('user', 'likes', 'book'\)"):
         layer(g, RATINGS)

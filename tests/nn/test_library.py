@@ -58,6 +58,12 @@ CASES = {
     ),
     "dot": Case(lambda nn: nn.DotGatConv(WIDTH, 3, 2, **ZERO), lambda g: (True,), ANY[:2]),
     "dot pair": Case(lambda nn: nn.DotGatConv((WIDTH, 2), 3, 2, **ZERO), graphs=("two widths",)),
+    "edge gat": Case(lambda nn: nn.EdgeGATConv(WIDTH, 2, 3, 2, 0.2, 0.3, **ZERO), on_edges(2), ANY),
+    "edge gat pair": Case(
+        lambda nn: nn.EdgeGATConv((WIDTH, 2), 3, 3, 2, 0, 0, 0.1, False, F.elu, True, False),
+        lambda g: (*on_edges(3)(g), True),
+        ("two widths",),
+    ),
     "egat": Case(lambda nn: nn.EGATConv(WIDTH, 2, 3, 4, 2), on_edges(2), ("loops",)),
     "egat pair": Case(
         lambda nn: nn.EGATConv((WIDTH, WIDTH), 2, 3, 4, 2),
@@ -475,7 +481,9 @@ MISTAKES = {
     r"edge_feat.*\(20, 3\)": lambda: nn.GatedGCNConv(WIDTH, 3, 3)(G, X, E),
     "out_feats.*least 5": lambda: nn.GatedGraphConv(5, 3, 1, 1),
     "needs etypes": lambda: nn.GatedGraphConv(WIDTH, WIDTH, 1, 2)(G, X),
-    "0 to 1, but holds 2": lambda: nn.GatedGraphConv(WIDTH, WIDTH, 1, 2)(G, X, *types(3)(G)),
+    "etypes holds 2, but.*0 to 1": lambda: nn.GatedGraphConv(WIDTH, WIDTH, 1, 2)(
+        G, X, *types(3)(G)
+    ),
     "one score": lambda: nn.GlobalAttentionPooling(Linear(WIDTH, 2))(G, X),
     r"\(num_nodes, width\)": lambda: nn.SortPooling(2)(G, X[:, 0]),
     "mode='sum'": lambda: nn.JumpingKnowledge("sum"),

@@ -61,7 +61,7 @@ def test_relational_convolution_is_dgls(name, block, num_edges, dgl):
         )
 
 
-def test_a_subclass_has_its_own_message_used_or_refused(dgl):
+def test_a_subclass_has_its_own_message_used(dgl):
     def make(nn):
         class Squashed(nn.RelGraphConv):
             def message(self, edges):
@@ -71,9 +71,17 @@ def test_a_subclass_has_its_own_message_used_or_refused(dgl):
 
     args = rows(9, 8), torch.randint(KINDS, (30,)), rows(30, 1)
     assert_as_in_dgl(make, dgl, graphs(dgl, False, 30), args)
-    layer = type("Mine", (nn.HGTConv,), {"message": None})(8, 4, 2, 2, KINDS)
-    with pytest.raises(DGLError, match=r"Mine defines message\(\)"):
-        layer(G, X, E[:7] % 2, E)
+
+    def transformer(nn):
+        class Sharper(nn.HGTConv):
+            def message(self, edges):
+                sent = super().message(edges)
+                return {"a": sent["a"] * self.sqrt_d, "m": sent["m"].tanh()}
+
+        return Sharper(8, 4, 2, 2, KINDS)
+
+    args = rows(9, 8), torch.randint(2, (9,)), args[1]
+    assert_as_in_dgl(transformer, dgl, graphs(dgl, False, 30), args)
 
 
 def test_many_bases_are_mixed_before_the_messages(dgl):

@@ -9,7 +9,7 @@ from minidgl.graph import Graph
 from minidgl.nn.layer import (
     Layer,
 )
-from minidgl.ops.checks import check_operand, topology_of
+from minidgl.ops.operands import check_operand, topology_of
 from minidgl.runtime import private
 
 

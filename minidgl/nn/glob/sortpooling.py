@@ -12,6 +12,7 @@ from minidgl.nn.input_checks import (
 from minidgl.nn.layer import (
     Layer,
 )
+from minidgl.runtime import private
 from minidgl.transforms.readout import broadcast_nodes
 
 
@@ -35,7 +36,7 @@ class SortPooling(Layer):
         if feat.shape[0] == 0:
             return feat.new_zeros(sizes.shape[0], self.k * feat.shape[1])
         # Rank the nodes by their maximum, then group them by graph. Only the chosen get sorted.
-        stable = {} if torch.compiler.is_exporting() else {"stable": True}  # ONNX's has no option
+        stable = {} if private.in_export() else {"stable": True}  # ONNX's has no option
         order = feat.detach().amax(1).argsort(descending=True, **stable)
         owner = broadcast_nodes(graph, torch.arange(sizes.shape[0], device=feat.device))
         order = order[(owner[order] * feat.shape[0] + torch.ones_like(order).cumsum(0)).argsort()]
