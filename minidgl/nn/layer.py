@@ -15,6 +15,7 @@ Features: TypeAlias = Tensor | tuple[Tensor, Tensor]  # of all nodes, or of (sou
 Size: TypeAlias = int | tuple[int, int]
 RowFn: TypeAlias = Callable[[Tensor], Tensor]
 
+Linear = nn.Linear  # the name in models that 0.1.0 pickled
 AGGREGATORS = ("sum", "mean", "max")
 RELU_GAIN = nn.init.calculate_gain("relu")
 

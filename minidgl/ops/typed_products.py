@@ -10,7 +10,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.core.spmm import send
 from minidgl.core.topology import Topology
 from minidgl.ops import traced
-from minidgl.ops.checks import as_float, check_operand, topology_of
+from minidgl.ops.operands import as_float, check_operand, topology_of
 from minidgl.record import watched
 from minidgl.runtime import private
 from minidgl.runtime.memory import empty, has_memory

@@ -28,6 +28,7 @@ _PATHS = {
     "files": "files.tables.graphs structure.codes",
     "function": "function.message function.reducer",
     "hetero": "methods.across",
+    "nn.layer": "nn.linear",
     "nn.typed_linear": "nn.typed",
     "ops": "ops.attend ops.rows ops.typed",
     "sampling": "sampling.neighbor sampling.randomwalks",
