@@ -25,7 +25,7 @@ test-oldest: $(OLDEST)/.ready
 	  --ignore tests/gpu --ignore tests/teaching --ignore tests/compat $(ARGS)
 
 $(OLDEST)/.ready: pyproject.toml tests/oldest.txt
-	micromamba create -q -y -p $(CURDIR)/$(OLDEST) -c conda-forge python=3.11 pip "pytorch-cpu=2.9" "numpy=2.0"
+	micromamba create -q -y -p $(abspath $(OLDEST)) -c conda-forge python=3.11 pip "pytorch-cpu=2.9" "numpy=2.0"
 	$(OLDEST)/bin/python -m pip install --quiet -r tests/oldest.txt --editable .
 	@touch $@
 
@@ -39,7 +39,7 @@ test-newest: $(NEWEST)/bin/python
 	  --ignore tests/teaching --ignore tests/compat $(ARGS)
 
 $(NEWEST)/bin/python:
-	micromamba create -q -y -p $(CURDIR)/$(NEWEST) -c conda-forge "python>=3.15" pip
+	micromamba create -q -y -p $(abspath $(NEWEST)) -c conda-forge "python>=3.15" pip
 
 # Published packages, whose requirements conflict with those of the peers.
 .venv-packages/.done: tests/packages/requirements.txt

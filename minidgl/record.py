@@ -135,6 +135,17 @@ def watching(watcher: Callable[..., Any] | None) -> Iterator[None]:
         _log.watcher = outer
 
 
+@contextmanager
+def paused() -> Iterator[None]:
+    """Neither record nor watch this thread's calls inside the block."""
+    outer = _log.last, _log.open, _log.watcher
+    _log.open, _log.watcher = (), None
+    try:
+        yield
+    finally:
+        _log.last, _log.open, _log.watcher = outer
+
+
 def is_watched() -> bool:
     """Whether a call must go through `watch`."""
     return not private.compiling() and _log.watcher is not None

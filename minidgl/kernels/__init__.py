@@ -11,12 +11,14 @@ from importlib.util import find_spec
 from math import prod
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from minidgl import config
 from minidgl.base import DGLError
 from minidgl.core import reference
 from minidgl.core.formula import MESSAGES, SOFTMAX, Plan
+from minidgl.core.spmm import DTYPES
 from minidgl.core.topology import Topology
 from minidgl.kernels import portable
 from minidgl.runtime import private
@@ -29,23 +31,35 @@ Kernel = Callable[..., list[Tensor]]
 TINY = 128  # edges that are not worth sorting for torch's quicker primitives
 
 
+def fuses(topology: Topology, dtype: torch.dtype) -> bool:
+    """Whether compiled kernels run here, so that a formula puts no wide tensor on the edges."""
+    return dtype in DTYPES and _compiled(getattr(topology, "like", topology)) is not None
+
+
+def _compiled(topology: Topology) -> Any:
+    """The compiled back end for a topology of this size, on this device, if there is one."""
+    if config.backend == "triton" and (
+        topology.src.is_cuda or (topology.is_cpu and _gpu().INTERPRETED)
+    ):
+        return _gpu()
+    compiles = topology.is_cpu and should_compile(topology.num_edges)
+    return load("minidgl.kernels.cpu") if compiles else None
+
+
 def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel:
     """The kernel for this call."""
-    backend, edges, width = config.backend, topology.num_edges, prod(plan.shape)
-    slow: Any = reference if edges < TINY and backend == "auto" else portable
-    fast: Any = None
-    if backend == "reference" or edges * width == 0:
-        slow = reference
-    elif backend == "triton" and (topology.src.is_cuda or (topology.is_cpu and _gpu().INTERPRETED)):
-        fast = _gpu()
-    elif topology.is_cpu and should_compile(edges):
-        fast = load("minidgl.kernels.cpu")
+    backend, like = config.backend, getattr(topology, "like", topology)  # see `probe`
+    slow: Any = reference if like.num_edges < TINY and backend == "auto" else portable
+    if backend == "reference" or topology.num_edges * prod(plan.shape) == 0:
+        slow, fast = reference, None
+    else:
+        fast = _compiled(like)
     for x, place in zip(operands, plan.places) if fast else ():
         # Compiled code checks no bounds, and a tensor can be changed in place at any time.
         if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != topology.is_cpu:
             fast = None
     kernel = (fast or slow).run
-    if plan.reduce in SOFTMAX and not (fast and fast.has_softmax(plan, topology)):
+    if plan.reduce in SOFTMAX and not (fast and fast.has_softmax(plan, like)):
         kernel = partial(portable.softmax, kernel)
     return private.unseen(kernel)
 

@@ -6,8 +6,8 @@ and asks `has(feature)` before it uses them.
 
 import ctypes
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from operator import attrgetter
 from typing import Any, TypeVar, cast
@@ -62,7 +62,11 @@ need("kernels", "autograd.forward_ad._current_level")
 need("kernels", "Tensor._version")
 need("kernels", "Tensor._base")
 in_dispatch_mode = need("kernels", "_C._len_torch_dispatch_stack", lambda: 0)
-top_hooks = need("lowering", "_C._autograd._top_saved_tensors_default_hooks", bool)
+top_hooks = need("kernels", "_C._autograd._top_saved_tensors_default_hooks", lambda _: None)
+pop_hooks = need("kernels", "_C._autograd._pop_saved_tensors_default_hooks")
+push_hooks = need("kernels", "_C._autograd._push_saved_tensors_default_hooks")
+_in_function_mode = need("kernels", "_C._len_torch_function_stack", lambda: 0)
+_without_function_mode = need("kernels", "overrides._pop_mode_temporarily")
 _modes = need("kernels", "utils._python_dispatch._get_current_dispatch_mode_stack", list)
 _without_modes = need("kernels", "utils._python_dispatch._disable_current_modes", nullcontext)
 
@@ -96,6 +100,19 @@ def unseen(function: F) -> F:
             return function(*args)
 
     return cast(F, hidden)
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    """Leave function modes, dispatch modes, `torch.func` and the hooks on saved tensors."""
+    with ExitStack() as stack:
+        while _in_function_mode():
+            stack.enter_context(_without_function_mode())
+        while hooks := top_hooks(True):
+            pop_hooks()
+            stack.callback(push_hooks, *hooks)
+        with _without_modes(), outside_func_transforms():
+            yield
 
 
 def in_export() -> bool:

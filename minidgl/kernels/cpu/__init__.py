@@ -37,10 +37,12 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     """See `kernels`."""
     edges, shape = topology.num_edges, (topology.count(plan.to), *plan.out_shape)
     track = track and plan.reduce in ("max", "min")
-    if edges >= MANY_EDGES and plan.to != "e":
-        if _suits_to_winners(plan, topology, operands) and build(edge_loops.to_winners):
+    like = getattr(topology, "like", topology)  # see `probe`
+    many = like.num_edges >= MANY_EDGES
+    if many and plan.to != "e":
+        if _suits_to_winners(plan, like, operands) and build(edge_loops.to_winners):
             return [_to_winners(topology, shape, *operands)]
-        if not track and _suits_scatter(plan, edges, shape[0]):
+        if not track and _suits_scatter(plan, like.num_edges, like.count(plan.to)):
             return [_scatter(plan, topology, shape, operands)]
     prepared, words, alive = prepare(plan, operands, track, False)
     if prepared.loop is None:  # LLVM could not build it
@@ -50,9 +52,9 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     words, alive = [out.data_ptr(), outs[-1].data_ptr(), 0, *words], (topology, alive, outs)
     if end is None:
         index = [edges, 0, edges, topology.src.data_ptr(), topology.dst.data_ptr()]
-    elif edges >= MANY_EDGES and (bands := _bands(prepared, topology, end)) > 1:
+    elif many and (bands := _bands(prepared, like, end)) > 1:
         return _by_bands(prepared, topology, end, bands, words, outs, alive)
-    elif edges >= MANY_EDGES and not prepared.reads_ids and not topology.has_compressed(end):
+    elif many and not prepared.reads_ids and not topology.has_compressed(end):
         index = _grouped(topology.cached(end, _banded, 1, False), topology.count(end), edges)
     else:
         index = _grouped(topology.compressed(end), topology.count(end), edges)
