@@ -17,8 +17,9 @@ from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
 from minidgl.runtime.imports import optional
 from minidgl.runtime.moved import HOME
+from minidgl.sparse import SparseMatrix
 
-CLASSES = {"DGLGraph": Graph, "EdgeBatch": EdgeBatch, "NodeBatch": NodeBatch}
+CLASSES = {"DGLGraph": Graph} | {cls.__name__: cls for cls in (EdgeBatch, NodeBatch, SparseMatrix)}
 
 
 def _lines(file: str) -> list[tuple[str, str, str]]:

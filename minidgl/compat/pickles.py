@@ -20,6 +20,7 @@ from minidgl.init import zero_initializer
 from minidgl.structure.typed_state import typed
 
 COO, CSR = 1, 2  # DGL turns CSC into CSR to pickle it
+# DGL's attributes that follow from the others; and our names for those of its data sets.
 DERIVED = {"_canonical_etypes", "_etype2canonical", "_etypes_invmap", "_is_unibipartite"}
 OUR_ATTRIBUTE = {"graph_lists": "graphs", "graph_labels": "labels", "_num_classes": "num_classes"}
 _WAITING: ContextVar[list[tuple[Graph, dict[str, Any]]]] = ContextVar("waiting")
@@ -125,6 +126,7 @@ def _restore_checked(g: Graph, saved: dict[str, Any]) -> None:
 
 
 def _restore_graph(g: Graph, saved: dict[str, Any]) -> None:
+    """Fill `g`, taking DGL's attributes out of `saved`. Those that are left are the user's."""
     version, header, tensors = saved.pop("_graph").state.state
     records, arrays = Records(bytes(header)), (x.numpy(force=True) for x in tensors)
     meta, relations = records.metagraph(), []
@@ -179,6 +181,7 @@ def _tensor(column: dict[str, Any]) -> Tensor:
 
 
 def _restore_dataset(dataset: Parsed, saved: dict[str, Any]) -> None:
-    vars(dataset).update({OUR_ATTRIBUTE.get(name, name): x for name, x in saved.items()})
-    if "graphs" not in vars(dataset):
-        dataset.graphs = [saved["_g" if "_g" in saved else "_graph"]]
+    """Give what DGL's built-in data sets hold our names too."""
+    renamed = {OUR_ATTRIBUTE[name]: saved[name] for name in saved.keys() & OUR_ATTRIBUTE}
+    single = [saved[name] for name in ("_graph", "_g") if name in saved]
+    vars(dataset).update({"graphs": single[-1:]} | renamed | saved)

@@ -64,6 +64,11 @@ NAMES: dict[str, dict[str, Any]] = {
         **{f"register_{role}": old_messages.register(role) for role in _ROLES},
         "_registered": {},
     },
+    "SparseMatrix": {  # g.adj() was a torch sparse tensor
+        "_indices": _method("indices"),
+        "_nnz": lambda matrix: matrix.nnz,
+        **dict.fromkeys(["values", "_values"], lambda matrix: matrix.val),
+    },
     ". convert": {
         **_named(old_graphs, "bipartite hetero_from_relations"),
         "to_homo": minidgl.to_homogeneous,
@@ -82,6 +87,7 @@ NAMES: dict[str, dict[str, Any]] = {
         **_named(old_graphs, "NodeDataLoader EdgeDataLoader"),
         "GraphDataLoader": minidgl.dataloading.GraphDataLoader,
     },
+    "data data.citation_graph": {"CoraDataset": minidgl.data.CoraGraphDataset},
     # Helpers and private names that packages use
     "EdgeBatch": {"_etype": property(attrgetter("canonical_etype"))},
     "NodeBatch": {"_ntype": property(attrgetter("ntype"))},

@@ -71,7 +71,12 @@ def test_the_page_lists_every_removed_method():
 
 
 def test_the_page_lists_the_older_spellings_of_the_table():
-    classes = {"DGLGraph": "Graph.", "dataloading.pytorch": "dataloading.", ".": ""}
+    classes = {
+        "DGLGraph": "Graph.",
+        "dataloading.pytorch": "dataloading.",
+        "data": "data.",
+        ".": "",
+    }
     listed = {
         classes[where.split()[0]] + name
         for where, found in table.NAMES.items()

@@ -48,6 +48,12 @@ def test_scipy_matrix(g, fmt, transpose):
         assert found.format == fmt and (found.toarray() == (dense.T if transpose else dense)).all()
 
 
+def test_the_adjacency_matrix_reads_like_a_torch_tensor(g):
+    matrix = g.adjacency_matrix(transpose=True)
+    assert matrix._indices().tolist() == [DST, SRC] and matrix._nnz() == len(matrix._values()) == 5
+    assert g.adjacency_matrix().coalesce().values().tolist() == [1, 2, 1, 1]
+
+
 def test_a_graph_is_refilled_in_place(g):
     source = nx.DiGraph()
     source.add_edge("b", "a", id=1, w=0.5)

@@ -46,7 +46,7 @@ def test_a_graph_opens_whole(version, name):
 @pytest.mark.parametrize("version", ["1.1.3", "2.3.0"])
 @pytest.mark.parametrize("how", ["pickle", "torch", "torch without zip"])
 def test_graphs_open_inside_other_objects(version, how, monkeypatch):
-    for name in "Molecules", "ones":  # they were pickled from a script
+    for name in "Molecules", "Tree", "ones":  # they were pickled from a script
         monkeypatch.setattr(sys.modules["__main__"], name, vars(write_pickles)[name], raising=False)
     file = FILES[version]
     if how == "pickle":
@@ -61,6 +61,9 @@ def test_graphs_open_inside_other_objects(version, how, monkeypatch):
     assert describe(found["subset"][0]) == file["graphs"]["types"][1]
     assert found["subset"].dataset.name == "molecules"
     assert [(g.num_nodes(), g.num_edges()) for g in found["karate"]] == [(34, 156)]
+    assert [(6 <= g.num_nodes() < 9, int(y)) for g, y in found["minigc"]][:2] == [(1, 0), (1, 1)]
+    for tree, name in zip(found["trees"], ["coo", "types"], strict=True):
+        assert describe(tree) == file["graphs"][name][1] and tree.root() == tree.ntypes[0]
 
 
 def test_a_batch_comes_apart():

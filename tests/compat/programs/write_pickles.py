@@ -98,6 +98,16 @@ class Molecules(dgl.data.DGLDataset):
         return len(self.members)
 
 
+class Tree(dgl.DGLGraph):
+    def root(self):
+        return self.ntypes[0]
+
+
+def as_tree(g):
+    g.__class__ = Tree
+    return g
+
+
 def main(file):
     cases = {name: (pickle.dumps(g, 4), describe(g)) for name, g in graphs().items()}
     for name in "types_batch", "block":
@@ -110,6 +120,8 @@ def main(file):
     nested = {
         "twice": [g, g],
         "subset": dgl.data.utils.Subset(Molecules(), [1]),
+        "trees": [as_tree(small()), as_tree(shop())],
+        "minigc": dgl.data.MiniGCDataset(8, 6, 9, save_graph=False),
         "karate": dgl.data.KarateClubDataset(),
     }
     saved = [io.BytesIO(), io.BytesIO()]
