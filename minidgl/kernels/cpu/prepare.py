@@ -39,7 +39,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    plan: Plan, operands: Sequence[Tensor], track: bool, scatter: bool
+    plan: Plan, operands: Sequence[Tensor], track: bool, scatter: bool, loop: Any = None
 ) -> tuple[Prepared, list[int], Any]:
     """The loop, the job's words from OUT_STRIDE on, and tensors to keep alive while it runs."""
     words: list[int] = []
@@ -50,7 +50,7 @@ def prepare(
         rows.append((shape[1:], x.dtype))
         words += x.data_ptr(), x.stride(0) if shape[0] > 1 else 0
         alive.append(x)
-    prepared, size = _prepare(plan, track, scatter, *rows), 0
+    prepared, size = _prepare(plan, track, scatter, loop, *rows), 0
     for i in prepared.scattered:
         size += alive[i].nbytes
     return prepared, [*prepared.words, size > CACHED, *words], alive
@@ -58,7 +58,7 @@ def prepare(
 
 @lru_cache(maxsize=1024)
 def _prepare(
-    plan: Plan, track: bool, scatter: bool, *operands: tuple[Shape, torch.dtype]
+    plan: Plan, track: bool, scatter: bool, loop: Any, *operands: tuple[Shape, torch.dtype]
 ) -> Prepared:
     shapes, dtypes = zip(*operands)
     check_shapes(plan, shapes)
@@ -69,7 +69,9 @@ def _prepare(
     with private.outside_func_transforms():
         full, (out, *tiles), table = tile(plan.shape, [plan.out_shape, *shapes], lanes)
     extreme, width = plan.reduce in ("max", "min"), prod(plan.shape)
-    if scatter:  # a hub's edges are added one after another, so sums are kept in 64 bits
+    if loop:  # the caller's own
+        end: str | None = plan.to
+    elif scatter:  # a hub's edges are added one after another, so sums are kept in 64 bits
         end, loop = None, edge_loops.scatter
         out_dtype = dtype if extreme or not dtype.is_floating_point else torch.float64
     elif plan.reduce in SOFTMAX:
