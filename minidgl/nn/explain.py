@@ -7,13 +7,8 @@ from torch import Tensor, nn
 
 from minidgl.base import EID, NID, DGLError
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_count,
-    check_nodes,
-)
-from minidgl.nn.layer import (
-    Layer,
-)
+from minidgl.nn.input_checks import check_count, check_nodes
+from minidgl.nn.layer import Layer
 
 __all__ = ["GNNExplainer"]
 

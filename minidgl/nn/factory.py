@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from minidgl.graph import Graph
-from minidgl.nn.layer import (
-    Layer,
-)
+from minidgl.nn.layer import Layer
 from minidgl.transforms import knn_graph, radius_graph, segmented_knn_graph
 
 __all__ = ["KNNGraph", "RadiusGraph", "SegmentedKNNGraph"]

@@ -12,13 +12,8 @@ from minidgl.base import DGLError, FieldError, check_option
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import CrossReducer
 from minidgl.nn.batched_relations import Call, run_together
-from minidgl.nn.input_checks import (
-    check_input,
-    width_of,
-)
-from minidgl.nn.layer import (
-    Layer,
-)
+from minidgl.nn.input_checks import check_input, width_of
+from minidgl.nn.layer import Layer
 from minidgl.runtime import private
 from minidgl.utils import is_mapping
 

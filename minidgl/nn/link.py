@@ -5,13 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl.base import DGLError, check_option
-from minidgl.nn.input_checks import (
-    check_input,
-    width_of,
-)
-from minidgl.nn.layer import (
-    Layer,
-)
+from minidgl.nn.input_checks import check_input, width_of
+from minidgl.nn.layer import Layer
 
 __all__ = ["EdgePredictor"]
 

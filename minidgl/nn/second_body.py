@@ -25,23 +25,26 @@ def can_read_values() -> bool:
     return not (private.tracing() or private.transforming())
 
 
-def all_finite(tensors: Iterable[Tensor]) -> bool:
+def all_finite(values: Iterable[object]) -> bool:
     """Whether no rearrangement can move a NaN or an infinity. It waits for the device once."""
+    tensors = [x for x in values if isinstance(x, Tensor)]
     totals = [x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)) for x in tensors]
     return not totals or bool(torch.stack(totals).isfinite().all())
 
 
 class RelationForm(NamedTuple):
-    """A layer as σ(Σⱼ cⱼᵢ hⱼ `weight`ᵀ + hᵢ `own`ᵀ + `bias`), for `batched_relations`."""
+    """A layer as σ(Σⱼ cⱼᵢ hⱼ `weight`ᵀ + `bias`), for `batched_relations`.
+
+    With attention, hᵢ `weight_dst`ᵀ goes into the scores. Without, it is added to the result.
+    """
 
     settings: tuple  # for c: the degrees' two powers; or attention's heads, slope and dropout
     activation: RowFn | None
     weight: Tensor
     bias: Tensor | None
-    own: Tensor | None = None
+    weight_dst: Tensor | None = None
     attn_src: Tensor | None = None
     attn_dst: Tensor | None = None
-    weight_dst: Tensor | None = None  # what attention multiplies the destinations by
 
 
 def drop_rate(dropout: nn.Module) -> float:

@@ -4,10 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError, check_option
-from minidgl.nn.input_checks import (
-    check_count,
-    check_types,
-)
+from minidgl.nn.input_checks import check_count, check_types
 from minidgl.nn.layer import RELU_GAIN, Layer
 from minidgl.nn.second_body import all_finite, can_read_values, may_skip
 from minidgl.ops.typed_products import Segments, by_kinds

@@ -191,7 +191,6 @@ class Segments(NamedTuple):
 
     lengths: list[int]
     order: Tensor | None = None  # what sorts the rows, unless they are sorted
-    back: Tensor | None = None
 
 
 def segments_of(kinds: Tensor, num_kinds: int, name: str) -> Segments:
@@ -202,20 +201,18 @@ def segments_of(kinds: Tensor, num_kinds: int, name: str) -> Segments:
     below, *lengths, above, unsorted = numpy_view.array(torch.cat([counts, falls])).tolist()
     if below or above:
         check_range(kinds, name, num_kinds)
-    if not unsorted:
-        return Segments(lengths)
-    order, rows = kinds.argsort(stable=True), torch.arange(len(kinds), device=kinds.device)
-    return Segments(lengths, order, torch.empty_like(order).scatter(0, order, rows))
+    return Segments(lengths, kinds.argsort(stable=True) if unsorted else None)
 
 
 def by_kinds(a: Tensor, b: Tensor, kinds: Tensor | Segments, name: str = "kinds") -> Tensor:
     """`gather_mm`, with no check on the shapes."""
     if isinstance(kinds, Tensor) and private.tracing():
         return _each_row(a, b, kinds)
-    lengths, order, back = segments_of(kinds, len(b), name) if isinstance(kinds, Tensor) else kinds
-    if order is None or back is None:
+    lengths, order = segments_of(kinds, len(b), name) if isinstance(kinds, Tensor) else kinds
+    if order is None:
         return by_segments(a, b, lengths)
-    return by_segments(a.index_select(0, order), b, lengths).index_select(0, back)
+    out = by_segments(a.index_select(0, order), b, lengths)
+    return out.index_copy(0, order, out)
 
 
 def by_segments(a: Tensor, b: Tensor, lengths: list[int]) -> Tensor:
@@ -235,7 +232,7 @@ def _pieces(x: Tensor, lengths: list[int]) -> tuple[Tensor, ...]:
 
 
 class _Products(torch.autograd.Function):
-    """`a @ b[k]` for the rows `a` of each segment `k`."""
+    """`a @ b[k]` for the rows `a` of each segment `k`, written in place and not joined later."""
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, lengths: list[int]) -> Tensor:
@@ -250,32 +247,11 @@ class _Products(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (a, b), grad = ctx.saved_tensors, grad.contiguous()
-        return (
-            None if b is None else _Products.apply(grad, b.mT, ctx.lengths),
-            None if a is None else _Outer.apply(a, grad, ctx.lengths),
-            None,
-        )
-
-
-class _Outer(torch.autograd.Function):
-    """`a.T @ c` for the rows of each segment: the gradient of the weights."""
-
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, c: Tensor, lengths: list[int]) -> Tensor:
-        ctx.save_for_backward(a, c)
-        ctx.lengths, out = lengths, a.new_zeros((len(lengths), *a.shape[1:], c.shape[-1]))
-        multiply = torch.mm if a.dim() == 2 else torch.bmm
-        columns = a.movedim(0, -1).split_with_sizes(lengths, -1)
-        for rows, x, y, w in zip(lengths, columns, _pieces(c, lengths), out.unbind()):
-            if rows:
-                multiply(x, y, out=w)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (a, c), lengths = ctx.saved_tensors, ctx.lengths
-        return _Products.apply(c, grad.mT, lengths), _Products.apply(a, grad, lengths), None
+        (a, b), grad, of_b = ctx.saved_tensors, grad.contiguous(), None
+        if a is not None:
+            columns = a.movedim(0, -1).split_with_sizes(ctx.lengths, -1)
+            of_b = torch.stack([x @ y for x, y in zip(columns, _pieces(grad, ctx.lengths))])
+        return None if b is None else _Products.apply(grad, b.mT, ctx.lengths), of_b, None
 
 
 def _each_row(a: Tensor, b: Tensor, kinds: Tensor) -> Tensor:

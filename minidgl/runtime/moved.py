@@ -28,8 +28,11 @@ _PATHS = {
     "files": "files.tables.graphs structure.codes",
     "function": "function.message function.reducer",
     "hetero": "methods.across",
+    "nn.glob": "nn.glob.attention nn.glob.plain nn.glob.set2set nn.glob.sortpooling"
+    " nn.glob.weighted",
     "nn.layer": "nn.linear",
     "nn.typed_linear": "nn.typed",
+    "nn.utils": "nn.utils.jumpingknowledge nn.utils.labelpropagation nn.utils.sequential",
     "ops": "ops.attend ops.rows ops.typed",
     "sampling": "sampling.neighbor sampling.randomwalks",
     "structure.typed_state": "structure.typed",

@@ -40,7 +40,7 @@ def with_weights(name):
 
 
 def test_every_layer_with_edge_weights_is_listed():
-    layers = {name: getattr(nn, name).forward for name in nn.conv.__all__}
+    layers = {name: x.forward for name, x in vars(nn.conv).items() if isinstance(x, type)}
     takers = {
         name for name, f in layers.items() if "edge_weight" in inspect.signature(f).parameters
     }

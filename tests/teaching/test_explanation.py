@@ -168,11 +168,11 @@ def test_a_model_shows_each_step_with_its_layer(g):
 
     model, g = Model(), g.add_self_loop()
     report = explain(model, g, g.ndata["h"], scale=2)
-    assert [s.layer for s in report.steps] == ["first (SGConv)"] * 2 + ["second (GATConv)"]
+    assert [s.layer for s in report.steps] == ["first (SGConv)"] * 2 + ["second (GATConv)"] * 3
     assert report.steps[0].where.startswith("layers.py:") and report.steps[0].output is None
     close(report.steps[1].output, model.first(g, g.ndata["h"]))
     assert torch.equal(report.result, model(g, g.ndata["h"], 2))
-    assert "Step 3 of 3: ops.attention" in str(report) and "Step" not in str(report.step(2))
+    assert "Step 4 of 5: ops.edge_softmax" in str(report) and "Step" not in str(report.step(2))
 
 
 def test_attention_shows_its_weights_after_dropout(g):

@@ -8,16 +8,8 @@ from torch import Tensor
 import minidgl.function as fn
 from minidgl.graph import Graph
 from minidgl.nn.functional import edge_softmax
-from minidgl.nn.input_checks import (
-    both_ends,
-    check_dtype,
-)
-from minidgl.nn.layer import (
-    Features,
-    NeedsInEdges,
-    add_scalar,
-    on_both_ends,
-)
+from minidgl.nn.input_checks import both_ends, check_dtype
+from minidgl.nn.layer import Features, NeedsInEdges, add_scalar, on_both_ends
 from minidgl.utils import check_eq_shape
 
 

@@ -6,14 +6,8 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl.graph import Graph
 from minidgl.nn.conv.edgeweightnorm import EdgeWeightNorm
-from minidgl.nn.input_checks import (
-    check_count,
-    check_nodes,
-)
-from minidgl.nn.layer import (
-    Layer,
-    degree_power,
-)
+from minidgl.nn.input_checks import check_count, check_nodes
+from minidgl.nn.layer import Layer, degree_power
 
 
 class APPNPConv(Layer):

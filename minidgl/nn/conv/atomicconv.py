@@ -5,13 +5,8 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_edges,
-    check_nodes,
-)
-from minidgl.nn.layer import (
-    Layer,
-)
+from minidgl.nn.input_checks import check_edges, check_nodes
+from minidgl.nn.layer import Layer
 
 
 class RadialPooling(Layer):

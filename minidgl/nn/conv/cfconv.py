@@ -7,16 +7,8 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_edges,
-    check_input,
-    sources,
-    width_of,
-)
-from minidgl.nn.layer import (
-    Features,
-    Layer,
-)
+from minidgl.nn.input_checks import check_edges, check_input, sources, width_of
+from minidgl.nn.layer import Features, Layer
 
 
 class ShiftedSoftplus(Layer):

@@ -9,15 +9,8 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_count,
-    check_nodes,
-)
-from minidgl.nn.layer import (
-    Layer,
-    RowFn,
-    degree_power,
-)
+from minidgl.nn.input_checks import check_count, check_nodes
+from minidgl.nn.layer import Layer, RowFn, degree_power
 from minidgl.transforms.readout import broadcast_nodes
 
 

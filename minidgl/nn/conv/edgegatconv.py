@@ -8,11 +8,7 @@ from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.conv.gatconv import head_scores
 from minidgl.nn.functional import edge_softmax
-from minidgl.nn.input_checks import (
-    both_ends,
-    check_edges,
-    check_input,
-)
+from minidgl.nn.input_checks import both_ends, check_edges, check_input
 from minidgl.nn.layer import (
     Features,
     NeedsInEdges,

@@ -6,9 +6,7 @@ from torch import Tensor
 from minidgl import ops
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
-from minidgl.nn.layer import (
-    Layer,
-)
+from minidgl.nn.layer import Layer
 from minidgl.ops.operands import check_operand, topology_of
 from minidgl.runtime import private
 

@@ -6,11 +6,7 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_dtype,
-    check_edges,
-    check_nodes,
-)
+from minidgl.nn.input_checks import check_dtype, check_edges, check_nodes
 from minidgl.nn.layer import Layer
 
 

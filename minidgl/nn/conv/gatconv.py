@@ -124,8 +124,8 @@ class GATConv(NeedsInEdges):
             return None
         src, dst = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
         settings = self._num_heads, self.leaky_relu.negative_slope, drop_rate(self.attn_drop)
-        attention = self.attn_l, self.attn_r, dst.weight
-        return RelationForm(settings, self.activation, src.weight, self.bias, None, *attention)
+        attention = dst.weight, self.attn_l, self.attn_r
+        return RelationForm(settings, self.activation, src.weight, self.bias, *attention)
 
 
 def head_scores(z: Tensor, attn: Tensor) -> Tensor:

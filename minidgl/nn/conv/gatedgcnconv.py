@@ -5,12 +5,7 @@ from torch import Tensor, nn
 
 import minidgl.function as fn
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_dtype,
-    check_edges,
-    check_nodes,
-    width_of,
-)
+from minidgl.nn.input_checks import check_dtype, check_edges, check_nodes, width_of
 from minidgl.nn.layer import Layer, RowFn
 
 

@@ -9,16 +9,8 @@ from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_count,
-    check_edges,
-    check_input,
-    check_nodes,
-)
-from minidgl.nn.layer import (
-    Layer,
-    glorot,
-)
+from minidgl.nn.input_checks import check_count, check_edges, check_input, check_nodes
+from minidgl.nn.layer import Layer, glorot
 from minidgl.nn.second_body import can_read_values, may_skip
 from minidgl.ops.typed_products import check_range
 from minidgl.runtime import private

@@ -6,12 +6,7 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl.base import check_option
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    both_ends,
-    check_dtype,
-    check_edges,
-    sources,
-)
+from minidgl.nn.input_checks import both_ends, check_dtype, check_edges, sources
 from minidgl.nn.layer import AGGREGATORS, Features, NeedsInEdges, Size, glorot, shortcut
 from minidgl.utils import expand_as_pair
 

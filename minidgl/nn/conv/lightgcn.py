@@ -7,14 +7,8 @@ from torch import Tensor
 import minidgl.function as fn
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_count,
-    check_nodes,
-)
-from minidgl.nn.layer import (
-    Layer,
-    degree_power,
-)
+from minidgl.nn.input_checks import check_count, check_nodes
+from minidgl.nn.layer import Layer, degree_power
 from minidgl.nn.second_body import can_read_values
 
 

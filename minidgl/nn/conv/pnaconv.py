@@ -9,16 +9,8 @@ import minidgl.function as fn
 from minidgl.base import DGLError, check_option
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    check_count,
-    check_edges,
-    check_nodes,
-)
-from minidgl.nn.layer import (
-    Layer,
-    degree_power,
-    summable,
-)
+from minidgl.nn.input_checks import check_count, check_edges, check_nodes
+from minidgl.nn.layer import Layer, degree_power, summable
 from minidgl.transforms.readout import broadcast_nodes
 
 MOMENTS = {"var": 2, "std": 2, "moment3": 3, "moment4": 4, "moment5": 5}

@@ -8,13 +8,7 @@ import minidgl.function as fn
 from minidgl import ops
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import (
-    both_ends,
-    check_edges,
-    check_types,
-    sources,
-    width_of,
-)
+from minidgl.nn.input_checks import both_ends, check_edges, check_types, sources, width_of
 from minidgl.nn.layer import RELU_GAIN, Layer, RowFn
 from minidgl.nn.second_body import may_skip
 from minidgl.nn.typed_linear import TypedLinear, rows_for

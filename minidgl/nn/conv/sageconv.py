@@ -121,7 +121,8 @@ class SAGEConv(Layer):
 
     def _relation_form(self) -> RelationForm | None:
         """The formula of `forward`, for `HeteroGraphConv` to run on many relations at once."""
-        if self._aggre_type != "mean" or self.norm is not None or drop_rate(self.feat_drop):
+        is_linear = self._aggre_type == "mean" and self.norm is None and self.activation is None
+        if not is_linear or drop_rate(self.feat_drop):
             return None
         own = self.fc_self
-        return RelationForm((0, -1), self.activation, self.fc_neigh.weight, own.bias, own.weight)
+        return RelationForm((0, -1), None, self.fc_neigh.weight, own.bias, own.weight)
