@@ -14,7 +14,7 @@ from minidgl.core.udf import Fields, Selection
 from minidgl.diagnostics import memory_limits, user_functions
 from minidgl.kernels.operators import ELEMENTWISE
 from minidgl.nn.cache import LastResult
-from minidgl.nn.core_inputs import check_layer
+from minidgl.nn.input_checks import check_layer
 from minidgl.ops import operands, softmax, traced, transformed
 from minidgl.runtime import memory, private
 from minidgl.runtime.imports import optional

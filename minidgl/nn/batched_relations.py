@@ -63,10 +63,9 @@ def run_together(g: Graph, calls: list[Call], add: Callable[[str, Tensor], None]
     if not all_finite(y for members, *_, x, form in ready for y in (x, members[0].feat[1], *form)):
         return calls
     for members, *rest in ready:
-        out = _sum(members, *rest)
-        if torch.is_autocast_enabled(out.device.type):  # only the layer knows what that gives it
-            out = out.to(members[0].run(g).dtype)
-        add(members[0].etype[2], out)
+        # Only the layer knows what autocast makes of its inputs.
+        like = members[0].run(g) if torch.is_autocast_enabled(g.device.type) else members[0].feat[0]
+        add(members[0].etype[2], _sum(members, *rest).to(like.dtype))
     done = {call.etype for members, *_ in ready for call in members}
     return [call for call in calls if call.etype not in done]
 

@@ -1,14 +1,17 @@
 """What layers ask of their arguments."""
 
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError
+from minidgl.core.layers import SGConv
 from minidgl.graph import Graph
 from minidgl.nn.layer import Features
 from minidgl.ops.operands import check_operand, topology_of
+from minidgl.runtime import private
 from minidgl.utils import expand_as_pair
 
 
@@ -79,13 +82,19 @@ def check_input(layer: nn.Module, x: Tensor, name: str, width: int | None) -> No
 
 
 def check_dtype(layer: nn.Module, x: Tensor, name: str) -> None:
-    """Raise if `x` is neither of the dtype of the layer's weights, nor one that autocast casts."""
+    """Raise unless `x` has the dtype of the layer's weights, or will get it before it meets them.
+
+    Autocast gives it that, and so does a layer that first scales integers or joins them to floats.
+    """
     dtype = None
     for weight in layer.parameters():
         if (dtype := weight.dtype) is x.dtype:
             return
-    casts = x.is_floating_point() and torch.float64 not in (x.dtype, dtype)
-    if dtype is not None and not (casts and torch.is_autocast_enabled(x.device.type)):
+    if x.is_floating_point():
+        gets = torch.is_autocast_enabled(x.device.type) and torch.float64 not in (x.dtype, dtype)
+    else:
+        gets = getattr(layer, "_promotes_integers", False) and dtype is torch.float32
+    if dtype is not None and not gets:
         convert = ".float()" if dtype is torch.float32 else f".to({dtype})"
         raise DGLError(
             f"{name} is {x.dtype}, but this {type(layer).__name__}'s weights are {dtype}. "
@@ -110,6 +119,17 @@ def check_edges(graph: Graph, x: Tensor | None, name: str, width: int | None = N
     return x
 
 
+def check_weights(graph: Graph, weight: Tensor, roots: bool) -> None:
+    """Raise unless `weight` is a number for each edge, and not negative if `roots` are taken."""
+    if check_edges(graph, weight, "edge_weight").dim() > 1:
+        raise DGLError(f"edge_weight must be (num_edges,), but has shape {tuple(weight.shape)}.")
+    message = "edge_weight must not be negative for norm='both', which takes square roots"
+    if roots and private.tracing():
+        private.assert_when_run(~(weight < 0).any(), message)
+    elif roots and (values := torch.func.debug_unwrap(weight).detach()).lt(0).any():
+        raise DGLError(f"{message}, but holds {values.min().item()}.")
+
+
 def check_types(types: Tensor, name: str, rows: int, device: torch.device) -> Tensor:
     """`types` as `(rows,)` on the `device`, if it holds an integer for each row."""
     if not isinstance(types, Tensor):
@@ -127,3 +147,14 @@ def check_count(name: str, value: int | None, least: int) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise DGLError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
     return int(value)
+
+
+def check_layer(layer: Any, graph: Graph, feat: Any, weight: Tensor | None) -> None:
+    """For the core's two layers. `weight` is `GraphConv`'s W, or `SGConv`'s `edge_weight`."""
+    if isinstance(layer, SGConv):
+        check_nodes(layer, graph, feat, width_of(layer.fc))
+        return None if weight is None else check_weights(graph, weight, roots=True)
+    if weight is not None and layer.weight is not None:
+        raise DGLError("This GraphConv has its own weight. To pass one, make it with weight=False.")
+    weight = layer.weight if weight is None else weight
+    sources(layer, graph, feat, None if weight is None else weight.shape[0])

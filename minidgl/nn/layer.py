@@ -8,8 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from minidgl.core import layers
-from minidgl.graph import Graph
-from minidgl.utils import expand_as_pair
 
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor]  # of all nodes, or of (sources, destinations)
 Size: TypeAlias = int | tuple[int, int]
@@ -48,16 +46,6 @@ class NeedsInEdges(Layer, layers.NeedsInEdges):
 def apply_to_each(function: RowFn, feat: Features) -> Features:
     """`function` of one tensor of features, or of both of a pair."""
     return (function(feat[0]), function(feat[1])) if isinstance(feat, tuple) else function(feat)
-
-
-def on_both_ends(
-    graph: Graph, feat: Features, of_src: RowFn, of_dst: RowFn
-) -> tuple[Tensor, Tensor]:
-    """`of_src` of the sources' features and `of_dst` of the destinations', with no row twice."""
-    if of_src is of_dst and not isinstance(feat, tuple):
-        return expand_as_pair(of_src(feat), graph)
-    h_src, h_dst = expand_as_pair(feat, graph)
-    return of_src(h_src), of_dst(h_dst)
 
 
 def degree_power(degrees: Tensor, power: float, like: Tensor) -> Tensor:

@@ -1,15 +1,14 @@
 """Attention by cosine similarity, by Thekumparampil et al. (2018)."""
 
-from functools import partial
-
 import torch.nn.functional as F
 from torch import Tensor
 
 import minidgl.function as fn
+from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn.functional import edge_softmax
-from minidgl.nn.input_checks import both_ends, check_dtype
-from minidgl.nn.layer import Features, NeedsInEdges, add_scalar, on_both_ends
+from minidgl.nn.input_checks import both_ends
+from minidgl.nn.layer import Features, NeedsInEdges, add_scalar
 from minidgl.utils import check_eq_shape
 
 
@@ -29,11 +28,12 @@ class AGNNConv(NeedsInEdges):
         h_src, h_dst = both_ends(self, graph, feat)
         check_eq_shape((h_src, h_dst))
         if not h_src.is_floating_point():
-            check_dtype(self, h_src, "feat")
-        unit = partial(F.normalize, dim=-1)
+            raise DGLError(f"feat is {h_src.dtype}, but cosines need floats: feat = feat.float().")
         with graph.local_scope():
-            graph.srcdata["h"] = h_src
-            graph.srcdata["left"], graph.dstdata["right"] = on_both_ends(graph, feat, unit, unit)
+            graph.srcdata["h"], graph.srcdata["left"] = h_src, F.normalize(h_src, dim=-1)
+            is_pair = isinstance(feat, tuple)
+            unit = F.normalize(h_dst, dim=-1) if is_pair else graph.srcdata["left"]
+            graph.dstdata["right"] = unit[: graph.num_dst_nodes()] if graph.is_block else unit
             graph.apply_edges(fn.u_dot_v("left", "right", "cosine"))
             graph.edata["alpha"] = edge_softmax(graph, self.beta * graph.edata["cosine"])
             graph.update_all(fn.u_mul_e("h", "alpha", "m"), fn.sum("m", "out"))

@@ -20,6 +20,8 @@ class ChebConv(Layer):
     L̃ = 2 L / λ - I, where L = I - √D⁻¹ A √D⁻¹ and λ is its largest eigenvalue.
     """
 
+    _promotes_integers = True
+
     def __init__(
         self,
         in_feats: int,
@@ -55,7 +57,7 @@ class ChebConv(Layer):
                     return graph.ndata["h"] * -norm
                 return torch.addcmul(h * (stretch - 1), graph.ndata["h"], -stretch * norm)
 
-        terms = [feat]
+        terms = [feat.to(norm.dtype)]
         for n in range(1, self._k):  # T₁ = L̃, and then Tₙ = 2 L̃ Tₙ₋₁ - Tₙ₋₂
             terms.append(laplacian(feat) if n == 1 else 2 * laplacian(terms[-1]) - terms[-2])
         out = self.linear(torch.cat(terms, dim=-1))

@@ -1,36 +1,25 @@
 """Graph attention by scaled dot products."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 import minidgl.function as fn
 from minidgl.graph import Graph
+from minidgl.nn.conv.gatconv import MultiHead
 from minidgl.nn.functional import edge_softmax
-from minidgl.nn.input_checks import both_ends
-from minidgl.nn.layer import Features, NeedsInEdges, Size, on_both_ends
-from minidgl.utils import expand_as_pair
+from minidgl.nn.layer import Features, Size
 
 
-class DotGatConv(NeedsInEdges):
+class DotGatConv(MultiHead):
     """h'ᵢ = Σⱼ αᵢⱼ W hⱼ for each head, with αᵢⱼ = softmaxⱼ(W hᵢ · W hⱼ / √out_feats).
 
     `in_feats` may be a pair of sizes, for sources and destinations, which then have a W each.
     """
 
     def __init__(
-        self,
-        in_feats: Size,
-        out_feats: int,
-        num_heads: int,
-        allow_zero_in_degree: bool = False,
+        self, in_feats: Size, out_feats: int, num_heads: int, allow_zero_in_degree: bool = False
     ) -> None:
-        super().__init__(allow_zero_in_degree)
-        self._in_src_feats, self._in_dst_feats = src, dst = expand_as_pair(in_feats)
-        self._num_heads, self._out_feats, width = num_heads, out_feats, num_heads * out_feats
-        if isinstance(in_feats, tuple):
-            self.fc_src = nn.Linear(src, width, bias=False)
-            self.fc_dst = nn.Linear(dst, width, bias=False)
-        else:
-            self.fc = nn.Linear(src, width, bias=False)
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
+        self._add_linears(in_feats, num_heads * out_feats)
 
     def forward(
         self, graph: Graph, feat: Features, get_attention: bool = False
@@ -39,12 +28,9 @@ class DotGatConv(NeedsInEdges):
 
         With `get_attention`, α is returned as well, as `(num_edges, num_heads, 1)`.
         """
-        both_ends(self, graph, feat, self._in_src_feats, self._in_dst_feats)
-        linears = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
-        keys, queries = on_both_ends(graph, feat, *linears)
+        keys, queries, _ = self._project(graph, feat)
         with graph.local_scope():
-            graph.srcdata["key"] = keys.unflatten(-1, (self._num_heads, -1))
-            graph.dstdata["query"] = queries.unflatten(-1, (self._num_heads, -1))
+            graph.srcdata["key"], graph.dstdata["query"] = keys, queries
             graph.apply_edges(fn.u_dot_v("key", "query", "score"))
             alpha = edge_softmax(graph, graph.edata["score"] / self._out_feats**0.5)
             graph.edata["alpha"] = alpha

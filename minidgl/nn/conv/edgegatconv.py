@@ -6,22 +6,13 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.conv.gatconv import head_scores
+from minidgl.nn.conv.gatconv import MultiHead, head_scores
 from minidgl.nn.functional import edge_softmax
-from minidgl.nn.input_checks import both_ends, check_edges, check_input
-from minidgl.nn.layer import (
-    Features,
-    NeedsInEdges,
-    RowFn,
-    Size,
-    apply_to_each,
-    glorot,
-    on_both_ends,
-)
-from minidgl.utils import expand_as_pair
+from minidgl.nn.input_checks import check_edges, check_input
+from minidgl.nn.layer import Features, RowFn, Size, glorot
 
 
-class EdgeGATConv(NeedsInEdges):
+class EdgeGATConv(MultiHead):
     """h'ᵢ = W₀ hᵢ + Σⱼ αᵢⱼ (W hⱼ + Wₑ eⱼᵢ) for each head, over the edges j → i.
 
     αᵢⱼ = softmaxⱼ(LeakyReLU(a · [W hⱼ ‖ W hᵢ ‖ Wₑ eⱼᵢ])). `edge_feats` is the width of eⱼᵢ, and
@@ -42,29 +33,22 @@ class EdgeGATConv(NeedsInEdges):
         allow_zero_in_degree: bool = False,
         bias: bool = True,
     ) -> None:
-        super().__init__(allow_zero_in_degree)
-        self._in_src_feats, self._in_dst_feats = src, dst = expand_as_pair(in_feats)
-        self._num_heads, self._out_feats, width = num_heads, out_feats, num_heads * out_feats
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
+        self._add_linears(in_feats, width := num_heads * out_feats)
         self._edge_feats, self.activation = edge_feats, activation
-        if isinstance(in_feats, tuple):
-            self.fc_src = nn.Linear(src, width, bias=False)
-            self.fc_dst = nn.Linear(dst, width, bias=False)
-        else:
-            self.fc = nn.Linear(src, width, bias=False)
         self.attn_l = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.attn_r = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.feat_drop, self.attn_drop = nn.Dropout(feat_drop), nn.Dropout(attn_drop)
         self.leaky_relu = nn.LeakyReLU(negative_slope)
         self.bias = nn.Parameter(torch.empty(width)) if bias else None
-        self.res_fc = nn.Linear(dst, width, bias=False) if residual else None
+        self.res_fc = nn.Linear(self._in_dst_feats, width, bias=False) if residual else None
         self.fc_edge = nn.Linear(edge_feats, width, bias=False)
         self.attn_edge = nn.Parameter(torch.empty(1, num_heads, out_feats))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Glorot weights, scaled for ReLU, and a zero bias."""
-        linears = [self.fc] if hasattr(self, "fc") else [self.fc_src, self.fc_dst]
-        glorot(*linears, self.attn_l, self.attn_r, self.fc_edge, self.attn_edge)
+        glorot(*self._linears(), self.attn_l, self.attn_r, self.fc_edge, self.attn_edge)
         glorot(self.res_fc, bias=self.bias)
 
     def forward(
@@ -74,27 +58,18 @@ class EdgeGATConv(NeedsInEdges):
 
         `edge_feat` is `(num_edges, edge_feats)`. With `get_attention`, α is returned as well.
         """
-        both_ends(self, graph, feat, self._in_src_feats, self._in_dst_feats)
+        z_src, z_dst, h_dst = self._project(graph, feat)
         check_input(self, check_edges(graph, edge_feat, "edge_feat"), "edge_feat", self._edge_feats)
-        feat, heads = apply_to_each(self.feat_drop, feat), (self._num_heads, self._out_feats)
-        linears = (self.fc, self.fc) if hasattr(self, "fc") else (self.fc_src, self.fc_dst)
-        z_src, z_dst = (z.unflatten(-1, heads) for z in on_both_ends(graph, feat, *linears))
         with graph.local_scope():
             graph.srcdata.update(z=z_src, left=head_scores(z_src, self.attn_l))
             graph.dstdata["right"] = head_scores(z_dst, self.attn_r)
-            graph.edata["z"] = self.fc_edge(edge_feat).unflatten(-1, heads)
+            graph.edata["z"] = self._by_head(self.fc_edge(edge_feat))
             graph.apply_edges(fn.u_add_v("left", "right", "score"))
             score = graph.edata["score"] + head_scores(graph.edata["z"], self.attn_edge)
             alpha = self.attn_drop(edge_softmax(graph, self.leaky_relu(score)))
             graph.edata["alpha"] = alpha
             graph.update_all(_message, fn.sum("m", "out"))
-            out = graph.dstdata["out"]
-        if self.res_fc is not None:
-            out = out + self.res_fc(expand_as_pair(feat, graph)[1]).unflatten(-1, heads)
-        if self.bias is not None:
-            out = out + self.bias.view(heads)
-        if self.activation is not None:
-            out = self.activation(out)
+            out = self._finish(graph.dstdata["out"], h_dst, self.bias)
         return (out, alpha) if get_attention else out
 
 

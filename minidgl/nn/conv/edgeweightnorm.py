@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from minidgl import ops
-from minidgl.base import DGLError, check_option
+from minidgl.base import check_option
 from minidgl.graph import Graph
+from minidgl.nn.input_checks import check_weights
 from minidgl.nn.layer import Layer
-from minidgl.ops.operands import check_operand, topology_of
-from minidgl.runtime import private
 
 
 class EdgeWeightNorm(Layer):
@@ -28,11 +27,7 @@ class EdgeWeightNorm(Layer):
 
     def forward(self, graph: Graph, edge_weight: Tensor) -> Tensor:
         """`(num_edges,)` to `(num_edges,)`. For `both`, no weight may be negative."""
-        check_operand(topology_of(graph), edge_weight, "e", "edge_weight")
-        if edge_weight.dim() > 1:
-            raise DGLError(
-                f"edge_weight must be (num_edges,), but has shape {tuple(edge_weight.shape)}."
-            )
+        check_weights(graph, edge_weight, roots=self._norm == "both")
         if self._norm == "none":
             return edge_weight.clone()
         # Totals of half-precision weights would overflow on hubs.
@@ -42,7 +37,6 @@ class EdgeWeightNorm(Layer):
             into = ops.copy_v(graph, into)
             weight = weight / torch.where((into == 0) & (weight == 0), 1, into)
         else:
-            _check_signs(weight)
             out_of = ops.gspmm(graph, "copy_rhs", "sum", None, weight, reverse=True) + self._eps
             weight = weight / ops.u_mul_v(graph, _root(out_of), _root(into))
         return weight.to(edge_weight.dtype) if edge_weight.is_floating_point() else weight
@@ -51,11 +45,3 @@ class EdgeWeightNorm(Layer):
 def _root(total: Tensor) -> Tensor:
     # Below the least normal float, the gradient, which is about 1 / total, would overflow.
     return torch.where(total < torch.finfo(total.dtype).tiny, 1, total).sqrt()
-
-
-def _check_signs(weight: Tensor) -> None:
-    message = "edge_weight must not be negative for norm='both', which takes square roots"
-    if private.tracing():
-        private.assert_when_run(~(weight < 0).any(), message)
-    elif (lowest := torch.func.debug_unwrap(weight).detach()).lt(0).any():
-        raise DGLError(f"{message}, but holds {lowest.min().item()}.")

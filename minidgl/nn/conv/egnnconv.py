@@ -17,6 +17,8 @@ class EGNNConv(Layer):
     coincide, as on a self-loop, that vector is 0.
     """
 
+    _promotes_integers = True
+
     def __init__(
         self, in_size: int, hidden_size: int, out_size: int, edge_feat_size: int = 0
     ) -> None:
@@ -44,6 +46,7 @@ class EGNNConv(Layer):
             graph.ndata["h"], graph.ndata["x"] = node_feat, coord_feat
             if self.edge_feat_size:
                 graph.edata["a"] = check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
+                check_dtype(self, graph.edata["a"], "edge_feat")
             graph.apply_edges(fn.u_sub_v("x", "x", "x_diff"))
             graph.edata["radial"] = square = graph.edata["x_diff"].square().sum(1, keepdim=True)
             apart = square > 0

@@ -6,22 +6,12 @@ from torch import Tensor, nn
 import minidgl.function as fn
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
+from minidgl.nn.conv.gatconv import MultiHead
 from minidgl.nn.functional import edge_softmax
-from minidgl.nn.input_checks import both_ends
-from minidgl.nn.layer import (
-    Features,
-    NeedsInEdges,
-    RowFn,
-    Size,
-    apply_to_each,
-    glorot,
-    on_both_ends,
-    shortcut,
-)
-from minidgl.utils import expand_as_pair
+from minidgl.nn.layer import Features, RowFn, Size, glorot, shortcut
 
 
-class GATv2Conv(NeedsInEdges):
+class GATv2Conv(MultiHead):
     """h'ᵢ = Σⱼ αᵢⱼ Wₗ hⱼ for each head, with αᵢⱼ = softmaxⱼ(a · LeakyReLU(Wₗ hⱼ + Wᵣ hᵢ)).
 
     `feat_drop` drops input features and `attn_drop` drops αᵢⱼ. `share_weights` makes Wᵣ = Wₗ,
@@ -42,9 +32,8 @@ class GATv2Conv(NeedsInEdges):
         bias: bool = True,
         share_weights: bool = False,
     ) -> None:
-        super().__init__(allow_zero_in_degree)
-        self._in_src_feats, self._in_dst_feats = src, dst = expand_as_pair(in_feats)
-        self._num_heads, self._out_feats, width = num_heads, out_feats, num_heads * out_feats
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
+        src, dst, width = self._in_src_feats, self._in_dst_feats, num_heads * out_feats
         self.activation, self.bias, self.share_weights = activation, bias, share_weights
         self.fc_src = nn.Linear(src, width, bias=bias)
         shared = share_weights and not isinstance(in_feats, tuple)
@@ -66,20 +55,13 @@ class GATv2Conv(NeedsInEdges):
 
         With `get_attention`, α is returned as well, as `(num_edges, num_heads, 1)`.
         """
-        both_ends(self, graph, feat, self._in_src_feats, self._in_dst_feats)
-        feat, heads = apply_to_each(self.feat_drop, feat), (self._num_heads, self._out_feats)
-        left, right = on_both_ends(graph, feat, self.fc_src, self.fc_dst)
+        left, right, h_dst = self._project(graph, feat)
         with graph.local_scope():
-            graph.srcdata["left"] = left.unflatten(-1, heads)
-            graph.dstdata["right"] = right.unflatten(-1, heads)
+            graph.srcdata["left"], graph.dstdata["right"] = left, right
             graph.apply_edges(self._score)
             graph.edata["alpha"] = alpha = self.attn_drop(edge_softmax(graph, graph.edata["score"]))
             graph.update_all(fn.u_mul_e("left", "alpha", "m"), fn.sum("m", "out"))
-            out = graph.dstdata["out"]
-        if self.res_fc is not None:
-            out = out + self.res_fc(expand_as_pair(feat, graph)[1]).unflatten(-1, heads)
-        if self.activation is not None:
-            out = self.activation(out)
+            out = self._finish(graph.dstdata["out"], h_dst, bias=None)
         return (out, alpha) if get_attention else out
 
     def _score(self, edges: EdgeBatch) -> dict[str, Tensor]:

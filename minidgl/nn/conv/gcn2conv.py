@@ -20,6 +20,8 @@ class GCN2Conv(NeedsInEdges):
     W of its own.
     """
 
+    _promotes_integers = True
+
     def __init__(
         self,
         in_feats: int,
@@ -56,14 +58,14 @@ class GCN2Conv(NeedsInEdges):
         check_nodes(self, graph, feat, self._in_feats)
         feat_0 = feat_0 if feat_0.shape[0] == feat.shape[0] else feat_0[: feat.shape[0]]
         check_nodes(self, graph, feat_0, self._in_feats)
+        norm = degree_power(graph.in_degrees(), -0.5, feat)
         with graph.local_scope():
             if edge_weight is None:
-                norm = degree_power(graph.in_degrees(), -0.5, feat)
                 graph.ndata["h"] = feat * norm
                 graph.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
                 h = graph.ndata["h"] * ((1 - self.alpha) * norm)
             else:
-                entries = EdgeWeightNorm("both")(graph, edge_weight)
+                entries = EdgeWeightNorm("both")(graph, edge_weight).to(norm.dtype)
                 graph.ndata["h"], graph.edata["s"] = feat, (1 - self.alpha) * entries
                 graph.update_all(fn.u_mul_e("h", "s", "m"), fn.sum("m", "h"))
                 h = graph.ndata["h"]
@@ -73,5 +75,5 @@ class GCN2Conv(NeedsInEdges):
             out = F.linear(h.add(feat_0, alpha=self.alpha), first, self.bias)
         else:
             second = self.alpha * identity.lerp(self.weight2, self.beta)
-            out = F.linear(h, first, self.bias) + feat_0 @ second
+            out = F.linear(h, first, self.bias) + feat_0.to(norm.dtype) @ second
         return out if self._activation is None else self._activation(out)

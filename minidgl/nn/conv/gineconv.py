@@ -18,10 +18,7 @@ class GINEConv(Layer):
     eps: Tensor
 
     def __init__(
-        self,
-        apply_func: RowFn | None = None,
-        init_eps: float = 0,
-        learn_eps: bool = False,
+        self, apply_func: RowFn | None = None, init_eps: float = 0, learn_eps: bool = False
     ) -> None:
         super().__init__()
         self.apply_func = apply_func

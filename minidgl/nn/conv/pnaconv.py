@@ -9,7 +9,7 @@ import minidgl.function as fn
 from minidgl.base import DGLError, check_option
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import check_count, check_edges, check_nodes
+from minidgl.nn.input_checks import check_count, check_dtype, check_edges, check_nodes
 from minidgl.nn.layer import Layer, degree_power, summable
 from minidgl.transforms.readout import broadcast_nodes
 
@@ -24,6 +24,8 @@ class PNAConv(Layer):
     `scalers` are among `identity`, `amplification` (log(degree + 1) / `delta`) and `attenuation`
     (its inverse). Each of `num_towers` works on its share of the columns; a last layer mixes them.
     """
+
+    _promotes_integers = True
 
     def __init__(
         self,
@@ -63,6 +65,8 @@ class PNAConv(Layer):
 class PNAConvTower(Layer):
     """A tower of `PNAConv`. Its result is divided by √(its graph's size) and batch-normalised."""
 
+    _promotes_integers = True
+
     def __init__(
         self,
         in_size: int,
@@ -92,14 +96,15 @@ class PNAConvTower(Layer):
                 "built-ins. Override forward(), and pass it to update_all there."
             )
         with graph.local_scope():
-            graph.ndata["h"] = node_feat
+            graph.ndata["h"] = node_feat if node_feat.is_floating_point() else node_feat.float()
             if self.edge_feat_size:
                 graph.edata["a"] = check_edges(graph, edge_feat, "edge_feat", self.edge_feat_size)
+                check_dtype(self, graph.edata["a"], "edge_feat")
             graph.apply_edges(self.message)
-            graph.edata["msg"] = summable(graph.edata["msg"])
+            dtype, graph.edata["msg"] = graph.edata["msg"].dtype, summable(graph.edata["msg"])
             found = torch.cat([_aggregate(graph, name) for name in self.aggregators], 1)
         scale = degree_power(graph.in_degrees(), 1, found).log1p() / self.delta
-        scaled = [(found * scale.pow(SCALERS[name])).to(node_feat.dtype) for name in self.scalers]
+        scaled = [(found * scale.pow(SCALERS[name])).to(dtype) for name in self.scalers]
         out = self.U(torch.cat([node_feat, *scaled], 1))
         shrink = broadcast_nodes(graph, degree_power(graph.batch_num_nodes(), -0.5, out))
         return self.dropout(self.batchnorm(out * shrink))

@@ -13,6 +13,8 @@ from minidgl.nn.layer import RELU_GAIN, Layer, RowFn, degree_power
 class TAGConv(Layer):
     """H' = σ(b + Σₙ Sⁿ H Wₙ), for n from 0 to `k`, with S = √D⁻¹ A √D⁻¹ as in `SGConv`."""
 
+    _promotes_integers = True
+
     def __init__(
         self,
         in_feats: int,
@@ -35,13 +37,12 @@ class TAGConv(Layer):
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_nodes, in_feats)` to `(num_nodes, out_feats)`; `edge_weight` is `(num_edges,)`."""
         check_nodes(self, graph, feat, self._in_feats)
-        hops = [feat]
+        norm = degree_power(graph.in_degrees(), -0.5, feat)
+        hops, message = [feat.to(norm.dtype)], fn.copy_u("h", "m")
         with graph.local_scope():
-            if edge_weight is None:
-                norm, message = degree_power(graph.in_degrees(), -0.5, feat), fn.copy_u("h", "m")
-            else:
-                graph.edata["s"] = EdgeWeightNorm("both")(graph, edge_weight)
-                norm, message = feat.new_ones(()), fn.u_mul_e("h", "s", "m")
+            if edge_weight is not None:
+                graph.edata["s"] = EdgeWeightNorm("both")(graph, edge_weight).to(norm.dtype)
+                norm, message = norm.new_ones(()), fn.u_mul_e("h", "s", "m")
             for _ in range(self._k):
                 graph.ndata["h"] = hops[-1] * norm
                 graph.update_all(message, fn.sum("m", "h"))
