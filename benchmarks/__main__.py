@@ -27,6 +27,7 @@ MORE = [
     "algorithms",
     "typed",
     "relations",
+    "reducers",
 ]  # each a module with its own targets
 SUITES = {
     "ops": ops.cases,

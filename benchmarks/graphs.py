@@ -23,6 +23,7 @@ GENERATED = {  # nodes, edges
     "10M": (1_000_000, 10_000_000),
     "sparse": (110_000, 1_400_000),
     "dense": (23_000, 2_500_000),
+    "molecules": (6_400, 20_224),  # a batch of 256 chains of 25 atoms, each with three rings
 }
 REAL = {
     "cora": "planetoid/ind.cora.graph",
@@ -70,6 +71,11 @@ def edges(name):
         u, v = read(name)
         n = int(max(u.max(), v.max())) + 1
         keys = distinct(np.r_[u, v], np.r_[v, u], n)
+    elif name == "molecules":
+        n = GENERATED[name][0]
+        atoms = np.arange(n).reshape(-1, 25)
+        u, v = np.c_[atoms[:, 1:], atoms[:, :18:6]], np.c_[atoms[:, :-1], atoms[:, 5:18:6]]
+        keys = distinct(np.r_[u, v].ravel(), np.r_[v, u].ravel(), n)
     else:
         n, m = GENERATED[name]
         draws = m * 5 // 4  # some spare, as repeats are dropped

@@ -55,7 +55,7 @@ def line(row):
     ms = row["ms"]
     notes = [
         f"{name} {number(ms[name])} ms"
-        for name in ("floor", "floor of minidgl", "built-in", "off")
+        for name in ("floor", "floor of minidgl", "built-in", "off", "buckets")
         if name in ms
     ]
     if "pyg sparse" in ms and ms["pyg sparse"] == best(row, "pyg"):

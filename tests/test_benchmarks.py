@@ -38,6 +38,7 @@ def run(tmp_path, *argv):
     [
         ("ops", [*report.OPERATORS, "tiny call"]),
         ("build", ["build"]),
+        ("reducers", ["selection", "median", "position", "GRU", "LSTM", "other reducers"]),
         ("custom", ["zoo", "fusable", "unfusable"]),
         pytest.param("layers", report.LAYERS, marks=[linux, pytest.mark.slow]),
         pytest.param("scaling", ["scaling"], marks=[linux, pytest.mark.slow]),
