@@ -151,11 +151,14 @@ def main(argv=None):
     parser.add_argument("--dgl", metavar="PYTHON", help="an interpreter that has DGL 2.3")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each case and library")
     parser.add_argument("--only", default="", help="the cases with this in their name")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--inputs", help=argparse.SUPPRESS)  # given to DGL's process
     args = parser.parse_args(argv)
     warnings.filterwarnings("ignore", "Sparse (CS|invariant)")
     if args.inputs:
         return print(json.dumps(measure("dgl", args.inputs, args.seconds, args.only)))
+    if args.avx2:
+        import_module("benchmarks.harness").hold_to_avx2(__spec__.name)
     for graph in args.graphs:
         with tempfile.TemporaryDirectory() as folder:
             save_inputs(graph, path := f"{folder}/inputs.pt")
