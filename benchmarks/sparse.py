@@ -22,7 +22,7 @@ from importlib import import_module
 
 import torch
 
-HEADS, SPSPMM_EDGES = 4, 200_000  # the square of a larger graph with hubs takes gigabytes
+HEADS, SPSPMM_EDGES = 4, 20_000  # the peers take seconds to square a larger graph with hubs
 
 
 def dgl_style(sparse, index, val, n, x):

@@ -11,3 +11,7 @@ from minidgl.sparse.convert import *
 from minidgl.sparse.functions import *
 from minidgl.sparse.matrix import SparseMatrix
 from minidgl.sparse.products import *
+
+# All that those modules define, but for what they share among themselves.
+_OURS = {name for name, x in vars().items() if getattr(x, "__module__", "").startswith(__name__)}
+__all__ = sorted(_OURS - {"Pattern", "checked_matrix", "checked_tensor", "Operand"})

@@ -1,37 +1,22 @@
 """Make a matrix from indices, from a diagonal or from torch's sparse tensors; and go back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
 
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.core.topology import Topology
-from minidgl.sparse.matrix import SparseMatrix, checked_matrix
+from minidgl.sparse.matrix import SparseMatrix, checked_matrix, checked_tensor
 from minidgl.sparse.pattern import Pattern
 from minidgl.structure.ids import as_ids, checked_count, extent
 from minidgl.typing import Device, Ids
 
-__all__ = [
-    "diag",
-    "from_coo",
-    "from_csc",
-    "from_csr",
-    "from_torch_sparse",
-    "identity",
-    "spmatrix",
-    "to_torch_sparse_coo",
-    "to_torch_sparse_csc",
-    "to_torch_sparse_csr",
-    "val_like",
-]
-
-Shape = Sequence[int]
+Values = Tensor | None  # by default, ones
+Shape = Sequence[int] | None  # the rows and columns; by default, the least that hold the entries
 
 
-def spmatrix(
-    indices: Tensor, val: Tensor | None = None, shape: Shape | None = None
-) -> SparseMatrix:
+def spmatrix(indices: Tensor, val: Values = None, shape: Shape = None) -> SparseMatrix:
     """The matrix with `val[i]` in row `indices[0, i]` and column `indices[1, i]`.
 
     `indices` is `(2, nnz)`. `val` is `(nnz,)` or `(nnz, D)`, by default ones. `shape` is the
@@ -45,13 +30,11 @@ def spmatrix(
     if indices.dim() != 2 or indices.shape[0] != 2:
         raise DGLError(f"indices must have shape (2, nnz), but has shape {tuple(indices.shape)}.")
     A = from_coo(indices[0], indices[1], val, shape)
-    A.pattern.keep_index("coo", (indices.to(A.pattern.idtype),))
+    A.pattern.keep_index("coo", indices.to(A.pattern.idtype))
     return A
 
 
-def from_coo(
-    row: Ids, col: Ids, val: Tensor | None = None, shape: Shape | None = None
-) -> SparseMatrix:
+def from_coo(row: Ids, col: Ids, val: Values = None, shape: Shape = None) -> SparseMatrix:
     """`spmatrix`, from the `(nnz,)` rows and columns of the entries."""
     row, col = as_ids(row, "row"), as_ids(col, "col")
     if row.shape != col.shape or row.device != col.device:
@@ -66,22 +49,18 @@ def from_coo(
     return SparseMatrix(Pattern(Topology(row, col, rows, columns), row.dtype), val)
 
 
-def from_csr(
-    indptr: Ids, indices: Ids, val: Tensor | None = None, shape: Shape | None = None
-) -> SparseMatrix:
+def from_csr(indptr: Ids, indices: Ids, val: Values = None, shape: Shape = None) -> SparseMatrix:
     """The matrix whose row `i` has entries in the columns `indices[indptr[i]:indptr[i + 1]]`."""
     return _from_compressed(0, indptr, indices, val, shape)
 
 
-def from_csc(
-    indptr: Ids, indices: Ids, val: Tensor | None = None, shape: Shape | None = None
-) -> SparseMatrix:
+def from_csc(indptr: Ids, indices: Ids, val: Values = None, shape: Shape = None) -> SparseMatrix:
     """The matrix whose column `j` has entries in the rows `indices[indptr[j]:indptr[j + 1]]`."""
     return _from_compressed(1, indptr, indices, val, shape)
 
 
 def _from_compressed(
-    dim: int, indptr: Ids, indices: Ids, val: Tensor | None, shape: Shape | None
+    dim: int, indptr: Ids, indices: Ids, val: Values, shape: Shape
 ) -> SparseMatrix:
     indptr, indices = as_ids(indptr, "indptr"), as_ids(indices, "indices")
     counts, nnz = indptr.diff(), len(indices)
@@ -95,7 +74,7 @@ def _from_compressed(
     owners = torch.repeat_interleave(counts, output_size=nnz)
     row, col = (indices, owners) if dim else (owners, indices)
     A = from_coo(row, col, val, shape)
-    A.pattern.keep_index(("csr", "csc")[dim], (indptr, indices, None))
+    A.pattern.keep_index(("csr", "csc")[dim], indptr, indices, None)
     return A
 
 
@@ -104,22 +83,16 @@ def val_like(mat: SparseMatrix, val: Tensor) -> SparseMatrix:
     return SparseMatrix(checked_matrix(mat, "mat").pattern, val)
 
 
-def diag(val: Tensor, shape: Shape | None = None) -> SparseMatrix:
+def diag(val: Tensor, shape: Shape = None) -> SparseMatrix:
     """The matrix with `val`, `(N,)` or `(N, D)`, on its diagonal. `N` is the lesser of `shape`."""
-    if not isinstance(val, Tensor) or val.dim() == 0:
-        raise DGLError(f"val must be a tensor of shape (N,) or (N, D), but is {val!r}.")
-    rows, columns = _checked_shape((len(val), len(val)) if shape is None else shape)
-    if len(val) != min(rows, columns):
-        raise DGLError(
-            f"val has shape {tuple(val.shape)}, but a matrix of shape {(rows, columns)} has "
-            f"{min(rows, columns)} entries on its diagonal."
-        )
-    ids = torch.arange(len(val), dtype=torch.int32, device=val.device)
+    count = checked_tensor(val, "val").shape[:1].numel()
+    rows, columns = _checked_shape((count, count) if shape is None else shape)
+    ids = torch.arange(min(rows, columns), dtype=torch.int32, device=val.device)
     return SparseMatrix(Pattern(Topology(ids, ids, rows, columns), torch.int64, diagonal=True), val)
 
 
 def identity(
-    shape: Shape,
+    shape: Sequence[int],
     d: int | None = None,
     dtype: torch.dtype | None = None,
     device: Device | None = None,
@@ -130,7 +103,7 @@ def identity(
 
 
 def _checked_shape(shape: Shape) -> tuple[int, int]:
-    if not hasattr(shape, "__len__") or len(shape) != 2:
+    if not isinstance(shape, Sized) or len(shape) != 2:
         raise DGLError(f"shape must be the numbers of rows and of columns, but is {shape!r}.")
     return checked_count(shape[0], "shape[0]"), checked_count(shape[1], "shape[1]")
 
@@ -150,21 +123,21 @@ def from_torch_sparse(torch_sparse_tensor: Tensor) -> SparseMatrix:
 
 def to_torch_sparse_coo(spmat: SparseMatrix) -> Tensor:
     """The matrix as torch's COO tensor, with its entries as they are."""
-    A = checked_matrix(spmat, "spmat")
-    size = *A.shape, *A._val_shape
-    return torch.sparse_coo_tensor(A.indices(), A._read(), size, check_invariants=False)
+    return _to_torch(torch.sparse_coo_tensor, spmat, checked_matrix(spmat, "spmat").indices())
 
 
 def to_torch_sparse_csr(spmat: SparseMatrix) -> Tensor:
     """The matrix as torch's CSR tensor. It is coalesced, as torch requires."""
     A = checked_matrix(spmat, "spmat").coalesce()
-    size = *A.shape, *A._val_shape
-    return torch.sparse_csr_tensor(*A.csr()[:2], A._read(), size, check_invariants=False)
+    return _to_torch(torch.sparse_csr_tensor, A, *A.csr()[:2])
 
 
 def to_torch_sparse_csc(spmat: SparseMatrix) -> Tensor:
     """The matrix as torch's CSC tensor. It is coalesced, as torch requires."""
     transposed = checked_matrix(spmat, "spmat").T
     A = spmat if transposed.pattern.is_coalesced else transposed.coalesce().T
-    size = *A.shape, *A._val_shape
-    return torch.sparse_csc_tensor(*A.csc()[:2], A._read(), size, check_invariants=False)
+    return _to_torch(torch.sparse_csc_tensor, A, *A.csc()[:2])
+
+
+def _to_torch(make: Callable[..., Tensor], A: SparseMatrix, *index: Tensor) -> Tensor:
+    return make(*index, A._read(), (*A.shape, *A._val_shape), check_invariants=False)

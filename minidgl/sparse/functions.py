@@ -6,28 +6,6 @@ from minidgl import ops
 from minidgl.base import DGLError, check_option
 from minidgl.sparse.matrix import Scalar, SparseMatrix, checked_matrix
 
-__all__ = [
-    "add",
-    "div",
-    "inv",
-    "mul",
-    "neg",
-    "power",
-    "reduce",
-    "smax",
-    "smean",
-    "smin",
-    "softmax",
-    "sp_add_v",
-    "sp_broadcast_v",
-    "sp_div_v",
-    "sp_mul_v",
-    "sp_sub_v",
-    "sprod",
-    "sub",
-    "sum",
-]
-
 neg, inv, softmax = SparseMatrix.neg, SparseMatrix.inv, SparseMatrix.softmax
 reduce, sum, sprod = SparseMatrix.reduce, SparseMatrix.sum, SparseMatrix.sprod
 smax, smin, smean = SparseMatrix.smax, SparseMatrix.smin, SparseMatrix.smean

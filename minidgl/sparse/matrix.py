@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from numbers import Number
 from textwrap import indent
-from typing import Any, overload
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,13 +18,13 @@ from minidgl.core.topology import Topology
 from minidgl.runtime.memory import lasting
 from minidgl.sparse.pattern import Pattern
 from minidgl.structure import edge_lookup, neighbor_sampling, numpy_view, renumber
-from minidgl.structure.numpy_view import Array
 from minidgl.typing import Device, Ids
 
 Scalar = float | Tensor  # a number, or a tensor without axes
+Operand = TypeVar("Operand", Tensor, "SparseMatrix")  # a product is of its second factor's kind
 
 _REDUCERS = {"sum": "sum", "smax": "max", "smin": "min", "smean": "mean", "sprod": "prod"}
-_TORCH_PRODUCTS = (torch.sparse.mm, torch.spmm, torch.mm, torch.matmul)
+_TORCH_PRODUCTS = (torch.sparse.mm, torch.spmm, torch.mm, torch.matmul, Tensor.matmul)
 _NOT_A_TENSOR = (
     "is for torch's tensors, and this is a minidgl.sparse.SparseMatrix. Use its val and indices(), "
     "or get a tensor from g.adj_external() or minidgl.sparse.to_torch_sparse_coo(A)."
@@ -39,8 +39,24 @@ class SparseMatrix:
 
     def __init__(self, pattern: Pattern, val: Tensor | None = None) -> None:
         self.pattern = pattern
-        # Empty while the values are ones that nobody has asked for. Transposes share the list.
-        self._stored = [] if val is None else [_checked_values(pattern.topology, val)]
+        self.shape = pattern.topology.num_src, pattern.topology.num_dst
+        """The numbers of rows and of columns."""
+        self.nnz = pattern.topology.num_edges
+        """The number of entries."""
+        self.device = pattern.topology.device
+        """Where the values and indices are."""
+        # While the values are ones that nobody has asked for, `A @ X` only copies and sums.
+        # This list is then empty. Transposes share it.
+        self._stored = [] if val is None else [self._checked(val)]
+
+    def _checked(self, val: object) -> Tensor:
+        val, nnz = checked_tensor(val, "val"), self.nnz
+        if val.dim() not in (1, 2) or val.shape[0] != nnz or val.device != self.device:
+            raise DGLError(
+                f"val has shape {tuple(val.shape)} on {val.device}, but this matrix of shape "
+                f"{self.shape} needs ({nnz},) or ({nnz}, D) on {self.device}: a row for each entry."
+            )
+        return val
 
     @property
     def val(self) -> Tensor:
@@ -57,24 +73,9 @@ class SparseMatrix:
         return tuple(self._stored[0].shape[1:]) if self._stored else ()
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of rows and of columns."""
-        return self.pattern.shape
-
-    @property
-    def nnz(self) -> int:
-        """The number of entries."""
-        return self.pattern.topology.num_edges
-
-    @property
     def dtype(self) -> torch.dtype:
         """The dtype of the values."""
         return self._stored[0].dtype if self._stored else torch.get_default_dtype()
-
-    @property
-    def device(self) -> torch.device:
-        """Where the values and indices are."""
-        return self.pattern.topology.device
 
     @property
     def row(self) -> Tensor:
@@ -111,8 +112,9 @@ class SparseMatrix:
 
     def transpose(self) -> SparseMatrix:
         """The transpose, which shares the values and indices. Also `T` and `t()`."""
-        other = SparseMatrix(self.pattern.transpose())
-        other._stored = self._stored
+        pattern = self.pattern
+        other = SparseMatrix(Pattern(pattern.reverse, pattern.idtype, pattern.diagonal))
+        other._stored, other.pattern.reverse = self._stored, pattern.topology
         return other
 
     t = transpose
@@ -130,24 +132,21 @@ class SparseMatrix:
         """The same matrix with repeated entries added up, sorted by row and then by column."""
         if self.pattern.is_coalesced:
             return self
-        merged = edge_lookup.merged(self.pattern.topology)
-        val = self._at(merged.eids)
-        if len(merged.src) < self.nnz:
-            places = np.arange(len(merged.src)).repeat(merged.counts)
-            totals = val.new_zeros(len(merged.src), *self._val_shape)
-            val = totals.index_add_(0, numpy_view.tensor(places, self.device), val)
-        return self._with_entries(merged.src, merged.dst, self.shape, val)
+        row, col, counts, entries = edge_lookup.merged(self.pattern.topology)
+        val = self._at(entries)
+        if len(row) < self.nnz:
+            places = numpy_view.tensor(np.arange(len(row)).repeat(counts), self.device)
+            val = val.new_zeros(len(row), *self._val_shape).index_add_(0, places, val)
+        return self._with_entries((row, col), self.shape, val)
 
-    def _at(self, entries: Array) -> Tensor:
+    def _at(self, entries: np.ndarray) -> Tensor:
         if not self._stored:
             return torch.ones(len(entries), device=self.device)
         return self.val.index_select(0, numpy_view.tensor(entries, self.device, None))
 
-    def _with_entries(
-        self, row: Array, col: Array, shape: tuple[int, int], val: Tensor | None
-    ) -> SparseMatrix:
-        """A matrix on the same device. It keeps the arrays, whose ids must be in range."""
-        topology = numpy_view.topology_of(row, col, *shape, self.pattern.topology)
+    def _with_entries(self, ids: Any, shape: Any, val: Tensor | None) -> SparseMatrix:
+        """A matrix on the same device, which keeps `ids`: two arrays of rows and columns."""
+        topology = numpy_view.topology_of(ids[0], ids[1], shape[0], shape[1], self.pattern.topology)
         return SparseMatrix(Pattern(topology, self.pattern.idtype), val)
 
     # Arithmetic
@@ -157,10 +156,9 @@ class SparseMatrix:
             return NotImplemented
         if self._lines_up_with(other, "add"):
             return SparseMatrix(self.pattern, self._read() + other._read()).coalesce()
-        ends = (numpy_view.ends(x.pattern.topology) for x in (self, other))
-        row, col = map(np.concatenate, zip(*ends))
+        ids = np.hstack([numpy_view.ends(x.pattern.topology) for x in (self, other)])
         val = torch.cat([self._read(), other._read()])
-        return self._with_entries(row, col, self.shape, val).coalesce()
+        return self._with_entries(ids, self.shape, val).coalesce()
 
     def __sub__(self, other: SparseMatrix) -> SparseMatrix:
         return self + -other if isinstance(other, SparseMatrix) else NotImplemented
@@ -170,29 +168,24 @@ class SparseMatrix:
             return self._with_scalar(operator.mul, other)
         if self._lines_up_with(other, "multiply") and not self.has_duplicate():
             return SparseMatrix(self.pattern, self._read() * other._read()).coalesce()
-        A, B = self._distinct(), other._distinct()
-        of_A, of_B = (edge_lookup.by_ends(x.pattern.topology) for x in (A, B))
-        at = of_B.keys.searchsorted(of_A.keys)
-        both = (np.append(of_B.keys, -1).take(at) == of_A.keys).nonzero()[0]
-        row, col = edge_lookup.ends_of(A.pattern.topology, of_A.keys.take(both))
-        val = A._at(of_A.eids.take(both)) * B._at(of_B.eids.take(at.take(both)))
-        return A._with_entries(row, col, A.shape, val)
+        (A, B), (in_A, in_B) = self._shared(other)
+        ids = [x.take(in_A) for x in numpy_view.ends(A.pattern.topology)]
+        return A._with_entries(ids, A.shape, A._at(in_A) * B._at(in_B))
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: SparseMatrix | Scalar) -> SparseMatrix:
         if not isinstance(other, SparseMatrix):
             return self._with_scalar(operator.truediv, other)
-        A, B = self._distinct(), other._distinct()
-        if A._lines_up_with(B, "divide"):
-            return SparseMatrix(A.pattern, A._read() / B._read())
-        in_B = edge_lookup.first_between(B.pattern.topology, *numpy_view.ends(A.pattern.topology))
-        if A.nnz != B.nnz or (in_B < 0).any():
+        if self._lines_up_with(other, "divide") and not self.has_duplicate():
+            return SparseMatrix(self.pattern, self._read() / other._read())
+        (A, B), (in_A, in_B) = self._shared(other)
+        if not A.nnz == B.nnz == len(in_A):
             raise DGLError(
                 f"A / B needs entries at the same places, but A has {A.nnz}, B has {B.nnz}, and "
-                f"they share {(in_B >= 0).sum()}. For those that they share, use A * B ** -1."
+                f"they share {len(in_A)}. For those that they share, use A * B ** -1."
             )
-        return SparseMatrix(A.pattern, A._read() / B._at(in_B))
+        return SparseMatrix(A.pattern, A._read() / B._at(in_B.take(in_A.argsort())))
 
     def __pow__(self, exponent: Scalar) -> SparseMatrix:
         return self._with_scalar(operator.pow, exponent)
@@ -214,8 +207,12 @@ class SparseMatrix:
             return SparseMatrix(self.pattern, op(self._read(), x))
         return NotImplemented
 
-    def _distinct(self) -> SparseMatrix:
-        return self.coalesce() if self.has_duplicate() else self
+    def _shared(self, other: SparseMatrix) -> tuple[list[SparseMatrix], list[np.ndarray]]:
+        """Both matrices without repeats, and each one's entries at the places that both have."""
+        pair = [x.coalesce() if x.has_duplicate() else x for x in (self, other)]
+        a, b = (edge_lookup.by_ends(x.pattern.topology) for x in pair)
+        _, in_a, in_b = np.intersect1d(a.keys, b.keys, assume_unique=True, return_indices=True)
+        return pair, [a.eids.take(in_a), b.eids.take(in_b)]
 
     def _lines_up_with(self, other: SparseMatrix, verb: str) -> bool:
         """Check that the two can be combined. Are their entries known to be at the same places?"""
@@ -227,11 +224,7 @@ class SparseMatrix:
         same = self.pattern.topology is other.pattern.topology
         return same or (self.is_diag() and other.is_diag())
 
-    @overload
-    def __matmul__(self, other: Tensor) -> Tensor: ...
-    @overload
-    def __matmul__(self, other: SparseMatrix) -> SparseMatrix: ...
-    def __matmul__(self, other: Tensor | SparseMatrix) -> Tensor | SparseMatrix:
+    def __matmul__(self, other: Operand) -> Operand:
         from minidgl.sparse.products import matmul  # which imports this module
 
         return matmul(self, other)
@@ -316,35 +309,26 @@ class SparseMatrix:
         picked = neighbor_sampling.pick(topology, end, seeds, fanout, replace, weights)
         return self._part(dim, len(seeds), picked.owners, picked.ends, picked.eids())
 
-    def _part(self, dim: int, size: int, ids: Array, others: Array, entries: Array) -> SparseMatrix:
+    def _part(self, dim: int, size: int, ids: Any, others: Any, entries: Any) -> SparseMatrix:
         """Some `entries`, at new `ids` along `dim`, where there are now `size`."""
-        val = self._at(entries) if self._stored else None
-        if dim == 0:
-            return self._with_entries(ids, others, (size, self.shape[1]), val)
-        return self._with_entries(others, ids, (self.shape[0], size), val)
+        val, order = self._at(entries) if self._stored else None, -1 if dim else 1
+        return self._with_entries((ids, others)[::order], (size, self.shape[1 - dim])[::order], val)
 
     def compact(self, dim: int, leading_indices: Ids | None = None) -> tuple[SparseMatrix, Tensor]:
         """The matrix without its empty rows (`dim=0`) or columns, and the old ids of the rest.
 
         `leading_indices` come first, even if they are empty. The others keep their order.
         """
-        if _axis(dim) == 1:
-            transposed, ids = self.T.compact(0, leading_indices)
-            return transposed.T, ids
+        dim, topology = _axis(dim), self.pattern.topology
         given = [] if leading_indices is None else leading_indices
-        leading = self._checked_ids(0, given, "leading_indices")
-        leading = leading[np.sort(np.unique(leading, return_index=True)[1])]
-        row, col = numpy_view.ends(self.pattern.topology)
-        rest = np.zeros(self.shape[0], bool)
-        rest[row], rest[leading] = True, False
-        kept = np.concatenate([leading, rest.nonzero()[0]])
-        new_id = np.empty(self.shape[0], np.int32)
-        new_id[kept] = np.arange(len(kept))
-        val = self.val if self._stored else None
-        result = self._with_entries(new_id.take(row), col, (len(kept), self.shape[1]), val)
-        return result, numpy_view.tensor(kept, self.device, self.pattern.idtype)
+        used = numpy_view.array(topology.degrees("uv"[dim])).nonzero()[0]
+        wanted = np.concatenate([self._checked_ids(dim, given, "leading_indices"), used])
+        kept, ends = renumber.renumbered(wanted, self.shape[dim])[0], numpy_view.ends(topology)
+        ids = renumber.numbered(kept, self.shape[dim]).take(ends[dim])
+        part = self._part(dim, len(kept), ids, ends[1 - dim].copy(), np.arange(self.nnz))
+        return part, numpy_view.tensor(kept, self.device, self.pattern.idtype)
 
-    def _checked_ids(self, dim: int, ids: Ids, name: str) -> Array:
+    def _checked_ids(self, dim: int, ids: Ids, name: str) -> np.ndarray:
         return numpy_view.checked(ids, name, self.shape[dim], ("rows", "columns")[dim])
 
     # As one of torch's tensors
@@ -418,23 +402,17 @@ class SparseMatrix:
 def checked_matrix(A: object, name: str) -> SparseMatrix:
     """`A`, the argument `name`, if it is a `SparseMatrix`."""
     if not isinstance(A, SparseMatrix):
-        raise DGLError(
-            f"{name} must be a SparseMatrix, but is a {type(A).__name__}. "
-            "Make one with spmatrix, from_torch_sparse or g.adj()."
-        )
+        advice = "Make one with spmatrix, from_torch_sparse or g.adj()."
+        raise DGLError(f"{name} must be a SparseMatrix, but is a {type(A).__name__}. {advice}")
     return A
 
 
-def _checked_values(topology: Topology, val: object) -> Tensor:
-    if not isinstance(val, Tensor) or val.layout is not torch.strided:
-        raise DGLError(f"val must be a dense tensor, but is a {type(val).__name__}.")
-    nnz = topology.num_edges
-    if val.dim() not in (1, 2) or val.shape[0] != nnz or val.device != topology.device:
-        raise DGLError(
-            f"val has shape {tuple(val.shape)} on {val.device}, but the matrix has {nnz} entries "
-            f"on {topology.device}, so it needs shape ({nnz},) or ({nnz}, D) there."
-        )
-    return val
+def checked_tensor(x: object, name: str) -> Tensor:
+    """`x`, the argument `name`, if it is a dense tensor."""
+    if not isinstance(x, Tensor) or x.layout is not torch.strided:
+        found = getattr(x, "layout", type(x).__name__)
+        raise DGLError(f"{name} must be a dense tensor, but is a {found}.")
+    return x
 
 
 def _axis(dim: int) -> int:

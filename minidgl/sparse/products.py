@@ -1,24 +1,18 @@
 """Matrix products. With a dense matrix or a diagonal one, each is a pass over the edges."""
 
-from typing import overload
-
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl import ops, record
 from minidgl.base import DGLError
 from minidgl.sparse import sparse_product
-from minidgl.sparse.matrix import SparseMatrix, checked_matrix
+from minidgl.sparse.convert import diag
+from minidgl.sparse.matrix import Operand, SparseMatrix, checked_matrix, checked_tensor
 from minidgl.sparse.pattern import Pattern
 
-__all__ = ["bsddmm", "bspmm", "matmul", "sddmm", "spmm", "spspmm"]
 
-
-@overload
-def matmul(A: SparseMatrix | Tensor, B: Tensor) -> Tensor: ...
-@overload
-def matmul(A: SparseMatrix, B: SparseMatrix) -> SparseMatrix: ...
-def matmul(A: SparseMatrix | Tensor, B: SparseMatrix | Tensor) -> SparseMatrix | Tensor:
+def matmul(A: SparseMatrix | Tensor, B: Operand) -> Operand:
     """`A @ B`: `spspmm` of two sparse matrices, and `spmm` of a sparse and a dense one."""
     if isinstance(B, SparseMatrix):
         return spspmm(checked_matrix(A, "A"), B)
@@ -35,7 +29,8 @@ def spmm(A: SparseMatrix, X: Tensor) -> Tensor:
     >>> minidgl.graph(([0, 1], [2, 2])).adj().T @ torch.tensor([1.0, 2.0, 4.0])
     tensor([0., 0., 3.])
     """
-    columns, batch, shape = checked_matrix(A, "A").shape[1], A._val_shape, _shape(X, "X")
+    columns, batch = checked_matrix(A, "A").shape[1], A._val_shape
+    shape = tuple(checked_tensor(X, "X").shape)
     if shape[:1] != (columns,) or shape[2:] != batch:
         needed = f"({columns}, N, {batch[0]})" if batch else f"({columns},) or ({columns}, N)"
         raise DGLError(f"Cannot multiply {A._describe()} by X of shape {shape}: it needs {needed}.")
@@ -53,7 +48,8 @@ def sddmm(A: SparseMatrix, X1: Tensor, X2: Tensor) -> SparseMatrix:
     For `A` of shape `(L, N)`, `X1` is `(L, M)` and `X2` is `(M, N)`; if `M` is 1, they may be
     `(L,)` and `(N,)`. With `(L, M, K)` and `(M, N, K)`, the result has vectors of size `K`.
     """
-    (rows, columns), shapes = checked_matrix(A, "A").shape, (_shape(X1, "X1"), _shape(X2, "X2"))
+    rows, columns = checked_matrix(A, "A").shape
+    shapes = tuple(checked_tensor(X1, "X1").shape), tuple(checked_tensor(X2, "X2").shape)
     X1, X2 = X1[:, None] if X1.dim() == 1 else X1, X2[None] if X2.dim() == 1 else X2
     inner, batch = X1.shape[1:2], X1.shape[2:3]
     needed = (rows, *inner, *batch), (*inner, columns, *batch)
@@ -83,6 +79,9 @@ def spspmm(A: SparseMatrix, B: SparseMatrix) -> SparseMatrix:
             f"Cannot multiply {A._describe()} by {B._describe()}: they need shapes (L, M) and "
             "(M, N), a number for each entry, and one device."
         )
+    if A.is_diag() and B.is_diag():
+        shape, both = (A.shape[0], B.shape[1]), min(A.nnz, B.nnz)
+        return diag(F.pad(A.val[:both] * B.val[:both], (0, min(shape) - both)), shape)
     for D, other, end in (A, B, "u"), (B, A, "v"):
         if D.is_diag() and D.shape[0] == D.shape[1]:
             val = ops.gsddmm(other.pattern.topology, "mul", D.val, other._read(), end, "e")
@@ -95,9 +94,3 @@ def spspmm(A: SparseMatrix, B: SparseMatrix) -> SparseMatrix:
     pattern = Pattern(product, A.pattern.idtype)
     pattern.has_duplicate = False
     return SparseMatrix(pattern, val)
-
-
-def _shape(X: object, name: str) -> tuple[int, ...]:
-    if not isinstance(X, Tensor):
-        raise DGLError(f"{name} must be a dense tensor, but is a {type(X).__name__}.")
-    return tuple(X.shape)

@@ -12,24 +12,20 @@ import torch
 from torch import Tensor
 
 from minidgl.core.topology import Topology
-from minidgl.runtime.compiling import compiled
 from minidgl.structure import numpy_view
 
-A, B, C = range(3)
+A, B, C, COUNT = range(4)  # what a walk finds: a matrix's values, or the size of each row of C
 
 
 def multiply(left: Topology, right: Topology, a: Tensor, b: Tensor) -> tuple[Topology, Tensor]:
     """The entries, row after row, of the product of two matrices with values `a` and `b`."""
-    counts, nowhere = np.zeros(left.num_src, np.int64), np.empty(0, np.int32)
-    _run(_reach, left, right, counts, nowhere)
+    counts = np.zeros(left.num_src, np.int64)
+    _walk(left, right, counts, np.empty(0, np.int32), (np.empty(0),) * 3, COUNT)
     numpy_view.check_size(counts.sum(), "A @ B", what="entries")
-    starts, col = numpy_view.offsets(counts), np.empty(counts.sum(), np.int32)
-    _run(_reach, left, right, starts.copy(), col)
-    row = np.arange(left.num_src, dtype=np.int32).repeat(counts)
-    product = numpy_view.topology_of(row, col, left.num_src, right.num_dst, left)
-    dtype = torch.result_type(a, b)
-    paths = left, right, starts, col
-    return product, _OverPaths.apply(paths, C, a.to(dtype), b.to(dtype), None)
+    starts, dtype = numpy_view.offsets(counts), torch.result_type(a, b)
+    col, row = np.empty(starts[-1], np.int32), np.arange(len(counts), dtype=np.int32).repeat(counts)
+    val = _OverPaths.apply((left, right, starts, col), C, a.to(dtype), b.to(dtype), None)
+    return numpy_view.topology_of(row, col, left.num_src, right.num_dst, left), val
 
 
 class _OverPaths(torch.autograd.Function):
@@ -37,71 +33,63 @@ class _OverPaths(torch.autograd.Function):
 
     @staticmethod
     def forward(paths: tuple[Any, ...], wanted: int, *values: Any) -> Tensor:
-        like, (left, right, starts, col) = values[wanted - 1], paths
+        like, (left, right, starts, _) = values[wanted - 1], paths
         dtype = torch.float64 if like.is_floating_point() else like.dtype  # a hub's sum is long
-        zeros = torch.zeros((left.num_edges, right.num_edges, len(col))[wanted], dtype=dtype)
+        zeros = torch.zeros((left.num_edges, right.num_edges, starts[-1])[wanted], dtype=dtype)
         arrays = [(zeros if x is None else x.to(dtype)).numpy(force=True) for x in values]
-        # Many rows reach one entry of B, so threads would race for it.
-        _run(_add_up, left, right, (starts, col), tuple(arrays), wanted, serial=wanted == B)
+        _walk(left, right, starts, paths[3], tuple(arrays), wanted)
         return zeros.to(like.device, like.dtype)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.paths, ctx.wanted, *values = inputs
+        (*paths, _), ctx.wanted, *values = inputs
+        ctx.paths = *paths, np.empty(0, np.int32)  # the columns are written once
         ctx.save_for_backward(*values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grads = []
-        for i in A, B, C:
+        for i, needed in enumerate(ctx.needs_input_grad[2:]):
             values = list(ctx.saved_tensors)
             values[ctx.wanted], values[i] = grad, None
-            needed = ctx.needs_input_grad[2 + i]
             grads.append(_OverPaths.apply(ctx.paths, i, *values) if needed else None)
         return None, None, *grads
 
 
-def _run(loop: Any, left: Topology, right: Topology, *args: Any, serial: bool = False) -> None:
-    """Call `loop` on shares of the rows, each with a table of its own for the columns."""
+def _walk(left: Topology, right: Topology, *args: Any) -> None:
+    """`_rows` on shares of the rows, each with a table of its own for the columns."""
     indices = numpy_view.compressed(left, "u"), numpy_view.compressed(right, "u")
-    work = left.num_edges * (1 + right.num_edges // max(right.num_src, 1))  # about the paths
-    loop = compiled(loop, 100 * work) or loop
+    work = left.num_src + int((left.degrees("v") * (right.degrees("u") + 1)).sum())  # steps
+    loop = numpy_view.loop(_rows, work)
 
     def share(first: int, last: int) -> None:
-        loop(*indices, first, last, np.full(right.num_dst, -1, np.int32), *args)
+        loop(indices, (first, last, np.full(right.num_dst, -1)), args)
 
-    numpy_view.in_shares(share, left.num_src, 0 if serial else work)
+    # Many rows reach one entry of B, so threads would race for it.
+    numpy_view.in_shares(share, left.num_src, 0 if args[-1] == B else work)
 
 
-def _reach(left: Any, right: Any, first: int, last: int, seen: Any, ends: Any, col: Any) -> None:
-    """Advance `ends[row]` for each column that the row reaches, and list it in `col`, if any."""
-    (a_starts, a_columns, _), (b_starts, b_columns, _) = left, right
+def _rows(indices: Any, share: Any, args: Any) -> None:
+    """A row's entries in C are numbered as they are first reached, which every walk repeats."""
+    (a_starts, a_columns, a_ids), (b_starts, b_columns, b_ids) = indices
+    (first, last, entry_in), (c_starts, c_columns, (a, b, c), wanted) = share, args
+    end = 0
     for row in range(first, last):
-        end = ends[row]
-        for middle in a_columns[a_starts[row] : a_starts[row + 1]]:
-            for column in b_columns[b_starts[middle] : b_starts[middle + 1]]:
-                if seen[column] != row:
-                    if len(col):
-                        col[end] = column
-                    seen[column], end = row, end + 1
-        ends[row] = end
-
-
-def _add_up(
-    left: Any, right: Any, first: int, last: int, slots: Any, product: Any, values: Any, wanted: int
-) -> None:
-    (a_starts, a_columns, a_ids), (b_starts, b_columns, b_ids) = left, right
-    (c_starts, c_columns), (a, b, c) = product, values
-    for row in range(first, last):
-        for entry in range(c_starts[row], c_starts[row + 1]):
-            slots[c_columns[entry]] = entry
+        start = end = end if wanted == COUNT else c_starts[row]
         for i in range(a_starts[row], a_starts[row + 1]):
             middle, in_a = a_columns[i], a_ids[i]
             for j in range(b_starts[middle], b_starts[middle + 1]):
-                in_b, in_c = b_ids[j], slots[b_columns[j]]
+                column, in_b = b_columns[j], b_ids[j]
+                is_new = entry_in[column] < start  # then it is an earlier row's
+                in_c = entry_in[column] = end if is_new else entry_in[column]
+                end += is_new
+                if len(c_columns):
+                    c_columns[in_c] = column
                 if wanted == C:
                     c[in_c] += a[in_a] * b[in_b]
                 elif wanted == A:
                     a[in_a] += b[in_b] * c[in_c]
-                else:
+                elif wanted == B:
                     b[in_b] += a[in_a] * c[in_c]
+        if wanted == COUNT:
+            c_starts[row] = end - start

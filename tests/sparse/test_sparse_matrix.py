@@ -77,7 +77,8 @@ def test_formats(size, repeats):
 
 def test_gradients_pass_through_torchs_tensors():
     A, weights = random(repeats=True), torch.randn(5, 6)
-    for convert in sparse.to_torch_sparse_coo, sparse.to_torch_sparse_csr:
+    for layout in "coo", "csr", "csc":
+        convert = getattr(sparse, f"to_torch_sparse_{layout}")
         total = (sparse.from_torch_sparse(convert(A)).to_dense() * weights).sum()
         assert_close(torch.autograd.grad(total, A.val)[0], weights[A.row, A.col].double())
 
@@ -145,6 +146,9 @@ def test_products_of_sparse_matrices():
         agrees(operator.matmul, operator.matmul, *pair)
     assert (A @ square).pattern is A.pattern and (square @ square.inv()).is_diag()
     agrees(operator.matmul, operator.matmul, random(repeats=True), square)
+    for pair in (wide, wide.T), (wide.T, wide), (square, tall):
+        agrees(operator.matmul, operator.matmul, *pair)
+        assert (pair[0] @ pair[1]).is_diag()
 
 
 def test_a_product_keeps_entries_that_cancel():
@@ -153,7 +157,9 @@ def test_a_product_keeps_entries_that_cancel():
     assert C.val.tolist() == [0] and C.dtype is torch.int64
 
 
-def test_a_large_product_and_its_gradients():
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_large_product_and_its_gradients(threads, monkeypatch):
+    monkeypatch.setattr(minidgl.runtime.threads, "count", lambda: threads)
     A, B = random(300, 200, 4000), random(200, 250, 3000)
     found, expected = (A @ B).to_dense(), dense(A) @ dense(B)
     assert_close(found, expected)
@@ -217,6 +223,20 @@ def test_changing_indices_in_place_does_not_reach_the_matrix():
     indices += 7
     A.row.zero_()
     assert A.indices().tolist() == [[0, 1], [1, 0]]
+
+
+def test_torchs_tensors_share_their_memory_both_ways():
+    dense_matrix = dense(random()).detach()
+    for layout, index in ("coo", "indices"), ("csr", "col_indices"), ("csc", "row_indices"):
+        x = dense_matrix.to_sparse(layout=getattr(torch, f"sparse_{layout}"))
+        back = getattr(sparse, f"to_torch_sparse_{layout}")(sparse.from_torch_sparse(x))
+        for name in index, "values":
+            name = "_" * (layout == "coo") + name
+            assert getattr(back, name)().data_ptr() == getattr(x, name)().data_ptr()
+
+
+def test_a_star_brings_the_public_names_alone():
+    assert len(sparse.__all__) == 37 and not {"torch", "ops", "Pattern"} & {*sparse.__all__}
 
 
 def test_default_values_can_be_changed_and_trained():
@@ -291,6 +311,7 @@ class TestOfGraphs:
         A, x = g.adj(), torch.randn(3, 2)
         for product in torch.sparse.mm, torch.spmm, torch.mm, torch.matmul:
             assert_close(product(A, x), dense(A) @ x)
+        assert_close(x.T @ A, x.T @ dense(A))
         assert_close(torch.sparse.mm(A, g.adj_external()).to_dense(), dense(A) @ dense(A))
         with pytest.raises(AttributeError, match="adj_external"):
             A.values()
