@@ -45,11 +45,8 @@ def main(argv=None):
     for layer in plain.layers:
         layer.forward = partial(in_plain_torch, layer)
     print(f"{g.num_nodes():,} atoms and {g.num_edges():,} edges\n")
-    print(
-        "| step | MB | plain torch's MB | ratio | s | plain torch's s |\n| --- "
-        + "| --: " * 5
-        + "|"
-    )
+    print("| step | MB | plain torch's MB | ratio | s | plain torch's s |")
+    print("| --- | --: | --: | --: | --: | --: |")
     for name, training in ("energy and forces", False), ("training on forces", True):
         step(ours.train(training), g)  # compiles the kernels
         found, seconds, mb = watched(partial(step, ours, g))

@@ -44,11 +44,8 @@ def test_forces_are_the_slope_of_the_energy(atoms):
 
 
 def test_repeating_and_turning_the_cell_change_nothing(atoms):
-    energy, forces, other = (
-        atoms.get_potential_energy(),
-        atoms.get_forces(),
-        atoms.repeat((2, 1, 1)),
-    )
+    energy, forces = atoms.get_potential_energy(), atoms.get_forces()
+    other = atoms.repeat((2, 1, 1))
     other.rotate(90, "z", rotate_cell=True)
     other.calc = atoms.calc
     assert_allclose(other.get_potential_energy(), 2 * energy)
@@ -79,7 +76,7 @@ def test_the_benchmark_finds_plain_torchs_forces_and_gradients(example, capsys):
 
 @pytest.mark.slow
 def test_it_learns_the_forces_and_runs(example, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["force_field.py", "--epochs", "5", "--steps", "50"])
+    monkeypatch.setattr(sys, "argv", ["force_field.py", "--steps", "50"])
     example.main()
     error, size, _, kinetic, total = map(float, re.findall(r"[\d.]+", capsys.readouterr().out))
     assert error < 0.1 * size and total < 0.01 * kinetic
