@@ -48,10 +48,10 @@ $(NEWEST)/bin/python:
 	@touch $@
 
 # The two GPU targets use the Python at hand, which must have a CUDA build of torch: they
-# install nothing, so that they work offline. See docs/gpu.md.
+# install nothing, so that they work offline. MINIDGL_SIMULATE=1 stands in for CUDA. See docs/gpu.md.
 test-gpu:
-	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
-	$(PYTHON) -m pytest -q tests/gpu tests/ops -k "gpu or triton" $(ARGS)
+	$(PYTHON) -c "from tests.device import DEVICE; assert DEVICE, 'torch finds no CUDA device'"
+	CI=1 $(PYTHON) -m pytest -q -m gpu tests/gpu tests/ops $(ARGS)
 
 bench-gpu:
 	$(PYTHON) -m benchmarks.gpu $(ARGS)

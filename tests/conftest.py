@@ -5,10 +5,9 @@ import pytest
 import torch
 
 import minidgl
+from tests.device import DEVICE
 
 os.environ.setdefault("DGLBACKEND", "pytorch")
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -25,17 +24,21 @@ def backend(request):
 
 
 @pytest.fixture(
-    params=["reference", "torch", "numba", pytest.param("triton", marks=pytest.mark.slow)]
+    params=[
+        *("reference", "torch", "numba"),
+        *([pytest.param("torch on the device", marks=pytest.mark.gpu)] if DEVICE else []),
+        pytest.param("triton", marks=[pytest.mark.slow, pytest.mark.gpu]),
+    ]
 )
 def every_backend(request):
-    """Also on the reference kernel, and on Triton: under its interpreter, without a GPU."""
-    device = "cpu"
-    if request.param == "triton":
+    """Also on the reference kernel and on the device. Without one, Triton is interpreted."""
+    name = request.param.split()[0]
+    if name == "triton":
         needed("triton")
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    placed = torch.device(device) if device != "cpu" else contextlib.nullcontext()
-    with minidgl.config.using(backend=request.param), placed:
-        yield request.param
+    is_placed = DEVICE and request.node.get_closest_marker("gpu")
+    placed = torch.device(DEVICE) if is_placed else contextlib.nullcontext()
+    with minidgl.config.using(backend=name), placed:
+        yield name
 
 
 @pytest.fixture

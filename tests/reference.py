@@ -23,9 +23,9 @@ REDUCE = {
 
 def awkward_graph(seed, num_src=7, num_dst=None, num_edges=20):
     """Isolated nodes, loops and repeated edges. With `num_dst` it is bipartite."""
-    rng = torch.Generator(torch.get_default_device()).manual_seed(seed)
-    src = torch.randint(num_src - 1, (num_edges,), generator=rng)
-    dst = torch.randint(1, num_dst or num_src, (num_edges,), generator=rng)
+    seeded = {"generator": torch.Generator().manual_seed(seed), "device": "cpu"}
+    src = torch.randint(num_src - 1, (num_edges,), **seeded).to(torch.get_default_device())
+    dst = torch.randint(1, num_dst or num_src, (num_edges,), **seeded).to(src.device)
     if num_edges >= 3:
         src[0], dst[0] = 1, 1
         src[-1], dst[-1] = src[1], dst[1]
@@ -36,9 +36,8 @@ def awkward_graph(seed, num_src=7, num_dst=None, num_edges=20):
 
 def skewed_graph(num_nodes, num_edges, seed=0):
     """A few hubs and many nodes of low degree."""
-    ends = torch.rand(
-        2, num_edges, generator=torch.Generator(torch.get_default_device()).manual_seed(seed)
-    )
+    ends = torch.rand(2, num_edges, generator=torch.Generator().manual_seed(seed), device="cpu")
+    ends = ends.to(torch.get_default_device())
     return minidgl.graph(tuple((ends**3 * num_nodes).long()), num_nodes=num_nodes)
 
 

@@ -69,7 +69,8 @@ def working_dtype(plan: Plan, dtypes: Sequence[torch.dtype], device: str = "cpu"
     """What a kernel computes in: never half precision, and integers without rounding."""
     floats = [dtype for dtype in dtypes if dtype.is_floating_point]
     if not floats:
-        widest = torch.float32 if device == "mps" else torch.float64  # Apple's GPU has no float64
+        exact = device == "cpu" or plan.dtype is torch.float64  # on a GPU it is slow, or missing
+        widest = torch.float64 if exact else torch.float32
         return widest if plan.dtype.is_floating_point else torch.int64
     return torch.float64 if torch.float64 in (plan.dtype, *floats) else torch.float32
 

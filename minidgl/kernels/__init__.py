@@ -5,8 +5,8 @@ for `max` and `min` with `track`, the id of each winning edge. `reference` is th
 `portable` is torch's quicker primitives, `cpu` is compiled with numba's LLVM, and `gpu` by Triton.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import cache, partial
 from importlib.util import find_spec
 from math import prod
 from typing import Any
@@ -23,35 +23,24 @@ from minidgl.core.topology import Topology
 from minidgl.kernels import portable
 from minidgl.runtime import private
 from minidgl.runtime.compiling import load, should_compile
-from minidgl.runtime.imports import optional
 from minidgl.runtime.memory import has_memory
 
-Kernel = Callable[..., list[Tensor]]
+TINY = 128  # edges that a CPU does not sort for torch's quicker primitives
 
-TINY = 128  # edges that are not worth sorting for torch's quicker primitives
-
-
-def fuses(topology: Topology, dtype: torch.dtype) -> bool:
-    """Whether compiled kernels run here, so that a formula puts no wide tensor on the edges."""
-    return dtype in DTYPES and _compiled(getattr(topology, "like", topology)) is not None
+TRITON_BY_DEFAULT = False
+"""Whether `backend="auto"` uses Triton. Nothing recovers from a bad memory access on a GPU, so this
+stays off until `make test-gpu` has passed on a real one."""
 
 
-def _compiled(topology: Topology) -> Any:
-    """The compiled back end for a topology of this size, on this device, if there is one."""
-    if config.backend == "triton" and (
-        topology.src.is_cuda or (topology.is_cpu and _gpu().INTERPRETED)
-    ):
-        return _gpu()
-    compiles = topology.is_cpu and should_compile(topology.num_edges)
-    return load("minidgl.kernels.cpu") if compiles else None
-
-
-def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel:
+def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> portable.Kernel:
     """The kernel for this call."""
     backend, like = config.backend, getattr(topology, "like", topology)  # see `probe`
-    slow: Any = reference if like.num_edges < TINY and backend == "auto" else portable
+    is_tiny = like.num_edges < TINY and like.is_cpu and backend == "auto"
+    slow: Any = reference if is_tiny else portable
     if backend == "reference" or topology.num_edges * prod(plan.shape) == 0:
         slow, fast = reference, None
+    elif backend == "auto" and not like.is_cpu and _is_sparse_product(plan, operands):
+        fast = None
     else:
         fast = _compiled(like)
     for x, place in zip(operands, plan.places) if fast else ():
@@ -64,10 +53,32 @@ def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Kernel
     return private.unseen(kernel)
 
 
-def _gpu() -> Any:
-    if find_spec("triton") is None:
+def fuses(topology: Topology, dtype: torch.dtype) -> bool:
+    """Whether compiled kernels run here, so that a formula puts no wide tensor on the edges."""
+    return dtype in DTYPES and _compiled(getattr(topology, "like", topology)) is not None
+
+
+def _compiled(topology: Topology) -> Any:
+    """The compiled back end for a topology of this size, on this device, if there is one."""
+    backend = config.backend
+    if backend == "triton" and not _has_triton():
         raise DGLError("minidgl.config.backend is 'triton', which needs Triton: pip install triton")
-    return optional("minidgl.kernels.gpu")
+    if backend == "triton" or (TRITON_BY_DEFAULT and backend == "auto" and not topology.is_cpu):
+        gpu = _has_triton() and load("minidgl.kernels.gpu")
+        if gpu and (topology.src.is_cuda or gpu.INTERPRETED):
+            return gpu
+    compiles = topology.is_cpu and should_compile(topology.num_edges)
+    return load("minidgl.kernels.cpu") if compiles else None
+
+
+_has_triton = cache(partial(find_spec, "triton"))
+
+
+def _is_sparse_product(plan: Plan, operands: Sequence[Tensor]) -> bool:
+    """Whether this is a plain or weighted sum, for which torch's primitives store no message."""
+    is_weighted = plan.formula == MESSAGES["mul"] and plan.places[1:] == "e"
+    is_sum = plan.reduce in ("sum", "mean") and plan.to not in ("e", plan.places[0])
+    return is_sum and (plan.formula == 0 or (is_weighted and prod(operands[1].shape[1:]) == 1))
 
 
 def plain(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> Tensor:

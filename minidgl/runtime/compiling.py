@@ -80,7 +80,7 @@ def attempt(step: Callable[..., T], *args: Any) -> T | None:
         _warned = True
         warnings.warn(
             f"minidgl could not compile a loop, so it takes a slower route ({result!r:.500}). "
-            "Try another version of numba and llvmlite, or set MINIDGL_BACKEND=torch.",
+            "Try another version of the compiler, or set MINIDGL_BACKEND=torch.",
             stacklevel=2,
         )
     return None

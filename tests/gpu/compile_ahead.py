@@ -1,22 +1,24 @@
 """Compile, for GPUs that need not be here, every kernel that a range of calls would launch."""
 
+import re
+from types import SimpleNamespace
+
 import torch
 import triton
+from torch import Tensor
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import mangle_type
 
 import minidgl
-from minidgl import ops
+from minidgl import kernels, ops
 from minidgl.core.autograd import run
 from minidgl.core.formula import OPERATORS, Plan
-from minidgl.kernels import gpu
+from minidgl.kernels import gpu, probe
 
-compiled = set()
+compiled, checking = set(), []
 
 
 class Compiler:
-    """Stands in for a kernel. The results that it should fill are left as zeros."""
+    """Stands in for a kernel: Triton's own launch, short of running. Results are left as zeros."""
 
     def __init__(self, kernel):
         self.kernel = kernel
@@ -24,27 +26,30 @@ class Compiler:
     def __getitem__(self, grid):
         return self.launch
 
-    def launch(self, enable_fp_fusion, **arguments):
-        constants = {k: v for k, v in arguments.items() if k.isupper() or v is None}
-        types = {
-            name: "constexpr" if name in constants else type_of(arguments[name])
-            for name in self.kernel.arg_names
-        }
+    def launch(self, out, count, operands, *args, **options):
         for capability in 80, 90:
-            source, target = (
-                ASTSource(self.kernel, types, constants),
-                GPUTarget("cuda", capability, 32),
+            driver = SimpleNamespace(
+                get_current_device=lambda index=capability: index,
+                get_current_stream=lambda device: 0,
+                get_current_target=lambda index=capability: GPUTarget("cuda", index, 32),
             )
-            binary = triton.compile(source, target, {"enable_fp_fusion": enable_fp_fusion})
+            triton.runtime.driver.set_active(driver)
+            binary = self.kernel.run(out, count, operands, *args, grid=(1,), warmup=True, **options)
             assert binary.asm["cubin"] and "atom." not in binary.asm["ptx"]
-            compiled.add((self.kernel.__name__, capability, binary.hash))
-        for out in arguments["out"], arguments.get("winners"):
-            if out is not None:
-                out.zero_()
+            if all(x.dtype is not torch.float64 for x in (out, *operands)):
+                assert not re.search(r"[x< ]f64", binary.asm["ttir"])
+            found = self.kernel.__name__, capability, binary.hash
+            assert checking or found in compiled, "the check did not run this kernel"
+            compiled.add(found)
+        out.zero_()
+        if self.kernel.__name__ == "reduce_runs" and isinstance(args[1], Tensor):
+            args[1].zero_()
 
 
-def type_of(x):
-    return tuple(map(type_of, x)) if isinstance(x, tuple) else mangle_type(x)
+def check(*args, check=gpu._check):
+    checking.append(True)
+    check(*args)
+    checking.clear()
 
 
 def features(rows, *shape, dtype=torch.float32):
@@ -54,12 +59,17 @@ def features(rows, *shape, dtype=torch.float32):
 def main():
     gpu.triton_loops.map_edges = Compiler(gpu.triton_loops.map_edges)
     gpu.triton_loops.reduce_runs = Compiler(gpu.triton_loops.reduce_runs)
-    minidgl.config.backend, gpu.INTERPRETED = "triton", True  # so that CPU tensors reach it
+    gpu._check, probe.agree, kernels._compiled = check, lambda *_: True, lambda _: gpu
+    minidgl.config.backend = "triton"
 
     g = minidgl.graph((torch.arange(300) % 9, torch.zeros(300).long()))  # a hub, so two rounds
+    star = minidgl.graph((torch.zeros(20_000).long(),) * 2)  # three rounds
     x, heads, scores = features(9, 64), features(9, 4, 16), features(9, 4, 1)
     for out in [
         ops.copy_u_sum(g, x),
+        ops.copy_u_sum(g, features(9, 69)[:, 1:65]),
+        ops.copy_u_mean(star, features(1, 4, dtype=torch.float16)),
+        ops.copy_u_mean(g, features(9, 4, dtype=torch.int32)),
         ops.copy_u_mean(g, features(9, 33, dtype=torch.bfloat16)),
         ops.copy_u_max(g, features(9, 300, dtype=torch.float16)),
         ops.u_add_e_min(g, features(9, dtype=torch.int64), features(300, dtype=torch.bool)),
@@ -74,7 +84,7 @@ def main():
         if out.requires_grad:
             out.sum().backward()
 
-    formula = 0
+    formula = ("add", 0, ("const", -torch.inf))
     for name, operator in OPERATORS.items():
         step = (name, *[formula, 0][: operator.derivative.__code__.co_argcount - 1])
         formula = ("where", step, 0, ("const", 1)) if name in ("lt", "le", "eq") else step

@@ -2,8 +2,10 @@
 
 Its tensors are ordinary ones whose memory happens to be the host's, and the CPU's kernels compute
 on them. As on CUDA, `.numpy()` and mixed devices raise, and `waits` lists each call that would
-make the host wait. It has no sparse tensors and no generator of its own.
+make the host wait. Triton's interpreter runs on it. It has no sparse tensors and no generator.
 """
+
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
@@ -131,3 +133,13 @@ torch.UntypedStorage.clone = lambda storage: (
 torch.serialization.register_package(
     0, lambda _: None, lambda host, where: storage_on_device(host) if "sim" in where else None
 )
+
+if find_spec("triton"):
+    from triton.runtime.interpreter import GridExecutor
+
+    def launch(executor, *args, interpret=GridExecutor.__call__, **kwargs):
+        if any(isinstance(x, Tensor) and x.is_cpu for x in tree_leaves(args)) != args[0].is_cpu:
+            raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+        return interpret(executor, *tree_map(on_host, args), **kwargs)
+
+    GridExecutor.__call__ = launch

@@ -3,7 +3,7 @@
 import linecache
 from collections.abc import Sequence
 from functools import cache
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import torch
@@ -21,10 +21,13 @@ _SPELLINGS = {
     "sin": "tl.sin({})", "cos": "tl.cos({})", "erf": "tl.erf({})",
 }  # fmt: skip
 
-
-def triton_type(dtype: torch.dtype) -> Any:
-    """Triton's name for a dtype that kernels compute in."""
-    return {torch.float32: tl.float32, torch.float64: tl.float64, torch.int64: tl.int64}[dtype]
+_TEMPLATE = """\
+def message(operands, strides, near, far, edge, kept, summed, mask):
+    zeros = tl.zeros(mask.shape, tl.int32)
+    {lines}
+    return tl.where(mask, {result}, 0).to(DTYPE)
+"""
+TYPES = {torch.float32: tl.float32, torch.float64: tl.float64, torch.int64: tl.int64}
 
 
 @cache
@@ -53,24 +56,16 @@ def message(
     def leaf(part: Any) -> str:
         if isinstance(part, int):
             return assign(f"widen({load(part)}, DTYPE)")
-        return assign(
-            f"tl.full((1, 1, 1), {part[1]}, DTYPE)"
-            if part[0] == "const"
-            else f"{load(part[1])} == edge"
-        )
+        if part[0] == "is_edge":
+            return assign(f"{load(part[1])} == edge")
+        number = part[1] if isfinite(part[1]) else f"float('{part[1]}')"
+        return assign(f"tl.full((1, 1, 1), {number}, DTYPE)")
 
     result = evaluate(
         formula, leaf, lambda name, *args: assign(_SPELLINGS.get(name, name + "({})").format(*args))
     )
-    body = [
-        "zeros = tl.zeros(mask.shape, tl.int32)",
-        *lines,
-        f"return tl.where(mask, {result}, 0).to(DTYPE)",
-    ]
-    text = "def message(operands, strides, near, far, edge, kept, summed, mask):\n"
-    text += "".join(f"    {line}\n" for line in body).replace(
-        "DTYPE", "tl." + str(dtype).removeprefix("torch.")
-    )
+    text = _TEMPLATE.format(lines="\n    ".join(lines), result=result)
+    text = text.replace("DTYPE", str(dtype).replace("torch", "tl"))
     # Triton compiles from source, which it reads back through linecache.
     name, scope = f"<minidgl message {hash(text)}>", dict(vars(triton_loops))
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)

@@ -8,6 +8,9 @@ added up by one program, in order of edge id and with no atomics, so results rep
 import triton
 import triton.language as tl
 
+# A new graph must not make Triton compile another kernel, which would not have been checked.
+_OF_GRAPH = ["count", "src", "dst", "offsets", "indices", "eids", "ends", "degrees"]
+
 
 @triton.jit
 def _axes(ROWS: tl.constexpr, KEPT: tl.constexpr):
@@ -18,17 +21,9 @@ def _axes(ROWS: tl.constexpr, KEPT: tl.constexpr):
 
 @triton.jit
 def _summed(
-    MESSAGE: tl.constexpr,
-    operands,
-    strides,
-    near,
-    far,
-    edge,
-    kept,
-    mask,
-    DEPTH: tl.constexpr,
-    SUMMED: tl.constexpr,
-):
+    MESSAGE: tl.constexpr, operands, strides, near, far, edge, kept, mask,
+    DEPTH: tl.constexpr, SUMMED: tl.constexpr,
+):  # fmt: skip
     """The formula on one edge per row, summed over the `DEPTH` features that the result lacks."""
     summed = tl.arange(0, SUMMED)[None, None, :]
     value = MESSAGE(operands, strides, near, far, edge, kept, summed, mask & (summed < DEPTH))
@@ -65,9 +60,9 @@ def _store(out, value, mask):
     tl.store(out, value.to(out.dtype.element_ty), mask)
 
 
-@triton.jit(do_not_specialize=["count"])
+@triton.jit(do_not_specialize=_OF_GRAPH)
 def map_edges(
-    out, operands, strides, src, dst, count,
+    out, count, operands, strides, src, dst,
     MESSAGE: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
     ROWS: tl.constexpr, KEPT: tl.constexpr, SUMMED: tl.constexpr,
 ):  # fmt: skip
@@ -79,11 +74,11 @@ def map_edges(
     _store(out + edge * WIDTH + kept, value, mask)
 
 
-@triton.jit(do_not_specialize=["count"])
+@triton.jit(do_not_specialize=_OF_GRAPH)
 def reduce_runs(
-    out, winners, operands, strides, offsets, indices, eids, ends, degrees, count,
-    MESSAGE: tl.constexpr, REDUCE: tl.constexpr, DTYPE: tl.constexpr,
-    WIDTH: tl.constexpr, DEPTH: tl.constexpr,
+    out, count, operands, strides, winners, offsets, indices, eids, ends, degrees,
+    REDUCE: tl.constexpr, DTYPE: tl.constexpr,
+    MESSAGE: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
     ROWS: tl.constexpr, KEPT: tl.constexpr, SUMMED: tl.constexpr,
 ):  # fmt: skip
     """gSpMM over the runs of edges that `offsets` marks. Without `eids`, over an operand's rows."""
@@ -99,22 +94,10 @@ def reduce_runs(
     while step < longest:
         active, far, edge = step < length, start, start + step
         if eids is not None:
-            far, edge = (
-                tl.load(indices + start + step, active, 0),
-                tl.load(eids + start + step, active, 0),
-            )
-        value = _summed(
-            MESSAGE,
-            operands,
-            strides,
-            near,
-            far,
-            edge,
-            kept,
-            active & (kept < WIDTH),
-            DEPTH,
-            SUMMED,
-        )
+            far = tl.load(indices + start + step, active, 0)
+            edge = tl.load(eids + start + step, active, 0)
+        reads = active & (kept < WIDTH)
+        value = _summed(MESSAGE, operands, strides, near, far, edge, kept, reads, DEPTH, SUMMED)
         if REDUCE == "sum":
             total += value
         else:  # a NaN wins and stays; a tie changes nothing
