@@ -1,85 +1,47 @@
 """Data sets, under DGL's names."""
 
-from minidgl.data import citation_graph, knowledge_graph, ppi, utils
-from minidgl.data.adapter import AsGraphPredDataset, AsLinkPredDataset, AsNodePredDataset
-from minidgl.data.citation_graph import load_data, register_data_args
-from minidgl.data.csv_dataset import CSVDataset
-from minidgl.data.dgl_dataset import DGLBuiltinDataset, DGLDataset
-from minidgl.data.gindt import GINDataset
-from minidgl.data.gnn_benchmark import (
-    AmazonCoBuyComputerDataset,
-    AmazonCoBuyPhotoDataset,
-    CoauthorCSDataset,
-    CoauthorPhysicsDataset,
-    CoraFullDataset,
-)
-from minidgl.data.gowalla import GowallaDataset
-from minidgl.data.karate import KarateClubDataset
-from minidgl.data.knowledge_graph import FB15k237Dataset
-from minidgl.data.minigc import MiniGCDataset
-from minidgl.data.planetoid import (
-    CitationGraphDataset,
-    CiteseerGraphDataset,
-    CoraGraphDataset,
-    PubmedGraphDataset,
-)
-from minidgl.data.ppi import LegacyPPIDataset, PPIDataset
-from minidgl.data.rdf import AIFBDataset, AIFBFullDataset
-from minidgl.data.reddit import RedditDataset
-from minidgl.data.tu import LegacyTUDataset, TUDataset
-from minidgl.data.utils import (
-    Subset,
-    check_sha1,
-    extract_archive,
-    get_download_dir,
-    load_graphs,
-    load_labels,
-    load_tensors,
-    save_graphs,
-    save_tensors,
-    split_dataset,
-)
+from minidgl.data import citation_graph as citation_graph
+from minidgl.data import knowledge_graph as knowledge_graph
+from minidgl.data import ppi as ppi
+from minidgl.data import utils as utils
+from minidgl.data.adapter import AsGraphPredDataset as AsGraphPredDataset
+from minidgl.data.adapter import AsLinkPredDataset as AsLinkPredDataset
+from minidgl.data.adapter import AsNodePredDataset as AsNodePredDataset
+from minidgl.data.citation_graph import load_data as load_data
+from minidgl.data.citation_graph import register_data_args as register_data_args
+from minidgl.data.csv_dataset import CSVDataset as CSVDataset
+from minidgl.data.dgl_dataset import DGLBuiltinDataset as DGLBuiltinDataset
+from minidgl.data.dgl_dataset import DGLDataset as DGLDataset
+from minidgl.data.gindt import GINDataset as GINDataset
+from minidgl.data.gnn_benchmark import AmazonCoBuyComputerDataset as AmazonCoBuyComputerDataset
+from minidgl.data.gnn_benchmark import AmazonCoBuyPhotoDataset as AmazonCoBuyPhotoDataset
+from minidgl.data.gnn_benchmark import CoauthorCSDataset as CoauthorCSDataset
+from minidgl.data.gnn_benchmark import CoauthorPhysicsDataset as CoauthorPhysicsDataset
+from minidgl.data.gnn_benchmark import CoraFullDataset as CoraFullDataset
+from minidgl.data.gowalla import GowallaDataset as GowallaDataset
+from minidgl.data.karate import KarateClubDataset as KarateClubDataset
+from minidgl.data.knowledge_graph import FB15k237Dataset as FB15k237Dataset
+from minidgl.data.minigc import MiniGCDataset as MiniGCDataset
+from minidgl.data.planetoid import CitationGraphDataset as CitationGraphDataset
+from minidgl.data.planetoid import CiteseerGraphDataset as CiteseerGraphDataset
+from minidgl.data.planetoid import CoraGraphDataset as CoraGraphDataset
+from minidgl.data.planetoid import PubmedGraphDataset as PubmedGraphDataset
+from minidgl.data.ppi import LegacyPPIDataset as LegacyPPIDataset
+from minidgl.data.ppi import PPIDataset as PPIDataset
+from minidgl.data.rdf import AIFBDataset as AIFBDataset
+from minidgl.data.rdf import AIFBFullDataset as AIFBFullDataset
+from minidgl.data.reddit import RedditDataset as RedditDataset
+from minidgl.data.tu import LegacyTUDataset as LegacyTUDataset
+from minidgl.data.tu import TUDataset as TUDataset
+from minidgl.data.utils import Subset as Subset
+from minidgl.data.utils import check_sha1 as check_sha1
+from minidgl.data.utils import extract_archive as extract_archive
+from minidgl.data.utils import get_download_dir as get_download_dir
+from minidgl.data.utils import load_graphs as load_graphs
+from minidgl.data.utils import load_labels as load_labels
+from minidgl.data.utils import load_tensors as load_tensors
+from minidgl.data.utils import save_graphs as save_graphs
+from minidgl.data.utils import save_tensors as save_tensors
+from minidgl.data.utils import split_dataset as split_dataset
 
 citegrh, graph_serialize = citation_graph, utils
-
-__all__ = [
-    "AIFBDataset",
-    "AIFBFullDataset",
-    "AmazonCoBuyComputerDataset",
-    "AmazonCoBuyPhotoDataset",
-    "AsGraphPredDataset",
-    "AsLinkPredDataset",
-    "AsNodePredDataset",
-    "CSVDataset",
-    "CitationGraphDataset",
-    "CiteseerGraphDataset",
-    "CoauthorCSDataset",
-    "CoauthorPhysicsDataset",
-    "CoraFullDataset",
-    "CoraGraphDataset",
-    "DGLBuiltinDataset",
-    "DGLDataset",
-    "FB15k237Dataset",
-    "GINDataset",
-    "GowallaDataset",
-    "KarateClubDataset",
-    "LegacyPPIDataset",
-    "LegacyTUDataset",
-    "MiniGCDataset",
-    "PPIDataset",
-    "PubmedGraphDataset",
-    "RedditDataset",
-    "Subset",
-    "TUDataset",
-    "check_sha1",
-    "extract_archive",
-    "get_download_dir",
-    "load_data",
-    "load_graphs",
-    "load_labels",
-    "load_tensors",
-    "register_data_args",
-    "save_graphs",
-    "save_tensors",
-    "split_dataset",
-]

@@ -1,8 +1,6 @@
 """`CSVDataset`: DGL's layout of CSV files, described by a `meta.yaml`."""
 
-import hashlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,10 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLDataset, Transform
-from minidgl.data.utils import Subset, load_graphs, save_graphs
+from minidgl.data.download import digest
+from minidgl.data.utils import Subset
 from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.saved import Saved, cached
 from minidgl.files.tables.cells import field, narrowed, numbers
 from minidgl.files.tables.dialect import Dialect
 from minidgl.files.tables.node_ids import encode, node_rows
@@ -25,7 +25,6 @@ from minidgl.structure.typed_state import Etype
 
 Parser = Callable[[Any], Mapping[str, Any]]
 CACHE_VERSION = 2  # raise it when the same files come to give another result
-KEY = ""  # the label that holds the fingerprint; no column is kept under this name
 DEFAULTS: dict[str, dict[str, Any]] = {
     "node_data": {"ntype": "_V", "node_id_field": "node_id"},
     "edge_data": {"etype": ["_V", "_E", "_V"], "src_id_field": "src_id", "dst_id_field": "dst_id"},
@@ -61,42 +60,23 @@ class CSVDataset(DGLDataset):
         name = str(self.meta["dataset_name"])
         super().__init__(name, None, str(folder), None, (), force_reload, verbose, transform)
 
-    def _load(self) -> None:
-        self._cache = Path(self.save_path, "cache.graphs")
-        # What a parser will return cannot be told from the files.
-        parsers = self.ndata_parser or self.edata_parser or self.gdata_parser
-        self._key = None if parsers else self._fingerprint()
-        super()._load()
-        if len(self.data) == 1:
-            [self.labels] = self.data.values()
-
     def _download(self) -> None:
         """The files are the user's."""
 
-    def _fingerprint(self) -> Tensor | None:
-        digest = hashlib.sha1(f"{CACHE_VERSION}{self.meta}{torch.get_default_dtype()}".encode())
-        for about in (about for key in DEFAULTS for about in self.meta[key]):
-            try:
-                with Path(self.raw_dir, about["file_name"]).open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha1").digest())
-            except OSError:  # which `process` will explain
-                return None
-        return torch.tensor(list(digest.digest()))
-
-    def has_cache(self) -> bool:
-        return self._key is not None and self._cache.is_file()
-
-    def load(self) -> None:
-        self.graphs, self.data = load_graphs(self._cache)
-        if not torch.equal(self.data.pop(KEY), self._key):  # type: ignore[arg-type]
-            raise DGLError("the files have changed")
-
-    def save(self) -> None:
-        if self._key is not None:
-            with suppress(DGLError):  # a folder that is read-only just has no cache
-                save_graphs(self._cache, self.graphs, self.data | {KEY: self._key})
-
     def process(self) -> None:
+        files = [Path(self.raw_dir, m["file_name"]) for key in DEFAULTS for m in self.meta[key]]
+        # What a parser will return cannot be told from the files. `_read` explains a missing one.
+        parsers = self.ndata_parser or self.edata_parser or self.gdata_parser
+        if parsers or not all(map(Path.is_file, files)):
+            self.graphs, self.data = self._read()
+        else:
+            key = CACHE_VERSION, self.meta, torch.get_default_dtype(), *map(digest, files)
+            cache = Path(self.save_path, "cache.graphs")
+            self.graphs, self.data = cached(cache, str(key), self._read, self._force_reload)
+        if len(self.data) == 1:
+            [self.labels] = self.data.values()
+
+    def _read(self) -> Saved:
         with database() as db:
             edges = {m["etype"]: self._table(db, m, "src", "dst") for m in self.meta["edge_data"]}
             nodes = {m["ntype"]: self._table(db, m, "node") for m in self.meta["node_data"]}
@@ -107,14 +87,14 @@ class CSVDataset(DGLDataset):
             codes, graph_ids = encode([(t, [*t.keys, "0"][n]) for t, n in zip(tables, counts)])
             owners = dict(zip(tables, codes))
             graphs = self._graphs(edges, nodes, owners, max(len(graph_ids), not listed))
-            self.graphs, self.data = graphs, {}
-            for table in listed:
-                for other in tables[:-1]:
-                    unlisted = ~np.isin(owners[other], owners[table])
-                    other.refuse_rows(unlisted, f"is in a graph that {table.label} lacks", "0")
-                self.graphs = [graphs[code] for code in owners[table]]
-                fields = _fields(table, self.gdata_parser)
-                self.data = {name: x.reshape(len(x), -1) for name, x in fields.items() if len(x)}
+            if not listed:
+                return graphs, {}
+            for other in tables[:-1]:
+                unlisted = ~np.isin(owners[other], codes[-1])
+                other.refuse_rows(unlisted, f"is in a graph that {listed[0].label} lacks", "0")
+            fields = _fields(listed[0], self.gdata_parser)
+        labels = {name: x.reshape(len(x), -1) for name, x in fields.items() if len(x)}
+        return [graphs[code] for code in codes[-1]], labels
 
     def _table(self, db: Any, about: dict[str, Any], *ids: str) -> Table:
         """The table's `keys` are the columns `ids`, and then that of graph ids if there is one."""
@@ -150,13 +130,9 @@ class CSVDataset(DGLDataset):
             sets[ntype] = num_nodes, _fields(table, self.ndata_parser, ntype, codes[0].argsort())
         relations = {}
         for r, table in sorted(edges.items()):
+            num_edges = np.bincount(owners[table], minlength=count)
             fields = _fields(table, self.edata_parser, r, orders[r])
-            relations[r] = (
-                np.bincount(owners[table], minlength=count),
-                ends[r, 0],
-                ends[r, 1],
-                fields,
-            )
+            relations[r] = num_edges, ends[r, 0], ends[r, 1], fields
         return list(map(graph_of, split(sets, relations, torch.int64, copy=count > 1)))
 
     def __getitem__(self, i: Any) -> Any:
@@ -183,9 +159,7 @@ def _fields(table: Table, parser: Any, kind: Any = None, order: Any = ...) -> di
     frame = pandas.DataFrame(index=range(table.rows))
     for title in table.others():
         column = table.column(title)
-        values = numbers(
-            table, title, f"(SELECT nth, {column} AS x FROM {table.name})", table.types[column]
-        )
+        values = numbers(table, title, table.cells(column), table.types[column])
         frame[title] = table.array(column) if values is None else values
     fields = {}
     for name, values in parser(frame).items():

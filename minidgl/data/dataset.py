@@ -1,25 +1,27 @@
 """What the built-in data sets have in common."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.data.dgl_dataset import DGLBuiltinDataset, Transform
+from minidgl.data.dgl_dataset import DGLBuiltinDataset
 from minidgl.data.utils import default_dir
-from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.paths import as_path
 from minidgl.graph import Graph
 from minidgl.structure.concat import collector_paused, split
 
+T = TypeVar("T")
+
 
 class Parsed(DGLBuiltinDataset):
-    """Graphs that `process` makes on every load, so there is no cache to go stale.
+    """Graphs that `process` makes on every load, or that were made before the constructor ran.
 
     `transform` is applied on every access, as in DGL.
     """
@@ -27,10 +29,8 @@ class Parsed(DGLBuiltinDataset):
     graphs: list[Graph]
 
     def _load(self) -> None:
-        if self._transform is not None and not callable(self._transform):
-            raise DGLError(
-                f"transform={self._transform!r} is not a function from a graph to a graph."
-            )
+        if not (self._transform is None or callable(self._transform)):
+            raise DGLError(f"transform={self._transform!r} is not a function of a graph.")
         with collector_paused():
             self.process()
 
@@ -60,15 +60,12 @@ class Parsed(DGLBuiltinDataset):
 
     def __getitem__(self, idx: Any) -> Any:
         if not -len(self) <= idx < len(self):  # an IndexError, so that `for g in dataset` ends
-            raise IndexError(f"{self!r} has no graph {idx}; the first is dataset[0].")
+            raise IndexError(f"{self.name} has no graph {idx}; the first is dataset[0].")
         g = self.graphs[idx]
         return g if self._transform is None else self._transform(g)
 
     def __len__(self) -> int:
         return len(self.graphs)
-
-    def __repr__(self) -> str:
-        return f'Dataset("{self.name}", num_graphs={len(self)})'
 
 
 class Collection(Parsed):
@@ -86,22 +83,6 @@ class Collection(Parsed):
         return g if self._transform is None else self._transform(g), self.labels[idx]
 
 
-class GraphDataset(Parsed):
-    """One graph that is ready, under the class's `name`."""
-
-    name: str = ""
-
-    def __init__(
-        self,
-        g: Graph,
-        transform: Transform | None = None,
-        raw_dir: AnyPath | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.graphs = [g]
-        super().__init__(self.name, None, raw_dir, verbose=verbose, transform=transform)
-
-
 @contextmanager
 def published(path: Path) -> Iterator[None]:
     """Blame whatever goes wrong in the block on `path`, a data set's file or folder."""
@@ -115,6 +96,12 @@ def published(path: Path) -> Iterator[None]:
             f"{path} is not the published file: {str(cause).rstrip('.')}. "
             "Replace it, or delete it to download it again."
         ) from error
+
+
+def numbered(values: Iterable[T], known: Iterable[T] = ()) -> tuple[dict[T, int], np.ndarray]:
+    """A number for each distinct value, `known` first and then as they appear; and the numbers."""
+    places = {x: i for i, x in enumerate(known)}
+    return places, np.fromiter((places.setdefault(x, len(places)) for x in values), np.int64)
 
 
 def expect(what: str, found: object, expected: object) -> None:

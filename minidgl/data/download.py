@@ -35,7 +35,7 @@ def download(
         raise DGLError(f"{url} ends in no file name; give one in path.")
     if overwrite or not target.exists() or (sha1_hash and not check_sha1(target, sha1_hash)):
         try:
-            _retrieve(url, target, ("sha1", sha1_hash), retries, verify_ssl, log)
+            _retrieve(url, target, "sha1", sha1_hash, retries, verify=verify_ssl, progressbar=log)
         except OSError as error:
             raise DGLError(f"Could not download {url} to {target}: {error}") from error
     return str(target)
@@ -43,31 +43,26 @@ def download(
 
 def check_sha1(filename: AnyPath, sha1_hash: str) -> bool:
     """Whether the file has that SHA-1, in hexadecimal."""
-    return _digest(as_path(filename, "filename"), "sha1") == sha1_hash.lower()
+    return digest(as_path(filename, "filename")) == sha1_hash.lower()
 
 
-def _digest(path: Path, algorithm: str) -> str:
+def digest(path: Path, algorithm: str = "sha1") -> str:
+    """A file's checksum, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def _retrieve(
-    url: str,
-    path: Path,
-    checksum: tuple[str, str | None],
-    tries: int = 5,
-    verify: bool = True,
-    log: bool = True,
+    url: str, path: Path, algorithm: str, expected: str | None, tries: int = 5, **options: bool
 ) -> None:
     """Put the whole and checked file at `path`, or raise the last try's `OSError`."""
     import pooch
 
-    algorithm, expected = checksum
     with replacing(path) as temporary:
         for attempt in range(max(tries, 1)):
             try:
-                pooch.HTTPDownloader(progressbar=log, verify=verify)(url, temporary, None)
-                if expected and _digest(temporary, algorithm) != expected.lower():
+                pooch.HTTPDownloader(**options)(url, temporary, None)
+                if expected and digest(temporary, algorithm) != expected.lower():
                     raise OSError(f"its {algorithm.upper()} is not {expected}")
                 return
             except OSError as error:  # of the network too
@@ -96,7 +91,7 @@ def fetch(
     missing = [name for name, path in paths.items() if not path.is_file()]
     for i, name in enumerate(missing):
         try:
-            _retrieve(f"{url}/{name}", cache / name, ("sha256", checksums[name]))
+            _retrieve(f"{url}/{name}", cache / name, "sha256", checksums[name], progressbar=True)
         except OSError as error:
             files = "".join(f"    {name}\n" for name in missing[i:])
             raise DGLError(

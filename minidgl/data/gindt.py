@@ -1,5 +1,6 @@
 """The graph classification data of "How powerful are graph neural networks?" (Xu et al., 2019)."""
 
+import fileinput
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -8,11 +9,13 @@ import numpy as np
 import torch
 
 from minidgl.base import DGLError
-from minidgl.data.dataset import Collection
+from minidgl.data.dataset import Collection, numbered
 from minidgl.data.dgl_dataset import Transform
 from minidgl.files.paths import AnyPath
+from minidgl.structure.ids import checked_count
 
 URL = "https://raw.githubusercontent.com/weihua916/powerful-gnns/master/dataset.zip"
+NODE = "a tag, a count, that many neighbours below {}, and the first node's number of attributes"
 
 
 class GINDataset(Collection):
@@ -45,28 +48,28 @@ class GINDataset(Collection):
 
     def process(self) -> None:
         file = f"{self.name}.txt"
-        found = _parse(self._locate("gin", f"dataset/{self.name}", file) / file)
-        num_nodes, degrees, dst = found.num_nodes, found.degrees, found.neighbours
-        starts = num_nodes.cumsum() - num_nodes
-        offset = starts.repeat(num_nodes)  # of each node's graph
-        local = np.arange(len(offset)) - offset
-        if self.self_loop:
-            dst, degrees = np.insert(dst, degrees.cumsum(), local), degrees + 1
+        sizes, classes, nodes = _parse(self._locate("gin", f"dataset/{self.name}", file) / file)
+        num_nodes = np.array(sizes, np.int64)
+        owner, starts = np.arange(len(sizes)).repeat(num_nodes), num_nodes.cumsum() - num_nodes
+        local = np.arange(len(nodes)) - starts[owner]
+        for node, own in zip(nodes, local.tolist()) if self.self_loop else ():
+            node.neighbours.append(own)
+        src = np.arange(len(nodes)).repeat([len(node.neighbours) for node in nodes])
+        dst = np.array([v for node in nodes for v in node.neighbours], np.int32)
 
-        self.glabel_dict, classes = _by_first_appearance(found.classes)
-        self.nlabel_dict, label = _by_first_appearance(found.tags)
-        attr = found.attributes
-        if not attr.shape[1]:
+        self.glabel_dict, labels = numbered(classes)
+        self.nlabel_dict, label = numbered(node.tag for node in nodes)
+        attr = np.array([node.attributes for node in nodes], np.float32)
+        if not attr.size:
             if self.degree_as_nlabel:
-                label = np.bincount(dst + offset.repeat(degrees), minlength=len(label))
+                label = np.bincount(dst + starts[owner[src]], minlength=len(label))
             attr = self._one_hot(label, starts)
 
-        num_edges = np.diff(np.r_[0, degrees.cumsum()][np.r_[starts, len(degrees)]])
-        u, v = (torch.from_numpy(ids.astype(np.int32)) for ids in (local.repeat(degrees), dst))
         ndata = {"label": torch.from_numpy(label), "attr": torch.from_numpy(attr)}
-        self._cut((num_nodes, ndata), (num_edges, u, v, {}))
-        self.labels = torch.from_numpy(classes)
-        self.N, self.n, self.m = len(classes), len(label), len(dst)
+        u, v = torch.from_numpy(local[src]).int(), torch.from_numpy(dst)
+        self._cut((num_nodes, ndata), (np.bincount(owner[src], minlength=len(sizes)), u, v, {}))
+        self.labels = torch.from_numpy(labels)
+        self.N, self.n, self.m = len(labels), len(label), len(dst)
         self.gclasses, self.nclasses = len(self.glabel_dict), len(self.nlabel_dict)
         self.eclasses, self.dim_nfeats = 0, attr.shape[1]
         if self.verbose:
@@ -91,69 +94,44 @@ class GINDataset(Collection):
         return self.gclasses
 
 
-class Contents(NamedTuple):
-    num_nodes: np.ndarray  # of each graph
-    classes: np.ndarray
-    tags: np.ndarray  # of each node
-    degrees: np.ndarray
-    attributes: np.ndarray
-    neighbours: np.ndarray  # of all nodes in turn
+class Node(NamedTuple):
+    tag: int
+    neighbours: list[int]
+    attributes: list[float]
 
 
-def _parse(path: Path) -> Contents:
-    """The count of graphs; per graph, `nodes class`; per node, `tag n neighbours attributes`."""
-    try:
-        text = path.read_text("utf-8-sig")
-        values = np.array(text.split(), np.float64)
-    except (OSError, ValueError) as error:
-        raise DGLError(f"Cannot read {path} as UTF-8 numbers between spaces: {error}") from None
-    lines = text.split("\n")
-    lengths = np.array([len(line.split()) for line in lines])
-    [numbers] = lengths.nonzero()  # of the lines that are not blank
-    lengths = lengths[numbers]
-    starts = lengths.cumsum() - lengths
-    integers = np.nan_to_num(values).clip(-(2**53), 2**53).astype(np.int64)
-    whole = integers == values
+def _parse(path: Path) -> tuple[list[int], list[int], list[Node]]:
+    """Each graph's number of nodes, each graph's class, and the nodes of all in turn.
 
-    def refuse(rows: np.ndarray | list[int], expected: str) -> None:
-        if len(rows):
-            number = numbers[rows[0]]
-            found = lines[number][:80]
-            raise DGLError(f"Line {number + 1} of {path} should be {expected}, but is {found!r}.")
-
-    if not len(numbers):
-        raise DGLError(f"{path} is empty.")
-    heads, row = [], 1
-    while row < len(lengths):
-        at = starts[row]
-        if lengths[row] != 2 or not (whole[at] and whole[at + 1] and integers[at] >= 0):
-            refuse([row], "a graph's number of nodes and its class")
-        heads.append(row)
-        row += 1 + integers[at]
-    if row > len(lengths):
-        refuse(heads[-1:], "the start of a graph whose nodes all follow")
-    if lengths[0] != 1 or values[0] != len(heads):
-        refuse([0], f"the number of graphs, {len(heads)}")
-
-    num_nodes, classes = integers[starts[heads]], integers[starts[heads] + 1]
-    rows = np.delete(np.arange(len(lengths)), [0, *heads])
-    node = "a tag, a count, that many neighbours and as many attributes as the first node has"
-    refuse(rows[lengths[rows] < 2], node)
-    at = starts[rows]
-    degrees = integers[at + 1]
-    extra = lengths[rows] - 2 - degrees
-    width = extra[0] if len(rows) else 0
-    refuse(rows[~whole[at] | ~whole[at + 1] | (degrees < 0) | (extra < 0) | (extra != width)], node)
-    spots = (at + 2 - (degrees.cumsum() - degrees)).repeat(degrees) + np.arange(degrees.sum())
-    neighbours, limits = integers[spots], num_nodes.repeat(num_nodes).repeat(degrees)
-    wrong = ~whole[spots] | (neighbours < 0) | (neighbours >= limits)
-    refuse(rows.repeat(degrees)[wrong], "a node whose neighbours are in its graph, counted from 0")
-    attributes = values[(at + 2 + degrees)[:, None] + np.arange(width)].astype(np.float32)
-    return Contents(num_nodes, classes, integers[at], degrees, attributes, neighbours)
+    The file has the count of graphs; per graph, `nodes class`; per node, `tag n neighbours
+    attributes`.
+    """
+    sizes, classes, nodes = [], [], list[Node]()
+    with fileinput.FileInput(path, encoding="utf-8-sig") as file:
+        rows, expected = filter(None, map(str.split, file)), "the number of graphs"
+        try:
+            [count] = map(int, next(rows))
+            for head in rows:
+                expected = "a graph's number of nodes and its class"
+                size, kind = map(int, head)
+                sizes.append(checked_count(size, "size"))
+                classes.append(kind)
+                expected = NODE.format(size)
+                for _ in range(size):
+                    nodes.append(_node(next(rows), size))
+                    if len(nodes[-1].attributes) != len(nodes[0].attributes):
+                        raise ValueError("it has another number of attributes")
+        except (OSError, ValueError, DGLError, StopIteration) as error:
+            cause = str(error) or "the file ends"
+            raise DGLError(f"Line {file.lineno()} of {path} is not {expected}: {cause}.") from None
+    if count != len(sizes):
+        raise DGLError(f"{path} starts with {count} as its number of graphs, but has {len(sizes)}.")
+    return sizes, classes, nodes
 
 
-def _by_first_appearance(values: np.ndarray) -> tuple[dict[int, int], np.ndarray]:
-    """A number for each distinct value, and `values` in those numbers."""
-    distinct, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-    order = first.argsort()
-    return {v: i for i, v in enumerate(distinct[order].tolist())}, order.argsort()[inverse]
+def _node(words: list[str], size: int) -> Node:
+    tag, degree = map(int, words[:2])
+    neighbours = list(map(int, words[2 : 2 + degree]))
+    if len(neighbours) != degree or not all(0 <= v < size for v in neighbours):
+        raise ValueError(f"it is {' '.join(words)!r:.80}")
+    return Node(tag, neighbours, list(map(float, words[2 + degree :])))

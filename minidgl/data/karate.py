@@ -3,11 +3,11 @@
 import torch
 
 from minidgl.convert import from_networkx
-from minidgl.data.dataset import GraphDataset
+from minidgl.data.dataset import Parsed
 from minidgl.data.dgl_dataset import Transform
 
 
-class KarateClubDataset(GraphDataset):
+class KarateClubDataset(Parsed):
     """The 34 members of a club that split in two, and their friendships. Needs no download.
 
     `ndata["label"]`, of shape `(34,)`, is 0 for those who followed the instructor (node 0)
@@ -18,7 +18,6 @@ class KarateClubDataset(GraphDataset):
     (34, 156, tensor([0, 1]))
     """
 
-    name = "karate_club"
     num_classes = 2
 
     def __init__(self, transform: Transform | None = None) -> None:
@@ -27,4 +26,5 @@ class KarateClubDataset(GraphDataset):
         club = nx.karate_club_graph()
         g = from_networkx(club)
         g.ndata["label"] = torch.tensor([int(c == "Officer") for _, c in club.nodes(data="club")])
-        super().__init__(g, transform)
+        self.graphs = [g]
+        super().__init__("karate_club", None, transform=transform)

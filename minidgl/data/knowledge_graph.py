@@ -1,7 +1,7 @@
 """FB15k-237, a knowledge graph for link prediction (Toutanova and Chen, 2015)."""
 
 import tarfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from minidgl.base import check_option
 from minidgl.convert import graph
 from minidgl.data.checksums import FB15K237
-from minidgl.data.dataset import Parsed, expect, published
+from minidgl.data.dataset import Parsed, expect, numbered, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 from minidgl.data.utils import MASKS, _get_dgl_url
@@ -59,9 +59,7 @@ class FB15k237Dataset(Parsed):
 
         parts = self.train, self.valid, self.test
         triples, part = np.concatenate(parts), np.arange(3).repeat(list(map(len, parts)))
-        first = np.full(self.num_rels, len(triples))
-        np.minimum.at(first, triples[:, 1], np.arange(len(triples)))
-        order = first[triples[:, 1]].argsort(kind="stable")  # relation by relation, as in DGL
+        order = numbered(triples[:, 1].tolist())[1].argsort(kind="stable")  # by relation, as in DGL
         head, etype, tail = torch.from_numpy(triples[order].T.copy())
         split = forward = torch.from_numpy(part[order])
         if self.reverse:
@@ -82,8 +80,9 @@ class FB15k237Dataset(Parsed):
         """Names that are not listed get their numbers as they first appear."""
         words = [read(f"{part}.txt").decode("utf-8-sig").split() for part in PARTS]
         cells = np.array([word for some in words for word in some], object).reshape(-1, 3)
-        self.entities, ends = numbered(cells[:, ::2].flat, entities)
-        self.relations, kinds = numbered(cells[:, 1], relations)
+        nodes, ends = numbered(cells[:, ::2].flat, entities)
+        etypes, kinds = numbered(cells[:, 1], relations)
+        self.entities, self.relations = list(nodes), list(etypes)
         self.num_nodes, self.num_rels = len(self.entities), len(self.relations)
         triples, stops = np.c_[ends[::2], kinds, ends[1::2]], np.cumsum([*map(len, words)]) // 3
         self.train, self.valid, self.test = np.split(triples, stops[:2])
@@ -93,13 +92,6 @@ def load_data(dataset: str) -> FB15k237Dataset:
     """The knowledge graph of that name."""
     check_option("dataset", dataset, ["FB15k-237"])
     return FB15k237Dataset()
-
-
-def numbered(names: Iterable[str], known: Iterable[str] = ()) -> tuple[list[str], np.ndarray]:
-    """The distinct names, `known` first and then as they appear, and each name's place there."""
-    places = {name: i for i, name in enumerate(known)}
-    found = np.fromiter((places.setdefault(name, len(places)) for name in names), np.int64)
-    return list(places), found
 
 
 def _names(path: Path) -> list[str]:

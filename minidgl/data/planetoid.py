@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from minidgl.base import DGLError, check_option
+from minidgl.base import check_option
 from minidgl.convert import graph
 from minidgl.data.checksums import PLANETOID
-from minidgl.data.dataset import GraphDataset, expect
+from minidgl.data.dataset import Parsed, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 from minidgl.files.paths import AnyPath
@@ -47,7 +47,7 @@ def _array(field: str) -> cached_property[np.ndarray]:
     return cached_property(lambda dataset: dataset.graphs[0].ndata[field].numpy())
 
 
-class CitationGraphDataset(GraphDataset):
+class CitationGraphDataset(Parsed):
     """One graph of papers and citations, with the public split into training and test nodes.
 
     `ndata` holds `feat` (nodes, features; each row sums to 1 or is zero), `label` (nodes,) and
@@ -74,25 +74,17 @@ class CitationGraphDataset(GraphDataset):
         transform: Transform | None = None,
         reorder: bool = False,
     ) -> None:
-        check_option("name", str(name).lower(), COUNTS)
-        self.name, self._counts = name.lower(), COUNTS[name.lower()]
-        self.num_classes = self.num_labels = self._counts.classes
+        check_option("name", name := str(name).lower(), COUNTS)
+        self.num_classes = self.num_labels = COUNTS[name].classes
         self.reverse_edge = reverse_edge
-        names = [f"ind.{self.name}.{part}" for part in PARTS]
-        paths = fetch(URL, "planetoid", {name: PLANETOID.get(name) for name in names}, raw_dir)
-        files = {part: _read(paths[name]) for part, name in zip(PARTS, names)}
-        try:
-            g = _build(files, self._counts, reverse_edge)
-        except (ValueError, TypeError, AttributeError) as error:
-            folders = " and ".join(sorted({str(path.parent) for path in paths.values()}))
-            raise DGLError(
-                f"The files ind.{self.name}.* in {folders} are not the published ones: {error}. "
-                "Replace them, or delete them to download them again."
-            ) from error
-        super().__init__(reordered(g) if reorder else g, transform, raw_dir, verbose)
+        sums = {file: PLANETOID[file] for file in (f"ind.{name}.{part}" for part in PARTS)}
+        files = map(_read, fetch(URL, "planetoid", sums, raw_dir).values())
+        g = _build(dict(zip(PARTS, files)), COUNTS[name], reverse_edge)
+        self.graphs = [reordered(g) if reorder else g]
+        super().__init__(name, None, raw_dir, (), force_reload, verbose, transform)
         if verbose:
-            counts = self._counts._replace(edges=g.num_edges())._asdict()
-            print(f"{self.name}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()))
+            counts = COUNTS[name]._replace(edges=g.num_edges())._asdict()
+            print(f"{name}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()))
 
     # What scripts of 2020 read: a networkx graph and NumPy arrays, without `transform`.
 
@@ -101,8 +93,8 @@ class CitationGraphDataset(GraphDataset):
         """The edges as a `networkx.DiGraph`."""
         import networkx as nx
 
-        g, result = self.graphs[0], nx.DiGraph()
-        result.add_nodes_from(range(g.num_nodes()))
+        g = self.graphs[0]
+        result = nx.empty_graph(g.num_nodes(), nx.DiGraph)
         result.add_edges_from(zip(*(ids.tolist() for ids in g.edges())))
         return result
 
@@ -180,52 +172,31 @@ class _Unpickler(pickle.Unpickler):
 
 def _read(path: Path) -> Any:
     """Check and parse one file: `test.index` is a list of node ids, the rest are pickles."""
-    try:
-        if path.suffix == ".index":
-            ids = [int(word) for word in path.read_text(encoding="utf-8-sig").split()]
-            # Check the numbers, not the bytes: git and editors change line ends.
-            _check_sum(path, "".join(f"{i}\n" for i in ids).encode())
-            return np.array(ids, dtype=np.int64)
+    with published(path):
         content = path.read_bytes()
-        _check_sum(path, content)
+        if path.suffix == ".index":  # git and editors change line ends
+            content = "".join(f"{word}\n" for word in content.decode("utf-8-sig").split()).encode()
+        if hashlib.sha256(content).hexdigest() != PLANETOID[path.name]:
+            raise ValueError("its checksum differs")
+        if path.suffix == ".index":
+            return np.array(content.split(), np.int64)
         return _Unpickler(io.BytesIO(content), encoding="latin1").load()
-    except Exception as error:  # a damaged pickle can raise anything
-        kind = "UTF-8 text, one node id a line" if path.suffix == ".index" else "a pickle"
-        raise DGLError(
-            f"{path} is not the published file ({kind}): {error}. "
-            "Replace it, or delete it to download it again."
-        ) from error
-
-
-def _check_sum(path: Path, content: bytes) -> None:
-    if path.name in PLANETOID and hashlib.sha256(content).hexdigest() != PLANETOID[path.name]:
-        raise ValueError("its checksum differs")
 
 
 def _build(files: dict[str, Any], counts: Counts, reverse_edge: bool) -> Graph:
-    """Put the parsed files together."""
+    """Put the parsed files together. Their checksums vouch for their shapes."""
     import networkx as nx
 
     citations = nx.from_dict_of_lists(files["graph"])  # drops repeats; edges come in DGL's order
-    both_ways = citations.to_directed()
-    expect("the number of nodes", len(citations), counts.nodes)
-    expect("the number of edges", both_ways.number_of_edges(), counts.edges)
-    src, dst = torch.tensor(list((both_ways if reverse_edge else citations).edges)).T
+    src, dst = torch.tensor(list((citations.to_directed() if reverse_edge else citations).edges)).T
     g = graph((src, dst), num_nodes=counts.nodes)
 
     # `allx` and `ally` describe the first nodes; `tx` and `ty` those in `test.index`.
     # Citeseer has 15 nodes in neither, which keep zero features and label 0.
     first, test = np.arange(len(files["ally"])), files["test.index"]
-    expect("the length of y", len(files["y"]), counts.train)
-    expect("the length of test.index", len(test), counts.test)
-    valid = np.intersect1d(test, np.arange(len(first), counts.nodes))
-    expect("the number of distinct test nodes in test.index", len(valid), counts.test)
     feat = np.zeros((counts.nodes, counts.features), dtype=np.float32)
     label = np.zeros(counts.nodes, dtype=np.int64)
     for rows, x, y in (first, "allx", "ally"), (test, "tx", "ty"):
-        expect(f"the shape of {x}", files[x].shape, (len(rows), counts.features))
-        expect(f"the shape of {y}", files[y].shape, (len(rows), counts.classes))
-        files[x].check_format()  # toarray trusts the indices
         feat[rows], label[rows] = files[x].toarray(), files[y].argmax(1)
     np.divide(feat, feat.sum(1, keepdims=True), out=feat, where=feat != 0)
 

@@ -11,10 +11,9 @@ import torch
 from minidgl.base import ETYPE, NID, NTYPE
 from minidgl.convert import graph
 from minidgl.data.checksums import AIFB
-from minidgl.data.dataset import GraphDataset, expect, published
+from minidgl.data.dataset import Parsed, expect, numbered, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
-from minidgl.data.knowledge_graph import numbered
 from minidgl.files.paths import AnyPath
 from minidgl.hetero import to_heterogeneous
 
@@ -25,7 +24,7 @@ HOME = "<http://www.aifb.uni-karlsruhe.de/"
 Rows = list[list[str]]
 
 
-class AIFBFullDataset(GraphDataset):
+class AIFBFullDataset(Parsed):
     """AIFB as the R-GCN paper has it: one graph, in which every subject and object is a node.
 
     Each of the 29,043 triples is an edge, whose `edata["etype"]` is below `num_rels` (45), and an
@@ -34,20 +33,22 @@ class AIFBFullDataset(GraphDataset):
     `relations` name the numbers.
     """
 
-    name, num_classes = "aifb", 4
+    num_classes = 4
 
     def __init__(self, raw_dir: AnyPath | None = None, transform: Transform | None = None) -> None:
         triples, train, test = _read(raw_dir)
-        self.entities, ends = numbered(term for triple in triples for term in triple[::2])
-        self.relations, etype = numbered(triple[1] for triple in triples)
+        entities, ends = numbered(term for triple in triples for term in triple[::2])
+        relations, etype = numbered(triple[1] for triple in triples)
+        self.entities, self.relations = list(entities), list(relations)
         self.num_rels, src, dst = len(self.relations), ends[::2], ends[1::2]
         g = graph((np.r_[src, dst], np.r_[dst, src]))
         g.edata["etype"] = torch.from_numpy(np.r_[etype, etype + self.num_rels])
-        g.ndata.update(_labels(self.entities, train, test, "<{}>".format))
-        super().__init__(g, transform, raw_dir)
+        g.ndata.update(_labels(entities, train, test, "<{}>".format))
+        self.graphs = [g]
+        super().__init__("aifb", None, raw_dir, transform=transform)
 
 
-class AIFBDataset(GraphDataset):
+class AIFBDataset(Parsed):
     """AIFB as DGL has it: the institute's own entities and the literals, in 7 node types.
 
     The nodes of the type `predict_category` have `label`, which is a research group or -1,
@@ -55,7 +56,7 @@ class AIFBDataset(GraphDataset):
     As in DGL, an outside author is one node with the publication that has the same number.
     """
 
-    name, num_classes, predict_category = "aifb-hetero", 4, "Personen"
+    num_classes, predict_category = 4, "Personen"
 
     def __init__(
         self,
@@ -78,21 +79,20 @@ class AIFBDataset(GraphDataset):
         )
         entities, ends = numbered(terms)
         ntypes, ntype = numbered(x.partition("/")[0] for x in entities)
-        etypes, etype = numbered(p.rpartition("/")[2] for _, p, _, _ in rows)
-        etypes = ["rdftype" if name == "type" else name for name in etypes]  # a Module has .type
+        names, etype = numbered(p.rpartition("/")[2] for _, p, _, _ in rows)
+        etypes = ["rdftype" if name == "type" else name for name in names]  # a Module has .type
         src, dst = ends[::2], ends[1::2]
         if insert_reverse:
             src, dst, etype = np.r_[src, dst], np.r_[dst, src], np.r_[etype, etype + len(etypes)]
             etypes += [f"rev-{name}" for name in etypes]
         g = graph((src, dst))
         g.ndata[NTYPE], g.edata[ETYPE] = torch.from_numpy(ntype), torch.from_numpy(etype)
-        g = to_heterogeneous(g, ntypes, etypes)
+        g = to_heterogeneous(g, list(ntypes), etypes)
         people = g.nodes[self.predict_category].data
-        people.update(
-            {k: x[people[NID]] for k, x in _labels(entities, train, test, _short).items()}
-        )
-        people["labels"] = people["label"]
-        super().__init__(g, transform, raw_dir, verbose)
+        for name, x in _labels(entities, train, test, _short).items():
+            people[name] = x[people[NID]]
+        people["labels"], self.graphs = people["label"], [g]
+        super().__init__("aifb-hetero", None, raw_dir, (), force_reload, verbose, transform)
 
 
 def _read(raw_dir: AnyPath | None) -> list[Rows]:
@@ -123,10 +123,9 @@ def _text(literal: str) -> str:
 
 
 def _labels(
-    entities: list[str], train: Rows, test: Rows, name: Callable[[str], str]
+    entities: dict[str, int], train: Rows, test: Rows, name: Callable[[str], str]
 ) -> dict[str, torch.Tensor]:
-    place = {entity: i for i, entity in enumerate(entities)}
-    people = torch.tensor([place[name(person)] for person, _, _ in train + test])
+    people = torch.tensor([entities[name(person)] for person, _, _ in train + test])
     label = torch.full((len(entities),), -1)
     label[people] = torch.from_numpy(numbered(group for _, _, group in train + test)[1])
     ids, parts = torch.arange(len(entities)), people.split([len(train), len(test)])

@@ -13,9 +13,10 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.structure import edge_lookup, numpy_view
 from minidgl.structure.extract import Edges, compacted, edges_at, take
-from minidgl.structure.ids import Ids, as_ids
+from minidgl.structure.ids import as_ids
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Etype, Typed
+from minidgl.typing import IdsByType
 from minidgl.utils import apply_each
 
 
@@ -24,12 +25,26 @@ class EdgePredictionSampler(Sampler):
 
     A batch is `(input_nodes, pair_graph, blocks)`, or with a `negative_sampler`, `(input_nodes,
     pair_graph, negative_graph, blocks)`. The two graphs hold the pairs to score, on the nodes
-    that the last block computes. `exclude` keeps edges out of the blocks, so that a model cannot
-    see its answers: `"self"` the batch's own, `"reverse_id"` those and `reverse_eids` of them,
-    `"reverse_types"` those and their reverses in the relations that `reverse_etypes` pairs, or a
-    function of the batch's ids. `prefetch_labels` names edge fields of the pair graph.
+    that the last block computes. With several relations, all ids of edges are dicts by relation,
+    as are the negative pairs.
 
-    With several relations, all ids of edges are dicts by relation, as are the negative pairs.
+    Args:
+        sampler: What makes the blocks, such as `NeighborSampler([10, 10])`.
+        exclude: The edges to keep out of the blocks, so that a model cannot see its answers:
+            `"self"` for the batch's own, `"reverse_id"` or `"reverse_types"` for those and their
+            reverses; or ids, or a function from the batch's ids to them.
+        reverse_eids: For `"reverse_id"`, each edge's reverse: `g.edge_ids(v, u)`.
+        reverse_etypes: For `"reverse_types"`, a dict from each relation to its reverse.
+        negative_sampler: A function of `(g, eids)` that gives the sources and destinations of false
+            edges, such as `negative_sampler.Uniform(5)`.
+        prefetch_labels: Edge fields of the pair graph to gather at once, and so in the workers.
+
+    >>> import minidgl
+    >>> from minidgl.dataloading import NeighborSampler
+    >>> g = minidgl.graph(([0, 2], [1, 1]))
+    >>> _, pairs, [block] = EdgePredictionSampler(NeighborSampler([5]), "self").sample(g, [0])
+    >>> pairs.edata[minidgl.EID], block.edata[minidgl.EID]
+    (tensor([0]), tensor([1]))
     """
 
     seed_place = "e"
@@ -37,8 +52,8 @@ class EdgePredictionSampler(Sampler):
     def __init__(
         self,
         sampler: BlockSampler,
-        exclude: str | Ids | Callable[[Any], Ids] = None,
-        reverse_eids: Ids = None,
+        exclude: str | IdsByType | Callable[[Any], IdsByType] | None = None,
+        reverse_eids: IdsByType | None = None,
         reverse_etypes: Mapping[Any, Any] | None = None,
         negative_sampler: Callable[[Graph, Any], Any] | None = None,
         prefetch_labels: Fields = None,
@@ -54,29 +69,23 @@ class EdgePredictionSampler(Sampler):
             )
         if not (callable(exclude) or isinstance(exclude, Tensor | Mapping)):
             check_option("exclude", exclude, (None, "self", "reverse_id", "reverse_types"))
-        mode = exclude if isinstance(exclude, str) else None
-        if mode == "reverse_types" and not isinstance(reverse_etypes, Mapping):
-            raise DGLError(
-                "exclude='reverse_types' needs reverse_etypes: a dict from each relation to its "
-                "reverse, such as {'buys': 'rev_buys'}."
-            )
-        if exclude is None and reverse_etypes is not None:
-            warnings.warn(
-                "reverse_etypes hides no edge without exclude='reverse_types'.", stacklevel=2
-            )
-        if mode == "reverse_id" and reverse_eids is None:
-            raise DGLError("exclude='reverse_id' needs reverse_eids: each edge's reverse, by id.")
-        if exclude is None and reverse_eids is not None:
-            warnings.warn("reverse_eids hides no edge without exclude='reverse_id'.", stacklevel=2)
+        for mode, name, given, meaning in (
+            ("reverse_id", "reverse_eids", reverse_eids, "each edge's reverse, by id"),
+            ("reverse_types", "reverse_etypes", reverse_etypes, "a dict like {'buys': 'rev_buys'}"),
+        ):
+            if isinstance(exclude, str) and exclude == mode and given is None:
+                raise DGLError(f"exclude={mode!r} needs {name}: {meaning}.")
+            if exclude is None and given is not None:
+                warnings.warn(f"{name} hides no edge without exclude={mode!r}.", stacklevel=2)
         self.sampler, self.exclude, self.negative_sampler = sampler, exclude, negative_sampler
         if isinstance(reverse_eids, Mapping):
             reverse_eids = apply_each(reverse_eids, as_ids, "reverse_eids")
         elif reverse_eids is not None:
             reverse_eids = as_ids(reverse_eids, "reverse_eids")
-        self.reverse_eids, self.reverse_etypes = reverse_eids, reverse_etypes or {}
+        self.reverse_eids, self.reverse_etypes = reverse_eids, dict(reverse_etypes or {})
         self.prefetch_labels = prefetch_labels
 
-    def sample(self, g: Graph, seed_edges: Ids) -> tuple[Any, ...]:
+    def sample(self, g: Graph, seed_edges: IdsByType) -> tuple[Any, ...]:
         """The batch for the edges `seed_edges`."""
         old = checked_graph(g)._not_a_block("Edge prediction")
         eids = old.edge_ids(seed_edges, "seed_edges")
@@ -93,7 +102,7 @@ class EdgePredictionSampler(Sampler):
         inputs, _, blocks = self.sampler.sample(g, seeds, self._excluded(g, old, eids, own))
         return inputs, *graphs, blocks
 
-    def _excluded(self, g: Graph, old: Typed, eids: dict[Etype, Array], own: Ids) -> Ids:
+    def _excluded(self, g: Graph, old: Typed, eids: dict[Etype, Array], own: Any) -> Any:
         if not isinstance(self.exclude, str):
             return self.exclude(own) if callable(self.exclude) else self.exclude
         hidden = {etype: [ids] for etype, ids in eids.items()}

@@ -16,8 +16,8 @@ from minidgl.dataloading.ranks import cpu_group, gathered, local_rank, rank_and_
 from minidgl.dataloading.samplers import at_least_one
 from minidgl.files.paths import AnyPath, as_path, mapped, replacing
 from minidgl.graph import Graph
-from minidgl.ops.operands import topology_of
 from minidgl.structure.ids import checked_count
+from minidgl.transforms.arguments import ordinary
 
 CHUNK = 2**23  # numbers that are copied between files at once
 
@@ -30,9 +30,8 @@ def open_features(path: AnyPath) -> Tensor:
     path = as_path(path, "path")
     try:
         found = np.lib.format.open_memmap(path, "r")
-        return torch.from_numpy(
-            np.ndarray(found.shape, found.dtype, mapped(path), found.offset, found.strides)
-        )
+        array = np.ndarray(found.shape, found.dtype, mapped(path), found.offset, found.strides)
+        return torch.from_numpy(array)
     except (OSError, ValueError, TypeError) as error:
         raise DGLError(
             f"Cannot map {path}, which should be numpy.save of numbers: {error}"
@@ -54,16 +53,10 @@ def propagate_to_file(
     once; the rest wait in a temporary file beside `path`, which appears whole or not at all. With
     `use_ddp`, the ranks divide the columns, and the first rank of each machine writes all of them.
     """
-    if not isinstance(feat, Tensor | str | os.PathLike):
-        raise DGLError(f"feat must be a tensor or a path, but is a {type(feat).__name__}.")
-    x = feat if isinstance(feat, Tensor) else open_features(feat)
-    path, k, columns = (
-        as_path(path, "path"),
-        checked_count(k, "k"),
-        at_least_one(columns, "columns"),
-    )
-    rows = topology_of(g).num_dst
-    g._require_ordinary("propagate_to_file")
+    x = feat if isinstance(feat, Tensor) else open_features(as_path(feat, "feat"))
+    path, k = as_path(path, "path"), checked_count(k, "k")
+    columns = at_least_one(columns, "columns")
+    rows = ordinary(g, "propagate_to_file").num_nodes()
     if x.dim() != 2 or len(x) != rows or x.layout is not torch.strided or x.is_complex():
         raise DGLError(
             f"feat must be a dense, real matrix with a row for each of the {rows} nodes, but is "
@@ -86,7 +79,6 @@ def propagate_to_file(
                 for file, part in zip(files, mine):
                     file.write(x[chunk, part].to("cpu", dtype).contiguous().numpy().data)
             for file, part in zip(files, mine):
-                file.seek(0)
                 _propagate_in_place(g, file, (rows, part.stop - part.start), dtype, k)
             with open(stack.enter_context(replacing(path)) if writes else os.devnull, "wb") as out:
                 kind = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype.str
@@ -109,6 +101,7 @@ def propagate_to_file(
 def _propagate_in_place(g: Graph, file: IO[bytes], shape: Any, dtype: torch.dtype, k: int) -> None:
     """Replace the X in `file` by Sᴷ X = D^½ (D⁻¹ A)ᴷ D^-½ X, holding two copies of it at most."""
     root = g.in_degrees().clamp(min=1).to(dtype).sqrt().unsqueeze(1)
+    file.seek(0)
     h = _read(file, shape, dtype).to(g.device).div_(root)
     for _ in range(k):
         h = ops.copy_u_mean(g, h)

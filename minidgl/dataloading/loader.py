@@ -16,9 +16,9 @@ from minidgl.dataloading.ranks import compare_indices, rank_and_size
 from minidgl.dataloading.samplers import Sampler, at_least_one
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import next_seed, seeded
-from minidgl.structure.ids import Ids, as_ids, extent
+from minidgl.structure.ids import as_ids, extent
 from minidgl.structure.typed_state import typed
-from minidgl.typing import Device
+from minidgl.typing import Device, IdsByType
 
 Task = tuple[np.ndarray, tuple[int, ...]]  # a batch's ids, and the seed of its random numbers
 TYPE = 2**40  # ids by type are kept in one array, as id + TYPE * the position of the type
@@ -129,7 +129,7 @@ class DataLoader(torch.utils.data.DataLoader):
     def __init__(
         self,
         graph: Graph,
-        indices: Ids,
+        indices: IdsByType,
         graph_sampler: Sampler,
         device: Device | None = None,
         use_ddp: bool = False,
@@ -223,7 +223,7 @@ class DataLoader(torch.utils.data.DataLoader):
             self._job[self._tasks.ids[:: len(self._tasks.ids) // size or 1][:size].copy(), (0,)]
 
 
-def _flat(g: Graph, indices: Ids, place: str | None) -> tuple[list[Any] | None, np.ndarray]:
+def _flat(g: Graph, indices: IdsByType, place: str | None) -> tuple[list[Any] | None, np.ndarray]:
     """The keys of `indices`, if it is a dict, and all its ids in one array."""
     whole, given = typed(g.state), indices if isinstance(indices, Mapping) else {None: indices}
     found = []

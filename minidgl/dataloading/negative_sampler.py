@@ -10,8 +10,8 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.random import generator
 from minidgl.sampling.negative import global_uniform_negative_sampling
 from minidgl.structure import numpy_view
-from minidgl.structure.ids import Ids
 from minidgl.structure.typed_state import Etype, typed
+from minidgl.typing import IdsByType
 
 
 class _BaseNegativeSampler:
@@ -20,7 +20,7 @@ class _BaseNegativeSampler:
     def _generate(self, g: Graph, eids: Tensor, canonical_etype: Etype) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
-    def __call__(self, g: Graph, eids: Ids) -> Any:
+    def __call__(self, g: Graph, eids: IdsByType) -> Any:
         whole = typed(checked_graph(g).state)
         given, checked = whole.by_etype(eids, "eids"), whole.edge_ids(eids, "eids")
         found = {etype: self._generate(g, g._tensor(checked[etype]), etype) for etype in given}

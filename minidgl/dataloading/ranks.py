@@ -3,18 +3,16 @@
 import os
 import warnings
 import zlib
-from contextlib import ExitStack
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import torch.distributed as dist
 
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
-from minidgl.files.paths import mapped, scratch
+from minidgl.files import checked
+from minidgl.files.paths import scratch
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure.typed_state import typed
 
@@ -74,33 +72,23 @@ def share_graph(g: Graph) -> Graph:
     if g.device.type != "cpu":
         raise DGLError(f"g is on {g.device}, but only a graph on the CPU can be shared.")
     states = list(typed(shared.state).relations.values())
-    owns = [state.topology for state in states]
-    size = tuple(n for own in owns for n in (own.num_src, own.num_dst, own.num_edges))
-    checksum = [zlib.crc32(ids.numpy().data) for own in owns for ids in (own.src, own.dst)]
-    with ExitStack() as stack:
-        name = None
+    own = [state.topology for state in states]
+    sizes = [(t.num_src, t.num_dst, t.num_edges) for t in own]
+    sums = [zlib.crc32(ids.numpy().data) for t in own for ids in (t.src, t.dst)]
+    with scratch() as path:
         if local_rank() == 0:
-            name = str(stack.enter_context(scratch()))
-            with open(name, "wb") as file:
-                for own in owns:
-                    for ids in own.src, own.dst, *own.compressed("v"):
-                        file.write(ids.numpy().data)
-        found = gathered((name, size, checksum))
-        if len(sizes := {size for _, size, _ in found}) > 1:
+            arrays = [ids for t in own for ids in (t.src, t.dst, *t.compressed("v"))]
+            checked.write(path, {str(i): ids for i, ids in enumerate(arrays)}, {})
+        found = gathered((path, sizes, sums))
+        if any(other[1:] != (sizes, sums) for other in found):
             raise DGLError(
-                "All ranks must pass the same graph, but their (sources, destinations, edges) "
-                f"are {sorted(sizes)}."
+                "All ranks must pass the same graph, but their edges differ. They have (sources, "
+                f"destinations, edges) of {[other[1] for other in found]}. If it is random, call "
+                "torch.manual_seed with one seed on all ranks before making it."
             )
-        if any(other != checksum for _, _, other in found):
-            raise DGLError(
-                "All ranks must pass the same graph, but their edges differ. If it is random, "
-                "call torch.manual_seed with one seed on all ranks before making it."
-            )
-        whole = np.frombuffer(mapped(Path(found[rank - local_rank()][0])), np.int32)
+        file = checked.File(found[rank - local_rank()][0])
         gathered(None)  # then the file loses its name, and goes when the last rank does
-    for state, own in zip(states, owns):
-        edges = own.num_edges
-        *arrays, whole = np.split(whole, np.cumsum([edges, edges, own.num_dst + 1, edges, edges]))
-        src, dst, *csc = map(torch.from_numpy, arrays)
-        state.topology = Topology.shared(src, dst, own.num_src, own.num_dst, csc)
+    for i, (state, (num_src, num_dst, _)) in enumerate(zip(states, sizes)):
+        src, dst, *csc = (file.tensor(str(5 * i + j), lazy=True) for j in range(5))
+        state.topology = Topology.shared(src, dst, num_src, num_dst, csc)
     return shared

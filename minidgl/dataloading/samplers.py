@@ -1,7 +1,10 @@
 """Samplers: what turns a batch of seeds into blocks."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from minidgl.base import NID, DGLError
 from minidgl.core.frame import Frame
@@ -9,16 +12,17 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.random import seeded
 from minidgl.structure.extract import Nodes
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.ids import checked_count
 from minidgl.structure.neighbor_sampling import block_of, checked_fanout, pick_all, seed_end
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Etype, Typed, typed
-from minidgl.typing import Device
+from minidgl.typing import Device, IdsByType
 from minidgl.utils import apply_each
 
 Sample = tuple[Any, Any, list[Graph]]  # nodes are tensors, or dicts of them by type
 Fields = Sequence[str] | Mapping[Any, Sequence[str]] | None
 Fanouts = Iterable[int | Mapping[Any, int]]  # for each layer, a number or one for each relation
+Hidden = IdsByType | None  # edges to leave out
 Excluded = dict[Etype, Array] | None
 
 
@@ -27,7 +31,7 @@ class Sampler:
 
     seed_place: str | None = None  # "v" if `indices` are nodes and "e" if edges, for checking them
 
-    def sample(self, g: Graph, indices: Ids) -> Any:
+    def sample(self, g: Graph, indices: IdsByType) -> Any:
         """The mini-batch for `indices`: graphs and tensors, in any tuples, lists and dicts."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(g, indices).")
 
@@ -57,13 +61,13 @@ class BlockSampler(Sampler):
         self.prefetch_node_feats, self.prefetch_labels = prefetch_node_feats, prefetch_labels
         self.prefetch_edge_feats, self.output_device = prefetch_edge_feats, output_device
 
-    def sample_blocks(self, g: Graph, seed_nodes: Ids, exclude_eids: Ids = None) -> Sample:
+    def sample_blocks(self, g: Graph, seed_nodes: IdsByType, exclude_eids: Hidden = None) -> Sample:
         """`(input_nodes, output_nodes, blocks)`, with the first layer's block first."""
         raise NotImplementedError(
             f"{type(self).__name__} must define sample_blocks(g, seed_nodes, exclude_eids=None)."
         )
 
-    def sample(self, g: Graph, seed_nodes: Ids, exclude_eids: Ids = None) -> Sample:
+    def sample(self, g: Graph, seed_nodes: IdsByType, exclude_eids: Hidden = None) -> Sample:
         """`sample_blocks`, and then the prefetching."""
         found = self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids)
         if not (isinstance(found, Sequence) and len(found) == 3 and isinstance(found[2], Sequence)):
@@ -115,7 +119,7 @@ class LayerSampler(BlockSampler):
         """The state of one layer's block into `seeds`, without `excluded`; and its sources."""
         raise NotImplementedError
 
-    def sample_blocks(self, g: Graph, seed_nodes: Ids, exclude_eids: Ids = None) -> Sample:
+    def sample_blocks(self, g: Graph, seed_nodes: IdsByType, exclude_eids: Hidden = None) -> Sample:
         """`(input_nodes, output_nodes, blocks)`, with the first layer's block first."""
         old = checked_graph(g)._not_a_block(type(self).__name__)
         seeds = old.node_ids(seed_nodes, "seed_nodes")
@@ -138,11 +142,7 @@ class LayerSampler(BlockSampler):
 
 def per_layer(values: Any, name: str) -> list[tuple[Any, str]]:
     """Each of `values` with its name, after checking that they are a list of some."""
-    try:
-        found = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
-    except TypeError:  # a tensor of one number
-        found = []
-    if not found:
+    if isinstance(values, str) or not np.iterable(values) or not (found := list(values)):
         raise DGLError(f"{name} must be a list with a number for each layer, but is {values!r}.")
     return [(value, f"{name}[{i}]") for i, value in enumerate(found)]
 
@@ -214,9 +214,7 @@ class MultiLayerFullNeighborSampler(NeighborSampler):
 
 def at_least_one(count: Any, name: str) -> int:
     """`count` as a positive int."""
-    try:
+    with suppress(DGLError):
         if found := checked_count(count, name):
             return found
-    except DGLError:
-        pass
     raise DGLError(f"{name} must be a whole number, 1 or more, but is {count!r}.")

@@ -1,9 +1,6 @@
 """Samplers that give one subgraph for all layers, where others give a block for each."""
 
 import hashlib
-import os
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,21 +12,24 @@ from minidgl.core.topology import Topology
 from minidgl.dataloading.samplers import (
     Fanouts,
     Fields,
+    Hidden,
     NeighborSampler,
     Sampler,
     at_least_one,
     prefetch,
 )
-from minidgl.files.paths import replacing
+from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.saved import Saved, cached, may_hold_cache
 from minidgl.graph import Graph
 from minidgl.random import generator
 from minidgl.sampling import node2vec_random_walk
-from minidgl.structure import numpy_view
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure import numpy_view, renumber
+from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
+from minidgl.structure.typed_state import typed
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
-from minidgl.typing import Device
+from minidgl.typing import Device, Ids, IdsByType
 
 
 def _ready(part: Graph, on_nodes: Fields, on_edges: Fields, device: Any) -> Graph:
@@ -63,17 +63,19 @@ class ShaDowKHopSampler(Sampler):
         self.prefetch_node_feats = prefetch_node_feats
         self.prefetch_edge_feats, self.output_device = prefetch_edge_feats, output_device
 
-    def sample(self, g: Graph, seed_nodes: Ids, exclude_eids: Ids = None) -> tuple[Any, Any, Graph]:
+    def sample(
+        self, g: Graph, seed_nodes: IdsByType, exclude_eids: Hidden = None
+    ) -> tuple[Any, Any, Graph]:
         """`(input_nodes, output_nodes, subgraph)`. The seeds are the subgraph's first nodes."""
         sampler = NeighborSampler(self.fanouts, prob=self.prob, replace=self.replace)
         inputs, outputs, _ = sampler.sample_blocks(g, seed_nodes, exclude_eids)
         part = g.subgraph(inputs)
-        if exclude_eids is not None:
-            by_type = exclude_eids if isinstance(exclude_eids, Mapping) else {None: exclude_eids}
-            for etype, hidden in by_type.items():
-                eids = part.edges[part.to_canonical_etype(etype)].data[EID]
-                found = torch.isin(eids, torch.as_tensor(hidden, device=eids.device))
-                part.remove_edges(found.nonzero().flatten(), etype)
+        hidden = (
+            {} if exclude_eids is None else typed(g.state).edge_ids(exclude_eids, "exclude_eids")
+        )
+        for etype, eids in hidden.items():
+            found = np.isin(numpy_view.array(part.edges[etype].data[EID]), eids)
+            part.remove_edges(np.flatnonzero(found), etype)
         part = _ready(part, self.prefetch_node_feats, self.prefetch_edge_feats, self.output_device)
         return inputs, outputs, part
 
@@ -105,7 +107,7 @@ class SAINTSampler(Sampler):
         self.mode, self.budget, self.cache, self.output_device = mode, budget, cache, output_device
         self.prefetch_ndata, self.prefetch_edata = prefetch_ndata, prefetch_edata
 
-    def sample(self, g: Graph, indices: Any) -> Graph:
+    def sample(self, g: Graph, indices: object) -> Graph:
         """A fresh subgraph. `indices` is not read: its length only sets a loader's steps."""
         topology = ordinary(g, "SAINTSampler").topology
         if not (g.num_edges() if self.mode == "edge" else g.num_nodes()):
@@ -119,8 +121,7 @@ class SAINTSampler(Sampler):
             nodes = totals[:-1].searchsorted(draws, "right")
             if self.mode == "edge":
                 nodes = np.concatenate([ends[nodes] for ends in numpy_view.ends(topology)])
-        nodes = np.sort(nodes)
-        part = g.subgraph(nodes[np.diff(nodes, prepend=-1) > 0])  # each once, and no padding
+        part = g.subgraph(renumber.distinct(nodes[nodes >= 0]))  # without the walks' padding
         return _ready(part, self.prefetch_ndata, self.prefetch_edata, self.output_device)
 
 
@@ -142,7 +143,7 @@ class ClusterGCNSampler(Sampler):
         self,
         g: Graph,
         k: int,
-        cache_path: str | os.PathLike | None = "cluster_gcn.pkl",
+        cache_path: AnyPath | None = "cluster_gcn.pkl",
         balance_ntypes: Tensor | Array | None = None,
         balance_edges: bool = False,
         mode: str = "k-way",
@@ -164,32 +165,18 @@ class ClusterGCNSampler(Sampler):
         if ordinary(g, "ClusterGCNSampler").num_nodes() != len(nodes):
             raise DGLError(f"The parts are of {len(nodes)} nodes, but g has {g.num_nodes()}.")
         parts = numpy_view.checked(partition_ids, "partition_ids", len(offsets) - 1, "parts")
-        part = g.subgraph(
-            nodes[numpy_view.ranges(offsets[parts], offsets[parts + 1] - offsets[parts])]
-        )
+        part = g.subgraph(nodes[numpy_view.ranges(*renumber.spans(offsets, parts))])
         return _ready(part, self.prefetch_ndata, self.prefetch_edata, self.output_device)
 
 
-def _parts(g: Graph, k: int, path: Any, classes: Any, *options: Any) -> Tensor:
-    """`metis_partition_assignment`, through the file at `path`."""
-    from safetensors import SafetensorError, safe_open
-    from safetensors.torch import save_file
+def _parts(g: Graph, k: int, path: AnyPath | None, classes: Any, *options: Any) -> Tensor:
+    """`metis_partition_assignment`, through the file at `path` unless that is someone else's."""
 
-    digest = hashlib.sha256(repr((g.num_nodes(), g.num_edges(), k, options)).encode())
+    def build() -> Saved:
+        return [], {"parts": metis_partition_assignment(g, k, classes, *options).cpu()}
+
+    if path is None or not may_hold_cache(path := as_path(path, "cache_path")):
+        return build()[1]["parts"]
     given = [] if classes is None else [numpy_view.array(torch.as_tensor(classes))]
-    for array in *numpy_view.ends(g.topology), *given:
-        digest.update(np.ascontiguousarray(array).data)
-    label, replace = {"minidgl parts": digest.hexdigest()}, path is not None
-    if replace and Path(path).exists():
-        try:
-            with safe_open(path, "pt") as file:
-                if file.metadata() == label:
-                    return file.get_tensor("parts").clone()
-                replace = (file.metadata() or {}).keys() == label.keys()
-        except SafetensorError:
-            replace = False
-    parts = metis_partition_assignment(g, k, classes, *options).cpu()
-    if replace:  # in one step, since other ranks may be reading it
-        with replacing(Path(path)) as temporary:
-            save_file({"parts": parts}, temporary, label)
-    return parts
+    sums = [hashlib.sha1(x.tobytes()).digest() for x in (*numpy_view.ends(g.topology), *given)]
+    return cached(path, repr((g.num_nodes(), k, options, sums)), build)[1]["parts"]

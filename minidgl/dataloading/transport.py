@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -95,7 +95,7 @@ def to_device(batch: Any, device: torch.device, pin: bool = False) -> Any:
         moved = copy(batch) if isinstance(batch, dict) else {}
         moved.update({key: to_device(x, device, pin) for key, x in batch.items()})
         return moved
-    if type(batch) in (list, tuple) or hasattr(batch, "_make"):  # the last for a named tuple
-        items = [to_device(x, device, pin) for x in batch]
-        return getattr(batch, "_make", type(batch))(items)
+    if isinstance(batch, Sequence) and not isinstance(batch, str | bytes | range):
+        make = getattr(batch, "_make", tuple if isinstance(batch, tuple) else list)
+        return make([to_device(x, device, pin) for x in batch])  # a named tuple stays one
     return batch

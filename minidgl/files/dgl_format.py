@@ -259,9 +259,7 @@ def _ids(ids: np.ndarray, count: int) -> np.ndarray:
     """A copy in int32, after checking that all are from 0 to `count - 1`."""
     _expect(ids.ndim == 1 and ids.dtype.kind == "i", "ids are not a list of integers")
     # Read as unsigned, a negative id is too large.
-    _expect(
-        not len(ids) or int(ids.view(f"<u{ids.itemsize}").max()) < count, "an id is too large"
-    )
+    _expect(not len(ids) or int(ids.view(f"<u{ids.itemsize}").max()) < count, "an id is too large")
     return ids.astype(np.int32)
 
 

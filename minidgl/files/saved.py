@@ -1,8 +1,11 @@
-"""`save_graphs` and `load_graphs`."""
+"""`save_graphs` and `load_graphs`, and a cache made of them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
@@ -13,6 +16,9 @@ from minidgl.hetero import graph_of
 from minidgl.structure.concat import collector_paused
 from minidgl.structure.ids import as_ids
 from minidgl.typing import Ids
+
+Saved = tuple[list[Graph], dict[str, Tensor]]
+STAMP = ""  # the label that says what a cache was made from
 
 
 def save_graphs(
@@ -102,6 +108,26 @@ def save_tensors(filename: AnyPath, tensor_dict: Mapping[str, Tensor]) -> bool:
 def load_tensors(filename: AnyPath, return_dgl_ndarray: bool = False) -> dict[str, Tensor]:
     """The dict that minidgl's or DGL's `save_tensors` wrote. Its values are always torch's."""
     return load_labels(filename)
+
+
+def cached(path: Path, key: str, build: Callable[[], Saved], reload: bool = False) -> Saved:
+    """`build()`, or the graphs and labels that it gave last time, if that was for this `key`."""
+    stamp = torch.tensor(list(hashlib.sha1(key.encode()).digest()))
+    with suppress(DGLError, KeyError):  # a cache can always be made again
+        if not reload and torch.equal(load_labels(path)[STAMP], stamp):
+            graphs, labels = load_graphs(path)
+            return graphs, {name: x for name, x in labels.items() if name != STAMP}
+    graphs, labels = build()
+    with suppress(DGLError):  # a folder that is read-only just has no cache
+        save_graphs(path, graphs, labels | {STAMP: stamp})
+    return graphs, labels
+
+
+def may_hold_cache(path: Path) -> bool:
+    """Whether `cached` would replace no other kind of file there."""
+    with suppress(DGLError):
+        return not path.exists() or STAMP in load_labels(path)
+    return False
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Blocks: bipartite graphs that compute one layer for a few destinations."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,20 +9,28 @@ from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.structure import extract, numpy_view
-from minidgl.structure.ids import Ids
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Typed
+from minidgl.typing import IdsByType
 
 
 def to_block(
-    g: Graph, dst_nodes: Ids = None, include_dst_in_src: bool = True, src_nodes: Ids = None
+    g: Graph,
+    dst_nodes: IdsByType | None = None,
+    include_dst_in_src: bool = True,
+    src_nodes: IdsByType | None = None,
 ) -> Graph:
     """The edges of `g` as a block into `dst_nodes`, by default the nodes that have in-edges.
 
-    The sources are `src_nodes`, or else the destinations and then the other nodes with out-edges.
-    With several types, both are dicts, and the block has every type on both sides; a relation
-    into a type without destinations is left empty.
-    Fields are gathered when first read; `NID` and `EID` hold the ids in `g`.
+    Fields are gathered when first read; `NID` and `EID` hold the ids in `g`. With several types,
+    nodes are dicts by type, and the block has every type on both sides; a relation into a type
+    without destinations is left empty.
+
+    Args:
+        g: The graph, such as one that `sample_neighbors` gave.
+        dst_nodes: The destinations, in order. Every edge must end at one.
+        include_dst_in_src: Make the destinations the first sources, as layers expect.
+        src_nodes: The sources, in order. By default the other nodes come as their edges do.
 
     >>> import minidgl
     >>> block = to_block(minidgl.graph(([7, 3], [5, 5])))
@@ -46,7 +55,7 @@ def to_block(
 
 
 def _placed(
-    old: Typed, ends: list[tuple[str, Array]], nodes: Ids, name: str
+    old: Typed, ends: list[tuple[str, Array]], nodes: Any, name: str
 ) -> tuple[extract.Nodes, list[Array]]:
     """`nodes`, checked, and the place of each of `ends` among them."""
     nodes = old.node_ids(old.only_type(nodes, ends[0][0]), name)

@@ -1,7 +1,5 @@
 """Pairs of nodes that have no edge."""
 
-from typing import Any
-
 import numpy as np
 from torch import Tensor
 
@@ -12,6 +10,7 @@ from minidgl.structure import edge_lookup, numpy_view
 from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.renumber import distinct
+from minidgl.typing import EType
 
 
 def global_uniform_negative_sampling(
@@ -19,7 +18,7 @@ def global_uniform_negative_sampling(
     num_samples: int,
     exclude_self_loops: bool = True,
     replace: bool = False,
-    etype: Any = None,
+    etype: EType | None = None,
     redundancy: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Sources and destinations of `num_samples` pairs, uniform over those that have no edge.

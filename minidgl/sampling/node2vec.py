@@ -12,11 +12,12 @@ from minidgl.graph import Graph
 from minidgl.random import generator
 from minidgl.runtime import threads
 from minidgl.structure import numpy_view
-from minidgl.structure.ids import Ids, checked_count
-from minidgl.structure.neighbor_sampling import bad_weight, edge_weights
+from minidgl.structure.ids import checked_count
+from minidgl.structure.neighbor_sampling import bad_weight, edge_numbers
 from minidgl.structure.numpy_view import PIECE, Array
 from minidgl.structure.sampling_loops import HEAVIEST
 from minidgl.transforms.arguments import ordinary
+from minidgl.typing import Ids
 
 SHARE = 1024  # walks that draw from one generator, whichever thread runs them
 HUB = 512  # edges of a node whose weights are summed once for many walks, and not at each visit
@@ -75,7 +76,7 @@ def node2vec_random_walk(
     bias = float(1 / p / top), float(1 / top), float(1 / q / top)
     index = numpy_view.compressed(topology, "u")
     edges = *index, *(index[:2] if q == 1 else topology.cached("v", _sorted_sources))
-    given = np.empty(0, np.float32) if prob is None else edge_weights(g.state.edges, prob)
+    given = np.empty(0, np.float32) if prob is None else edge_numbers(g.state.edges, prob)
     loop, first = numpy_view.loop(_walk, 5 * traces.size), generator()
     seeds = first.integers(2**63, size=(len(starts) - 1) // SHARE) if len(starts) > SHARE else ()
     rngs = [first, *map(np.random.default_rng, seeds)]
@@ -88,10 +89,8 @@ def node2vec_random_walk(
     while progress.sum() < len(starts) * length:
         if (bad := max(threads.parallel(run, len(rngs)))) >= 0:
             raise bad_weight(bad, given)
-    found = [
-        numpy_view.tensor(x, g.device, g.idtype) for x in [traces, eids][: 1 + bool(return_eids)]
-    ]
-    return tuple(found) if return_eids else found[0]
+    walks, edges_taken = (numpy_view.tensor(x, g.device, g.idtype) for x in (traces, eids))
+    return (walks, edges_taken) if return_eids else walks
 
 
 def _sorted_sources(topology: Topology, end: str) -> tuple[Array, Array]:
@@ -187,20 +186,8 @@ def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, 
     ):
         shapes = [tuple(x.shape) if isinstance(x, Tensor) else type(x) for x in (traces, types)]
         raise DGLError(f"traces and types must be (walks, length) and (length,), not {shapes}.")
-    nodes, kinds = numpy_view.array(traces), numpy_view.array(types)
-    found = numpy_view.loop(_packed, nodes.size)(nodes, kinds)
+    nodes = numpy_view.array(traces)
+    kept = np.logical_and.accumulate(nodes != -1, 1)
+    kinds, lengths = np.broadcast_to(numpy_view.array(types), nodes.shape), kept.sum(1)
+    found = nodes[kept], kinds[kept], lengths, lengths.cumsum() - lengths
     return tuple(torch.from_numpy(x).to(traces.device) for x in found)  # type: ignore[return-value]
-
-
-def _packed(nodes: Array, kinds: Array) -> tuple[Array, ...]:
-    ids, types, filled = np.empty(nodes.size, nodes.dtype), np.empty(nodes.size, kinds.dtype), 0
-    lengths, starts = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
-    for walk in range(len(nodes)):
-        starts[walk] = filled
-        for step in range(len(kinds)):
-            if nodes[walk, step] == -1:
-                break
-            ids[filled], types[filled] = nodes[walk, step], kinds[step]
-            filled += 1
-        lengths[walk] = filled - starts[walk]
-    return ids[:filled], types[:filled], lengths, starts

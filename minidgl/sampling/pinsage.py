@@ -1,7 +1,6 @@
 """Neighbours by short random walks, as in PinSAGE (Ying et al., 2018)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,9 @@ from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
 from minidgl.sampling.walks import random_walk
 from minidgl.structure import numpy_view
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.ids import checked_count
 from minidgl.structure.typed_state import typed
+from minidgl.typing import EType, Ids
 
 
 class RandomWalkNeighborSampler:
@@ -29,16 +29,14 @@ class RandomWalkNeighborSampler:
         termination_prob: float,
         num_random_walks: int,
         num_neighbors: int,
-        metapath: Sequence[Any] | None = None,
+        metapath: Sequence[EType] | None = None,
         weight_column: str = "weights",
     ) -> None:
         self.G, self.weight_column = checked_graph(G), weight_column
         self.metapath = typed(G.state).metapath([None] if metapath is None else metapath)
         self.ntype = self.metapath[0][0]
         if self.metapath[-1][2] != self.ntype:
-            raise DGLError(
-                f"metapath must end at the type where it starts, but is {self.metapath}."
-            )
+            raise DGLError(f"metapath must end at the type where it starts, but is {metapath}.")
         if not 0 <= termination_prob <= 1:
             raise DGLError(f"termination_prob must be from 0 to 1, but is {termination_prob!r}.")
         self.num_traversals = checked_count(num_traversals, "num_traversals")

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from minidgl.base import DGLError, check_option
+from minidgl.base import DGLError
 from minidgl.core.state import State
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
 from minidgl.structure import numpy_view, renumber
 from minidgl.structure.extract import edges_at, take
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.neighbor_sampling import edge_numbers, fanouts_by_relation, seed_end
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import typed
-from minidgl.typing import Device
+from minidgl.typing import Device, IdsByType
 
 
 def select_topk(
     g: Graph,
     k: int | Mapping[Any, int],
     weight: str,
-    nodes: Ids = None,
+    nodes: IdsByType | None = None,
     edge_dir: str = "in",
     ascending: bool = False,
     copy_ndata: bool = True,
@@ -40,22 +40,14 @@ def select_topk(
     >>> select_topk(g, 2, "w").edges()[0]
     tensor([3, 1])
     """
-    check_option("edge_dir", edge_dir, ("in", "out"))
-    old, end = typed(checked_graph(g).state), "v" if edge_dir == "in" else "u"
-    counts = (
-        old.by_etype(k, "k", True) if isinstance(k, Mapping) else dict.fromkeys(old.relations, k)
-    )
-    if len(counts) < len(old.relations):
-        raise DGLError(
-            f"k needs a number for each of {list(old.relations)}, but has {list(counts)}."
-        )
+    old, end = typed(checked_graph(g).state), seed_end(edge_dir)
+    counts = fanouts_by_relation(old, k, "k")
     if nodes is None:
         seeds = {key: np.arange(frame.rows) for key, frame in old.nodes.items()}
     else:
         only = next(iter(old.relations))[2 * (end == "v")]
-        seeds = old.node_ids(
-            old.only_type(nodes, only), "nodes", side=end if old.is_block else None
-        )
+        side = end if old.is_block else None
+        seeds = old.node_ids(old.only_type(nodes, only), "nodes", side=side)
     chosen = {}
     for etype, state in old.relations.items():
         at = seeds[old.ends(etype)[end == "v"]]
@@ -65,26 +57,16 @@ def select_topk(
     return graph_of(state).to(output_device)
 
 
-def _best(state: State, k: Any, weight: str, nodes: Array, end: str, ascending: bool) -> Array:
+def _best(state: State, k: int, weight: str, nodes: Array, end: str, ascending: bool) -> Array:
     """The ids of the chosen edges of one relation, node by node, best first."""
-    topology, values = state.topology, state.edges[weight].detach()
-    if values.numel() != len(values):
-        raise DGLError(
-            f"{weight!r} must hold a number for each edge, but is {tuple(values.shape)}."
-        )
-    k = topology.num_edges if k == -1 else checked_count(k, "k")
+    topology, values = state.topology, edge_numbers(state.edges, weight, "weight")
     eids = renumber.incident(topology, end, nodes)[2]
     degrees = numpy_view.long(renumber.spans(numpy_view.compressed(topology, end)[0], nodes)[1])
-    keys = values.flatten().index_select(0, numpy_view.tensor(eids, state.device, None))
-    if keys.is_floating_point():
-        keys = keys.float() if keys.itemsize < 4 else keys
-        ranks = numpy_view.array(keys) if ascending else -numpy_view.array(keys)
-        if np.isnan(ranks).any():
-            raise DGLError(
-                f"{weight!r} is nan on edge {eids[np.isnan(ranks)][0]}, and has no rank."
-            )
-    else:  # times in nanoseconds would not survive as floats
-        ranks = numpy_view.array(keys.long() if ascending else ~keys.long())
+    if np.isnan(ranks := values.take(eids)).any():
+        raise DGLError(f"{weight!r} is nan on edge {eids[np.isnan(ranks)][0]}, and has no rank.")
+    if not ascending:  # integers stay so: times in nanoseconds would not survive as floats
+        ranks = -ranks if ranks.dtype.kind == "f" else ~ranks
+    k = topology.num_edges if k == -1 else k
     return eids.take(numpy_view.loop(_lowest, len(eids))(ranks, degrees, k))
 
 

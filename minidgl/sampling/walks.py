@@ -1,6 +1,7 @@
 """Random walks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import generator, seeded
 from minidgl.structure import numpy_view
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.ids import checked_count
 from minidgl.structure.neighbor_sampling import pick, weights_by_relation
+from minidgl.typing import EType, IdsByType
 
 
 def random_walk(
     g: Graph,
-    nodes: Ids,
+    nodes: IdsByType,
     *,
-    metapath: Sequence[Any] | None = None,
+    metapath: Sequence[EType] | None = None,
     length: int | None = None,
     prob: str | None = None,
     restart_prob: float | Tensor | None = None,
@@ -27,10 +29,17 @@ def random_walk(
 ) -> tuple[Tensor, ...]:
     """From each of `nodes`, follow `length` random out-edges, weighted by the edge field `prob`.
 
-    With several types, step `i` follows the relation `metapath[i]` instead. Returns the nodes
-    visited, `(walks, length + 1)`; with `return_eids` the edges, `(walks, length)`; and each
-    column's position in `ntypes`. A walk ends where no edge leaves, and before each step with
-    `restart_prob`, one number or one a step. The rest of its row is -1.
+    Returns the nodes visited, `(walks, length + 1)`; with `return_eids` the edges, `(walks,
+    length)`; and each column's position in `ntypes`. After a walk's end, its row holds -1.
+
+    Args:
+        g: The graph. A walk ends at a node that no edge leaves.
+        nodes: Where each walk starts.
+        metapath: In place of `length`, the relation that each step follows.
+        length: The number of steps, on a graph of one relation.
+        prob: The edge field of weights. Relations without it are followed uniformly.
+        restart_prob: The chance of ending before a step: one number, or one for each step.
+        return_eids: Return the edges too.
 
     >>> import minidgl
     >>> random_walk(minidgl.graph(([0, 1], [1, 2])), [0], length=3)[0]
@@ -43,10 +52,8 @@ def random_walk(
     else:
         metapath = old.metapath(metapath) if len(metapath) or not g.is_homogeneous else []
     types = [metapath[0][0] if metapath else g.ntypes[0], *[etype[2] for etype in metapath]]
-    at, length = (
-        old.node_ids(nodes if isinstance(nodes, Mapping) else {types[0]: nodes}, "nodes")[types[0]],
-        len(metapath),
-    )
+    at = old.node_ids(nodes if isinstance(nodes, Mapping) else {types[0]: nodes}, "nodes")[types[0]]
+    length = len(metapath)
     numpy_view.check_size(len(at) * length, "random_walk", 32)
     weights, stops = weights_by_relation(old, prob), _stops(restart_prob, length)
     traces = np.full((length + 1, len(at)), -1, np.int32)
@@ -69,12 +76,10 @@ def random_walk(
 
 
 def _stops(restart_prob: Any, length: int) -> list[float]:
-    try:
+    with suppress(TypeError, ValueError, RuntimeError):
         stops = torch.as_tensor(0 if restart_prob is None else restart_prob, dtype=torch.float64)
         if ((stops >= 0) & (stops <= 1)).all():
             return stops.expand(length).tolist()
-    except (TypeError, ValueError, RuntimeError):
-        pass
     raise DGLError(
         f"restart_prob must be a number from 0 to 1, or {length} of them, one a step, but is "
         f"{restart_prob!r}."

@@ -44,22 +44,32 @@ def checked_fanout(fanout: Any, name: str) -> Any:
         ) from None
 
 
-def edge_weights(frame: Frame, prob: str) -> Array:
-    """The edge field that `prob` names, which must have one real number for each edge."""
-    if not isinstance(prob, str):
+def fanouts_by_relation(old: Typed, fanout: Any, name: str = "fanout") -> dict[Etype, int]:
+    """`checked_fanout`, with a number for every relation."""
+    if not isinstance(fanout := checked_fanout(fanout, name), dict):
+        return dict.fromkeys(old.relations, fanout)
+    found = old.by_etype(fanout, name, shared=True)
+    if missing := [etype for etype in old.relations if etype not in found]:
+        raise DGLError(f"{name} has no number for {missing}. To take no edges, give 0.")
+    return found
+
+
+def edge_numbers(frame: Frame, field: str, name: str = "prob") -> Array:
+    """The edge field that the argument `name` names, flat and in a dtype that NumPy has."""
+    if not isinstance(field, str):
         raise DGLError(
-            f"prob must name an edge field, but is a {type(prob).__name__}. Store the weights "
-            "with g.edata['p'] = ..., and pass prob='p'."
+            f"{name} must name an edge field, but is a {type(field).__name__}. Store the weights "
+            f"with g.edata['p'] = ..., and pass {name}='p'."
         )
-    if prob not in frame:
-        raise DGLError(f"prob={prob!r} is not a field of {frame.name}, which has {list(frame)}.")
-    weights = frame[prob]
-    if weights.shape[:1] != (frame.rows,) or weights.numel() != frame.rows or weights.is_complex():
+    if field not in frame:
+        raise DGLError(f"{name}={field!r} is not a field of {frame.name}, which has {list(frame)}.")
+    x = frame[field]
+    if x.shape[:1] != (frame.rows,) or x.numel() != frame.rows or x.is_complex():
         raise DGLError(
-            f"prob={prob!r} must hold one real number for each of {frame.rows} edges, but has "
-            f"shape {tuple(weights.shape)} and dtype {weights.dtype}."
+            f"{name}={field!r} must hold one real number for each of {frame.rows} edges, but has "
+            f"shape {tuple(x.shape)} and dtype {x.dtype}."
         )
-    return numbers_of(weights)
+    return numbers_of(x)
 
 
 def numbers_of(weights: Tensor) -> Array:
@@ -83,7 +93,7 @@ def weights_by_relation(old: Typed, prob: str | None) -> dict[Etype, Array]:
         return {}
     frames = {etype: state.edges for etype, state in old.relations.items()}
     having = {etype: x for etype, x in frames.items() if isinstance(prob, str) and prob in x}
-    return {etype: edge_weights(x, prob) for etype, x in (having or frames).items()}
+    return {etype: edge_numbers(x, prob) for etype, x in (having or frames).items()}
 
 
 def _warn_of_unmasked_reverses(
@@ -142,14 +152,8 @@ def pick_all(
     excluded: Mapping[Etype, Array] | None,
 ) -> dict[Etype, Picked]:
     """`pick` on each relation, for the seeds of its type."""
-    fanout, weights, found = checked_fanout(fanout, "fanout"), weights_by_relation(old, prob), {}
+    fanouts, weights, found = fanouts_by_relation(old, fanout), weights_by_relation(old, prob), {}
     _warn_of_unmasked_reverses(old, prob, weights)
-    if isinstance(fanout, dict):
-        fanouts = old.by_etype(fanout, "fanout", shared=True)
-        if missing := [etype for etype in old.relations if etype not in fanouts]:
-            raise DGLError(f"fanout has no number for {missing}. To take no edges, give 0.")
-    else:
-        fanouts = dict.fromkeys(old.relations, fanout)
     for etype, state in old.relations.items():
         nodes = seeds[old.ends(etype)[end == "v"]]
         picked = pick(state.topology, end, nodes, fanouts[etype], replace, weights.get(etype))

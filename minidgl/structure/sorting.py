@@ -1,4 +1,4 @@
-"""Count edges by one end, and sort them by it: in torch, or in compiled loops for all but tiny graphs."""
+"""Count edges by one end, and sort them by it: in torch, or on large graphs in compiled loops."""
 
 from typing import Any
 

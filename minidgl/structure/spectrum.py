@@ -1,6 +1,7 @@
 """The largest eigenvalue of the normalised Laplacian, for each graph of a batch."""
 
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,44 +18,30 @@ DIRECTED = 1000  # nodes up to which a directed graph's dense problem takes abou
 
 def lambda_max(topology: Topology, sizes: Array) -> Array:
     """For `I - √D⁻¹ A √D⁻¹` of each run of `sizes[i]` nodes, with D the in-degrees."""
+    from scipy.sparse import csr_array
+
     src, dst = numpy_view.ends(topology)
     norm = numpy_view.array(topology.degrees("v")).clip(1) ** -0.5
-    owner = np.arange(len(sizes)).repeat(sizes).take(dst)
-    first, weights = (sizes.cumsum() - sizes).take(owner), norm.take(src) * norm.take(dst)
-    rows, columns, found = dst - first, src - first, np.zeros(len(sizes))
-    order = np.argsort(owner, kind="stable")
-    counts = np.bincount(owner, minlength=len(sizes))
-    starts = counts.cumsum() - counts
-    for size in set(sizes.tolist()) - {0}:
-        alike = (sizes == size).nonzero()[0]
-        step = 1 if size > DENSE else 2**22 // size**2
-        for graphs in (alike[i : i + step] for i in range(0, len(alike), step)):
-            at = order.take(numpy_view.ranges(starts[graphs], counts[graphs]))
-            if size > DENSE:
-                found[graphs] = _sparse(rows[at], columns[at], weights[at], size)
-            else:
-                layers = np.arange(len(graphs)).repeat(counts[graphs])
-                cells = (layers * size + rows[at]) * size + columns[at]
-                stack = np.bincount(cells, weights[at], len(graphs) * size**2)
-                found[graphs] = _dense(np.eye(size) - stack.reshape(-1, size, size))
-    return found
+    matrix = csr_array((norm.take(src) * norm.take(dst), (dst, src)), (len(norm),) * 2)
+    runs = pairwise(numpy_view.offsets(sizes).tolist())
+    return np.array([_largest(matrix[i:j, i:j]) if i < j else 0.0 for i, j in runs])
 
 
-def _dense(laplacians: Array) -> Array:
-    if np.array_equal(laplacians, laplacians.swapaxes(1, 2)):
-        return np.linalg.eigvalsh(laplacians)[:, -1]
-    values = np.linalg.eigvals(laplacians)
-    return values[np.arange(len(values)), abs(values).argmax(1)].real
+def _dense(matrix: Any) -> float:
+    laplacian = np.eye(matrix.shape[0]) - matrix.toarray()
+    if np.array_equal(laplacian, laplacian.T):
+        return np.linalg.eigvalsh(laplacian)[-1]
+    return max(np.linalg.eigvals(laplacian), key=abs).real
 
 
-def _sparse(rows: Array, columns: Array, weights: Array, size: int) -> float:
+def _largest(matrix: Any) -> float:
+    """The eigenvalue of largest size of `I - matrix`."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
     from scipy.sparse.linalg import ArpackError, eigs
 
-    matrix = sparse.csr_array(
-        (weights, (rows.astype(np.int32), columns.astype(np.int32))), (size,) * 2
-    )
+    if (size := matrix.shape[0]) <= DENSE:
+        return _dense(matrix)
     if (matrix != matrix.T).nnz:  # only edges on cycles bear on the eigenvalues
         labels, entries = connected_components(matrix, connection="strong")[1], matrix.tocoo()
         entries.data = entries.data * (labels[entries.row] == labels[entries.col])
@@ -68,7 +55,7 @@ def _sparse(rows: Array, columns: Array, weights: Array, size: int) -> float:
         return eigs(laplacian, 1, **options)[0].real
     except ArpackError:
         if size <= DIRECTED:
-            return _dense(laplacian.toarray()[None])[0]
+            return _dense(matrix)
     # On a long cycle they crowd below their bound of 2, and the inverse tells them apart.
     with suppress(ArpackError):
         [value] = eigs(laplacian.tocsc(), 1, sigma=2 + 1e-6, **options)

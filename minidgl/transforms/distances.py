@@ -9,7 +9,7 @@ from torch import Tensor
 
 from minidgl.graph import Graph
 from minidgl.structure import numpy_view
-from minidgl.structure.ids import Ids, checked_count
+from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.searches import distances
@@ -19,9 +19,8 @@ def adjacency(g: Graph, dense: bool, weights: Array | None = None) -> Any:
     """A float64 array or SciPy matrix, whose entry `[u, v]` counts, or weighs, the edges u → v."""
     (src, dst), n = numpy_view.ends(g.topology), g.num_nodes()
     if dense:
-        return (
-            np.bincount(numpy_view.long(src) * n + dst, weights, n * n).reshape(n, n).astype(float)
-        )
+        cells = numpy_view.long(src) * n + dst
+        return np.bincount(cells, weights, n * n).reshape(n, n).astype(float)
     from scipy import sparse
 
     indptr, others, eids = numpy_view.compressed(g.topology, "u")
@@ -49,11 +48,15 @@ def khop_adj(g: Graph, k: int) -> Tensor:
 
 
 @overload
-def shortest_dist(g: Graph, root: Ids = None, return_paths: Literal[False] = False) -> Tensor: ...
-@overload
-def shortest_dist(g: Graph, root: Ids = None, return_paths: bool = ...) -> tuple[Tensor, ...]: ...
 def shortest_dist(
-    g: Graph, root: Ids = None, return_paths: bool = False
+    g: Graph, root: int | Tensor | None = None, return_paths: Literal[False] = False
+) -> Tensor: ...
+@overload
+def shortest_dist(
+    g: Graph, root: int | Tensor | None = None, return_paths: bool = ...
+) -> tuple[Tensor, ...]: ...
+def shortest_dist(
+    g: Graph, root: int | Tensor | None = None, return_paths: bool = False
 ) -> Tensor | tuple[Tensor, ...]:
     """The fewest edges from each node to each, `(N, N)`, or from `root`, `(N,)`; -1 if none leads.
 

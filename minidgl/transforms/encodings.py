@@ -10,9 +10,10 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.random import next_seed
+from minidgl.random import generator
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
+from minidgl.structure.neighbor_sampling import edge_numbers
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.sampling_loops import HEAVIEST
 from minidgl.transforms.arguments import ordinary
@@ -51,7 +52,7 @@ def lap_pe(
     vectors, values = np.zeros((n, k), np.float32), np.full(k, np.nan, np.float32)
     if (count := min(k, n - 1)) > 0:
         low, lowest = _lowest(g, count + 1)
-        signs = np.random.default_rng(next_seed()).random(count) < 0.5
+        signs = generator().random(count) < 0.5
         values[:count], vectors[:, :count] = low[1:], lowest[:, 1:] * (2 * signs - 1)
     found = torch.from_numpy(vectors).to(g.device)
     return (found, torch.from_numpy(values).to(g.device)) if return_eigval else found
@@ -183,10 +184,7 @@ def random_walk_pe(g: Graph, k: int, eweight_name: str | None = None) -> Tensor:
     n, k = ordinary(g, "random_walk_pe").num_nodes(), checked_count(k, "k")
     src, weights = numpy_view.ends(g.topology)[0], np.ones(g.num_edges())
     if eweight_name is not None:
-        weights = numpy_view.array(g.edata[eweight_name].detach().cpu().double()).ravel()
-        if len(weights) != len(src):
-            shape = tuple(g.edata[eweight_name].shape)
-            raise DGLError(f"{eweight_name!r} must hold a number for each edge, but is {shape}.")
+        weights = edge_numbers(g.state.edges, eweight_name, "eweight_name").astype(float)
         if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= HEAVIEST)))):
             raise DGLError(
                 f"{eweight_name!r} is {weights[bad[0]]} on edge {bad[0]}, but a walk's weights "

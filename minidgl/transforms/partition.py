@@ -9,7 +9,6 @@ from torch import Tensor
 from minidgl.base import EID, NID, DGLError, check_option
 from minidgl.convert import graph
 from minidgl.graph import Graph
-from minidgl.runtime.compiling import compiled
 from minidgl.structure import numpy_view, renumber
 from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
@@ -22,7 +21,7 @@ SLACK = 1.03  # how much a part may exceed its share, as in METIS
 def metis_partition_assignment(
     g: Graph,
     k: int,
-    balance_ntypes: Any = None,
+    balance_ntypes: Tensor | Array | None = None,
     balance_edges: bool = False,
     mode: str = "k-way",
     objtype: str = "cut",
@@ -51,9 +50,7 @@ def metis_partition_assignment(
     src, dst = numpy_view.ends(g.topology)
     links = adjacency(g, False, src != dst)  # METIS takes no loops
     links = (links + links.T).tocsr()
-    weights = (
-        numpy_view.array(g.in_degrees()) if balance_edges and g.num_edges() else np.ones(n, int)
-    )
+    weights = np.bincount(dst, minlength=n) if balance_edges and len(dst) else np.ones(n, int)
     if classes is not None and balance_edges:
         weights = weights + max(g.num_edges() // n, 1)
     index = pymetis.zero_copy_dtype()
@@ -79,7 +76,7 @@ def _spread(links: Any, parts: Array, k: int, nodes: Array, weights: Array) -> N
     inside = parts[rows.indices] == parts[nodes][owners]
     order = nodes[np.bincount(owners, 2.0 * inside - 1, len(nodes)).argsort(kind="stable")]
     loads = np.bincount(parts[nodes], weights[nodes], k)
-    loop = compiled(_move, 100 * len(nodes)) or _move
+    loop = numpy_view.loop(_move, len(nodes))
     loop(links.indptr, links.indices, order, numpy_view.long(weights), parts, loads)
 
 
@@ -105,7 +102,7 @@ def metis_partition(
     k: int,
     extra_cached_hops: int = 0,
     reshuffle: bool = False,
-    balance_ntypes: Any = None,
+    balance_ntypes: Tensor | Array | None = None,
     balance_edges: bool = False,
     mode: str = "k-way",
 ) -> dict[int, Graph]:
@@ -125,9 +122,8 @@ def split(g: Graph, parts: Array, k: int, hops: int, reshuffle: bool) -> dict[in
     """`metis_partition`, for given `parts`."""
     order, sizes = parts.argsort(kind="stable"), np.bincount(parts, minlength=k)
     if reshuffle:
-        new_ids = np.empty_like(order)
-        new_ids[order] = np.arange(len(order))
-        src, dst, old_edges = (numpy_view.array(x) for x in g.in_edges(order, "all"))
+        new_ids = renumber.numbered(order, len(order))
+        src, dst, old_edges = map(numpy_view.long, renumber.edges(g.topology, "v", order))
         edges = new_ids[src], new_ids[dst]
         g = graph(edges, num_nodes=len(order), idtype=g.idtype, device=g.device)
         parts, old_nodes, order = parts[order], order, np.arange(len(order))

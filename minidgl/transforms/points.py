@@ -1,6 +1,5 @@
 """Graphs that join points to those near them."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ MODES = tuple(
     for use, when in [("donot_use", ""), ("use", ""), ("use", "_if_necessary")]
 )
 BLOCK = 2**22  # distances held at once
+FEW = 300  # points below which all pairs are simply compared
 
 
 def knn_graph(
@@ -42,16 +42,13 @@ def knn_graph(
     >>> knn_graph(torch.tensor([[0.0], [1.0], [5.0]]), 1, exclude_self=True).edges()
     (tensor([1, 0, 1]), tensor([0, 1, 2]))
     """
-    points = _compared(
-        checked_points(x, "x", ("points", "D"), ("sets", "points", "D")), k, algorithm, dist
-    )
-    points = points[None] if x.dim() == 2 else points
+    points = checked_points(x, "x", ("points", "D"), ("sets", "points", "D"))
+    points = _compared(points[None] if x.dim() == 2 else points, k, algorithm, dist)
     sets, n, _ = points.shape
     k = min(int(k), n - exclude_self)
     numpy_view.check_size(sets * n * k, "knn_graph")
     src = nearest(points, k, exclude_self)
-    if sets > 1:
-        src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
+    src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
     return _graph_into(
         src.flatten(), np.full(sets * n, k), np.full(sets, n) if x.dim() == 3 else None
     )
@@ -131,8 +128,9 @@ def radius_graph(
         raise DGLError(f"r must be positive and p not negative, but r={r!r} and p={p!r}.")
     r, p = float(r), float(p)
     n, near = len(points), _near_pairs(points, r, p)
-    if near < n * n / 16:
-        src, dst = _by_tree(points, r, p, self_loop, near)
+    numpy_view.check_size(near, "radius_graph")
+    if points.is_cpu and near < n * n / 16 and n >= FEW and 0 < points.shape[1] <= 8 and p >= 1:
+        src, dst = _by_tree(points, r, p, self_loop)
     else:
         src, dst = _by_blocks(points, r, p, self_loop, compute_mode)
     g = Graph(State.bare(Topology(src, dst, n, n), torch.int64))
@@ -146,21 +144,18 @@ def _lengths(x: Tensor, src: Tensor, dst: Tensor, p: float) -> Tensor:
 
 
 def _near_pairs(points: Tensor, r: float, p: float) -> float:
-    """An estimate, or inf where no tree would help: it skips far pairs only if axes are few."""
-    n, width = points.shape
-    if not (points.is_cpu and n >= 300 and 0 < width <= 8 and p >= 1):
-        return math.inf
-    some = points[:: n // 8]
-    return int((torch.cdist(some, points, p) <= r).sum()) / len(some) * n
+    """About how many pairs are within `r`, by a sample. A tree helps if they and axes are few."""
+    if len(points) < FEW:
+        return 0
+    some = points[:: len(points) // 16]
+    return int((torch.cdist(some, points, p) <= r).sum()) / len(some) * len(points)
 
 
-def _by_tree(points: Tensor, r: float, p: float, loops: bool, near: float) -> tuple[Tensor, Tensor]:
+def _by_tree(points: Tensor, r: float, p: float, loops: bool) -> tuple[Tensor, Tensor]:
     from scipy.spatial import KDTree
 
     # The tree works in double precision. The points' own decides about those at exactly r.
     tree = KDTree(numpy_view.array(points), balanced_tree=False)
-    if near > 2**25:
-        numpy_view.check_size(tree.count_neighbors(tree, r, p), "radius_graph", 48)
     pairs = torch.from_numpy(tree.query_pairs(r * (1 + 1e-5), p, output_type="ndarray")).long()
     low, high = pairs[_lengths(points, pairs[:, 0], pairs[:, 1], p) <= r].numpy().T
     own = np.arange(len(points) if loops else 0, dtype=np.int64)
@@ -171,16 +166,11 @@ def _by_tree(points: Tensor, r: float, p: float, loops: bool, near: float) -> tu
 
 def _by_blocks(points: Tensor, r: float, p: float, loops: bool, mode: str) -> tuple[Tensor, Tensor]:
     found, count, step = [], 0, max(BLOCK // len(points), 1)
-    if len(points) > 2**13:  # go by a sample, with room for its error
-        some = points[:: len(points) // 64]
-        total = sum((torch.cdist(part, points, p, mode) <= r).sum() for part in some.split(step))
-        numpy_view.check_size(int(total) / len(some) * len(points), "radius_graph", 24)
     for start in range(0, len(points), step):
         near = torch.cdist(points[start : start + step], points, p, mode) <= r
         near.diagonal(start).fill_(loops)
         found.append(near.nonzero())
         numpy_view.check_size(count := count + len(found[-1]), "So far, radius_graph", 48)
-        if start:
-            found[-1][:, 0] += start
-    pairs = torch.cat(found) if len(found) > 1 else found[0]
+        found[-1][:, 0] += start
+    pairs = torch.cat(found)
     return pairs[:, 0], pairs[:, 1]

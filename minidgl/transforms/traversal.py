@@ -1,11 +1,8 @@
 """Pass messages in the order of a search."""
 
-from collections.abc import Iterable
-from typing import Any
-
 from minidgl.core.udf import MessageFn, NodeFn
-from minidgl.graph import Graph, checked_graph
-from minidgl.structure.ids import Ids
+from minidgl.graph import Graph
+from minidgl.methods.functions import as_function
 from minidgl.transforms.searches import (
     bfs_edges_generator,
     bfs_nodes_generator,
@@ -13,6 +10,7 @@ from minidgl.transforms.searches import (
     dfs_labeled_edges_generator,
     topological_nodes_generator,
 )
+from minidgl.typing import Ids
 
 __all__ = [
     "bfs_edges_generator",
@@ -26,31 +24,8 @@ __all__ = [
     "prop_nodes_topo",
     "topological_nodes_generator",
 ]
-DEFAULT: Any = "default"  # as in DGL's signatures
-
-
-def prop_nodes(
-    graph: Graph,
-    nodes_generator: Iterable[Ids],
-    message_func: MessageFn = DEFAULT,
-    reduce_func: NodeFn = DEFAULT,
-    apply_node_func: NodeFn | None = DEFAULT,
-) -> None:
-    """`pull` for each set of nodes in turn: `Graph.prop_nodes`."""
-    update = None if apply_node_func == DEFAULT else apply_node_func
-    checked_graph(graph).prop_nodes(nodes_generator, message_func, reduce_func, update)
-
-
-def prop_edges(
-    graph: Graph,
-    edges_generator: Iterable[Ids],
-    message_func: MessageFn = DEFAULT,
-    reduce_func: NodeFn = DEFAULT,
-    apply_node_func: NodeFn | None = DEFAULT,
-) -> None:
-    """`send_and_recv` for each set of edges in turn: `Graph.prop_edges`."""
-    update = None if apply_node_func == DEFAULT else apply_node_func
-    checked_graph(graph).prop_edges(edges_generator, message_func, reduce_func, update)
+prop_nodes = as_function(Graph.prop_nodes, __name__, "graph")
+prop_edges = as_function(Graph.prop_edges, __name__, "graph")
 
 
 def prop_nodes_topo(

@@ -26,6 +26,7 @@ DIFFERENT = {
     "DataLoader.enable_cpu_affinity",  # a hint, whose arguments are all ignored
     "extract_archive",  # it overwrites by default, as in DGL 2
     "DGLGraph.inc",  # its matrix is on the graph's device by default, like that of `adj`
+    *("prop_nodes", "prop_edges"),  # DGL's default for their functions is a word that it refuses
     "is_all",  # its one argument has another name
 }
 

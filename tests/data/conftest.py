@@ -60,16 +60,18 @@ def toy(tmp_path, monkeypatch):
             (root / "planetoid" / name).write_bytes(content)
         return root / "planetoid"
 
-    def forget_checksums():
-        for name in files:
-            monkeypatch.delitem(planetoid.PLANETOID, name)
+    def trust(folder):
+        """Take the files that are there for the published ones."""
+        for path in folder.iterdir():
+            checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+            monkeypatch.setitem(planetoid.PLANETOID, path.name, checksum)
 
     return SimpleNamespace(
         load=partial(planetoid.CitationGraphDataset, "toy"),
         files=files,
         cache=tmp_path / "cache" / "planetoid",
         install=install,
-        forget_checksums=forget_checksums,
+        trust=trust,
         pickle=old_pickle,
     )
 

@@ -167,12 +167,15 @@ def test_gin_reads_attributes(tmp_path):
 @pytest.mark.parametrize(
     "text, message",
     [
-        ("", "is empty"),
-        ("3" + GIN[1:], "Line 1 .* number of graphs, 2"),
-        (GIN[:-6], "Line 6 .* nodes all follow"),
-        (GIN.replace("2 2 2 1", "2 2 3 1"), "Line 3 .* neighbours are in its graph"),
+        ("", "number of graphs: the file ends"),
+        ("3" + GIN[1:], "3 as its number of graphs, but has 2"),
+        (GIN[:-6], "Line 7 .* the file ends"),
+        (GIN.replace("2 2 2 1", "2 2 3 1"), "Line 3 .* neighbours below 3.*'2 2 3 1'"),
         (GIN.replace("1 1 0", "1 2 0"), "Line 5 .* that many neighbours"),
-        (GIN.replace("3 7", "2 7"), "Line 5 .* number of nodes and its class"),
+        (GIN.replace("1 1 0", "1 -1 0"), "Line 5 .* that many neighbours"),
+        (GIN.replace("1 1 0", "1 1 0 0.5"), "Line 5 .* another number of attributes"),
+        (GIN.replace("2 -1", "2 -1 0"), "Line 6 .* number of nodes and its class"),
+        (GIN.replace("3 7", "-3 7"), "Line 2 .* number of nodes and its class"),
         (GIN.replace("3 7", "3 seven"), "'seven'"),
     ],
 )

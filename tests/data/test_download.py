@@ -44,10 +44,14 @@ def test_minidgl_data_is_read_and_never_written(toy, server, tmp_path, monkeypat
     assert list(contents(toy.cache)) == server.requests == ["ind.toy.tx"]
 
 
-@pytest.mark.parametrize("checksums", [True, False])
-def test_a_broken_connection_leaves_only_whole_files(toy, server, checksums):
-    if not checksums:
-        toy.forget_checksums()
+def test_a_broken_connection_is_noticed_without_a_checksum(server, tmp_path):
+    server.files, server.cut = {"pairs.txt": b"0 1\n2 3\n"}, {"pairs.txt"}
+    with pytest.raises(DGLError, match=r"Could not download pairs\.txt"):
+        download.fetch(server.url, "toy", {"pairs.txt": None}, tmp_path)
+    assert contents(tmp_path / "toy") == {}
+
+
+def test_a_broken_connection_leaves_only_whole_files(toy, server):
     server.files, server.cut = toy.files, {"ind.toy.tx"}
     with pytest.raises(DGLError, match=r"Could not download ind\.toy\.tx"):
         toy.load()

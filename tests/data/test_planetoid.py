@@ -1,3 +1,4 @@
+import doctest
 import os
 import shutil
 from pathlib import Path
@@ -80,37 +81,10 @@ def test_changed_pickle_is_refused(toy):
         toy.load()
 
 
-@pytest.mark.parametrize(
-    ("part", "value", "message"),
-    [
-        ("test.index", b"6\n", "length of test.index is 1, not 2"),
-        ("test.index", b"6\n6\n", "distinct test nodes"),
-        ("test.index", b"6\n7\n", "distinct test nodes"),
-        ("test.index", b"6\n-3\n", "distinct test nodes"),
-        ("test.index", b"6\n0\n", "distinct test nodes"),
-        ("y", np.zeros((3, 2)), "length of y is 3, not 2"),
-        ("ty", np.zeros((2, 5)), "shape of ty"),
-        ("allx", csr_matrix((4, 9)), "shape of allx"),
-        ("tx", csr_matrix(([1.0], [99], [0, 1, 1]), shape=(2, 3)), "indices"),
-        ("tx", [1, 2], "not the published ones"),
-        ("graph", {0: [1]}, "number of nodes is 2, not 7"),
-        ("graph", {i: [] for i in range(7)}, "number of edges is 0, not 9"),
-        ("allx", b"", r"ind\.toy\.allx is not"),
-        ("allx", b"<html>", r"ind\.toy\.allx is not"),
-    ],
-)
-def test_files_without_checksums_are_checked_by_their_counts(toy, part, value, message):
-    toy.forget_checksums()
-    content = value if isinstance(value, bytes) else toy.pickle(value)
-    (toy.install() / f"ind.toy.{part}").write_bytes(content)
-    with pytest.raises(DGLError, match=message):
-        toy.load()
-
-
 def test_a_pickle_cannot_call_what_is_not_listed(toy, tmp_path):
-    toy.forget_checksums()
-    marker = tmp_path / "marker"
-    (toy.install() / "ind.toy.y").write_bytes(f"cos\nmkdir\n(V{marker}\ntR.".encode())
+    marker, folder = tmp_path / "marker", toy.install()
+    (folder / "ind.toy.y").write_bytes(f"cos\nmkdir\n(V{marker}\ntR.".encode())
+    toy.trust(folder)
     with pytest.raises(DGLError, match=r"os\.mkdir, which is not allowed"):
         toy.load()
     assert not marker.exists()
@@ -130,21 +104,27 @@ def test_real_sizes(name, sizes):
     assert (*found, train, empty) == sizes
 
 
+def test_the_example_of_cora_holds():
+    real_file("ind.cora.allx")  # where doctests run, there may be no files
+    text = data.CoraGraphDataset.__doc__.replace("# doctest: +SKIP", "")
+    example = doctest.DocTestParser().get_doctest(text, dict(vars(data)), "Cora", None, 0)
+    assert doctest.DocTestRunner().run(example) == (0, 2)
+
+
 @pytest.fixture
 def pubmed_graph():
     return real_file("ind.pubmed.graph")
 
 
-def test_pubmed_edges_load_beside_stand_ins_for_its_other_files(pubmed_graph, toy, monkeypatch):
-    sums = {"ind.pubmed.graph": data.planetoid.PLANETOID["ind.pubmed.graph"]}
-    monkeypatch.setattr(data.planetoid, "PLANETOID", sums)
+def test_pubmed_edges_load_beside_stand_ins_for_its_other_files(pubmed_graph, toy):
     folder = toy.install()
-    shutil.copy(pubmed_graph, folder)
     parts = {"allx": csr_matrix((18717, 500)), "tx": csr_matrix((1000, 500))}
     parts |= {"ally": np.zeros((18717, 3)), "ty": np.zeros((1000, 3)), "y": np.zeros((60, 3))}
     for part, value in parts.items():
         (folder / f"ind.pubmed.{part}").write_bytes(toy.pickle(value))
     np.savetxt(folder / "ind.pubmed.test.index", np.arange(18717, 19717), fmt="%d")
+    toy.trust(folder)
+    shutil.copy(pubmed_graph, folder)
     g = data.PubmedGraphDataset()[0]
     assert (g.num_nodes(), g.num_edges()) == (19717, 88651)
 

@@ -163,5 +163,5 @@ def test_a_short_gowalla_file_is_named(tmp_path, monkeypatch):
     (tmp_path / "gowalla").mkdir()
     for name in "train.txt", "test.txt":
         (tmp_path / "gowalla" / name).write_text("0 1 2\n1 3\n")
-    with pytest.raises(minidgl.DGLError, match=r"train\.txt .* 3 pairs, not 810,128"):
+    with pytest.raises(minidgl.DGLError, match=r"train\.txt .* pairs is 3, not 810128"):
         lightgcn.GowallaDataset()

@@ -7,7 +7,6 @@ import minidgl
 from minidgl.geometry import farthest, farthest_point_sampler
 from minidgl.sampling import node2vec
 from minidgl.structure import numpy_view
-from minidgl.transforms import searches
 
 CALLS = {
     "node2vec": lambda g: minidgl.sampling.node2vec_random_walk(g, g.nodes(), 0.5, 2, 9, "p"),
@@ -27,9 +26,8 @@ def test_a_loop_is_cut_into_pieces(name, monkeypatch):
         return lambda *args: (calls.append(function), function(*args))[1]
 
     monkeypatch.setattr(numpy_view, "loop", counted)
-    monkeypatch.setattr(farthest, "compiled", counted)
     for piece in 2**22, 10:
-        for module in numpy_view, searches, node2vec, farthest:
+        for module in numpy_view, node2vec, farthest:
             monkeypatch.setattr(module, "PIECE", piece)
         calls.clear()
         torch.manual_seed(0)

@@ -105,7 +105,7 @@ def test_mistakes_are_named():
     g.edata.update(nan=torch.tensor([1, torch.nan]), wide=torch.ones(2, 2))
     for message, call in {
         "nan on edge 1": lambda: select_topk(g, 1, "nan"),
-        "a number for each edge": lambda: select_topk(g, 1, "wide"),
+        "one real number for each": lambda: select_topk(g, 1, "wide"),
         "nodes holds the id 2": lambda: select_topk(g, 1, "nan", [2]),
         "must be positive": lambda: node2vec_random_walk(g, [0], 0, 1, 2),
         "edge 1 the weight nan": lambda: node2vec_random_walk(g, [0], 1, 1, 2, "nan"),

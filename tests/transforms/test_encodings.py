@@ -111,7 +111,7 @@ def test_mistakes_are_named(monkeypatch):
         monkeypatch.setattr(encodings, limit, 5)
     for message, call in {
         "to_bidirected": lambda: minidgl.lap_pe(g, 2),
-        "a number for each edge": lambda: minidgl.random_walk_pe(g, 2, "w"),
+        "one real number for each": lambda: minidgl.random_walk_pe(g, 2, "w"),
         "root holds the id 7": lambda: minidgl.shortest_dist(g, 7),
         "8,000.0 GB": lambda: minidgl.khop_adj(minidgl.graph(([], []), num_nodes=10**6), 1),
         "k must be": lambda: minidgl.khop_adj(g, -1),

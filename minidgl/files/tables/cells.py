@@ -44,7 +44,7 @@ def field(table: Table, title: str, advice: str, rules: Rules | None = None) -> 
     kind = table.types[column]
     if rules and (named := positions(list(rules.categories), [title])):
         return _codes(table, column, list(rules.categories.values())[named[0]])
-    rows, shape = f"(SELECT nth, {column} AS x FROM {table.name})", []
+    rows, shape = table.cells(column), []
     problem = f"has {{}} as {title!r}, which is not a number. {advice}"
     [sample] = table.first(f"coalesce({column}::VARCHAR, '')") or [""]
     if kind.endswith("]") and kind.count("[") == 1:

@@ -226,6 +226,10 @@ class Table:
             and not re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", title)
         ]
 
+    def cells(self, column: str) -> str:
+        """A query with the columns `nth` and, for this column, `x`."""
+        return f"(SELECT nth, {column} AS x FROM {self.name})"
+
     def first(self, what: str, where: str = "true", rows: str | None = None) -> Any:
         """The first row of a query on this table, or on the query `rows`; None if it has none."""
         query = f"SELECT {what} FROM {rows or self.name} WHERE {where} LIMIT 1"
