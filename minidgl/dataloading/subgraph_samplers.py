@@ -70,12 +70,10 @@ class ShaDowKHopSampler(Sampler):
         sampler = NeighborSampler(self.fanouts, prob=self.prob, replace=self.replace)
         inputs, outputs, _ = sampler.sample_blocks(g, seed_nodes, exclude_eids)
         part = g.subgraph(inputs)
-        hidden = (
-            {} if exclude_eids is None else typed(g.state).edge_ids(exclude_eids, "exclude_eids")
-        )
-        for etype, eids in hidden.items():
-            found = np.isin(numpy_view.array(part.edges[etype].data[EID]), eids)
-            part.remove_edges(np.flatnonzero(found), etype)
+        if exclude_eids is not None:
+            for etype, eids in typed(g.state).edge_ids(exclude_eids, "exclude_eids").items():
+                found = np.isin(numpy_view.array(part.edges[etype].data[EID]), eids)
+                part.remove_edges(np.flatnonzero(found), etype)
         part = _ready(part, self.prefetch_node_feats, self.prefetch_edge_feats, self.output_device)
         return inputs, outputs, part
 
