@@ -31,9 +31,7 @@ class Frame(MutableMapping[str, Tensor]):
 
     def __getitem__(self, field: str) -> Tensor:
         if field not in self.columns:
-            raise FieldError(
-                f"There is no field {field!r} in {self.name}, which has {list(self.columns)}."
-            )
+            raise FieldError(f"There is no field {field!r} in {self.name}, which has {list(self)}.")
         column = self.columns[field]
         if not isinstance(column, Tensor):
             column = self.columns[field] = column()
@@ -69,9 +67,7 @@ class Frame(MutableMapping[str, Tensor]):
             each = "graph of the batch" if self.name == "gdata" else "node or edge"
             problem = f"needs {rows} rows, one per {each}, but has shape {tuple(value.shape)}"
         elif value.device != self.device:
-            problem = (
-                f"is on {value.device}, but the graph is on {self.device}; use .to()"
-            )
+            problem = f"is on {value.device}, but the graph is on {self.device}; use .to()"
         else:
             return
         raise DGLError(f"Field {field!r} of {self.name} {problem}.")

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from minidgl.base import DGLError, check_option
+from minidgl.base import check_count, check_option
 from minidgl.core import builtins as fn
 from minidgl.core import hooks
 from minidgl.core.graph import Graph
@@ -23,6 +23,9 @@ class NeedsInEdges(nn.Module):
     def set_allow_zero_in_degree(self, set_value: bool) -> None:
         """Whether to accept graphs in which some node has no in-edge."""
         self._allow_zero_in_degree = set_value
+
+    def extra_repr(self) -> str:
+        return f"allow_zero_in_degree={self._allow_zero_in_degree}"
 
 
 class GraphConv(NeedsInEdges):
@@ -51,7 +54,7 @@ class GraphConv(NeedsInEdges):
         super().__init__(allow_zero_in_degree)
         check_option("norm", norm, ("both", "right", "left", "none"))
         self._in_feats, self._out_feats, self._norm = in_feats, out_feats, norm
-        self.weight = nn.Parameter(torch.empty(in_feats, out_feats)) if weight else None
+        self.weight = nn.Parameter(torch.empty(_sizes(in_feats, out_feats))) if weight else None
         self.bias = nn.Parameter(torch.empty(out_feats)) if bias else None
         self._activation = activation
         self.reset_parameters()
@@ -75,6 +78,7 @@ class GraphConv(NeedsInEdges):
         hooks.check_layer(self, graph, feat, weight)
         h = feat[0] if isinstance(feat, tuple) else feat
         weight = self.weight if weight is None else weight
+        h = h if h.is_floating_point() or weight is None else h.to(weight.dtype)
 
         # 1. H W, now if that narrows the messages, and otherwise in step 5
         if weight is not None and h.layout is not torch.strided:
@@ -105,7 +109,9 @@ class GraphConv(NeedsInEdges):
         return h if self._activation is None else self._activation(h)
 
     def extra_repr(self) -> str:
-        return f"in={self._in_feats}, out={self._out_feats}, normalization={self._norm}"
+        text = f"in={self._in_feats}, out={self._out_feats}, normalization={self._norm}"
+        text += f", activation={getattr(self._activation, '__name__', self._activation)}"
+        return f"{text}, bias={self.bias is not None}, {super().extra_repr()}"
 
 
 class SGConv(NeedsInEdges):
@@ -131,10 +137,8 @@ class SGConv(NeedsInEdges):
         allow_zero_in_degree: bool = False,
     ) -> None:
         super().__init__(allow_zero_in_degree)
-        if k < 0:
-            raise DGLError(f"k is the number of hops, so it cannot be {k}.")
-        self.fc = nn.Linear(in_feats, out_feats, bias=bias)
-        self._k, self._cache, self.norm = k, hooks.result_cache(cached), norm
+        self.fc = nn.Linear(*_sizes(in_feats, out_feats), bias=bias)
+        self._k, self._cache, self.norm = check_count("k", k, 0), hooks.result_cache(cached), norm
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -144,6 +148,7 @@ class SGConv(NeedsInEdges):
     def forward(self, graph: Graph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_nodes, in_feats)` to `(num_nodes, out_feats)`; `edge_weight` is `(num_edges,)`."""
         hooks.check_layer(self, graph, feat, edge_weight)
+        feat = feat if feat.is_floating_point() else feat.float()
 
         def propagate(feat: Tensor) -> Tensor:
             with graph.local_scope():
@@ -165,7 +170,12 @@ class SGConv(NeedsInEdges):
         return self.fc(feat)
 
     def extra_repr(self) -> str:
-        return f"k={self._k}, cached={getattr(self._cache, 'enabled', False)}"
+        cached = getattr(self._cache, "enabled", False)
+        return f"k={self._k}, cached={cached}, {super().extra_repr()}"
+
+
+def _sizes(in_feats: int, out_feats: int) -> tuple[int, int]:
+    return check_count("in_feats", in_feats, 0), check_count("out_feats", out_feats, 0)
 
 
 def _reset(weight: Tensor | None, bias: Tensor | None) -> None:

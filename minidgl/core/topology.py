@@ -24,9 +24,8 @@ class Compressed(NamedTuple):
 class Topology:
     """An immutable list of edges from `num_src` sources to `num_dst` destinations.
 
-    The ids must be in range; they are copied, as int32. Methods take an
-    `end` of the edges, `"u"` for the source or `"v"` for the destination, and return cached
-    tensors that the caller must not change.
+    The ids must be in range; they are copied, as int32. Methods take an `end` of the edges, `"u"`
+    for the source or `"v"` for the destination, and return cached tensors: do not change them.
     """
 
     in_bucket_order = False  # whether the edges are known to be sorted as `buckets` needs

@@ -43,7 +43,20 @@ class Selection(NamedTuple):
         return src.to(self.idtype, copy=True), self.node_ids(dst), eids.to(self.idtype, copy=True)
 
 
-class EdgeBatch:
+class _Batch:
+    data: Frame
+
+    def batch_size(self) -> int:
+        """The number of edges, or of nodes."""
+        return self.data.rows
+
+    __len__ = batch_size
+
+    def __repr__(self) -> str:
+        return hooks.describe(self)
+
+
+class EdgeBatch(_Batch):
     """The argument of a message function. Every tensor has a row per edge."""
 
     def __init__(
@@ -66,17 +79,8 @@ class EdgeBatch:
         """The ids of the sources, the destinations and the edges."""
         return self._ids()
 
-    def batch_size(self) -> int:
-        """The number of edges."""
-        return self.data.rows
 
-    __len__ = batch_size
-
-    def __repr__(self) -> str:
-        return hooks.describe(self)
-
-
-class NodeBatch:
+class NodeBatch(_Batch):
     """The argument of a reduce or update function. Every tensor has a row per node."""
 
     def __init__(
@@ -96,15 +100,6 @@ class NodeBatch:
     def nodes(self) -> Tensor:
         """The ids of the nodes."""
         return self._ids()
-
-    def batch_size(self) -> int:
-        """The number of nodes."""
-        return self.data.rows
-
-    __len__ = batch_size
-
-    def __repr__(self) -> str:
-        return hooks.describe(self)
 
 
 Fields = Mapping[str, Tensor]

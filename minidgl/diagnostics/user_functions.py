@@ -1,5 +1,6 @@
 """Errors that say what is wrong with a function, or with what it returned."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from traceback import walk_tb
@@ -8,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.base import DGLError
+from minidgl.base import DGLError, FieldError
 from minidgl.core.builtins import Message, Reduce
 from minidgl.core.frame import Frame
 from minidgl.core.udf import EdgeBatch, Fields, NodeBatch, Selection
@@ -19,9 +20,22 @@ from minidgl.runtime import private
 _BUILT_INS = ("minidgl.function", "minidgl.core.builtins")
 _NOTE = "The function that failed was given a batch of"
 _UNSQUEEZE = (
-    "Torch aligns shapes from the right, so one number per edge needs an axis to scale a row: "
-    "edges.src['h'] * edges.data['w'].unsqueeze(-1)."
+    "Torch aligns shapes from the right, so one number per edge or node needs an axis to scale "
+    "a row, as in edges.src['h'] * edges.data['w'].unsqueeze(-1)."
 )
+# Advice, by a pattern in the error's text. `{rows}` is the size of the batch.
+_ADVICE = {
+    r"size of tensor.*\({rows}\).* dimension [1-9]|allocate {square} bytes": _UNSQUEEZE,
+    r"size of tensor.*\({rows}\).* dimension 0": "A tensor from outside the function has other "
+    "rows than these {items}. Store it in g.ndata or g.edata, and read it from the batch.",
+    r"Batch'|Batch$|Frame|no field|positional argument": "The function gets one argument, a batch "
+    "of {items}. Its tensors are {fields}.",
+    r"Boolean value": "All these {items} come at once, so choose with torch.where and not `if`.",
+    r"same dtype|output dtype|scalar type": "Convert integer or float64 fields with .float().",
+    r"shapes cannot be multiplied": "A Linear's in_features must be the width of its input. For a "
+    "dot product of two rows, use (a * b).sum(-1).",
+    r"k out of range": "Some nodes have fewer than k messages: use min(k, mailbox.shape[1]).",
+}
 
 
 def check_names(function: str, *fields: object) -> None:
@@ -61,9 +75,7 @@ def checked(
             continue
         start = f"{kind} function {name_of(function)!r} returned {field!r}"
         if not isinstance(x, Tensor):
-            tip = (
-                " max(dim) and min(dim) give a pair: take .values." if isinstance(x, tuple) else ""
-            )
+            tip = " Of a pair such as max(dim) gives, take .values." * isinstance(x, tuple)
             raise DGLError(f"{start} as a {type(x).__name__}, not a tensor.{tip}")
         start += f" with shape {tuple(x.shape)}"
         if not mailbox:
@@ -139,7 +151,8 @@ def add_shapes(error: BaseException) -> None:
 
     The batch is found in the traceback, so it does not matter which route called the function.
     """
-    if private.tracing() or isinstance(error, DGLError) or not isinstance(error, Exception):
+    explained = isinstance(error, DGLError) and not isinstance(error, FieldError)
+    if private.tracing() or explained or not isinstance(error, Exception):
         return
     if any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
         return
@@ -147,24 +160,24 @@ def add_shapes(error: BaseException) -> None:
         arguments = frame.f_code.co_varnames[: frame.f_code.co_argcount]
         for batch in map(frame.f_locals.get, arguments):
             if isinstance(batch, EdgeBatch | NodeBatch):
-                return error.add_note(_note(batch))
+                return error.add_note(_note(batch, str(error)))
 
 
-def _note(batch: EdgeBatch | NodeBatch) -> str:
-    items, frames = _frames(batch)
-    shapes = {
-        f"{items}.{part}[{field!r}]": (tuple(x.shape), str(x.dtype).removeprefix("torch."))
+def _note(batch: EdgeBatch | NodeBatch, text: str) -> str:
+    (items, frames), rows = _frames(batch), batch.data.rows
+    columns = {
+        f"{items}.{part}[{field!r}]": frame.columns.get(field)
         for part, frame in frames.items()
-        for field, x in frame.columns.items()
-        if isinstance(x, Tensor)  # the others have not been read
+        for field in frame
     }
-    lines = [f"{_NOTE} {items}, with a row for each:"]
-    lines += [f"  {name}: {shape}, {dtype}" for name, (shape, dtype) in shapes.items()]
-    ranks = {len(shape) for shape, _ in shapes.values()}
-    if items == "edges" and 1 in ranks and len(ranks) > 1:
-        lines.append(_UNSQUEEZE)
-    if any("mailbox" in name for name in shapes):
-        lines.append("A mailbox is (nodes, messages, ...), and nodes.data is (nodes, ...).")
+    lines = [f"{_NOTE} {rows} {items}."]
+    for name, x in columns.items():
+        if isinstance(x, Tensor):  # the others have not been read
+            axes = ", as (nodes, messages, ...)" * name.startswith("nodes.mailbox")
+            lines.append(f"  {name}: {tuple(x.shape)}, {x.dtype}{axes}")
+    for pattern, advice in _ADVICE.items():
+        if re.search(pattern.format(rows=rows, square=4 * rows**2), text):
+            lines.append(advice.format(items=items, fields=", ".join(columns)))
     return "\n".join(lines)
 
 

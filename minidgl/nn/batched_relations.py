@@ -19,6 +19,7 @@ from minidgl.graph import Graph
 from minidgl.nn.conv import GATConv, GraphConv, SAGEConv
 from minidgl.nn.second_body import RelationForm, all_finite, can_read_values, may_skip
 from minidgl.ops.typed_products import Pairs, grouped
+from minidgl.runtime import private
 from minidgl.structure.typed_state import typed
 
 POINTWISE = (F.relu, F.elu, F.leaky_relu, F.gelu, F.silu, torch.relu, torch.tanh, torch.sigmoid)
@@ -64,7 +65,8 @@ def run_together(g: Graph, calls: list[Call], add: Callable[[str, Tensor], None]
         return calls
     for members, *rest in ready:
         # Only the layer knows what autocast makes of its inputs.
-        like = members[0].run(g) if torch.is_autocast_enabled(g.device.type) else members[0].feat[0]
+        casts = private.autocast(torch.float32, g.device) is not torch.float32
+        like = members[0].run(g) if casts else members[0].feat[0]
         add(members[0].etype[2], _sum(members, *rest).to(like.dtype))
     done = {call.etype for members, *_ in ready for call in members}
     return [call for call in calls if call.etype not in done]
@@ -105,7 +107,7 @@ def _fits(call: Call, form: RelationForm, edges: Topology) -> bool:
         and all(
             type(x) in (Tensor, nn.Parameter)
             and (x.shape, x.layout, x.device) == (shape, torch.strided, weight.device)
-            and (x.dtype is weight.dtype or torch.is_autocast_enabled(x.device.type))
+            and private.autocast(x.dtype, x.device) is private.autocast(weight.dtype, x.device)
             for x, shape in zip(call.feat, zip((edges.num_src, edges.num_dst), widths))
         )
     )

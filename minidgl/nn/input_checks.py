@@ -1,13 +1,13 @@
 """What layers ask of their arguments."""
 
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError
-from minidgl.core.layers import SGConv
+from minidgl.base import check_count as check_count
+from minidgl.core.layers import GraphConv, SGConv
 from minidgl.graph import Graph
 from minidgl.nn.layer import Features
 from minidgl.ops.operands import check_operand, topology_of
@@ -18,7 +18,9 @@ from minidgl.utils import expand_as_pair
 def sources(layer: nn.Module, graph: Graph, feat: Features, width: int | None = None) -> Tensor:
     """The sources' features, checked. `width` is the size of their last axis."""
     topology_of(graph)  # refuses what is no graph, or one of several relations
-    h_src = expand_as_pair(feat)[0]
+    h_src, options = expand_as_pair(feat)[0], layer.__dict__
+    if isinstance(given := options.get("activation") or options.get("_activation"), (str, type)):
+        raise DGLError(f"activation is {given!r}, but must be a function: F.relu, or nn.ReLU().")
     _check_rows(layer, graph, h_src, graph.num_src_nodes(), width)
     if not getattr(layer, "_allow_zero_in_degree", True) and graph.has_zero_in_degree:
         loops = "" if graph.is_unibipartite else "Add loops with g = minidgl.add_self_loop(g). "
@@ -91,9 +93,10 @@ def check_dtype(layer: nn.Module, x: Tensor, name: str) -> None:
         if (dtype := weight.dtype) is x.dtype:
             return
     if x.is_floating_point():
-        gets = torch.is_autocast_enabled(x.device.type) and torch.float64 not in (x.dtype, dtype)
+        gets = dtype and private.autocast(x.dtype, x.device) is private.autocast(dtype, x.device)
     else:
-        gets = getattr(layer, "_promotes_integers", False) and dtype is torch.float32
+        promotes = getattr(layer, "_promotes_integers", isinstance(layer, (GraphConv, SGConv)))
+        gets = promotes and dtype is torch.float32
     if dtype is not None and not gets:
         convert = ".float()" if dtype is torch.float32 else f".to({dtype})"
         raise DGLError(
@@ -142,19 +145,15 @@ def check_types(types: Tensor, name: str, rows: int, device: torch.device) -> Te
     return types.reshape(-1).to(device)
 
 
-def check_count(name: str, value: int | None, least: int) -> int:
-    """`value`, if it is a whole number of at least `least`."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise DGLError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
-    return int(value)
-
-
 def check_layer(layer: Any, graph: Graph, feat: Any, weight: Tensor | None) -> None:
     """For the core's two layers. `weight` is `GraphConv`'s W, or `SGConv`'s `edge_weight`."""
     if isinstance(layer, SGConv):
         check_nodes(layer, graph, feat, width_of(layer.fc))
         return None if weight is None else check_weights(graph, weight, roots=True)
     if weight is not None and layer.weight is not None:
-        raise DGLError("This GraphConv has its own weight. To pass one, make it with weight=False.")
+        raise DGLError(
+            "This GraphConv has its own weight. To pass one, make it with weight=False. For "
+            "weights on the edges, use layer(g, x, edge_weight=w)."
+        )
     weight = layer.weight if weight is None else weight
     sources(layer, graph, feat, None if weight is None else weight.shape[0])

@@ -1,6 +1,7 @@
 """Each operator says what it computes, as message passing. `explain` shows that definition."""
 
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import NamedTuple
 
 import torch
@@ -26,7 +27,12 @@ def defined_by(define: Callable[..., Definition]) -> Callable[[F], F]:
     """Mark an operator whose result is the field `out` of `define(*its arguments)`."""
 
     def mark(operator: F) -> F:
-        operator.definition = define  # type: ignore[attr-defined]
+        def definition(*args: object, **kwargs: object) -> Definition:
+            given = signature(operator).bind(*args, **kwargs)
+            given.apply_defaults()
+            return define(*given.args, **given.kwargs)
+
+        operator.definition = definition  # type: ignore[attr-defined]
         return watched(operator)
 
     return mark

@@ -7,22 +7,26 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
+from minidgl.core.builtins import Reduce
+from minidgl.core.reference import aligned
 from minidgl.core.spmm import send
 from minidgl.core.topology import Topology
+from minidgl.core.udf import EdgeBatch, Fields
 from minidgl.ops import traced
-from minidgl.ops.operands import as_float, check_operand, topology_of
-from minidgl.record import watched
+from minidgl.ops.definition import Definition, defined_by, selection
+from minidgl.ops.operands import Edges, as_float, check_operand, topology_of
 from minidgl.runtime import private
 from minidgl.runtime.memory import empty, has_memory
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids
 from minidgl.structure.traced_topology import run_of_each
+from minidgl.typing import Ids
 
 T = TypeVar("T")
 RUN = 16  # rows summed before their product. Longer sums lose more if the product cancels.
 
 
-def segment_mm(a: Tensor, b: Tensor, seglen_a: Any) -> Tensor:
+def segment_mm(a: Tensor, b: Tensor, seglen_a: Ids) -> Tensor:
     """Multiply the first `seglen_a[0]` rows of `a` by `b[0]`, the next `seglen_a[1]` by `b[1]`, ...
 
     `(rows, in)` and `(kinds, in, out)` give `(rows, out)`. With heads, `(rows, heads, in)` and
@@ -60,9 +64,24 @@ def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
     return by_kinds(a, b, kinds, "idx_b")
 
 
-@watched
+def _definition(
+    g: Edges, x: Tensor, weight: Tensor, kinds: "Tensor | Pairs", scale: Tensor | None, reduce: str
+) -> Definition:
+    if isinstance(kinds, Pairs):
+        kinds = torch.repeat_interleave(kinds.into.dst.new_tensor(kinds.lengths))[kinds.into.dst]
+    fields = [("u", "x", x), ("e", "kind", torch.as_tensor(kinds, device=x.device).flatten())]
+    on = selection(g, fields + ([] if scale is None else [("e", "w", scale)]))
+
+    def by_kind(edges: EdgeBatch) -> Fields:
+        rows = edges.src["x"] * (1 if scale is None else aligned(edges.data["w"], x.dim()))
+        return {"m": gather_mm(rows, weight, idx_b=edges.data["kind"])}
+
+    return Definition("ops.typed_spmm", on, by_kind, Reduce(reduce, "m", "out"))
+
+
+@defined_by(_definition)
 def typed_spmm(
-    g: Any,
+    g: Edges,
     x: Tensor,
     weight: Tensor,
     kinds: "Tensor | Pairs",
@@ -117,13 +136,13 @@ class Pairs(NamedTuple):
     """How many pairs each kind has."""
 
 
-def typed_pairs(g: Any, kinds: Tensor, num_kinds: int, name: str = "kinds") -> Pairs:
+def typed_pairs(g: Edges, kinds: Tensor, num_kinds: int, name: str = "kinds") -> Pairs:
     """The (kind, destination) pairs that occur; one with many edges is listed several times.
 
     `kinds` is `(num_edges,)`, and errors call it `name`. The graph keeps the result, for as long
     as it is given equal kinds.
     """
-    if torch.compiler.is_compiling():  # the pairs depend on values
+    if private.compiling():  # the pairs depend on values
         return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds, name)
     topology = topology_of(g)
     kinds = _as_kinds(kinds, name, topology.num_edges, topology.device)
@@ -217,9 +236,7 @@ def by_kinds(a: Tensor, b: Tensor, kinds: Tensor | Segments, name: str = "kinds"
 
 def by_segments(a: Tensor, b: Tensor, lengths: list[int]) -> Tensor:
     """`segment_mm`, unchecked."""
-    dtype, device = torch.promote_types(a.dtype, b.dtype), a.device.type
-    if torch.is_autocast_enabled(device) and dtype.is_floating_point and dtype is not torch.float64:
-        dtype = torch.get_autocast_dtype(device)
+    dtype = private.autocast(torch.promote_types(a.dtype, b.dtype), a.device)
     a, b = a.to(dtype), b.to(dtype)
     if not private.transforming() and has_memory(a) and has_memory(b):
         return _Products.apply(a, b, lengths)

@@ -146,6 +146,13 @@ def transforming() -> bool:
     return in_func_transform() or getattr(forward_ad, "_current_level", 0) >= 0
 
 
+def autocast(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """The dtype in which a matrix product takes an input of `dtype`."""
+    casts = dtype.is_floating_point and dtype is not torch.float64
+    on = casts and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if on else dtype
+
+
 # Autograd hands torch's own thread-local objects on to the threads that run a backward pass.
 _SCOPES = "minidgl.scopes"
 _stash = need("kernels", "_C._stash_obj_in_tls", lambda key, value: None)

@@ -10,6 +10,7 @@ import torch
 import minidgl
 import minidgl.function as fn
 from minidgl import nn, ops
+from minidgl.core import engine
 from minidgl.runtime import private
 
 NOW = 1_700_000_000_000_000_000
@@ -96,3 +97,29 @@ def test_explain_shows_weighted_sgconv_and_messages_against_the_edges():
     torch.testing.assert_close(step.replay.messages["m"], entries[:, None] * x[[0, 1, 1]])
     [step] = minidgl.explain(lambda: ops.gspmm(g, "mul", "sum", x, w, reverse=True)).steps
     assert step.replay.messages["m"].flatten().tolist() == [10, 3, 10]
+
+
+def _calls():
+    g, kinds = minidgl.graph(([0, 1, 2, 2, 1], [1, 2, 0, 1, 1])), torch.tensor([0, 2, 2, 0, 0])
+    x, w, weight = torch.randn(3, 2), torch.randn(5, 1), torch.randn(3, 2, 4)
+    return [
+        (ops.gspmm, g, "mul", "max", x, w),
+        (ops.gsddmm, g, "dot", x, x),
+        (ops.edge_softmax, g, w),
+        (ops.attention, g, x, x.cos(), x.sin()),
+        (ops.typed_spmm, g, x, weight, kinds),
+        (ops.typed_spmm, g, x, weight, ops.typed_pairs(g, kinds, 3), w[:, 0], "mean"),
+    ]
+
+
+@pytest.mark.parametrize("i", range(6))
+def test_an_operator_computes_its_definition(i):
+    operator, *args = _calls()[i]
+    _, on, message, reduce, update = operator.definition(*args)
+    with minidgl.config.using(backend="reference"):
+        found = (
+            engine.update_all(on, message, reduce, update)
+            if reduce
+            else engine.apply_edges(on, message)
+        )
+    torch.testing.assert_close(operator(*args), found["out"])

@@ -230,7 +230,7 @@ def test_half_precision_hubs():
     [
         (lambda g: nn.GraphConv(4, 2, norm="sym"), "norm='sym'"),
         (lambda g: nn.SAGEConv(4, 2, "max"), "aggregator_type='max'"),
-        (lambda g: nn.SGConv(4, 2, k=-1), "hops"),
+        (lambda g: nn.SGConv(4, 2, k=-1), "k must be a whole number"),
         (lambda g: nn.GraphConv(4, 2)(g, torch.ones(6, 4)), r"\(7, 4\)"),
         (lambda g: nn.SGConv(4, 2)(g, torch.ones(7, 3)), r"\(7, 4\)"),
         (lambda g: nn.SAGEConv(4, 2, "mean")(g, torch.ones(7, 3)), r"\(7, 4\)"),
