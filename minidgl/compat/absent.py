@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from minidgl.base import DGLError
 from minidgl.compat.advice import no_name
-from minidgl.compat.catalogue import dotted, modules, variables
+from minidgl.compat.catalogue import MODULES, VARIABLES, dotted
 
 
 class Absent(ABCMeta):  # an ABCMeta, so that a subclass may have an abstract base too
@@ -34,6 +34,6 @@ def stand_in(path: str, name: str) -> Absent:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise DGLError(advice)
 
-    kind = AbsentValue if (modules()[path][name][0], name) in variables() else Absent
+    kind = AbsentValue if (MODULES[path][name][0], name) in VARIABLES else Absent
     body = {"__module__": dotted("dgl", path), "__doc__": advice, "_advice": advice}
     return kind(name, (), body | {"__new__": refuse})

@@ -5,8 +5,7 @@ A name is suggested only if it does the same job. One that merely looks alike wo
 
 from functools import cache
 
-from minidgl.compat import catalogue
-from minidgl.compat.catalogue import dotted
+from minidgl.compat.catalogue import MODULES, added_to, dotted, find, our_module
 
 # What DGL itself removed before 1.1.3, and the alias does not bring back.
 REMOVED = {
@@ -61,9 +60,8 @@ def no_name(path: str, name: str) -> str:
 def _advice(path: str, name: str) -> str:
     if instead := REMOVED.get(name) or REPLACED.get(name):
         return f"Use {instead}."
-    modules = catalogue.modules()
-    homes = modules.get(path, {}).get(name, [])
-    if homes and catalogue.find(path, name) is not None:
+    homes = MODULES.get(path, {}).get(name, [])
+    if homes and find(path, name) is not None:
         return "It exists only under the alias; see docs/porting.md."
     for word in ".".join([name, path, *homes[:1]]).split("."):
         if word in _REASON:
@@ -75,7 +73,7 @@ def _advice(path: str, name: str) -> str:
     if homes:
         return "It is among the parts of DGL that are left out; see docs/porting.md."
     for where in ("", "nn", "data", "dataloading", "sampling", "function", "ops"):
-        if name in modules[where] and name in vars(catalogue.our_module(where)):
+        if name in MODULES[where] and name in vars(our_module(where)):
             return f"Use {dotted('minidgl', where, name)}."
     return ""
 
@@ -83,7 +81,7 @@ def _advice(path: str, name: str) -> str:
 @cache
 def dgl_methods() -> frozenset[str]:
     """The attributes that DGL's graphs have or once had, but for those that the alias adds."""
-    names = catalogue.modules()["DGLGraph"].keys() - catalogue.added_to("DGLGraph")
+    names = MODULES["DGLGraph"].keys() - added_to("DGLGraph")
     return frozenset([*names, *REMOVED_METHODS])
 
 

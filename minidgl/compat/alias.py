@@ -4,7 +4,7 @@ import os
 import runpy
 import sys
 from collections.abc import Sequence
-from functools import partial, reduce, wraps
+from functools import partial, reduce
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
@@ -12,11 +12,11 @@ from types import ModuleType
 from typing import Any
 
 from minidgl.base import DGLError
-from minidgl.compat import catalogue, pickles
+from minidgl.compat import pickles
 from minidgl.compat.absent import stand_in
 from minidgl.compat.advice import REMOVED, dgl_methods, no_method, no_name
-from minidgl.compat.catalogue import dotted
-from minidgl.compat.table import ARGUMENTS
+from minidgl.compat.catalogue import CLASSES, LINKS, MODULES, added_to, dotted, find, our_module
+from minidgl.compat.table import ARGUMENTS, adapted
 from minidgl.graph import Graph
 from minidgl.runtime import private
 
@@ -40,17 +40,17 @@ def alias_as_dgl() -> None:
         )
     ours = {name: x for name, x in sys.modules.copy().items() if name.startswith("minidgl.")}
     _accept_old_arguments([sys.modules["minidgl"], *ours.values()])
-    modules = {path: _module(path) for path in catalogue.modules().keys() - {*catalogue.CLASSES}}
+    modules = {path: _module(path) for path in MODULES.keys() - {*CLASSES}}
     # A star brings what DGL's does, so our `config` or `nn` never replaces the program's own.
     top = vars(modules[""])
-    below = {name for at, name in catalogue.links() if not at and catalogue.our_module(name)}
+    below = {name for at, name in LINKS if not at and our_module(name)}
     top["__all__"] = sorted(name for name in {*top, *below} - {"nn"} if name[0] != "_")
     top.update(__version__=DGL_VERSION, __file__=sys.modules["minidgl"].__file__, _is_minidgl=True)
     sys.modules.update({name.removeprefix("mini"): module for name, module in ours.items()})
     sys.modules.update({dotted("dgl", path): module for path, module in modules.items()})
     sys.meta_path.append(_Removed())
-    for owner, cls in catalogue.CLASSES.items():
-        for name, attribute in catalogue.added_to(owner).items():
+    for owner, cls in CLASSES.items():
+        for name, attribute in added_to(owner).items():
             setattr(cls, name, attribute)
     pickles.install()
     Graph.__getattr__ = _no_graph_attribute  # type: ignore[attr-defined]
@@ -60,23 +60,22 @@ def alias_as_dgl() -> None:
 
 def _accept_old_arguments(modules: list[ModuleType]) -> None:
     """Wrap what `ARGUMENTS` lists, wherever it is bound: `pickle` checks a function's identity."""
-    for path, wrap in ARGUMENTS:
-        *parents, name = path.split(".")
-        owner = reduce(getattr, parents, sys.modules["minidgl"])
-        plain = getattr(owner, name)
-        wrapped = wraps(plain)(wrap(plain))
-        for holder in [owner, *(x for x in modules if vars(x).get(name) is plain)]:
-            setattr(holder, name, wrapped)
+    for paths, adapter in ARGUMENTS:
+        for *parents, name in (path.split(".") for path in paths.split()):
+            owner = reduce(getattr, parents, sys.modules["minidgl"])
+            wrapped = adapted(adapter, plain := getattr(owner, name))
+            for holder in [owner, *(x for x in modules if vars(x).get(name) is plain)]:
+                setattr(holder, name, wrapped)
 
 
 def _module(path: str) -> ModuleType:
     """DGL's module `path`: our own of that name, if there is one, with all of DGL's names in it."""
-    module = ours = catalogue.our_module(path)
+    module = ours = our_module(path)
     if module is None or module.__name__ != f"minidgl.{path}":
         module = module_from_spec(ModuleSpec(dotted("dgl", path), None))
     names = vars(module)
-    for name in catalogue.modules()[path]:
-        if (found := catalogue.find(path, name)) is not None:
+    for name in MODULES[path]:
+        if (found := find(path, name)) is not None:
             names[name] = found
     names.setdefault("__path__", [])  # Python asks `_Removed` only about a package's modules
     names.setdefault("__getattr__", partial(_find, path, None if ours is module else ours))
@@ -85,9 +84,9 @@ def _module(path: str) -> ModuleType:
 
 def _find(path: str, ours: ModuleType | None, name: str) -> Any:
     """A module's `__getattr__`. As on DGL, `hasattr` is false for a name that it does not have."""
-    if name in catalogue.modules()[path]:
+    if name in MODULES[path]:
         return stand_in(path, name)
-    if (target := catalogue.links().get((path, name))) is not None:
+    if (target := LINKS.get((path, name))) is not None:
         return sys.modules[dotted("dgl", target)]
     if name.startswith("__"):
         raise AttributeError(f"module {dotted('dgl', path)!r} has no attribute {name!r}")

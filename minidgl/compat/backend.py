@@ -6,6 +6,7 @@ Those that take torch's own arguments are torch's functions.
 import builtins
 from collections.abc import Sequence
 from numbers import Number
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,10 @@ equal, logical_not, logical_and = torch.eq, torch.logical_not, torch.logical_and
 mean, reduce_mean, reduce_sum = torch.mean, torch.mean, torch.sum
 reduce_max, reduce_min, floor_div = torch.max, torch.min, torch.floor_divide
 sort_1d, repeat = torch.sort, torch.repeat_interleave
-zerocopy_from_numpy = torch.as_tensor
+zerocopy_from_numpy, as_scalar = torch.as_tensor, methodcaller("item")
+cat, stack, split, sum, argsort = torch.cat, torch.stack, torch.split, torch.sum, torch.argsort
+astype, copy_to = Tensor.type, Tensor.to
+shape, ndim, dtype, context = map(attrgetter, ["shape", "ndim", "dtype", "device"])
 
 
 def tensor(data: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -44,31 +48,6 @@ def asnumpy(input: Tensor) -> np.ndarray:
 zerocopy_to_numpy = asnumpy
 
 
-def as_scalar(data: Tensor) -> Any:
-    """The one value of a tensor, as a Python number."""
-    return data.item()
-
-
-def shape(input: Tensor) -> torch.Size:
-    """`input.shape`."""
-    return input.shape
-
-
-def ndim(input: Tensor) -> int:
-    """`input.ndim`."""
-    return input.ndim
-
-
-def dtype(input: Tensor) -> torch.dtype:
-    """`input.dtype`."""
-    return input.dtype
-
-
-def context(input: Tensor) -> torch.device:
-    """`input.device`."""
-    return input.device
-
-
 def cpu() -> torch.device:
     """The device of that name."""
     return torch.device("cpu")
@@ -77,36 +56,6 @@ def cpu() -> torch.device:
 def device_type(ctx: str | torch.device) -> str:
     """Such as `"cpu"` or `"cuda"`."""
     return torch.device(ctx).type
-
-
-def astype(input: Tensor, ty: torch.dtype) -> Tensor:
-    """`input` with the dtype `ty`."""
-    return input.type(ty)
-
-
-def copy_to(input: Tensor, ctx: Device, **kwargs: Any) -> Tensor:
-    """`input` on the device `ctx`."""
-    return input.to(ctx, **kwargs)
-
-
-def cat(seq: Sequence[Tensor], dim: int) -> Tensor:
-    """The tensors end to end along `dim`."""
-    return torch.cat(list(seq), dim)
-
-
-def stack(seq: Sequence[Tensor], dim: int) -> Tensor:
-    """The tensors side by side along a new axis `dim`."""
-    return torch.stack(list(seq), dim)
-
-
-def split(input: Tensor, sizes_or_sections: Any, dim: int) -> tuple[Tensor, ...]:
-    """Pieces along `dim`, of one size or of each size listed."""
-    return input.split(sizes_or_sections, dim)
-
-
-def sum(input: Tensor, dim: int, keepdims: builtins.bool = False) -> Tensor:
-    """The sums along `dim`."""
-    return input.sum(dim, keepdims)
 
 
 def max(input: Tensor, dim: int) -> Tensor:
@@ -122,11 +71,6 @@ def min(input: Tensor, dim: int) -> Tensor:
 def softmax(input: Tensor, dim: int = -1) -> Tensor:
     """The softmax along `dim`."""
     return input.softmax(dim)
-
-
-def argsort(input: Tensor, dim: int, descending: builtins.bool) -> Tensor:
-    """The places that sort `input` along `dim`."""
-    return input.argsort(dim=dim, descending=descending)
 
 
 def topk(input: Tensor, k: int, dim: int, descending: builtins.bool = True) -> Tensor:

@@ -27,7 +27,6 @@ def _lines(file: str) -> list[tuple[str, str, str]]:
     return [line.partition(": ") for line in lines if not line.startswith("#")]
 
 
-@cache
 def _read() -> tuple[dict[str, dict[str, list[str]]], dict[tuple[str, str], str]]:
     modules: dict[str, dict[str, list[str]]] = {}
     links = {}
@@ -36,13 +35,10 @@ def _read() -> tuple[dict[str, dict[str, list[str]]], dict[tuple[str, str], str]
         paths = [path.strip(".") for path in where.rstrip(":").split()]
         # DGL shows its layers without `pytorch` too, and that is where ours live.
         paths += [p.replace(".pytorch", "") for p in paths if p.startswith("nn.pytorch.")]
+        words = [word.partition("=") for word in found.split()]
         for path in paths:
-            here = modules.setdefault(path, {})
-            for name, _, target in (word.partition("=") for word in found.split()):
-                if target:
-                    links[path, name] = target
-                else:
-                    here[name] = paths
+            modules.setdefault(path, {}).update({name: paths for name, _, to in words if not to})
+            links |= {(path, name): to for name, _, to in words if to}
     for path in modules.keys() - {"", *CLASSES}:
         parent, _, name = path.rpartition(".")
         if name not in modules.get(parent, ()):  # a function may hide a module, as `batch` does
@@ -50,14 +46,15 @@ def _read() -> tuple[dict[str, dict[str, list[str]]], dict[tuple[str, str], str]
     return modules, links
 
 
-def modules() -> dict[str, dict[str, list[str]]]:
-    """For each module of DGL's and each name in it, the modules that show it, its own first."""
-    return _read()[0]
-
-
-def links() -> dict[tuple[str, str], str]:
-    """The module that each `(path, name)` stands for, where it stands for one."""
-    return _read()[1]
+# For each of DGL's modules and each name in it, the modules that show it, its own first. And for
+# each `(path, name)` that stands for a module, that module's path.
+MODULES, LINKS = _read()
+# The source of the value of each of DGL's variables, or `?`, by its own module and its name.
+VARIABLES = {at.rpartition(".")[::2]: value for at, _, value in _lines("dgl_constants.txt")}
+# What the alias supplies, by module and name. A value is a literal, but for dtypes and slices.
+_SUPPLIED = {key: eval(value, {"torch": torch}) for key, value in VARIABLES.items() if value != "?"}
+for _where, _names in NAMES.items():
+    _SUPPLIED |= {(at.strip("."), name): _names[name] for at in _where.split() for name in _names}
 
 
 def dotted(*parts: str) -> str:
@@ -76,38 +73,18 @@ def our_module(path: str) -> ModuleType | None:
 
 def find(path: str, name: str) -> Any:
     """Our object for `name` in DGL's module `path`, wherever we keep it, or None."""
-    homes = [path, *modules().get(path, {}).get(name, [])]
+    homes = [path, *MODULES.get(path, {}).get(name, [])]
     for where in homes:
         found = vars(module).get(name) if (module := our_module(where)) else None
         if found is not None and not isinstance(found, ModuleType):
             return found
-    supplied = _supplied()
-    return next((supplied[where, name] for where in homes if (where, name) in supplied), None)
-
-
-@cache
-def _supplied() -> dict[tuple[str, str], Any]:
-    """The constants and the entries of `NAMES`, by module and name."""
-    found = {
-        (path, name): eval(value, {"torch": torch})  # a literal, but for dtypes and slices
-        for (path, name), value in variables().items()
-        if value != "?"
-    }
-    for where, names in NAMES.items():
-        found |= {(at.strip("."), name): names[name] for at in where.split() for name in names}
-    return found
-
-
-@cache
-def variables() -> dict[tuple[str, str], str]:
-    """The source of the value of each of DGL's variables, or `?`, by its own module and name."""
-    return {at.rpartition(".")[::2]: value for at, _, value in _lines("dgl_constants.txt")}
+    return next((_SUPPLIED[where, name] for where in homes if (where, name) in _SUPPLIED), None)
 
 
 @cache
 def added_to(owner: str) -> dict[str, Any]:
     """The attributes that the alias gives to one of the `CLASSES`."""
-    missing = [name for name in modules()[owner] if not hasattr(CLASSES[owner], name)]
+    missing = [name for name in MODULES[owner] if not hasattr(CLASSES[owner], name)]
     # Some methods of DGL's graphs are functions here, which take the graph first.
     functions = {name: find("", name) or find("sampling", name) for name in missing}
     return {name: f for name, f in functions.items() if f and owner == "DGLGraph"} | NAMES[owner]

@@ -11,10 +11,9 @@ from pathlib import Path
 from types import ModuleType
 
 from minidgl.base import DGLError
-from minidgl.compat import catalogue
 from minidgl.compat.absent import Absent
 from minidgl.compat.advice import dgl_methods, no_method, no_name
-from minidgl.compat.catalogue import dotted
+from minidgl.compat.catalogue import LINKS, MODULES, added_to, dotted, find, our_module
 from minidgl.compat.helpers import ignore, register
 from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
@@ -184,9 +183,9 @@ def _missing_from_batch(function: _Function, passed: bool) -> Iterator[tuple[int
     kinds = [_BATCH_WITH[n.attr] for n in reads if n.attr in _BATCH_WITH and n in indexed]
     for kind in kinds[:1] or ([EdgeBatch, NodeBatch] if passed else []):
         owner = kind.__name__
-        ours = {*dir(kind), *vars(kind)["__init__"].__code__.co_names, *catalogue.added_to(owner)}
+        ours = {*dir(kind), *vars(kind)["__init__"].__code__.co_names, *added_to(owner)}
         for read in reads:
-            if read.attr in catalogue.modules()[owner].keys() - ours:
+            if read.attr in MODULES[owner].keys() - ours:
                 yield read.lineno, f"{owner}.{read.attr}", no_method(read.attr, owner)
 
 
@@ -201,22 +200,20 @@ def _is_missing_method(node: ast.Attribute) -> bool:
 def _missing_part(path: str) -> tuple[str, str] | None:
     """`path` as far as its first missing name, and the advice for that name."""
     top, *names = path.split(".")
-    if top == "dgl" and names and catalogue.find(dotted(*names[:-1]), names[-1]) is not None:
+    if top == "dgl" and names and find(dotted(*names[:-1]), names[-1]) is not None:
         return None  # such as a constant of a module that is otherwise absent
     at = ""  # the module reached so far
     for i, name in enumerate(names):
-        below = catalogue.links().get((at, name), dotted(at, name))
-        ours = catalogue.our_module(at)
-        found = catalogue.find(at, name) if top == "dgl" else None
+        below = LINKS.get((at, name), dotted(at, name))
+        ours = our_module(at)
+        found = find(at, name) if top == "dgl" else None
         if found is None:
             found = getattr(ours, name, None)
         rest = names[i + 1 :]
         whole = dotted(at, name, *rest[:1])  # `_ffi` holds nothing of ours but `base`
-        is_module = any(map(catalogue.our_module, (below, whole))) or (
-            top == "dgl" and _has_anything(below)
-        )
+        is_module = any(map(our_module, (below, whole))) or (top == "dgl" and _has_anything(below))
         # A module and a function may share a name, as with `dgl.batch`: the module has more below.
-        if is_module and (rest or name not in catalogue.modules().get(at, ())):
+        if is_module and (rest or name not in MODULES.get(at, ())):
             at = below
         elif found is None or isinstance(found, Absent):
             return dotted(top, *names[: i + 1]), no_name(at, name)
@@ -232,7 +229,7 @@ def _missing_part(path: str) -> tuple[str, str] | None:
 def _has_anything(path: str) -> bool:
     """Whether DGL's module `path` defines a class or function that does its job here."""
     return any(
-        callable(found := catalogue.find(path, name)) and found not in (ignore, register)
-        for name, homes in catalogue.modules().get(path, {}).items()
+        callable(found := find(path, name)) and found not in (ignore, register)
+        for name, homes in MODULES.get(path, {}).items()
         if f"{homes[0]}.".startswith(f"{path}.")
     )

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from minidgl.base import NID, check_option
 from minidgl.graph import Graph
+from minidgl.hetero import CrossReducer
 
-Fields = dict[str, Tensor]
+Frames = Sequence[dict[str, Tensor]] | None  # the fields of each node type, or of each relation
 
 
 class DGLWarning(UserWarning):
@@ -40,17 +40,13 @@ def get_aggregate_fn(agg: str) -> Callable[[list[Tensor], str], Tensor | None]:
 
 
 def _aggregate(agg: str, inputs: list[Tensor], dsttype: str) -> Tensor | None:
-    if not inputs:
-        return None
-    if agg == "stack":
-        return torch.stack(inputs, 1)
-    found = getattr(torch.stack(inputs), agg)(0)
-    return found.values if agg in ("max", "min") else found
+    cross = CrossReducer(agg)
+    for x in inputs:
+        cross.add(dsttype, x)
+    return cross.results().get(dsttype)
 
 
-def extract_node_subframes(
-    graph: Graph, nodes_or_device: Any, store_ids: bool = True
-) -> list[Fields]:
+def extract_node_subframes(graph: Graph, nodes_or_device: Any, store_ids: bool = True) -> Frames:
     """The fields of each node type: all rows, on a device, or the rows in a list of ids by type."""
     frames = [dict(graph.nodes[ntype].data) for ntype in graph.ntypes]
     if not isinstance(nodes_or_device, list | tuple):
@@ -61,21 +57,12 @@ def extract_node_subframes(
     ]
 
 
-def set_new_frames(
-    graph: Graph,
-    *,
-    node_frames: Sequence[Fields] | None = None,
-    edge_frames: Sequence[Fields] | None = None,
-) -> None:
+def set_new_frames(graph: Graph, *, node_frames: Frames = None, edge_frames: Frames = None) -> None:
     """Replace the fields of each node type, or of each relation."""
-    if node_frames is not None:
-        _replace([graph.nodes[ntype].data for ntype in graph.ntypes], node_frames)
-    if edge_frames is not None:
-        _replace([graph.edges[etype].data for etype in graph.canonical_etypes], edge_frames)
-
-
-def _replace(olds: list[Any], news: Sequence[Fields]) -> None:
-    for old, new in zip(olds, news, strict=True):
-        old.update(new)
-        for name in old.keys() - new.keys():
-            del old[name]
+    nodes = [graph.nodes[ntype].data for ntype in graph.ntypes]
+    edges = [graph.edges[etype].data for etype in graph.canonical_etypes]
+    for olds, news in (nodes, node_frames), (edges, edge_frames):
+        for old, new in zip(olds, olds if news is None else news, strict=True):
+            old.update(new)
+            for name in old.keys() - new.keys():
+                del old[name]

@@ -13,6 +13,8 @@ from minidgl.graph import Graph
 from minidgl.structure.typed_state import typed
 from minidgl.transforms.batching import batch
 
+Maker = Callable[..., Graph]
+
 # Weak on both sides, or a loop of subgraphs would keep every graph alive.
 _PARENTS: weakref.WeakKeyDictionary[Graph, weakref.ref[Graph]] = weakref.WeakKeyDictionary()
 
@@ -32,31 +34,20 @@ class BatchedDGLGraph(metaclass=_IsBatch):
 
 
 def bipartite(
-    data: Any,
-    utype: str = "_U",
-    etype: str = "_E",
-    vtype: str = "_V",
-    num_nodes: Sequence[int] | None = None,
-    card: Sequence[int] | None = None,
-    validate: bool = True,
-    restrict_format: str = "any",
+    data: Any, utype: str = "_U", etype: str = "_E", vtype: str = "_V", num_nodes: Any = None
 ) -> Graph:
-    """`heterograph` with one relation. `num_nodes`, or `card`, counts both sides."""
-    counts = dict(zip((utype, vtype), num_nodes or card or getattr(data, "shape", ())))
+    """`heterograph` with one relation. `num_nodes` counts both sides."""
+    counts = dict(zip((utype, vtype), num_nodes or getattr(data, "shape", ())))
     edges = (data.tocoo().row, data.tocoo().col) if hasattr(data, "tocoo") else data
     return convert.heterograph({(utype, etype, vtype): edges}, counts)
 
 
-def with_type_names(graph: Callable[..., Graph]) -> Callable[..., Graph]:
-    """Let `graph` name its node type and edge type."""
-
-    def call(data: Any, ntype: str = "_N", etype: str = "_E", **kwargs: Any) -> Graph:
-        g = graph(data, **kwargs)
-        if (ntype, etype) == ("_N", "_E"):
-            return g
-        return convert.heterograph({(ntype, etype, ntype): g.edges()}, {ntype: g.num_nodes()})
-
-    return call
+def graph(plain: Maker, data: Any, ntype: str = "_N", etype: str = "_E", **kwargs: Any) -> Graph:
+    """Our `graph`, with names for its node type and edge type."""
+    g = plain(data, **kwargs)
+    if (ntype, etype) == ("_N", "_E"):
+        return g
+    return convert.heterograph({(ntype, etype, ntype): g.edges()}, {ntype: g.num_nodes()})
 
 
 def hetero_from_relations(
@@ -105,15 +96,13 @@ def edge_id(
     return g.edge_ids(u, v, **kwargs)
 
 
-def with_parent(subgraph: Callable[..., Graph]) -> Callable[..., Graph]:
-    """Let the result of the method `subgraph` find the graph that it was taken from."""
-
-    def call(g: Graph, *args: Any, **kwargs: Any) -> Graph:
-        part = subgraph(g, *args, **kwargs)
-        _PARENTS[part] = weakref.ref(g)
-        return part
-
-    return call
+def subgraph(plain: Maker, /, graph: Graph, *args: Any, **kwargs: Any) -> Graph:
+    """One of our subgraphs, which takes `preserve_nodes` and can find its parent."""
+    if "preserve_nodes" in kwargs:
+        kwargs["relabel_nodes"] = not kwargs.pop("preserve_nodes")
+    part = plain(graph, *args, **kwargs)
+    _PARENTS[part] = weakref.ref(graph)
+    return part
 
 
 def copy_from_parent(g: Graph) -> None:
@@ -137,17 +126,12 @@ class EdgeDataLoader(dataloading.DataLoader):
     """`DataLoader` with `as_edge_prediction_sampler`. `g_sampling` supplies the neighbours."""
 
     def __init__(
-        self,
-        graph: Graph,
-        indices: Any,
-        graph_sampler: Any,
-        *args: Any,
-        g_sampling: Graph | None = None,
-        **kwargs: Any,
+        self, graph: Graph, indices: Any, graph_sampler: Any, *args: Any, **kwargs: Any
     ) -> None:
         names = "exclude", "reverse_eids", "reverse_etypes", "negative_sampler"
         options = {name: kwargs.pop(name) for name in names if name in kwargs}
-        if g_sampling is not None:  # the ids of the edges to exclude would be another graph's
+        if (g_sampling := kwargs.pop("g_sampling", None)) is not None:
+            # The ids of the edges to exclude would be another graph's.
             graph_sampler, options["exclude"] = _OnGraph(g_sampling, graph_sampler), None
         if isinstance(graph_sampler, dataloading.BlockSampler):
             graph_sampler = dataloading.as_edge_prediction_sampler(graph_sampler, **options)

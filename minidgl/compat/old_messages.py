@@ -14,11 +14,8 @@ from minidgl.graph import Graph
 
 # Until `recv` takes them, messages are edge fields, so that they follow scopes, edits and copies.
 SENT, MESSAGE = "_sent", "_sent:"
-DGL_KEYWORD = {
-    "message_fn": "message_func",
-    "reduce_fn": "reduce_func",
-    "update_fn": "apply_node_func",
-}
+# The role of each of our parameters that is not named for it. That of `func` depends on its method.
+_ROLE = {"message_fn": "message_func", "reduce_fn": "reduce_func", "update_fn": "apply_node_func"}
 
 
 def register(role: str) -> Callable[[Graph, Any], None]:
@@ -37,22 +34,17 @@ def _keeping_reduced(func: Any, nodes: Any) -> dict[str, Tensor]:
     return {**nodes.data, **func(nodes)}
 
 
-def with_registered(function: Callable[..., Any], func: str = "") -> Callable[..., Any]:
-    """Let `function` default to the graph's registered functions. `func` is its `func`'s role."""
-    parameters = list(inspect.signature(function).parameters)[1:]
-    roles = [(DGL_KEYWORD | {"func": func}).get(name, name) for name in parameters]
-
-    def call(graph: Graph, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
-        if registered := getattr(graph, "_registered", None):
-            for name, role in list(zip(parameters, roles))[len(args) :]:
-                if role in registered and name not in kwargs and role not in kwargs:
-                    kwargs[name] = registered[role]
-        return function(graph, *args, **kwargs)
-
-    return call
+def with_registered(function: Any, /, graph: Graph, *args: Any, **kwargs: Any) -> Any:
+    """Call `function`, with the graph's registered functions for those that are not given."""
+    kwargs.pop("inplace", None)
+    if registered := getattr(graph, "_registered", None):
+        roles = _ROLE | {"func": function.__name__.removesuffix("s") + "_func"}
+        for name in list(inspect.signature(function).parameters)[1 + len(args) :]:
+            if (role := roles.get(name, name)) in registered and role not in kwargs:
+                kwargs.setdefault(name, registered[role])
+    return function(graph, *args, **kwargs)
 
 
-@with_registered
 def send(g: Graph, edges: Any = ALL, message_func: Any = None) -> None:
     """Compute the messages of `edges` now, for a later `recv`."""
     _require(message_func, "message")
@@ -65,7 +57,6 @@ def send(g: Graph, edges: Any = ALL, message_func: Any = None) -> None:
     g.edata[SENT] = sent.index_fill(0, _edge_ids(g, edges), True)
 
 
-@with_registered
 def recv(g: Graph, v: Any = ALL, reduce_func: Any = None, apply_node_func: Any = None) -> None:
     """Reduce the messages that wait for the nodes `v`, and then update those nodes."""
     _require(reduce_func, "reduce")

@@ -1,7 +1,7 @@
 """All that exists only under the alias. `alias_as_dgl` installs it, and `check` reads it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import wraps
 from operator import attrgetter
 from typing import Any
 
@@ -9,7 +9,9 @@ import torch
 
 import minidgl
 from minidgl.compat import helpers, old_graphs, old_messages, pickles
-from minidgl.graph import Graph
+from minidgl.compat.old_messages import with_registered
+
+Adapter = Callable[..., Any]  # takes a function of ours and old arguments, and makes the call
 
 
 def _named(module: object, names: str) -> dict[str, Any]:
@@ -21,28 +23,22 @@ def _method(name: str) -> Callable[..., Any]:
     return lambda g, *args, **kwargs: getattr(g, name)(*args, **kwargs)
 
 
-def _keywords(**new_names: str | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A decorator that renames keywords. It drops those that map to None, which are mere hints."""
-
-    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            renamed = {new_names.get(name, name): x for name, x in kwargs.items()}
-            return function(*args, **{name: x for name, x in renamed.items() if name})
-
-        return call
-
-    return wrap
+def adapted(adapter: Adapter, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, called through `adapter`."""
+    return wraps(function)(lambda *args, **kwargs: adapter(function, *args, **kwargs))
 
 
-def _preserve_nodes(edge_subgraph: Callable[..., Graph]) -> Callable[..., Graph]:
-    def call(*args: Any, **kwargs: Any) -> Graph:
-        if "preserve_nodes" in kwargs:
-            kwargs["relabel_nodes"] = not kwargs.pop("preserve_nodes")
-        return edge_subgraph(*args, **kwargs)
+def _keywords(**new_names: str | None) -> Adapter:
+    """An adapter that renames keywords. It drops those that map to None, which are mere hints."""
+
+    def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        renamed = {new_names.get(name, name): x for name, x in kwargs.items()}
+        return function(*args, **{name: x for name, x in renamed.items() if name})
 
     return call
 
 
+_BUILDER = _keywords(card="num_nodes", validate=None, restrict_format=None)
 _ROLES = "message_func", "reduce_func", "apply_node_func", "apply_edge_func"
 _PLURALS = "add_edge has_node in_degree out_degree"
 
@@ -60,7 +56,9 @@ NAMES: dict[str, dict[str, Any]] = {
         "parent_eid": property(lambda g: g.edata[minidgl.EID]),
         "readonly": lambda g, readonly_state=True: g,
         "is_readonly": False,
-        **_named(old_messages, "send recv group_apply_edges"),
+        "send": adapted(with_registered, old_messages.send),
+        "recv": adapted(with_registered, old_messages.recv),
+        "group_apply_edges": old_messages.group_apply_edges,
         **{f"register_{role}": old_messages.register(role) for role in _ROLES},
         "_registered": {},
     },
@@ -70,7 +68,8 @@ NAMES: dict[str, dict[str, Any]] = {
         **dict.fromkeys(["values", "_values"], lambda matrix: matrix.val),
     },
     ". convert": {
-        **_named(old_graphs, "bipartite hetero_from_relations"),
+        "bipartite": adapted(_BUILDER, old_graphs.bipartite),
+        "hetero_from_relations": old_graphs.hetero_from_relations,
         "to_homo": minidgl.to_homogeneous,
         "to_hetero": minidgl.to_heterogeneous,
     },
@@ -79,10 +78,10 @@ NAMES: dict[str, dict[str, Any]] = {
         "as_immutable_graph": lambda hg: hg,
         "to_simple_graph": minidgl.to_simple,
     },
-    ". batch": {"batch_hetero": minidgl.batch, "unbatch_hetero": minidgl.unbatch},
+    ". batch": {"batch_hetero": old_graphs.BatchedDGLGraph, "unbatch_hetero": minidgl.unbatch},
     ". batched_graph": _named(old_graphs, "BatchedDGLGraph"),
     ". batched_heterograph": {"BatchedDGLHeteroGraph": old_graphs.BatchedDGLGraph},
-    ".": {"DGLGraphStale": Graph},
+    ".": {"DGLGraphStale": minidgl.Graph},
     "dataloading.pytorch dataloading dataloading.dataloader": {
         **_named(old_graphs, "NodeDataLoader EdgeDataLoader"),
         "GraphDataLoader": minidgl.dataloading.GraphDataLoader,
@@ -110,22 +109,17 @@ NAMES: dict[str, dict[str, Any]] = {
 }
 
 _LOADER = _keywords(g="graph", nids="indices", eids="indices", block_sampler="graph_sampler")
-_PASSING = "update_all pull push send_and_recv prop_nodes prop_edges"
-_TRAVERSALS = "prop_nodes prop_edges prop_nodes_topo prop_nodes_bfs prop_edges_dfs"
 
-# Our functions, each with a decorator that makes it take the arguments of DGL 0.4 to 0.9.
-ARGUMENTS: list[tuple[str, Callable[[Any], Any]]] = [
-    *((f"Graph.{name}", old_messages.with_registered) for name in _PASSING.split()),
-    *((name, old_messages.with_registered) for name in _TRAVERSALS.split()),
-    ("Graph.apply_nodes", partial(old_messages.with_registered, func="apply_node_func")),
-    ("Graph.apply_edges", partial(old_messages.with_registered, func="apply_edge_func")),
-    ("Graph.subgraph", old_graphs.with_parent),
-    ("Graph.edge_subgraph", old_graphs.with_parent),
-    ("Graph.edge_subgraph", _preserve_nodes),
-    ("edge_subgraph", _preserve_nodes),
+# Sets of our functions, each with the adapter that takes the arguments of DGL 0.4 to 0.9.
+ARGUMENTS: list[tuple[str, Adapter]] = [
+    ("Graph.update_all Graph.pull Graph.push Graph.send_and_recv", with_registered),
+    ("Graph.prop_nodes Graph.prop_edges prop_nodes prop_edges", with_registered),
+    ("prop_nodes_topo prop_nodes_bfs prop_edges_dfs", with_registered),
+    ("Graph.apply_nodes Graph.apply_edges", with_registered),
+    ("Graph.subgraph Graph.edge_subgraph edge_subgraph", old_graphs.subgraph),
     ("Graph.edge_ids", _keywords(force_multi="return_uv")),
-    ("graph", old_graphs.with_type_names),
-    ("graph", _keywords(card="num_nodes", validate=None, restrict_format=None)),
+    ("graph", old_graphs.graph),
+    ("graph", _BUILDER),
     ("batch", _keywords(node_attrs="ndata", edge_attrs="edata")),
     ("nn.RelGraphConv.__init__", _keywords(low_mem=None)),
     ("dataloading.NeighborSampler.__init__", _keywords(return_eids=None)),

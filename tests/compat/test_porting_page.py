@@ -90,7 +90,7 @@ def test_no_advice_calls_a_present_name_absent():
     left_out = {word for words in advice.LEFT_OUT.values() for word in words.split()}
     assert [n for n in [*advice.REMOVED_METHODS, *left_out] if hasattr(minidgl.Graph(), n)] == []
     gone = {*advice.REMOVED, *advice.REPLACED, *left_out}
-    paths = [path for path in catalogue.modules() if catalogue.our_module(path)]
+    paths = [path for path in catalogue.MODULES if catalogue.our_module(path)]
     assert [path for path in paths if path.rpartition(".")[2] in gone and path != "_ffi"] == []
     present = {(path, name) for path in paths for name in gone if catalogue.find(path, name)}
     assert {(path, name) for path, name in present if name != "DGLBlock"} == set()  # the alias's

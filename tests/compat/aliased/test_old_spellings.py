@@ -163,6 +163,7 @@ def test_typed_graphs():
     assert g.edges["buys"].data["w"].tolist() == [5, 6] and len(g.nodes["item"].data["h"]) == 4
     assert dgl.to_homo(g).number_of_nodes() == 7
     assert len(dgl.unbatch_hetero(dgl.batch_hetero([g, g]))) == 2
+    assert not dgl.batch_hetero([g, g], edge_attrs=None).edges["buys"].data
     wide = dgl.bipartite(scipy.sparse.coo_matrix(([1], ([1], [0])), (2, 5)))
     assert edges(wide) == [[1], [0]] and wide.number_of_nodes("_V") == 5
 
