@@ -49,7 +49,7 @@ class Call(NamedTuple):
 
 def run_together(g: Graph, calls: list[Call], add: Callable[[str, Tensor], None]) -> list[Call]:
     """`add(node type, sum)` for each group of `calls` that can run as one. Returns the others."""
-    state, groups, ready = typed(g.state), dict[tuple, list](), []
+    state, groups, ready = typed(g.state), dict[tuple, list](), list[Any]()
     for call in calls if len(calls) > 1 and can_read_values() else []:
         edges, form = state.relations[call.etype].topology, _form_of(call)
         if form and _fits(call, form, edges):
@@ -83,7 +83,7 @@ def _form_of(call: Call) -> RelationForm | None:
         return None
     if type(layer) is not GraphConv:
         return layer._relation_form()
-    weight = call.kwargs["weight"] if takes else layer.weight
+    weight: Any = call.kwargs["weight"] if takes else layer.weight
     return RelationForm(POWERS[layer._norm], layer._activation, weight.mT, layer.bias)
 
 
@@ -181,7 +181,7 @@ def _attended(
 
 def _runs(edges: Topology, _: str, lengths: tuple[int, ...]) -> Tensor:
     """0, `lengths[0]` times, then 1, and so on."""
-    return torch.repeat_interleave(torch.tensor(lengths, device=edges.device))
+    return torch.repeat_interleave(torch.tensor(lengths).to(edges.device), output_size=sum(lengths))
 
 
 def _pairs(edges: Topology, end: str, counts: tuple[int, ...]) -> Pairs:

@@ -52,7 +52,8 @@ class HeteroGraphConv(Layer):
         if not callable(aggregate):
             check_option("aggregate", aggregate, ("sum", "mean", "max", "min", "stack"))
         self.mods = nn.ModuleDict({_key(etype): module for etype, module in mods.items()})
-        self.aggregate, self._keys = aggregate, {etype: _key(etype) for etype in mods}
+        self.aggregate = aggregate
+        self._keys: dict[Hashable, str] = {etype: _key(etype) for etype in mods}
         for module in self.mods.values():
             if callable(allow := getattr(module, "set_allow_zero_in_degree", None)):
                 allow(True)

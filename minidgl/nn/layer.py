@@ -33,6 +33,8 @@ class Layer(nn.Module):
             options = {"in_feats": src if src == dst else (src, dst), **options}
         if hasattr(self, "bias"):
             options.setdefault("bias", self.bias is not None)
+        if "allow_zero_in_degree" in options:  # set first, by the base class, but read last
+            options["allow_zero_in_degree"] = options.pop("allow_zero_in_degree")
         return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
 
@@ -81,4 +83,4 @@ def add_scalar(layer: nn.Module, name: str, value: float, learn: bool) -> None:
     """Put one number in `layer`'s `state_dict`, as a parameter or as a constant."""
     number = torch.tensor([float(value)])
     setattr(layer, name, nn.Parameter(number) if learn else nn.Buffer(number))
-    setattr(layer, f"_learn_{name}", learn)
+    vars(layer).update({f"_init_{name}": value, f"_learn_{name}": learn})

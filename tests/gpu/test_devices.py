@@ -31,7 +31,7 @@ from benchmarks.zoo import ZOO
 from examples import fastgcn, graphsage, lightgcn
 from minidgl import DGLError, dataloading, demo, nn, ops, record, sampling
 from tests.graphs import test_against_dgl as calls
-from tests.nn import test_library as library
+from tests.nn import cases as library
 
 ROOT = Path(__file__).parents[2]
 DEVICE = "cuda" if torch.cuda.is_available() else None  # without an index, as users write it

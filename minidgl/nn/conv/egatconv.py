@@ -31,7 +31,8 @@ class EGATConv(NeedsInEdges):
     ) -> None:
         super().__init__(allow_zero_in_degree)
         self._in_node_feats = src, dst = expand_as_pair(in_node_feats)
-        self._in_edge_feats, self._num_heads = in_edge_feats, num_heads
+        self._in_edge_feats, self._out_node_feats = in_edge_feats, out_node_feats
+        self._out_edge_feats, self._num_heads = out_edge_feats, num_heads
         width = num_heads * out_edge_feats
         self.fc_node_src = nn.Linear(src, num_heads * out_node_feats, bias=False)
         self.fc_ni = nn.Linear(src, width, bias=False)

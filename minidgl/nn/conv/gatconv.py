@@ -16,6 +16,7 @@ from minidgl.utils import expand_as_pair
 class MultiHead(NeedsInEdges):
     """The first and the last step of `GATConv`, which its relatives share."""
 
+    feat_drop: nn.Module
     res_fc: nn.Module | None
     activation: RowFn | None
 
@@ -98,7 +99,7 @@ class GATConv(MultiHead):
         self.res_fc = shortcut(self._in_dst_feats, width, bias) if residual else None
         own_bias = bias and not isinstance(self.res_fc, nn.Linear)
         self.bias = nn.Parameter(torch.empty(width)) if own_bias else None
-        self.activation = activation
+        self._bias, self.activation = bias, activation
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

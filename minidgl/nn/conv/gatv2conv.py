@@ -14,8 +14,23 @@ from minidgl.nn.layer import Features, RowFn, Size, glorot, shortcut
 class GATv2Conv(MultiHead):
     """h'ᵢ = Σⱼ αᵢⱼ Wₗ hⱼ for each head, with αᵢⱼ = softmaxⱼ(a · LeakyReLU(Wₗ hⱼ + Wᵣ hᵢ)).
 
-    `feat_drop` drops input features and `attn_drop` drops αᵢⱼ. `share_weights` makes Wᵣ = Wₗ,
-    unless `in_feats` is a pair of sizes, for sources and destinations.
+    Args:
+        in_feats: The width of the input, or a pair of widths, for sources and destinations.
+        out_feats: The width of each head's output.
+        num_heads: How many heads attend, each with its own Wₗ, Wᵣ and a.
+        feat_drop: The share of input features that training drops.
+        attn_drop: The share of the αᵢⱼ that training drops.
+        negative_slope: LeakyReLU's slope below 0.
+        residual: Whether to add hᵢ, through a linear layer if the widths differ.
+        activation: A function of the result, applied last.
+        allow_zero_in_degree: Whether to accept nodes without in-edges, whose sum is 0.
+        bias: Whether the linear layers have biases.
+        share_weights: Whether Wᵣ is Wₗ. It has no effect on a pair of widths.
+
+    >>> import minidgl, torch
+    >>> g = minidgl.add_self_loop(minidgl.graph(([0, 1], [1, 2])))
+    >>> GATv2Conv(8, 2, num_heads=4)(g, torch.ones(3, 8)).shape
+    torch.Size([3, 4, 2])
     """
 
     def __init__(

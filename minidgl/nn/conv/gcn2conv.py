@@ -35,7 +35,8 @@ class GCN2Conv(NeedsInEdges):
     ) -> None:
         super().__init__(allow_zero_in_degree)
         check_count("layer", layer, 1)
-        self._in_feats, self._activation = in_feats, activation
+        self._in_feats, self._layer, self._lambda_ = in_feats, layer, lambda_
+        self._project_initial_features, self._activation = project_initial_features, activation
         self.alpha, self.beta = alpha, math.log(lambda_ / layer + 1)
         square = (in_feats, in_feats)
         self.weight1 = nn.Parameter(torch.empty(square))

@@ -22,8 +22,23 @@ class HGTConv(Layer):
 
     For each head, an edge j → i of type r scores μᵣ (kⱼ Aᵣ) · qᵢ / √head_size and sends vⱼ Mᵣ.
     The sum, weighted by the softmax of the scores, goes through a linear layer of i's type and
-    `dropout`, and is mixed with the input. `use_norm` adds a layer norm. It takes one graph whose
-    nodes and edges are labelled with their types, as `to_homogeneous` makes.
+    dropout, and is mixed with the input. It takes one graph whose nodes and edges are labelled
+    with their types, as `to_homogeneous` makes.
+
+    Args:
+        in_size: The width of the input.
+        head_size: The width of each head's output.
+        num_heads: How many heads attend. Their outputs stand side by side.
+        num_ntypes: How many node types there are; `ntype` runs from 0 to one less.
+        num_etypes: How many edge types there are; `etype` runs from 0 to one less.
+        dropout: The share of the result that training drops, before the input is mixed in.
+        use_norm: Whether to apply a layer norm, last of all.
+
+    >>> import minidgl, torch
+    >>> g = minidgl.graph(([0, 1], [2, 2]))
+    >>> ntype, etype = torch.tensor([0, 0, 1]), torch.tensor([0, 2])
+    >>> HGTConv(8, 4, 3, num_ntypes=2, num_etypes=3)(g, torch.ones(3, 8), ntype, etype).shape
+    torch.Size([3, 12])
     """
 
     presorted = False  # subclasses written for DGL pass it on to the `TypedLinear`s
@@ -69,6 +84,8 @@ class HGTConv(Layer):
         counts, own_type = (len(self.skip), len(self.relation_pri[0])), ntype[: g.num_dst_nodes()]
         parts = [self.linear_k, self.linear_q, self.linear_v, self.linear_a]
         stock = may_skip([*parts, *self.relation_att, *self.relation_msg], TypedLinear)
+        of_src: Segments | Tensor
+        of_dst: Segments | Tensor
         if stock and type(self).message is HGTConv.message and not private.tracing():
             # One comparison finds all the groupings, so a device is waited for once.
             of_src, of_dst, pairs = remembered(

@@ -6,7 +6,7 @@ import torch
 import minidgl
 from minidgl import DGLError, nn
 from minidgl.nn import typed_linear
-from tests.nn.test_library import assert_one_seed_gives_one_model, results
+from tests.nn.cases import assert_one_seed_gives_one_model, results, saved_numbers
 from tests.reference import awkward_graph
 
 KINDS = 5  # of which the last is never used
@@ -140,19 +140,6 @@ def test_runs_without_edges_under_autocast_and_on_changed_types(name):
         assert torch.dist(layer(g, *args), expected) < 0.03 * expected.norm()
     args[-1][:10] = 0  # in place, after the graph has grouped its edges by them
     torch.testing.assert_close(layer(g, *args), layer(awkward_graph(0), *args))
-
-
-def saved_numbers(run):
-    """How many floats the backward pass of `run()` holds."""
-    sizes = {}
-
-    def note(x):
-        sizes[x.untyped_storage().data_ptr()] = x.untyped_storage().nbytes() // 4
-        return x
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
-        run()
-    return sum(sizes.values())
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from types import MappingProxyType
 
 import pytest
 import torch
@@ -10,8 +11,7 @@ import torch.nn.functional as F
 import minidgl
 from minidgl import DGLError, nn
 from minidgl.nn import batched_relations
-from tests.nn.test_library import assert_one_seed_gives_one_model
-from tests.nn.test_typed_layers import saved_numbers
+from tests.nn.cases import assert_one_seed_gives_one_model, saved_numbers
 
 SIZES = {"a": 6, "b": 40, "c": 0}
 RELATIONS = [(u, f"{u}{v}{i}", v) for u in SIZES for v in SIZES for i in range(2)]
@@ -230,7 +230,7 @@ def test_a_relation_without_messages_competes_with_its_zero():
     g = minidgl.heterograph(edges, {"user": 2, "film": 1})
     for how, expected in ("max", 0), ("min", -2), ("mean", -1):
         layer = nn.HeteroGraphConv({"sees": summing(), "rates": summing()}, how)
-        assert layer(g, RATINGS)["film"].item() == expected
+        assert layer(g, {t: RATINGS[t] for t in g.ntypes})["film"].item() == expected
 
 
 def test_a_bare_name_serves_both_relations_and_a_triple_overrules_it():
@@ -291,3 +291,60 @@ MISTAKES = {
 def test_mistakes_are_named(message):
     with pytest.raises(DGLError, match=message):
         MISTAKES[message](build(minidgl, 0), features())
+
+
+def test_any_mapping_is_an_input():
+    g, layer, x = build(minidgl, 0), convolution(), features()
+    expected = layer(g, x)
+    learnt = torch.nn.ParameterDict({t: torch.nn.Parameter(h) for t, h in x.items()})
+    g.ndata["x"] = x
+    for inputs in learnt, (learnt, learnt), MappingProxyType(x), g.ndata["x"]:
+        torch.testing.assert_close(layer(g, inputs), expected)
+    layer(g, learnt)["b"].sum().backward()
+    assert learnt["a"].grad.any()
+    linear = nn.HeteroLinear(MappingProxyType(dict.fromkeys(x, 4)), 2)
+    torch.testing.assert_close(linear(learnt), linear(x))
+    block = build(minidgl, 1, block=True)
+    torch.testing.assert_close(layer(block, learnt), layer(block, x))
+
+
+def test_an_error_names_the_relation():
+    g, x = build(minidgl, 0), features()
+    with pytest.raises(DGLError, match=r"relation \('a', 'ab0', 'b'\).*\(40, 3\).*in_feats"):
+        convolution()(g, x | {"b": x["b"][:, :3]})
+    with pytest.raises(DGLError, match=r"relation \('a', 'aa0', 'a'\).*float64"):
+        convolution()(g, x | {"a": x["a"].double()})
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_under_autocast_relations_together_have_the_dtype_of_those_alone(name, dtype):
+    g, layer = build(minidgl, 0), convolution(LAYERS[name])
+    x = {t: h.to(dtype) for t, h in features().items()}
+    with torch.autocast("cpu", torch.bfloat16):
+        together = layer(g, x)["b"]
+        with minidgl.config.using(backend="reference"):
+            expected = layer(g, x)["b"]
+    assert together.dtype == expected.dtype
+    assert torch.dist(together, expected) < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize("name", ["both", "activated", "sage", "gat"])
+def test_a_batch_with_empty_relations_is_its_graphs(name):
+    empty = minidgl.heterograph(dict.fromkeys(RELATIONS, ([], [])), SIZES)
+    parts, layer = [empty, build(minidgl, 2), empty], convolution(LAYERS[name])
+    xs = [features() for _ in parts]
+    for count in 1, 3:
+        joined = {t: torch.cat([x[t] for x in xs[:count]]) for t in SIZES}
+        expected = torch.cat([layer(g, x)["b"] for g, x in zip(parts[:count], xs)])
+        torch.testing.assert_close(layer(minidgl.batch(parts[:count]), joined)["b"], expected)
+
+
+def test_relations_run_alone_on_the_reference_path_and_on_a_nan(alone):
+    g, layer, x = build(minidgl, 0), convolution(LAYERS["gat"]), features()
+    with minidgl.config.using(backend="reference"):
+        layer(g, x)
+    assert len(alone) == len(RELATIONS)
+    x["b"][3] = torch.nan
+    layer(g, x)
+    assert len(alone) == 2 * len(RELATIONS)
