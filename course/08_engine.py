@@ -107,8 +107,8 @@ torch.testing.assert_close(*(torch.autograd.grad(out.sum(), h) for out in (ours,
 show_source(engine.update_all)
 
 # %% [markdown]
-# The generic route is in `minidgl/passing/`, and is our version with two savings. It gathers a
-# field only when your function reads it. And it sorts the messages once and cuts them into
+# The generic route is in `minidgl/core/buckets.py`, and is our version with two savings. It gathers
+# a field only when your function reads it. And it sorts the messages once and cuts them into
 # buckets, so that the backward pass does not build a whole gradient for every bucket.
 
 # %%

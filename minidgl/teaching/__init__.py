@@ -1,13 +1,11 @@
 """Tools for learning message passing: `explain`, `follow`, `smoothing`, `check_layer`, pictures."""
 
 from minidgl.teaching.checker import Failure, Report, check_layer
-from minidgl.teaching.combination import Combination
 from minidgl.teaching.course import citations, grade, show_source
-from minidgl.teaching.explanation import Explanation, explain
+from minidgl.teaching.explainer import Combination, Explanation, Step, explain
+from minidgl.teaching.oversmoothing import Smoothing, smoothing
 from minidgl.teaching.pictures import draw, draw_formats, draw_influence
 from minidgl.teaching.receptive_field import Layer, Share, Trail, follow
-from minidgl.teaching.slider import Smoothing, smoothing
-from minidgl.teaching.step import Step
 
 __all__ = [
     "Combination",

@@ -46,16 +46,19 @@ def planted_partition(seed: int = 0) -> Graph:
     Four links in five stay within a class, and a node's words only hint at its class.
     """
     n, classes, words, links = 2100, 7, 350, 4200
-    dice = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(seed)
 
     def pick(label: torch.Tensor, count: int, loyalty: float) -> torch.Tensor:
         """For each label an id below `count`, which with chance `loyalty` is put in its class."""
-        ids = torch.randint(count, label.shape, generator=dice)
-        loyal = torch.rand(label.shape, generator=dice) < loyalty
+        ids = torch.randint(count, label.shape, generator=generator)
+        loyal = torch.rand(label.shape, generator=generator) < loyalty
         return torch.where(loyal, ids - ids % classes + label, ids)
 
     ids = torch.arange(n)
-    label, src = ids % classes, torch.cat([ids, torch.randint(n, (links - n,), generator=dice)])
+    label, src = (
+        ids % classes,
+        torch.cat([ids, torch.randint(n, (links - n,), generator=generator)]),
+    )
     dst = pick(label[src], n, 0.75)
     g = graph((src, dst), num_nodes=n).remove_self_loop().to_bidirected()
     feat = torch.zeros(n, words).scatter_(1, pick(label[:, None].expand(n, 18), words, 0.23), 1.0)

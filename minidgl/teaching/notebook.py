@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from minidgl.graph import Graph
 from minidgl.structure.typed_state import DST, typed
 from minidgl.teaching import pictures
+from minidgl.teaching.layout import RELATION
 from minidgl.teaching.text import plural
 
 MAX_ROWS, MAX_NODES, MAX_EDGES = 60, 40, 200
@@ -18,7 +19,7 @@ def graph_html(g: Graph) -> str:
     """A table of the fields of `g`; and a picture, if it is small and matplotlib is installed."""
     whole, rows = typed(g.state), []
     frames = [(key.replace(DST, "destination "), "node", x) for key, x in whole.nodes.items()]
-    frames += [("{1}: {0} → {2}".format(*e), "edge", x.edges) for e, x in whole.relations.items()]
+    frames += [(RELATION.format(*e), "edge", x.edges) for e, x in whole.relations.items()]
     for name, noun, frame in frames:
         place = plural(frame.rows, noun) + ("" if g.is_homogeneous else f" ({name})")
         rows += [

@@ -11,11 +11,10 @@ from minidgl.base import DGLError
 from minidgl.core.frame import Frame
 from minidgl.graph import Graph
 from minidgl.structure.typed_state import DST, typed
-from minidgl.teaching import naming
-from minidgl.teaching.layout import positions
-from minidgl.teaching.looks import Looks
-from minidgl.teaching.naming import Names
-from minidgl.teaching.text import short
+from minidgl.teaching.layout import TINTS, Looks, positions
+from minidgl.teaching.naming import Names, Nodes, at_least
+from minidgl.teaching.text import plural, short
+from minidgl.transforms.distances import shortest_dist
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,8 +68,7 @@ def draw(
     """
     plt = _pyplot()
     _check(g, MAX_NODES, plain=False)
-    naming.check_names(names, [g])
-    whole, looks = typed(g.state), Looks(g)
+    whole, looks, called = typed(g.state), Looks(g), Nodes([g], names).name
     nodes = [(key, v) for key, frame in whole.nodes.items() for v in range(frame.rows)]
     ntypes = {key: key.removeprefix(DST) for key in whole.nodes}
     values = None if color is None else _values(color, whole.nodes)
@@ -100,12 +98,12 @@ def draw(
 
     edges, row = [], {node: i for i, node in enumerate(nodes)}
     for etype, state in whole.relations.items():
-        (src, dst), tint = whole.ends(etype), looks.color(etype) or LINE
+        (src, dst), tint = whole.ends(etype), TINTS[looks.tint(etype)] if looks.typed else LINE
         pairs = zip(state.topology.src.tolist(), state.topology.dst.tolist())
         edges += [(row[src, u], row[dst, v], tint) for u, v in pairs]
         legend += [(etype[1], tint, "-")] * bool(looks.typed and state.edges.rows)
     sides = {key: "src" if i == 0 else "dst" for i, key in enumerate(ntypes)}
-    labels = [naming.name_of_node(names, v, ntypes[key], sides[key], False) for key, v in nodes]
+    labels = [called(v, ntypes[key], sides[key], False) for key, v in nodes]
     _graph(ax, edges, colors, labels, [looks.marker(ntypes[key]) for key, _ in nodes])
     if legend:
         _legend(ax, legend[:MAX_CELLS])
@@ -222,9 +220,8 @@ def draw_formats(g: Graph) -> "Figure":
             eids = [e for e, pair in enumerate(zip(src, dst)) if pair == (u, v)]
             cell(ax, v, u, len(eids) or "·", eids[0] if eids else None)
     ax.set(xticks=range(n), yticks=range(n), xlim=(-0.6, n - 0.4), ylim=(n - 0.4, -0.6))
-    ax.set(
-        xlabel="destination", ylabel="source", title="adjacency matrix", aspect=1, frame_on=False
-    )
+    ax.set(xlabel="destination", ylabel="source", title="adjacency matrix")
+    ax.set(aspect=1, frame_on=False)
 
     ax, y = axes["arrays"], 0.0
     for fmt, title, labels in (
@@ -248,34 +245,20 @@ def draw_formats(g: Graph) -> "Figure":
     return figure
 
 
-def depths(g: Graph, node: int, hops: int) -> Tensor:
-    """For each node, the fewest edges on a path from it to `node`; -1 if more than `hops`."""
-    src, dst = g.edges()
-    depth = torch.full((g.num_nodes(),), -1, device=g.device)
-    depth[node] = 0
-    for hop in range(hops):
-        senders = src[depth[dst] == hop]
-        depth[senders[depth[senders] < 0]] = hop + 1
-    return depth
-
-
 def draw_influence(g: Graph, node: int, hops: int = 2, *, ax: "Axes | None" = None) -> "Axes":
     """Draw which nodes can influence `node` in `hops` rounds of messages, coloured by depth."""
     plt = _pyplot()
     _check(g, MAX_NODES)
-    if not 0 <= node < g.num_nodes() or hops < 0:
-        raise DGLError(
-            f"node must be from 0 to {g.num_nodes() - 1} and hops at least 0, "
-            f"but they are {node} and {hops}."
-        )
-    ax, depth = ax or _axes(g), depths(g, node, hops).tolist()
+    node, hops = Nodes([g], None).at(node).chosen[1], at_least(0, hops, "hops")
+    ax = ax or _axes(g)
+    depth = [d if d <= hops else -1 for d in shortest_dist(g.reverse(), node).tolist()]
     shades = {d: plt.get_cmap("plasma")(0.9 * d / max(max(depth), 1)) for d in sorted({*depth})}
     shades.pop(-1, None)
     edges = [(u, v, LINE) for u, v in zip(*(ids.tolist() for ids in g.edges()))]
     _graph(ax, edges, [shades.get(d, GREY) for d in depth])
-    key = {f"{d} hop{'s' * (d > 1)}: {depth.count(d)}": c for d, c in shades.items() if d}
+    key = {f"{plural(d, 'hop')}: {depth.count(d)}": c for d, c in shades.items() if d}
     out_of_reach = {f"out of reach: {depth.count(-1)}": GREY} if -1 in depth else {}
     key = {f"node {node}": shades[0]} | key | out_of_reach
     _legend(ax, [(label, color, "o") for label, color in key.items()])
-    ax.set_title(f"Who can influence node {node} in {hops} round{'s' * (hops != 1)}")
+    ax.set_title(f"Who can influence node {node} in {plural(hops, 'round')}")
     return ax

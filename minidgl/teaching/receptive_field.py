@@ -1,28 +1,22 @@
 """`follow`: from one node's result back through a model's layers, to the inputs that made it."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from minidgl import record
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn import HeteroGraphConv
-from minidgl.teaching import naming
-from minidgl.teaching.naming import Names
-from minidgl.teaching.operator_steps import Dice
-from minidgl.teaching.panels import MAX_ROWS, Panel
-from minidgl.teaching.replay import sandbox
-from minidgl.teaching.text import hanging, numbers, plain, plural, short
+from minidgl.teaching.naming import Names, Node, Nodes, at_least, name_of_module
+from minidgl.teaching.sandbox import hooked, sandbox
+from minidgl.teaching.text import MAX_ROWS, Panel, hanging, numbers, plain, plural, short
 from minidgl.teaching.view import View
 
 MAX_LISTED = 500
-REST = "biases and curvature"
 
 
 class Share(NamedTuple):
@@ -40,8 +34,8 @@ class Layer:
     title: str
     value: Tensor
     """`(nodes, ...)`."""
-    ntype: str = "_N"
-    gradient: Tensor = field(init=False)
+    ntype: str
+    gradient: Tensor
     """That of the followed number."""
     senders: dict[int, list[Share]] = field(default_factory=dict)
     """For each node that was followed, where its share comes from, the largest part first."""
@@ -60,7 +54,7 @@ def follow(
     model: Callable[..., Any],
     /,
     *args: Any,
-    node: int | tuple[str, int],
+    node: Node,
     column: int | None = None,
     names: Names | None = None,
     limit: int = 40,
@@ -83,97 +77,80 @@ def follow(
     """
     if not callable(model):
         raise DGLError(f"follow cannot run a {type(model).__name__}: use follow(model, g, x).")
-    if not isinstance(limit, int) or limit < 1:
-        raise DGLError(f"limit is {limit!r}; give an integer of at least 1.")
-    graphs = naming.graphs_among([*args, *kwargs.values()])
-    sizes = naming.sizes_of(graphs)
-    choice = naming.chosen(node, sizes)
-    naming.check_names(names, graphs)
-    modules = [*model.modules()] if isinstance(model, nn.Module) else []
-    cuts = _Cuts(model, sizes)
-    with cuts.modes, torch.inference_mode(False), torch.enable_grad(), sandbox(Dice(), modules):
-        output = cuts.run(args, kwargs)
-        ntype, result = _output_for(choice, output, sizes)
-        row = result.detach()[choice.id].flatten()
+    at_least(1, limit, "limit")
+    nodes = Nodes([*args, *kwargs.values()], names).at(node)
+    cuts, v = _Cuts(model, nodes.sizes), nodes.chosen[1]
+    with torch.inference_mode(False), torch.enable_grad(), sandbox(model):
+        ntype, result = _output_for(nodes, cuts.run(args, kwargs))
+        row = result.detach()[v].flatten()
         column = int(row.argmax()) if column is None else column
         if not isinstance(column, int) or not 0 <= column < len(row):
             raise DGLError(f"column is {column!r}; give an integer from 0 to {len(row) - 1}.")
-        layers = cuts.trace(result, ntype, choice.id, column, limit)
-    return Trail(layers, choice.id, column, names, len(sizes) > 1)
+        return Trail(cuts.trace(result, ntype, v, column, limit), v, column, nodes)
 
 
-def _output_for(node: naming.Choice, output: Any, sizes: Mapping[str, int]) -> tuple[str, Tensor]:
-    ntype = node.ntype or next(iter(sizes), "_N")
+def _output_for(nodes: Nodes, output: Any) -> tuple[str, Tensor]:
+    """The type of the chosen node, and the output that has a row for it."""
+    ntype, node = nodes.chosen
     if isinstance(output, Mapping):
-        ntype = next(iter(output)) if len(output) == 1 and node.ntype is None else ntype
-        if ntype not in output or (node.ntype is None and len(output) > 1):
+        ntype = next(iter(output)) if len(output) == 1 and ntype is None else ntype
+        if ntype not in output:
             raise DGLError(f"The model returns {list(output)}: give node=(one of these, an id).")
         output = output[ntype]
     output = output[0] if isinstance(output, tuple) and output else output
     if not isinstance(output, Tensor) or not output.is_floating_point() or output.dim() == 0:
         raise DGLError("follow needs a model that returns floats, with a row for each node.")
-    naming.chosen(node.id, {ntype: len(output)})
+    if node >= len(output):
+        raise DGLError(f"node={node} has no output; give an integer from 0 to {len(output) - 1}.")
     if not output.requires_grad:
-        raise DGLError(
-            "The model's output has no gradient, so it cannot be followed. "
-            "Does it run under torch.no_grad, or detach its result?"
-        )
-    return ntype, output
+        raise DGLError("The model's output has no gradient to follow. Look for no_grad or detach.")
+    return ntype or next(iter(nodes.sizes), "_N"), output
+
+
+class _Cut(NamedTuple):
+    layer: Layer
+    made: Tensor  # by the model, from the leaves of earlier cuts
+    leaf: Tensor
+    handed: Tensor  # a copy of the leaf, which the model goes on with and may change in place
 
 
 class _Cuts:
     """Runs a model with its autograd graph cut after each layer, so that each can be gone
     through alone. A layer is a module that passes messages, or else one round of them."""
 
-    def __init__(self, model: Any, sizes: Mapping[str, int]) -> None:
-        named = model.named_modules() if isinstance(model, nn.Module) else ()
-        self.model, self.sizes, self.paths = model, sizes, {m: path for path, m in named}
-        self.layers, self.made, self.leaves = list[Layer](), list[Tensor](), list[Tensor]()
-        self.running: list[list[Any]] = []  # modules, each with the graph that it passed over
-        self.modes = ExitStack()  # puts the modules back in training mode
-        self.handed, self.rounds = list[Tensor](), 0
+    def __init__(self, model: Callable[..., Any], sizes: Mapping[str, int]) -> None:
+        self.model, self.sizes, self.cuts, self.rounds = model, sizes, list[_Cut](), 0
+        self.running: list[nn.Module] = []
+        self.passed: dict[nn.Module, str | None] = {}  # the type into which each sent messages
 
     def cut(self, title: str, x: Any, ntype: str | None = None) -> Any:
+        """Note a layer, and return what the model goes on with. A dict has one for each type."""
+        if isinstance(x, Mapping):
+            return {key: self.cut(title, y, key) for key, y in x.items()}
         if not isinstance(x, Tensor) or not x.is_floating_point() or x.dim() == 0:
             return x
-        leaf = x.detach().to_dense().clone().requires_grad_()
-        self.layers.append(Layer(title, leaf.detach(), ntype or next(iter(self.sizes), "_N")))
-        self.made.append(x)
-        self.leaves.append(leaf)
-        self.handed.append(leaf.clone())  # which the model may change in place
-        return self.handed[-1]
+        value, ntype = x.detach().to_dense().clone(), ntype or next(iter(self.sizes), "_N")
+        leaf = value.detach().requires_grad_()
+        layer = Layer(title, value, ntype, value.new_zeros(value.shape))
+        self.cuts.append(_Cut(layer, x, leaf, leaf.clone()))
+        return self.cuts[-1].handed
 
     def run(self, args: tuple, kwargs: dict[str, Any]) -> Any:
-        given: dict[Any, Any] = dict(enumerate(args))
-        given |= kwargs
-        given |= {key: x.local_var() for key, x in given.items() if isinstance(x, Graph)}
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        graphs = {key: x.local_var() for key, x in given.items() if isinstance(x, Graph)}
         # The inputs are the first features among the arguments, or else the graph's fields.
         for key, x in given.items():
-            if isinstance(x, Mapping):
-                given[key] = {t: self.cut("input", y, t) for t, y in x.items()}
-            else:
-                given[key] = self.cut("input", x)
-            if self.layers:
-                break
-        for g in [] if self.layers else [x for x in given.values() if isinstance(x, Graph)][:1]:
+            given[key] = x if self.cuts else self.cut("input", x)
+        for g in [] if self.cuts else [*graphs.values()][:1]:
             for ntype in g.srctypes:
                 data = g.srcnodes[ntype].data
                 data.update({f: self.cut(f"input {f!r}", x, ntype) for f, x in dict(data).items()})
-        self.made = [x.detach() for x in self.made]
-        with (
-            record.watching(self.watch),
-            register_module_forward_pre_hook(self.entered),
-            register_module_forward_hook(self.returned),
-        ):
-            args = tuple(given.pop(i) for i in range(len(args)))
-            return self.model(*args, **given)
+        given |= graphs
+        with hooked(self.watch, self.entered, self.returned):
+            return self.model(*[given.pop(i) for i in range(len(args))], **given)
 
-    def entered(self, module: nn.Module, _: Any) -> None:
-        for part in module.modules():  # a layer may read the mode of a part that it never calls
-            if part.training:
-                self.modes.callback(setattr, part, "training", True)
-                part.training = False
-        self.running.append([module, None])
+    def entered(self, module: nn.Module, _: object) -> None:
+        self.running.append(module.eval())  # the sandbox restores its mode
 
     def watch(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if function.__name__ in ("multi_update_all", "_update_all"):
@@ -184,8 +161,8 @@ class _Cuts:
             return result
         g = getattr(on, "graph", on)
         ntype = getattr(g, "dsttypes", [None])[0]
-        if self.running and self.running[-1][0] is not self.model:
-            self.running[-1][1] = (ntype,)
+        if self.running and self.running[-1] is not self.model:
+            self.passed[self.running[-1]] = ntype
             return result
         if getattr(on, "dst_ids", None) is not None:  # a `pull` has rows for some nodes only
             return result
@@ -197,71 +174,50 @@ class _Cuts:
             return self.cut(title, result, ntype)
         return {name: self.cut(f"{title}, {name!r}", x, ntype) for name, x in result.items()}
 
-    def returned(self, module: nn.Module, _: Any, output: Any) -> Any:
-        _, passed = self.running.pop()
-        if isinstance(module, HeteroGraphConv):  # each relation's layer is one of its own too
-            passed = (None,)
-        if not passed and not isinstance(module, nn.Embedding):
-            return None
-        kind, path = type(module).__name__, self.paths.get(module)
-        title = f"{path} ({kind})" if path else kind
-        if not passed:  # a table of features, if it has a row for each node of one type
+    def returned(self, module: nn.Module, _: object, output: Any) -> Any:
+        title = name_of_module(self.running.pop(), self.model)
+        if isinstance(module, nn.Embedding):  # a layer, if it has a row for each node of one type
             ntypes = [t for t, size in self.sizes.items() if output.shape[:-1] == (size,)]
             return self.cut(title, output, ntypes[0]) if len(ntypes) == 1 else None
-        if isinstance(output, Mapping):
-            return {t: self.cut(title, x, t) for t, x in output.items()}
+        if module not in self.passed and not isinstance(module, HeteroGraphConv):
+            return None
+        ntype = self.passed.pop(module, None)
         if type(output) is tuple and output:
-            return self.cut(title, output[0], *passed), *output[1:]
-        return self.cut(title, output, *passed)
+            return self.cut(title, output[0], ntype), *output[1:]
+        return self.cut(title, output, ntype)
 
     def trace(self, result: Tensor, ntype: str, node: int, column: int, limit: int) -> list[Layer]:
         """The layers on which `result[node, column]` depends, with gradients and senders."""
         # If the output is a layer's own, as it was handed on, that layer is the last.
-        last = [i for i, x in enumerate(self.handed) if x is result or x is self.handed[-1]]
-        last = [i for i in last if self.leaves[i].equal(result)]
-        if last:
-            del self.layers[last[0] + 1 :]
-        else:
+        same = [cut for cut in self.cuts if cut.handed is result or cut is self.cuts[-1]]
+        if not (same := [cut for cut in same if cut.leaf.equal(result)]):
             self.cut("output", result, ntype)
-        layers = self.layers
-        for layer in layers:
-            layer.gradient = torch.zeros_like(layer.value, memory_format=torch.contiguous_format)
-        layers[-1].gradient[node : node + 1].view(-1)[column] = 1
-        for i in reversed(range(len(layers))):
-            layer = layers[i]
-            for k, gradient in self._back(i, layer.gradient).items():
-                layers[k].gradient += gradient
-            if not self.made[i].requires_grad:
-                continue
+        (same or self.cuts[-1:])[0].layer.gradient[node : node + 1].view(-1)[column] = 1
+        for i in reversed(range(len(self.cuts))):
+            for k, gradient in self._back(i, self.cuts[i].layer.gradient).items():
+                self.cuts[k].layer.gradient += gradient
+        self.cuts = [cut for cut in self.cuts if cut.layer.gradient.any()]
+        for i, (layer, *_) in enumerate(self.cuts):
             reached = _rows(layer.gradient.abs()).nonzero()[:, 0]
             order = layer.shares[reached].abs().argsort(descending=True, stable=True)
-            for v in reached[order[:limit]].tolist():
-                only = torch.zeros_like(layer.gradient)
-                only[v] = layer.gradient[v]
-                layer.senders[v] = self._senders(self._back(i, only))
-        used = [i for i, layer in enumerate(layers) if layer.gradient.any()]
-        for layer in layers:
-            found = {v: [s for s in x if s.layer in used] for v, x in layer.senders.items()}
-            found = {
-                v: [s._replace(layer=used.index(s.layer)) for s in x] for v, x in found.items()
-            }
+            found = {v: self._senders(i, v) for v in reached[order[:limit]].tolist()}
             layer.senders = found if any(found.values()) else {}
-        return [layers[i] for i in used]
+        return [cut.layer for cut in self.cuts]
 
     def _back(self, i: int, gradient: Tensor) -> dict[int, Tensor]:
         """What `gradient`, at layer `i`, gives each earlier layer that it reads directly."""
-        if i == 0 or not self.made[i].requires_grad:
+        made, leaves = self.cuts[i].made, [cut.leaf for cut in self.cuts[:i]]
+        if not leaves or not made.requires_grad or not gradient.any():
             return {}
-        found = torch.autograd.grad(
-            self.made[i], self.leaves[:i], gradient, retain_graph=True, allow_unused=True
-        )
+        found = torch.autograd.grad(made, leaves, gradient, retain_graph=True, allow_unused=True)
         return {k: x.to_dense() for k, x in enumerate(found) if x is not None}
 
-    def _senders(self, gradients: dict[int, Tensor]) -> list[Share]:
-        found = []
-        for k, gradient in gradients.items():
+    def _senders(self, i: int, node: int) -> list[Share]:
+        only, found = torch.zeros_like(self.cuts[i].layer.gradient), []
+        only[node] = self.cuts[i].layer.gradient[node]
+        for k, gradient in self._back(i, only).items():
             nodes = _rows(gradient.abs()).nonzero()[:, 0]
-            shares = _rows(gradient[nodes] * self.layers[k].value[nodes])
+            shares = _rows(gradient[nodes] * self.cuts[k].layer.value[nodes])
             found += [Share(k, u, share) for u, share in zip(nodes.tolist(), shares.tolist())]
         return sorted(found, key=lambda sender: -abs(sender.share))
 
@@ -277,11 +233,10 @@ class Trail(View):
     node: int
     column: int
     """Which number of the node's output was followed."""
-    names: Names | None = None
-    _typed: bool = False
+    _nodes: Nodes
 
     def _name(self, layer: int, node: int) -> str:
-        return naming.name_of_node(self.names, node, self.layers[layer].ntype, "src", self._typed)
+        return self._nodes.name(node, self.layers[layer].ntype, "src", bool(self._nodes.sizes))
 
     def _headline(self) -> str:
         value = self.layers[-1].value[self.node].flatten()[self.column]
@@ -293,8 +248,7 @@ class Trail(View):
         layer, who = self.layers[index], self._name(index, node)
         x, gradient = layer.value[node], layer.gradient[node]
         whole, senders = float((x * gradient).sum()), layer.senders.get(node, [])
-        caption = f"It holds {numbers(x)}. Its share, by all routes, is "
-        caption += f"{_number(whole)}."
+        caption = f"It holds {numbers(x)}. Its share, by all routes, is {_number(whole)}."
         panel = Panel(f"{layer.title} at node {who}", caption)
         if not layer.senders:
             x, gradient = x.flatten(), gradient.flatten()
@@ -323,38 +277,30 @@ class Trail(View):
         panel.more, panel.beyond = rest(MAX_ROWS), rest(limit)
         unexplained = whole - sum(shares)
         if abs(unexplained) > 1e-4 * max(abs(whole), sum(map(abs, shares))):
-            panel.total.append(line(REST, unexplained))
+            panel.total.append(line("biases and curvature", unexplained))
         panel.total.append(line("in all", whole))
         return panel, senders[:limit]
 
     def __repr__(self) -> str:
-        parts, at = [plain(self._headline())], [(len(self.layers) - 1, self.node)]
-        while at:  # down the strongest senders
-            panel, senders = self._panel(*at[0], MAX_ROWS)
+        parts, senders = [plain(self._headline())], [Share(len(self.layers) - 1, self.node, 0)]
+        while senders:  # down the strongest ones
+            panel, senders = self._panel(senders[0].layer, senders[0].node, MAX_ROWS)
             title, caption = plain(panel.title), hanging("", panel.caption)
             parts.append("\n".join([title, "=" * len(title), caption, *panel.lines()]))
-            at = [sender[:2] for sender in senders[:1]]
         return "\n\n".join(parts)
+
+    def _stop(self, layer: int, node: int) -> dict[str, Any]:
+        panel, senders = self._panel(layer, node, MAX_LISTED if self.layers[layer].senders else 50)
+        links = [[f"{k}-{u}", _number(share)] for k, u, share in senders]
+        name, title = self._name(layer, node), self.layers[layer].title
+        return vars(panel) | {"name": name, "layer": title, "senders": links}
 
     def _data(self) -> dict[str, Any]:
         top = len(self.layers) - 1, self.node
-        stops, waiting = {}, [top]
-        while waiting:
-            layer, node = waiting.pop()
-            if (key := f"{layer}-{node}") not in stops:
-                panel, senders = self._panel(
-                    layer, node, MAX_LISTED if self.layers[layer].senders else 50
-                )
-                links = [[f"{k}-{u}", _number(share)] for k, u, share in senders]
-                name, title = self._name(layer, node), self.layers[layer].title
-                stops[key] = vars(panel) | {"name": name, "layer": title, "senders": links}
-                waiting += [sender[:2] for sender in senders]
-        return {
-            "headline": self._headline(),
-            "top": "{}-{}".format(*top),
-            "stops": stops,
-            "rows": MAX_ROWS,
-        }
+        listed = [found[:MAX_LISTED] for layer in self.layers for found in layer.senders.values()]
+        places = sorted({top, *(sender[:2] for found in listed for sender in found)})
+        stops = {f"{layer}-{node}": self._stop(layer, node) for layer, node in places}
+        return {"headline": self._headline(), "top": "{}-{}".format(*top), "stops": stops}
 
 
 def _number(x: float) -> str:

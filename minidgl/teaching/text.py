@@ -1,12 +1,13 @@
-"""Numbers and words as text that any terminal, pipe or log can take."""
+"""Numbers, words and tables as text that any terminal, pipe or log can take."""
 
 import sys
 import textwrap
 import unicodedata
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
-MAX_WIDTH = 88
+MAX_WIDTH, MAX_ROWS = 88, 12
 _PLAIN = str.maketrans({"→": "->", "∂": "grad", "×": "x", "…": "...", "−": "-", "·": "*"})
 
 
@@ -53,3 +54,38 @@ def hanging(start: str, text: str) -> str:
     """`start` and then `text`, wrapped to line up after it."""
     indents: dict = {"initial_indent": start, "subsequent_indent": " " * len(start)}
     return textwrap.fill(plain(text), MAX_WIDTH, break_on_hyphens=False, **indents)
+
+
+@dataclass
+class Panel:
+    """A captioned table. A row is a label and its cells, or one cell that spans the table."""
+
+    title: str
+    caption: str
+    head: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    total: list[list[str]] = field(default_factory=list)
+    edges: list[int] = field(default_factory=list)
+    """The ids of the rows' edges."""
+    drawn: int = 0
+    """The column that a picture writes on those edges."""
+    more: list[str] = field(default_factory=list)
+    """A row that stands for all but the first `MAX_ROWS` edges, if there are more."""
+    beyond: list[str] = field(default_factory=list)
+    """One that stands for the edges past `rows`."""
+    part: int | None = None
+    """Over several relations, which of them it is about."""
+
+    def __str__(self) -> str:
+        return "\n".join([hanging(plain(f"{self.title}: "), self.caption), *self.lines()])
+
+    def lines(self) -> list[str]:
+        """The table, as text."""
+        table = [[*map(plain, row)] for row in (self.head, *self.rows, self.beyond, *self.total)]
+        table = [row for row in table if row]
+        columns = zip(*(row for row in table if len(row) > 1))
+        widths = [max(map(len, column)) for column in columns] or [0]
+        lines = ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        if self.rows and self.total:
+            lines.insert(-len(self.total), "  " + "-" * (sum(widths) + 3 * len(widths) - 3))
+        return lines

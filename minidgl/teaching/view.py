@@ -8,6 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
+from minidgl.teaching.text import MAX_ROWS
+
 _FIT = (  # makes the frame as tall as the page in it says it is
     "window.addEventListener('message', (e) => e.source === this.contentWindow && "
     "(this.style.height = Math.ceil(e.data) + 4 + 'px')); this.contentWindow.postMessage(0, '*')"
@@ -25,26 +27,15 @@ class View:
 
     def html(self) -> str:
         """A page that needs no other file, and no network."""
-        data = json.dumps(self._data(), ensure_ascii=False, separators=(",", ":"))
-        data = data.replace("<", "\\u003c")  # so that no name can close the script element
-        style, shared, script = (
-            files(__package__).joinpath("web", name).read_text(encoding="utf-8")
-            for name in ("page.css", "shared.js", self._script)
+        data = json.dumps(
+            self._data() | {"rows": MAX_ROWS}, ensure_ascii=False, separators=(",", ":")
         )
-        return f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{self._title}</title>
-<style>{style}</style>
-<body>
-<main></main>
-<p id="spoken" aria-live="polite"></p>
-<script type="application/json" id="data">{data}</script>
-<script>{shared}{script}</script>
-</body>
-</html>
-"""
+        data = data.replace("<", "\\u003c")  # so that no name can close the script element
+        page, style, shared, script = (
+            files(__package__).joinpath("web", name).read_text(encoding="utf-8")
+            for name in ("page.html", "page.css", "shared.js", self._script)
+        )
+        return page.format(title=self._title, style=style, data=data, script=shared + script)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write `html()` to `path`."""

@@ -1,4 +1,4 @@
-// Draws what slider.py prepared. The slider itself is made once, so that a drag is never cut short.
+// Draws what oversmoothing.py prepared. The slider itself is made once, so that a drag is never cut short.
 const PALETTE = "#3b82f6 #f97316 #16a34a #dc2626 #a855f7 #a16207 #ec4899 #0891b2 #84cc16 #78716c".split(" ");
 const slider = make("input", {
   id: "k", type: "range", min: 0, max: data.ks.length - 1, value: 0, "aria-label": "K, the number of hops",

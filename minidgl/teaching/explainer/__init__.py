@@ -1,25 +1,28 @@
-"""`explain`: make a call, and show the message passing that it did."""
+"""`explain`: make a call, and show the message passing that it did.
+
+watcher.py sees each call. replay.py runs it again to get its messages, and step.py holds them;
+relations.py joins the steps of several relations. panels.py makes tables of them, for the text
+and for page.py.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from minidgl import record
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.teaching import naming
-from minidgl.teaching.combination import Combination
-from minidgl.teaching.naming import Names
-from minidgl.teaching.page import scene
-from minidgl.teaching.panels import MAX_ROWS, Limit, Namer, Panel, Stages, backward, route
-from minidgl.teaching.step import Step
-from minidgl.teaching.text import hanging, plain, plural
+from minidgl.teaching.explainer.combination import Combination, forward
+from minidgl.teaching.explainer.page import scene
+from minidgl.teaching.explainer.panels import Style, backward, route
+from minidgl.teaching.explainer.step import Step
+from minidgl.teaching.explainer.watcher import Watcher
+from minidgl.teaching.naming import Names, Node, Nodes, at_least
+from minidgl.teaching.sandbox import hooked
+from minidgl.teaching.text import MAX_ROWS, hanging, plain, plural
 from minidgl.teaching.view import View
-from minidgl.teaching.watcher import Watcher
 
 NOTHING = "The call passed no messages. (Calls inside torch.compile cannot be seen.)"
 MAX_PRINTED, MAX_PAGED = 6, 24
@@ -29,7 +32,7 @@ def explain(
     what: Graph | Callable[..., Any],
     /,
     *args: Any,
-    node: int | tuple[str, int] | None = None,
+    node: Node | None = None,
     names: Names | None = None,
     **kwargs: Any,
 ) -> "Explanation":
@@ -38,8 +41,12 @@ def explain(
     `explain(g, message, reduce, update)` tries that `update_all`, and stores nothing in `g`;
     `explain(g, etype_dict, cross_reducer)` does so for a `multi_update_all`.
     `explain(model, g, x)` calls `model(g, x)`, or any other function, and shows each step.
-    `node` is the node to show first, and `names` has a name for each node. With several types
-    of node, they are such as `("user", 3)` and `{"user": [...], "item": [...]}`.
+    If the call raises, the error gains a note that shows how far it got.
+
+    Args:
+        what: A graph, or the model or function to call with `args` and `kwargs`.
+        node: The node to show first; with several types of node, such as `("user", 3)`.
+        names: A name for each node; with several types, such as `{"user": [...], "item": [...]}`.
 
     >>> import torch, minidgl, minidgl.function as fn
     >>> g = minidgl.graph(([0, 1], [2, 2]))
@@ -58,23 +65,35 @@ def explain(
             "After a graph, explain takes functions, not a tensor. For a layer or a model, "
             "put that first: explain(model, g, x)."
         )
-    graphs = naming.graphs_among([what, getattr(what, "__self__", None), *args])
-    sizes = naming.sizes_of(graphs)
-    naming.check_names(names, graphs)
-    watcher = Watcher(what, None if node is None else naming.chosen(node, sizes), explain.__code__)
-    with (
-        record.watching(watcher),
-        register_module_forward_pre_hook(watcher.entered),
-        register_module_forward_hook(watcher.returned),
-    ):
-        if isinstance(what, Graph):
+    nodes = Nodes([what, getattr(what, "__self__", None), *args, *kwargs.values()], names)
+    nodes = nodes if node is None else nodes.at(node)
+    watcher = Watcher(what, nodes, explain.__code__)
+    try:
+        with hooked(watcher, watcher.entered, watcher.returned):
+            if not isinstance(what, Graph):
+                return Explanation(what(*args, **kwargs), watcher.steps, nodes)
             by_relation = args and isinstance(args[0], Mapping)
             with what.local_scope():
                 (what.multi_update_all if by_relation else what.update_all)(*args, **kwargs)
-            result = watcher.result
-        else:
-            result = what(*args, **kwargs)
-    return Explanation(result, watcher.steps, node, names, sizes)
+            return Explanation(watcher.result, watcher.steps, nodes)
+    except Exception as error:
+        with suppress(Exception):  # nothing may take the place of the user's error
+            error.add_note(_progress(watcher))
+        raise
+
+
+def _progress(watcher: Watcher) -> str:
+    """For an error: the steps that finished, and the last tables that could be made."""
+    lines = [f"explain saw {plural(len(watcher.steps), 'step')} finish before this error."]
+    lines += [f"  {step.title} {_origin(step)}" for step in watcher.steps[-MAX_PRINTED:]]
+    shown = watcher.steps[-1:]
+    if watcher.failed:
+        shown, stage = watcher.unfinished(watcher.failed)
+        lines.append(f"The next one failed at its {stage} stage.")
+    for step in shown:
+        panels = forward(step, step.node, Style(watcher.nodes)) if step.has(step.node) else []
+        lines += [f"\n{panel}" for panel in panels[: 2 if watcher.failed else None]]
+    return plain("\n".join(lines))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -87,14 +106,11 @@ class Explanation(View):
     """What the call returned; for one `update_all`, the fields that it would store."""
     steps: list[Any]
     """Each call of message passing: a `Step`, or over several relations a `Combination`."""
-    node: int | tuple[str, int] | None = None
-    names: Names | None = None
-    _sizes: dict[str, int] = field(default_factory=dict)
+    _nodes: Nodes
 
-    def at(self, node: int | tuple[str, int]) -> "Explanation":
+    def at(self, node: Node) -> "Explanation":
         """The same explanation, of another node."""
-        naming.chosen(node, self._sizes)
-        return replace(self, node=node)
+        return replace(self, _nodes=self._nodes.at(node))
 
     def step(self, index: int) -> "Explanation":
         """The explanation of one step alone. The first is 0."""
@@ -102,11 +118,8 @@ class Explanation(View):
 
     def text(self, rows: int = MAX_ROWS) -> str:
         """What `print` shows, with up to `rows` edges in each table."""
-        if not isinstance(rows, int) or rows < 1:
-            raise DGLError(f"rows is {rows!r}; give an integer of at least 1.")
-        parts = [
-            self._text(i, step, Limit(rows)) for i, step in enumerate(self.steps[:MAX_PRINTED])
-        ]
+        style = Style(self._nodes, at_least(1, rows, "rows"))
+        parts = [self._text(i, step, style) for i, step in enumerate(self.steps[:MAX_PRINTED])]
         if (more := len(self.steps) - MAX_PRINTED) > 0:
             parts.append(f"And {plural(more, 'more step')}: see .step({MAX_PRINTED}) and so on.")
         return "\n\n\n".join(parts) or NOTHING
@@ -114,32 +127,14 @@ class Explanation(View):
     def __repr__(self) -> str:
         return self.text()
 
-    def _node(self, step: Step | Combination) -> int:
-        count = self._sizes.get(step.ntype) if len(self._sizes) > 1 else None
-        node = None if self.node is None else naming.chosen(self.node, {}).among(step.ntype, count)
-        return step.node if node is None else node
-
-    def _namer(self, step: Step) -> Namer:
-        ntypes = {"src": step.types[0], "dst": step.types[2]}
-        typed = bool(step.relation) and len(self._sizes) != 1
-        return lambda node, side: naming.name_of_node(self.names, node, ntypes[side], side, typed)
-
-    def _forward(self, step: Step | Combination, node: int, limit: Limit) -> list[Panel]:
-        if isinstance(step, Combination):
-            return step._forward(node, self._namer, limit)
-        return [replace(p, part=0) for p in Stages(step, node, self._namer(step), limit).forward()]
-
-    def _text(self, index: int, step: Step | Combination, limit: Limit) -> str:
-        node, parts = self._node(step), step.parts
+    def _text(self, index: int, step: Step | Combination, style: Style) -> str:
+        node, parts = self._nodes.among(step.ntype, step.node), step.parts
         title = f"Step {index + 1} of {len(self.steps)}: " * (len(self.steps) > 1) + step.title
         title, origin = plain(title), plain(_origin(step))
         texts = ["\n".join(filter(None, [title, "=" * len(title), origin]))]
         if step.has(node):
-            sender = parts[0].sets[isinstance(step, Combination)]
-            found = self._forward(step, node, limit) + backward(
-                parts, sender, node, self._namer, limit
-            )
-            for panel in found:
+            sender = step.src_set if isinstance(step, Step) else parts[0].dst_set
+            for panel in forward(step, node, style) + backward(parts, sender, node, style):
                 if panel.part is not None and parts[panel.part].relation:
                     panel.title += f" ({parts[panel.part].types[1]})"
                 texts.append(str(panel))
@@ -151,14 +146,14 @@ class Explanation(View):
 
     def _data(self) -> dict[str, Any]:
         shown = [self._step_data(step) for step in self.steps[:MAX_PAGED]]
-        return {"steps": shown, "count": len(self.steps), "nothing": NOTHING, "rows": MAX_ROWS}
+        return {"steps": shown, "count": len(self.steps), "nothing": NOTHING}
 
     def _step_data(self, step: Step | Combination) -> dict[str, Any]:
-        node = self._node(step)
+        node = self._nodes.among(step.ntype, step.node)
         found = {"title": step.title, "origin": _origin(step), "route": route(step.call)}
         if not step.has(node):
             return found | {"nodes": [], "edges": [], "note": step.why_not(node)}
-        return found | scene(step.parts, node, self._namer, partial(self._forward, step))
+        return found | scene(step, node, Style(self._nodes, numbers=2))
 
 
 def _origin(step: Step | Combination) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
@@ -12,12 +13,10 @@ from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.graph import Graph
 from minidgl.nn import SGConv
-from minidgl.nn.cache import LastResult
-from minidgl.teaching.layout import around, positions
-from minidgl.teaching.operator_steps import Dice
-from minidgl.teaching.panels import Panel
-from minidgl.teaching.replay import sandbox
-from minidgl.teaching.step import typical
+from minidgl.teaching.layout import around, positions, typical
+from minidgl.teaching.naming import at_least
+from minidgl.teaching.sandbox import sandbox
+from minidgl.teaching.text import Panel
 from minidgl.teaching.view import View
 
 KS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
@@ -58,25 +57,23 @@ def smoothing(
             raise DGLError(f"{name} must be a tensor with a row for each of {g.num_nodes()} nodes.")
     if labels is not None and (labels.is_floating_point() or labels.numel() != g.num_nodes()):
         raise DGLError("labels must hold one integer for each node: its class.")
-    ks = list(ks)
-    if not ks or not all(isinstance(k, int) and k >= 0 for k in ks):
-        raise DGLError(f"ks is {ks}; give one or more integers of at least 0.")
-    ks, labels = sorted(set(ks)), None if labels is None else labels.flatten().long().cpu()
+    if not (ks := sorted({at_least(0, k, "One of ks") for k in ks})):
+        raise DGLError("ks is empty; give one or more numbers of hops.")
+    labels = None if labels is None else labels.flatten().long().cpu()
     tested = slice(None) if mask is None else mask.flatten().bool().cpu()
 
     src, dst = (ids.long().cpu() for ids in g.remove_self_loop().edges())
-    dice, n = torch.Generator().manual_seed(0), g.num_nodes()
-    pairs = torch.randperm(len(src), generator=dice)[:MAX_PAIRS]
+    generator, n = torch.Generator().manual_seed(0), g.num_nodes()
+    pairs = torch.randperm(len(src), generator=generator)[:MAX_PAIRS]
     drawn = torch.arange(n)
     if n > MAX_DRAWN:
         drawn = around(src, dst, typical(drawn, dst.bincount(minlength=n)), MAX_DRAWN)
-    others = torch.randperm(n, generator=dice)
+    others = torch.randperm(n, generator=generator)
     shown = torch.cat([drawn, others[~torch.isin(others, drawn)]])[:MAX_POINTS]
     linked, overall, accuracy, points = [], [], [], list[Tensor]()
+    runs = _of_model(what, args, ks) if isinstance(what, nn.Module) else _of_graph(g, x, ks)
     with torch.no_grad():
-        for h, output in (
-            _of_model(what, args, ks) if isinstance(what, nn.Module) else _of_graph(g, x, ks)
-        ):
+        for h, output in runs:
             if len(h) != n:
                 raise DGLError(f"The layer that has a K returns {len(h)} rows, not one per node.")
             # Only directions count: in the end, a row's length is a function of its degree.
@@ -85,73 +82,74 @@ def smoothing(
                 raise DGLError(f"With K = {ks[len(points)]}, the features hold NaN or infinity.")
             h = F.normalize(h)
             centred = h - h.mean(0)
-            linked.append(
-                float((h[src[pairs]] - h[dst[pairs]]).square().sum()) / max(1, 2 * len(pairs))
-            )
+            gaps = h[src[pairs]] - h[dst[pairs]]
+            linked.append(float(gaps.square().sum()) / max(1, 2 * len(pairs)))
             overall.append(float(centred.square().sum()) / n)
             points.append(_projected(centred[shown], points[-1] if points else None))
             if labels is not None and isinstance(output, Tensor) and output.shape[:-1] == (n,):
                 accuracy.append(float((output.argmax(1).cpu() == labels)[tested].float().mean()))
-    rows = torch.full((n,), -1).index_put((drawn,), torch.arange(len(drawn)))
-    edges = {
-        (min(e), max(e))
-        for e in zip(
-            *(rows[ids[(rows[src] >= 0) & (rows[dst] >= 0)]].tolist() for ids in (src, dst))
-        )
-    }
-    picture = _Picture(
-        n, len(drawn), sorted(edges), points, None if labels is None else labels[shown]
-    )
+    picture = _picture(g, drawn, points, None if labels is None else labels[shown])
     return Smoothing(ks, linked, overall, accuracy, picture)
 
 
+def _picture(g: Graph, drawn: Tensor, points: list[Tensor], labels: Tensor | None) -> dict:
+    """For web/smoothing.js. The first of the `points` are those of the nodes `drawn`."""
+    ends = g.subgraph(drawn.to(g.device, g.idtype)).edges()
+    edges = sorted({(min(e), max(e)) for e in torch.stack(ends, 1).tolist() if e[0] != e[1]})
+    at, stacked = positions(range(len(drawn)), edges), torch.stack(points)
+    reach = stacked[..., :2].abs().flatten().quantile(0.998).clamp(min=1e-6)
+    classes = None if labels is None else labels.unique(return_inverse=True)
+    return {
+        "nodes": g.num_nodes(),
+        "at": [[round(float(x), 3) for x in at[v]] for v in range(len(drawn))],
+        "edges": edges,
+        "points": (100 * stacked / reach).round().clamp(-100, 100).long().tolist(),
+        "classes": classes and classes[0].tolist(),
+        "labels": classes and classes[1].tolist(),
+    }
+
+
 def _of_graph(g: Graph, x: Any, ks: list[int]) -> Iterator[tuple[Tensor, None]]:
-    g, done = g.remove_self_loop().add_self_loop(), 0
-    h = x.to_dense().reshape(len(x), -1).float()
+    """For each K, Sᴷ X."""
+    g, h = g.remove_self_loop().add_self_loop(), x.to_dense().reshape(len(x), -1).float()
     norm = g.in_degrees().float().pow(-0.5).unsqueeze(1)
-    for k in ks:
+    for done, k in zip([0, *ks], ks):
         for _ in range(k - done):
             h = norm * ops.copy_u_sum(g, norm * h)
-        done = k
         yield h, None
 
 
 def _of_model(model: nn.Module, args: tuple, ks: list[int]) -> Iterator[tuple[Tensor, Any]]:
     """For each K, the features in the last layer that has one, and the model's output."""
-    dials = [
-        (m, a) for m in model.modules() for a in ("k", "K", "_k") if type(vars(m).get(a)) is int
-    ]
-    if not dials:
+    attributes = product(model.modules(), ("k", "K", "_k"))
+    hop_counts = [(m, name) for m, name in attributes if type(vars(m).get(name)) is int]
+    if not hop_counts:
         raise DGLError(
             f"No layer of this {type(model).__name__} has a number of hops, as SGConv "
             "has. Keep yours in `self.k`, or look at the features alone with smoothing(g, x)."
         )
-    layer, seen, first, changes = dials[-1][0], list[Any](), torch.empty(0), False
+    layer, seen, changes = hop_counts[-1][0], list[Any](), False
+    kind = type(layer).__name__
     for k in ks:
         if isinstance(layer, SGConv):  # before its weights
             hook = layer.fc.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
         else:
             hook = layer.register_forward_hook(lambda *call: seen.append(call[-1]))
-        with hook, sandbox(Dice(), [*model.modules()]):
+        with hook, sandbox(model):
             model.eval()
-            for module, attribute in dials:
+            for module, attribute in hop_counts:
                 setattr(module, attribute, k)
-                for name, x in vars(module).items():  # what a cache holds is for another K
-                    vars(module)[name] = LastResult(False) if isinstance(x, LastResult) else x
             try:
                 output = model(*(x.local_var() if isinstance(x, Graph) else x for x in args))
             except (RuntimeError, IndexError) as error:
                 raise DGLError(f"The model fails with K = {k}: {error}. {_FIXED}") from error
         if not seen or not isinstance(seen[-1], Tensor):
-            raise DGLError(
-                f"{type(layer).__name__} has the K, but was not called or gave no tensor."
-            )
-        h = seen.pop()
-        first = h if k == ks[0] else first
-        changes = changes or not torch.equal(h, first)
-        yield h, output
+            raise DGLError(f"{kind} has the K, but was not called or gave no tensor.")
+        changes |= k != ks[0] and not torch.equal(seen[0], seen[-1])  # the last K's, and this one's
+        yield seen[-1], output
+        del seen[:-1]
     if len(ks) > 1 and not changes:
-        raise DGLError(f"{type(layer).__name__} gives the same result for every K. {_FIXED}")
+        raise DGLError(f"{kind} gives the same result for every K. {_FIXED}")
 
 
 def _projected(rows: Tensor, before: Tensor | None) -> Tensor:
@@ -170,15 +168,6 @@ def _projected(rows: Tensor, before: Tensor | None) -> Tensor:
     return points
 
 
-@dataclass
-class _Picture:
-    nodes: int
-    drawn: int  # the first so many points are the nodes of the drawn graph
-    edges: list[tuple[int, int]]
-    points: list[Tensor]
-    labels: Tensor | None
-
-
 @dataclass(repr=False, eq=False)
 class Smoothing(View):
     """What `smoothing` found. Print it, leave it as a notebook cell's value, or `save` it."""
@@ -193,7 +182,7 @@ class Smoothing(View):
     """The same for any two nodes. Near 0, the features have over-smoothed."""
     accuracy: list[float]
     """The share of nodes that the model, as it was trained, gets right; empty without `labels`."""
-    _picture: _Picture
+    _picture: dict[str, Any]
 
     def _series(self) -> dict[str, list[float]]:
         found = {"linked nodes differ by": self.linked, "any two differ by": self.overall}
@@ -206,18 +195,5 @@ class Smoothing(View):
         return str(Panel("Smoothing", caption, ["K", *series], rows))
 
     def _data(self) -> dict[str, Any]:
-        picture = self._picture
-        at = positions(range(picture.drawn), picture.edges)
-        points = torch.stack(picture.points)
-        reach = points[..., :2].abs().flatten().quantile(0.998).clamp(min=1e-6)
-        classes = None if picture.labels is None else picture.labels.unique(return_inverse=True)
-        return {
-            "ks": self.ks,
-            "series": [[name, [round(v, 3) for v in x]] for name, x in self._series().items()],
-            "nodes": picture.nodes,
-            "at": [[round(float(x), 3) for x in at[v]] for v in range(picture.drawn)],
-            "edges": picture.edges,
-            "points": (100 * points / reach).round().clamp(-100, 100).long().tolist(),
-            "classes": classes and classes[0].tolist(),
-            "labels": classes and classes[1].tolist(),
-        }
+        series = [[name, [round(v, 3) for v in x]] for name, x in self._series().items()]
+        return {"ks": self.ks, "series": series} | self._picture

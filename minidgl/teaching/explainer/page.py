@@ -1,42 +1,33 @@
 """What web/explain.js draws for one step: nodes with their places and panels, and edges."""
 
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 import torch
 
-from minidgl.teaching.layout import around, positions
-from minidgl.teaching.panels import Limit, Namer, Panel, backward
-from minidgl.teaching.step import MAX_NEAR, Step
-from minidgl.teaching.text import numbers, plural
+from minidgl.teaching.explainer.combination import Combination, forward
+from minidgl.teaching.explainer.panels import Style, backward
+from minidgl.teaching.explainer.step import Step
+from minidgl.teaching.layout import MAX_NEAR, around, positions
+from minidgl.teaching.text import Panel, numbers, plural
 
 MAX_WHOLE, MAX_DRAWN_EDGES = 40, 400
-OPENED, OTHER = Limit(5000, 2), Limit(500, 2)
-"""What a table holds for the node at which the page opens, and for any other."""
+MAX_OPENED, MAX_OTHER = 5000, 500
+"""The edges that a table holds for the node at which the page opens, and for any other."""
 
 
-def scene(
-    parts: Sequence[Step],
-    node: int,
-    namer: Callable[[Step], Namer],
-    arrive: Callable[[int, Limit], list[Panel]],
-) -> dict[str, Any]:
-    """The edges of `parts`, which share their destinations, around the destination `node`.
-
-    `arrive(node, limit)` gives a destination's panels, but for Backward.
-    """
+def scene(step: Step | Combination, node: int, style: Style) -> dict[str, Any]:
+    """The edges of `step` around the destination `node`."""
+    parts, first, home = step.parts, step.parts[0], step.parts[0].dst_set
     # Each set of nodes is numbered after the one before, sources first.
-    sizes = {part.sets[0]: part.num_src for part in parts}
-    home, first = parts[0].sets[1], parts[0]
-    sizes[home] = sizes.pop(home, 0) or first.num_dst
+    sizes = {part.src_set: part.num_src for part in parts}
+    sizes[home] = sizes.pop(home, 0) or 1 + int(first.receivers.max())
     starts = {key: sum([*sizes.values()][:i]) for i, key in enumerate(sizes)}
     start, count = starts[home] + node, sum(sizes.values())
     tables, offsets = [], [0, *accumulate(part.num_edges for part in parts[:-1])]
     for part, offset in zip(parts, offsets):
-        assert part.replay is not None
-        run, shift = part.replay, [offset, starts[part.sets[0]], starts[home]]
+        run, shift = part.replay, [offset, starts[part.src_set], starts[home]]
         tables.append(torch.stack([run.eids, run.src, run.dst], 1).cpu() + torch.tensor(shift))
     table, note = torch.cat(tables), ""
     if count <= MAX_WHOLE and len(table) == sum(part.num_edges for part in parts):
@@ -45,21 +36,21 @@ def scene(
             keys = torch.cat([keys[: first.num_src], first.receivers.cpu() + starts[home]])
     else:
         keys = around(table[:, 1], table[:, 2], start, MAX_NEAR)
-        who = namer(first)(node, "dst")
+        who = style.name(first, node, "dst")
         note = f"Shown: {plural(len(keys), 'node')} around node {who}, of {count:,}."
     table = table[torch.isin(table[:, 1:], keys).all(1)]
     edges = table[(table[:, 2] != start).argsort(stable=True)][:MAX_DRAWN_EDGES].tolist()
-    apart = starts[home] if all(part.sets[0] != home for part in parts) else 0
+    apart = starts[home] if all(part.src_set != home for part in parts) else 0
     points = _points(tuple(keys.tolist()), tuple((u, v) for _, u, v in edges), apart)
 
     def describe(key: int) -> dict[str, Any]:
         kind = next(kind for kind in reversed(starts) if starts[kind] <= key)
-        row, limit = key - starts[kind], OPENED if key == start else OTHER
-        senders = [part for part in parts if part.sets[0] == kind]
-        name = namer(first)(row, "dst") if kind == home else namer(senders[0])(row, "src")
-        missing = next((part for part in parts if kind == home and not part.has(row)), None)
-        panels = arrive(row, limit) if kind == home and not missing else []
-        panels += backward(parts, kind, row, namer, limit)
+        row, senders = key - starts[kind], [part for part in parts if part.src_set == kind]
+        long = style._replace(rows=MAX_OPENED if key == start else MAX_OTHER)
+        name = style.name(first, row, "dst") if kind == home else style.name(senders[0], row, "src")
+        missing = kind == home and not step.has(row)
+        panels = forward(step, row, long) if kind == home and not missing else []
+        panels += backward(parts, kind, row, long)
         if not senders:
             panels.append(Panel("Backward", "Gradients return to the sources: choose one."))
         return {
@@ -67,7 +58,7 @@ def scene(
             "at": points[key],
             "name": name,
             "type": kind[0],
-            "note": missing.why_not(row) if missing else "A source only sends. See Backward.",
+            "note": step.why_not(row) if missing else "A source only sends. See Backward.",
             "panels": [
                 vars(panel) | {"edges": [e + offsets[panel.part or 0] for e in panel.edges]}
                 for panel in panels
@@ -92,8 +83,9 @@ def scene(
 
 def _sent(step: Step, node: int) -> str:
     """The features that `node` sends, if they are short enough to read beside it."""
-    x = step.sent(node)
-    return numbers(x) if x is not None and x.numel() <= 2 else ""
+    run, labels = step.replay, [label for label in step.features()[:1] if label.startswith("src")]
+    rows = run.read[labels[0]][run.src == node] if labels else ()
+    return numbers(rows[0]) if len(rows) and rows[0].numel() <= 2 else ""
 
 
 @lru_cache(maxsize=4)  # the steps of a model mostly share one graph

@@ -83,7 +83,7 @@ def mistake(name, layer, check, cause, size, reference=None):
 
 # fmt: off
 MISTAKES = [  # with the check that must fail, its cause, and the smallest (nodes, edges) to show it
-    mistake("sum over dim 0", reducing(lambda m: m.sum(0)), "runs", "Wrong axis", (2, 2)),
+    mistake("sum over dim 0", reducing(lambda m: m.sum(0)), "runs", "Wrong axis", (1, 2)),
     mistake("max without values", reducing(lambda m: m.max(1)), "runs", ".values", (1, 1)),
     mistake("degree not a column", lambda g, x: passed(g, x) / g.in_degrees(),
             "runs", "unsqueeze", (2, 0)),
@@ -132,9 +132,9 @@ MISTAKES = [  # with the check that must fail, its cause, and the smallest (node
     mistake("wrong power", lambda g, x: passed(g, x / column(g.out_degrees()))
             / column(g.in_degrees()), "reference", "normalisation", None, gcn),
     mistake("bias before the sum", Layer(lambda s, g, x: passed(g, s.fc(x))), "reference", "bias",
-            (2, 3), gnn.GraphConv(3, 2, norm="none")),
+            (1, 2), gnn.GraphConv(3, 2, norm="none")),
     mistake("repeats lost", lambda g, x: dense(g).clamp(max=1).T @ x,
-            "reference", "repeated edge", (2, 2), summed),
+            "reference", "repeated edge", (1, 2), summed),
     mistake("cat too wide", Layer(lambda s, g, x: s.fc(torch.cat([x, passed(g, x)], 1))),
             "runs", "twice as wide", (1, 0)),
     mistake("another in_feats", gnn.GraphConv(5, 2), "runs", "in_feats", (1, 0)),
@@ -198,6 +198,7 @@ LAYERS = {
     "CFConv": lambda: [(gnn.CFConv(3, 3, 4, 2), EDGES)],
     "DotGatConv": lambda: [(gnn.DotGatConv(3, 2, 2), {})],
     "EGATConv": lambda: [(gnn.EGATConv(3, 3, 2, 2, 2), EDGES)],
+    "EdgeGATConv": lambda: [(gnn.EdgeGATConv(3, 3, 2, 2), EDGES)],
     "EGNNConv": lambda: called(gnn.EGNNConv(3, 4, 2), lambda f, g, x: torch.cat(f(g, x, x), 1)),
     "GCN2Conv": lambda: called(gnn.GCN2Conv(3, 1), lambda f, g, x: f(g, x, x)),
     "HGTConv": lambda: called(

@@ -13,7 +13,7 @@ import minidgl.function as fn
 from benchmarks.zoo import ZOO
 from minidgl import DGLError, explain, ops, record
 from minidgl import nn as gnn
-from minidgl.teaching import step as step_module
+from minidgl.teaching import layout
 
 close = torch.testing.assert_close
 SRC, DST = [0, 1, 3, 2, 2, 4, 1], [2, 2, 2, 3, 4, 0, 2]  # 1 → 2 twice, and nothing into 1
@@ -103,7 +103,7 @@ class Noisy(nn.Module):
 def test_dropout_and_batch_norm_are_shown_as_they_ran_and_nothing_changes(
     g, limit, monkeypatch, capsys
 ):
-    monkeypatch.setattr(step_module, "MAX_EDGES", limit)
+    monkeypatch.setattr(layout, "MAX_EDGES", limit)
     plain = Noisy()
     watched, outcomes = copy.deepcopy(plain), []
     for model in plain, watched:
@@ -313,7 +313,7 @@ def test_the_route_names_the_line_that_prevented_fusion_with_its_advice(
 ):
     report = explain(g, message, reduce)
     text, call = " ".join(str(report).split()), report.steps[0].call
-    assert f'test_explanation.py:{culprit.__code__.co_firstlineno + 1}: return {{"' in text
+    assert f'test_explain.py:{culprit.__code__.co_firstlineno + 1}: return {{"' in text
     assert call.stops[0].advice and f"advice {call.stops[0].advice}" in text
     assert call.edge_bytes >= 7 * 2 * 4 and f"{call.edge_bytes} bytes (7x2" in text
     assert ("buckets 2," in text) == (reduce is not SUM)

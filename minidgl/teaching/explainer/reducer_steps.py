@@ -1,8 +1,9 @@
-"""A reducer's working: each value that it computes on the way from the mailbox to its result."""
+"""A reducer's steps: each value that it computes on the way from the mailbox to its result."""
 
-import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from traceback import walk_stack
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ def _word(x: Any, nested: bool = False) -> str:
     return f"({text})" if nested and not x.name and x.call in _SIGNS | _REVERSED else text
 
 
-class Working(TorchFunctionMode):
+class ReducerTracer(TorchFunctionMode):
     """Notes what torch computes from the mailbox of `batch` while the block runs."""
 
     def __init__(self, batch: NodeBatch) -> None:
@@ -93,7 +94,9 @@ class Working(TorchFunctionMode):
         given += [x for x in (kwargs or {}).values() if isinstance(x, Tensor)]
         inputs = [self.known[id(x)] for x in given if id(x) in self.known]
         if inputs and isinstance(out, Tensor) and out.shape[:1] == (len(self.batch),):
-            names = self._name_variables(_users_frame())
+            frames = (frame for frame, _ in walk_stack(sys._getframe(1)))
+            users = (f for f in frames if not f.f_globals.get("__name__", "").startswith("torch."))
+            names = self._name_variables(next(users))
             call = getattr(func, "__name__", "f").strip("_")
             dim = (kwargs or {}).get("dim", args[1] if len(args) > 1 else None)
             self._note(out, call, dim, inputs, [self._operand(x, names) for x in given])
@@ -152,10 +155,3 @@ class Working(TorchFunctionMode):
 
         lines = [Line(v.label(), x, v.per_edge, source(v), fields.get(v)) for v, x in self.kept]
         return lines, {field: source(value) for field, value in ends.items()}
-
-
-def _users_frame() -> FrameType | None:
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("torch.", __name__)):
-        frame = frame.f_back
-    return frame

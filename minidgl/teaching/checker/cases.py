@@ -1,10 +1,11 @@
 """The small graphs that a layer is tried on, and the search for a smallest that it fails on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, product
+from itertools import combinations, permutations
 from typing import Literal, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.convert import graph
@@ -67,14 +68,16 @@ class Case(NamedTuple):
     def reversed(self) -> "Case":
         return self._replace(edges=[(v, u) for u, v in self.edges])
 
-    def looped(self) -> "Case":
-        """With a self-loop added to every node, as `add_self_loop` does."""
-        n = len(self.x)
-        w = None if self.w is None else torch.cat([self.w, self.w.new_ones(n, *self.w.shape[1:])])
-        return self._replace(edges=[*self.edges, *zip(range(n), range(n))], w=w)
+    def looped(self, nodes: Sequence[int] = ()) -> "Case":
+        """With a self-loop added to `nodes`, or by default to all, as `add_self_loop` does."""
+        loops = [(v, v) for v in nodes or range(len(self.x))]
+        w = None if self.w is None else F.pad(self.w, (0, 0, 0, len(loops)), value=1)
+        return self._replace(edges=[*self.edges, *loops], w=w)
 
-    def is_undirected(self) -> bool:
-        return sorted(self.edges) == sorted(self.reversed().edges)
+    def zero_degree(self) -> list[int]:
+        """The nodes that lack an in-edge or an out-edge."""
+        senders, receivers = ({edge[end] for edge in self.edges} for end in (0, 1))
+        return sorted({*range(len(self.x))} - (senders & receivers))
 
     def __str__(self) -> str:
         edges = ", ".join(f"{u}->{v}" for u, v in self.edges)
@@ -90,10 +93,9 @@ class Cases:
     ) -> None:
         generator = torch.Generator().manual_seed(0)
         self.undirected, self.per = undirected, per
-        self.x = torch.randn(12, in_feats, generator=generator).to(like)
-        self.w = None
-        if edge_feats is not None:  # positive, because they may be weights
-            self.w = (torch.rand(128, edge_feats, generator=generator) + 0.5).to(like)
+        self.x = torch.randn(24, in_feats, generator=generator).to(like)
+        w = torch.rand(256, edge_feats or 0, generator=generator) + 0.5  # these may be weights
+        self.w = w.to(like) if edge_feats else None
         # Half of the graphs give every node an in-edge, as some layers demand.
         self.all: list[Case] = []
         for n, density in (3, 1), (4, 2), (5, 1), (6, 2), (7, 1), (8, 3):
@@ -103,8 +105,6 @@ class Cases:
             self.all += [self.make(n + 1, edges), self.make(n, edges + ring)]
         self.all.append(self.make(12, [(v, (v + 1) % 12) for v in range(12)]))  # far nodes
         self.all += [self.make(1, [(0, 0)]), self.make(3, [(0, 1)]), self.make(2, [])]
-        self.x = torch.cat([self.x, self.x.roll(1, 0).flip(1) - 0.3])
-        self.w = None if self.w is None else self.w.repeat(2, 1)
         # Hubs: one with 23 neighbours, and one with over 100 messages, by repeated edges.
         self.all.append(self.make(24, [(0, 5), *((v, 0) for v in range(1, 24))]).looped())
         self.all.append(self.make(5, [(1 + i * i % 7 % 4, 0) for i in range(101)]).looped())
@@ -112,9 +112,6 @@ class Cases:
     def make(self, n: int, edges: Edges, undirected: bool = False) -> Case:
         if self.undirected or undirected:
             edges = [*edges, *((v, u) for u, v in edges if u != v)]
-        return self._case(n, edges)
-
-    def _case(self, n: int, edges: Edges) -> Case:
         return Case(edges, self.x[:n], None if self.w is None else self.w[: len(edges)], self.per)
 
     def smallest(self, case: Case, fails: Callable[[Case], object]) -> Case:
@@ -125,13 +122,8 @@ class Cases:
         """
         while smaller := next(filter(fails, self._smaller(case)), None):
             case = smaller
-        size = len(case.x), len(case.edges)
-        for tiny in self._tiny():
-            if (len(tiny.x), len(tiny.edges)) > size:
-                break
-            if fails(tiny):
-                return tiny
-        return case
+        tiny = [other for other in self._tiny() if _size(other) <= _size(case)]
+        return next(filter(fails, sorted(tiny, key=_size)), case)
 
     def _smaller(self, case: Case) -> Iterator[Case]:
         n = len(case.x)
@@ -143,9 +135,12 @@ class Cases:
 
     def _tiny(self) -> Iterator[Case]:
         for n in 1, 2, 3:
-            pairs = sorted(product(range(n), range(n)), key=lambda pair: pair[0] == pair[1])
+            # `make` adds the opposites for an undirected graph. Self-loops come last.
+            pairs = [*(combinations if self.undirected else permutations)(range(n), 2)]
+            pairs += [(v, v) for v in range(n)]
             for count in range(len(pairs) + 1):
-                for edges in combinations(pairs, count):
-                    case = self._case(n, edges)
-                    if not self.undirected or case.is_undirected():
-                        yield case
+                yield from (self.make(n, edges) for edges in combinations(pairs, count))
+
+
+def _size(case: Case) -> tuple[int, int]:
+    return len(case.x), len(case.edges)

@@ -1,28 +1,29 @@
-"""`check_layer`: test a layer, and for each failure give a smallest graph and a likely cause."""
+"""`check_layer`: test a layer, and for each failure give a smallest graph and a likely cause.
+
+cases.py makes the graphs, trial.py runs a layer on them, properties.py has the ten checks, and
+causes.py finds why a layer differs from its reference.
+"""
 
 import inspect
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from types import ModuleType
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError, check_option
 from minidgl.graph import Graph
-from minidgl.teaching import properties
-from minidgl.teaching.cases import Case, Cases, Per
-from minidgl.teaching.operator_steps import Dice
-from minidgl.teaching.properties import Fault
-from minidgl.teaching.replay import sandbox
+from minidgl.teaching.checker import causes, properties
+from minidgl.teaching.checker.cases import Case, Cases, Per
+from minidgl.teaching.checker.properties import CHECKS, Fault
+from minidgl.teaching.checker.trial import Crashed, Forbidden, Layer, Refused, Trial, rows_of
+from minidgl.teaching.naming import at_least
+from minidgl.teaching.sandbox import sandbox
 from minidgl.teaching.text import hanging, plural, printable
-from minidgl.teaching.trial import Crashed, Layer, Refused, Trial, parameters, rows_of
-
-Forbidden = Callable[..., Any] | ModuleType
 
 
 class Failure(NamedTuple):
@@ -64,20 +65,6 @@ class Report:
             raise AssertionError(f"The layer fails {', '.join(self.failures)}.\n{self}")
 
 
-CHECKS: dict[str, Callable[[Trial, Case], Fault | None]] = {
-    "runs": properties.runs,
-    "repeatable": properties.repeatable,
-    "tidy": properties.tidy,
-    "renumbering": properties.renumbering,
-    "edge_order": properties.edge_order,
-    "neighbours": properties.neighbours,
-    "locality": properties.locality,
-    "finite": properties.finite,
-    "gradients": properties.gradients,
-    "reference": properties.reference,
-}
-
-
 def check_layer(
     layer: Layer,
     in_feats: int,
@@ -108,18 +95,17 @@ def check_layer(
     >>> from minidgl.nn import GraphConv
     >>> check_layer(GraphConv(3, 2), in_feats=3).require()
     """
-    for name, value in ("layer", layer), ("reference", layer if reference is None else reference):
+    wanted = layer if reference is None else reference
+    for name, value in ("layer", layer), ("reference", wanted):
         if not callable(value) or isinstance(value, type):
             raise DGLError(f"{name} is {value!r}; give a layer, such as GraphConv(3, 2).")
-    sizes = ("in_feats", in_feats or -1, 1), ("hops", hops, 0), ("edge_feats", edge_feats, 1)
-    for name, size, least in sizes:
-        if size is not None and (not isinstance(size, int) or size < least):
-            raise DGLError(f"{name} must be an integer of at least {least}.")
+    at_least(1, in_feats, "in_feats")
+    at_least(0, hops or 0, "hops")
+    at_least(1, 1 if edge_feats is None else edge_feats, "edge_feats")
     skip = [skip] if isinstance(skip, str) else list(skip)
     for name in skip:
         check_option("skip", name, CHECKS)
-    if per is not None:
-        check_option("per", per, get_args(Per))
+    check_option("per", per, (None, *get_args(Per)))
     forbidden = list(forbid) if isinstance(forbid, Collection) else [forbid]
     for x in forbidden:
         if not inspect.ismodule(x) and not hasattr(getattr(x, "forward", x), "__code__"):
@@ -133,84 +119,81 @@ def check_layer(
         raise DGLError("A lazy module has no weights yet. Call the layer once, and then check it.")
     like, report = weights[0] if weights else torch.zeros(()), Report()
     cases = partial(Cases, in_feats, edge_feats, undirected, like)
-    with ExitStack() as stack, torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        stack.enter_context(sandbox(Dice(), [m for root in roots for m in root.modules()]))
+    with ExitStack() as stack, sandbox(*roots), torch.no_grad():
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
         torch.manual_seed(0)
         for root in roots:
             root.eval()
         for weight in weights:
             stack.callback(setattr, weight, "data", weight.data)
+        trial = Trial(layer, wanted, hops, cases(per or rows_of(wanted, cases("node"))), forbidden)
         if reference is None or isinstance(reference, nn.Module):  # a function may hold copies
-            for weight in parameters(layer).values():  # a bias that starts at 0 would hide faults
+            for weight in trial.weights.values():  # a bias that starts at 0 would hide faults
                 weight.data = weight.data + 0.2 * torch.randn_like(weight)
-        per = per or rows_of(layer if reference is None else reference, cases("node"))
-        trial = Trial(layer, reference, hops, cases(per), forbidden)
-        broken = _is_broken(trial)
-        uses_graph = not broken and not properties.neighbours(trial, trial.cases.all[0])
-        if "reference" not in skip:
-            # A layer that ignores the graph needs no weights that fit to be given its mark.
-            with suppress(*[DGLError] * (not uses_graph and hops != 0)):
-                trial.share_weights()
-        for name in CHECKS:
-            if name not in skip:
-                # Other checks would blame the wrong thing for a layer that is broken or random.
-                blocked = name != "runs" and (broken or "repeatable" in report.failures)
-                _check(name, trial, report, blocked)
-    if not broken:
-        excused = hops == 0 or "reference" in report.passed
-        report.mark = _mark(report) if uses_graph or excused else 0.1
+        _run_checks(trial, [name for name in CHECKS if name not in skip], report)
     return report
 
 
-def _is_broken(trial: Trial) -> bool:
-    """Whether the layer fails on half of the graphs that it accepts, or calls what is forbidden."""
-    faults = []
-    for case in trial.cases.all:
-        with suppress(Refused):
-            faults.append(properties.runs(trial, case))
-    causes = [fault.cause for fault in faults if fault]
-    return 2 * len(causes) >= len(faults) or properties.FORBIDDEN in causes
+def _run_checks(trial: Trial, names: list[str], report: Report) -> None:
+    outcomes = [_outcome("runs", trial, case) for case in trial.cases.all]
+    crashes = [fault.cause for fault in outcomes if isinstance(fault, Fault)]
+    broken = len(crashes) >= outcomes.count(True) or properties.FORBIDDEN in crashes
+    pair = trial.cases.make(2, [(0, 1)], undirected=True)  # `neighbours` goes on to all the others
+    uses_graph = trial.hops == 0 or _outcome("neighbours", trial, pair) is True
+    if "reference" in names and isinstance(trial.reference, nn.Module):
+        # A layer that ignores the graph needs no weights that fit to be given its mark.
+        with suppress(*[DGLError] * (broken or not uses_graph)):
+            trial.share_weights()
+    for name in names:
+        # Other checks would blame the wrong thing for a layer that is broken or random.
+        blocked = name != "runs" and (broken or "repeatable" in report.failures)
+        cases = trial.cases.all if name != "neighbours" else [pair]
+        _check(name, trial, [] if blocked else cases, report)
+    if not broken:
+        report.mark = _mark(report) if uses_graph or "reference" in report.passed else 0.1
 
 
 def _mark(report: Report) -> float:
     wrong = report.failures.keys() - {"runs", "tidy", "finite", "gradients"}
-    cause = report.failures["reference"].cause if "reference" in wrong else ""
-    near = cause and not cause.startswith(("None of", "Wrong axis"))
-    start = 0.8 if near else 0.5 if wrong else 1
+    cause = report.failures["reference"].cause if "reference" in wrong else causes.UNKNOWN
+    start = 0.8 if cause not in (causes.UNKNOWN, causes.WRONG_SHAPE) else 0.5 if wrong else 1
     return round(max(start - 0.1 * len(report.failures), 0.2), 2)
 
 
-def _check(name: str, trial: Trial, report: Report, blocked: bool) -> None:
-    test, tried, per = CHECKS[name], list[Case](), trial.cases.per
+def _outcome(name: str, trial: Trial, case: Case) -> Fault | bool:
+    """The fault; or else whether the check could be made, for the layer may refuse or crash."""
+    try:
+        CHECKS[name](trial, case)
+    except (Fault, Refused, Crashed) as error:
+        return error if isinstance(error, Fault) else False
+    return True
+
+
+def _check(name: str, trial: Trial, cases: list[Case], report: Report) -> None:
+    per, tried = trial.cases.per, False
     reach = "the same graph" if per == "graph" else plural(trial.hops or 0, "hop")
-    claim = f"{name}: {test.__doc__}".format(reach=reach, per=per)
-
-    def fails(case: Case) -> Fault | None:
-        with suppress(Refused, Crashed):
-            fault = test(trial, case)
-            tried.append(case)
-            return fault
-        return None
-
-    pair = [trial.cases.make(2, [(0, 1)], undirected=True)]
-    cases = [] if blocked else pair if name == "neighbours" else trial.cases.all
-    case, first = next(((c, fault) for c in cases if (fault := fails(c))), (None, None))
-    if case is None or first is None:
+    claim = f"{name}: {CHECKS[name].__doc__}".format(reach=reach, per=per)
+    for case in cases:
+        if isinstance(fault := _outcome(name, trial, case), Fault):
+            break
+        tried |= fault
+    else:
         report.lines.append(f"{'ok  ' if tried else 'skip'}  {claim}")
-        report.passed += [name] * bool(tried)
+        report.passed += [name] * tried
         return
 
-    def fails_alike(case: Case) -> bool:
-        return bool(
-            (fault := fails(case)) and (callable(first.cause) or fault.cause == first.cause)
-        )
+    def fails_alike(smaller: Case) -> bool:
+        nonlocal seen, cause
+        other = _outcome(name, trial, smaller)
+        if not isinstance(other, Fault) or not (callable(cause) or other.cause == cause):
+            return False
+        seen, cause = other.seen, other.cause
+        return True
 
-    if name != "neighbours":
-        case = trial.cases.smallest(case, fails_alike)
-    seen, cause = fails(case) or first
+    seen, cause = fault.seen, fault.cause
+    case = case if name == "neighbours" else trial.cases.smallest(case, fails_alike)
     cause = cause if isinstance(cause, str) else cause()
     report.failures[name] = Failure(seen, cause, *case.inputs())
     report.lines.append(f"FAIL  {claim}")
-    for label, text in ("graph", str(case)), ("seen", seen), ("likely cause", cause):
-        start = f"{'':6}{label + ':':<14}"
-        report.lines.append(hanging(start, text))
+    for label, text in ("graph:", str(case)), ("seen:", seen), ("likely cause:", cause):
+        report.lines.append(hanging(f"{'':6}{label:<14}", text))

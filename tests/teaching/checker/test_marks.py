@@ -8,7 +8,7 @@ from torch import nn
 import minidgl.function as fn
 from minidgl import DGLError, check_layer, ops
 from minidgl import nn as gnn
-from tests.teaching.test_checker import Layer, column, dense, gcn, passed, reducing, summed
+from tests.teaching.checker.test_checker import Layer, column, dense, gcn, passed, reducing, summed
 
 TEN = "runs repeatable tidy renumbering edge_order neighbours locality finite gradients reference"
 
@@ -148,7 +148,16 @@ def test_slips_in_the_degrees_are_named_behind_weights_an_activation_and_two_hop
         (lambda g, x: summed(g, x) / 0, 0.3),
         (lambda g, x: None, 0),
     ],
-    ids=["degree of 0", "one node", "a sum", "backwards", "another layer", "random", "infinite", "nothing"],
+    ids=[
+        "degree of 0",
+        "one node",
+        "a sum",
+        "backwards",
+        "another layer",
+        "random",
+        "infinite",
+        "nothing",
+    ],
 )
 def test_marks_fall_with_the_distance_from_a_mean(answer, mark):
     report = check_layer(answer, 3, mean)

@@ -1,10 +1,12 @@
 """A layer on trial: how it is run, compared, and given a reference's weights."""
 
+import inspect
 import reprlib
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import combinations, islice, product
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -12,9 +14,10 @@ from torch import Tensor, nn
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.teaching.cases import Case, Cases, Per
+from minidgl.teaching.checker.cases import Case, Cases, Per
 
 Layer = Callable[..., Any]
+Forbidden = Callable[..., Any] | ModuleType
 Way = Callable[[Case], Tensor]
 
 
@@ -47,9 +50,8 @@ def run_all(layer: Layer, case: Case) -> tuple[Any, ...]:
     count = {"node": len(x), "edge": len(case.edges), "graph": g.batch_size}[case.per]
     out, *others = call(layer, g, x, w)
     if out.shape[:1] != (count,):
-        raise Crashed(
-            f"The layer returned shape {tuple(out.shape)}, not a row for each {case.per}."
-        )
+        shape = tuple(out.shape)
+        raise Crashed(f"The layer returned shape {shape}, not a row for each {case.per}.")
     if case.per == "graph":
         member = {v: i for i, part in enumerate(case.parts()) for v in part}
         out = out[[member[v] for v in range(len(x))]]
@@ -65,10 +67,6 @@ def rows_of(layer: Layer, cases: Cases) -> Per:
     return "node"
 
 
-def run(layer: Layer, case: Case) -> Tensor:
-    return run_all(layer, case)[0]
-
-
 def differing(a: Tensor, b: Tensor) -> list[int]:
     """The rows in which two outputs of one shape differ by more than rounding."""
     a, b = (x.detach().double().unsqueeze(-1).flatten(1) for x in (a, b))
@@ -81,17 +79,59 @@ def same(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and not differing(a, b)
 
 
+def _is_our_layer(x: object) -> bool:
+    return isinstance(x, type) and issubclass(x, nn.Module) and "minidgl" in x.__module__
+
+
 def parameters(layer: Layer | None) -> dict[str, nn.Parameter]:
     return dict(layer.named_parameters()) if isinstance(layer, nn.Module) else {}
 
 
-@dataclass
 class Trial:
-    layer: Layer
-    reference: Layer | None
-    hops: int | None
-    cases: Cases
-    forbidden: Collection[Any] = ()
+    """A layer, its reference, and the cases on which they are run."""
+
+    def __init__(
+        self, layer: Layer, reference: Layer, hops: int | None, cases: Cases, forbidden: Collection
+    ) -> None:
+        self.layer, self.reference, self.hops, self.cases = layer, reference, hops, cases
+        self.weights = parameters(layer)
+        packages = [x for x in forbidden if inspect.ismodule(x)]
+        self.packages = tuple(f"{package.__name__}." for package in packages)
+        # A package's layers count as its own, wherever they are defined.
+        offered = [x for p in packages for x in vars(p).values() if _is_our_layer(x)]
+        functions = [getattr(x, "forward", x) for x in [*forbidden, *offered] if x not in packages]
+        self.codes = {inspect.unwrap(function).__code__ for function in functions}
+
+    def ours(self, case: Case) -> Tensor:
+        return run_all(self.layer, case)[0]
+
+    def theirs(self, case: Case) -> Tensor:
+        return run_all(self.reference, case)[0]
+
+    def seeded(self, *args: Any) -> Any:
+        """The layer, with the same random numbers in each call, so that dropout is no influence."""
+        torch.default_generator.manual_seed(0)
+        return self.layer(*args)
+
+    def guarded(self, case: Case) -> None:
+        """Run the layer, and raise `Crashed` if it calls what is forbidden.
+
+        A profiler sees each call, however it is reached: by a subclass, `.forward` or a closure.
+        """
+        used, before = list[str](), sys.getprofile()
+
+        def profile(frame: FrameType, *_: object) -> None:
+            module = f"{frame.f_globals.get('__name__')}."
+            if frame.f_code in self.codes or module.startswith(self.packages):
+                used.append(frame.f_code.co_qualname)
+
+        sys.setprofile(profile if self.codes or self.packages else before)
+        try:
+            self.ours(case)
+        finally:
+            sys.setprofile(before)
+            if used:
+                raise Crashed(f"The layer calls {used[0]}, which is forbidden.")
 
     def agreement(self, ours: Way, theirs: Way, cases: Sequence[Case] = ()) -> Iterator[bool]:
         """For each case on which both give a finite output, whether it is the same."""
@@ -108,10 +148,7 @@ class Trial:
 
     def share_weights(self) -> None:
         """Give the reference the layer's weights, paired in the way that makes them agree best."""
-        ours, theirs = parameters(self.layer), parameters(self.reference)
-        reference = self.reference
-        if reference is None or not theirs:
-            return
+        ours, theirs = self.weights, parameters(self.reference)
 
         def load(values: tuple[Tensor, ...]) -> None:
             for parameter, value in zip(theirs.values(), values):
@@ -120,7 +157,7 @@ class Trial:
         def score(values: tuple[Tensor, ...]) -> float:
             """The share of cases that agree. Near misses agree on some, such as a lone loop."""
             load(values)
-            found = [*self.agreement(lambda c: run(self.layer, c), lambda c: run(reference, c))]
+            found = [*self.agreement(self.ours, self.theirs)]
             return sum(found) / max(len(found), 1)
 
         pairings = list(_pairings(ours, theirs))
@@ -131,12 +168,8 @@ class Trial:
                 f"{shapes[1]}. Use the same sizes and biases, or give as the reference a function "
                 "of (g, x) that reads the layer's own weights."
             )
-        best = pairings[0], 0.0
-        for values in pairings:
-            best = max(best, (values, score(values)), key=lambda pair: pair[1])
-            if best[1] == 1:
-                break
-        load(best[0])
+        if not any(score(values) == 1 for values in pairings):  # or else that one is loaded
+            load(max(pairings, key=score))
 
 
 def _pairings(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[Tensor, ...]]:

@@ -1,0 +1,128 @@
+"""Makes a `Combination` for each type of node out of a call over several relations."""
+
+from collections.abc import Mapping
+from functools import partial, wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.core.udf import Fields, MessageFn, NodeBatch, NodeFn
+from minidgl.function import Message, Reduce
+from minidgl.graph import Graph
+from minidgl.methods.across_relations import having
+from minidgl.ops.definition import Definition
+from minidgl.record import Call
+from minidgl.structure.typed_state import typed
+from minidgl.teaching.explainer.combination import Combination
+from minidgl.teaching.explainer.replay import Observed, snapshot
+from minidgl.teaching.explainer.step import Step, spelled, spelled_call
+from minidgl.teaching.layout import RELATION, Looks, near, typical
+from minidgl.teaching.naming import Nodes
+from minidgl.teaching.sandbox import RngState
+from minidgl.typing import CanonicalEType
+
+
+class Across:
+    """One such call on `g`, whose steps are the watcher's from `start` on.
+
+    All the relations into a type show, and keep, the same nodes.
+    """
+
+    def __init__(self, g: Graph, nodes: Nodes, start: int, layer: Any = None) -> None:
+        self.g, self.nodes, self.start, self.layer = g, nodes, start, layer
+        self.before = g.local_var()
+        self.shown: dict[str, tuple[int, Tensor]] = {}  # what `_choose` found, by type
+        self.results: dict[CanonicalEType, Fields] = {}  # each relation's
+        self.given: dict[str, Fields] = {}  # what an update function was given, by type
+        self.result: dict[str, Fields] = {}  # what the call stored, by type
+
+    def _choose(self, ntype: str) -> tuple[int, Tensor]:
+        """The node of this type to show, by default one that the most relations reach; and those
+        to keep."""
+        whole = typed(self.before.state)
+        etypes = [etype for etype in whole.relations if etype[2] == ntype]
+        topology = whole.merged(etypes)[0]
+        ids = torch.arange(topology.num_dst, device=topology.device)
+        reach = torch.stack([whole.relations[e].topology.degrees("v") > 0 for e in etypes]).sum(0)
+        best = ids[reach == reach.max()] if len(ids) else ids
+        node = self.nodes.among(ntype, typical(best, topology.degrees("v")[best]))
+        return node, near(topology, ids, node, two_sided=True)
+
+    def step(self, observed: Observed) -> Step:
+        """The step of a call on one of the relations, or on all those into one type."""
+        on = observed.definition.on
+        ntype = getattr(on.graph, "dsttypes", [None])[0]
+        if ntype not in self.g.dsttypes or on.topology.num_dst != self.g.num_dst_nodes(ntype):
+            return Step(observed, self.nodes)
+        node, kept = self.shown.get(ntype) or self._choose(ntype)
+        step = Step(observed, self.nodes, kept)
+        step.ntype, step.node = ntype, node
+        # After dropout a step keeps every node, and then the later ones must too.
+        self.shown[ntype] = node, step.replay.nodes if step.has(node) else kept
+        if step.types in self.g.canonical_etypes:  # its layer may have worked on a copy
+            step.looks, step.relation = Looks(self.g), RELATION.format(*step.types)
+        if step.reducer and observed.result is not None:
+            self.result[ntype] = observed.result
+            self.results[step.types] = snapshot(observed.result)
+        return step
+
+    def _combine(self, name: str, how: object, steps: list[Any]) -> list[Combination]:
+        """For each type, the combination of each relation's last reduction."""
+        last = {s.types: s for s in steps if isinstance(s, Step) and s.reducer}
+        found = []
+        for ntype in self.shown:
+            if mine := [last[e] for e in self.results if e[2] == ntype and e in last]:
+                found.append(one := Combination(f"{name}({spelled(how)})", mine))
+                one.how = spelled(how)
+                one.results = {e: x for e, x in self.results.items() if e[2] == ntype}
+        return found
+
+    def convolution(self, steps: list[Any], output: Mapping[str, Any]) -> list[Any]:
+        """The steps of a `HeteroGraphConv`: those that stay on their own, and the combinations."""
+        found = self._combine("HeteroGraphConv", self.layer.aggregate, steps)
+        for one in found:
+            x = output.get(one.ntype)
+            if isinstance(x, Tensor) and x.shape[:1] == (self.g.num_dst_nodes(one.ntype),):
+                one.combined = snapshot({"out": x})
+        return [step for step in steps if not any(step in one.parts for one in found)] + found
+
+    def recording(self, update: Any) -> Any:
+        """The update function of a `multi_update_all`, made to tell what it gets and returns."""
+
+        @wraps(update)
+        def recorded(nodes: NodeBatch) -> Fields:
+            self.given[nodes.ntype] = snapshot(nodes.data)
+            self.result[nodes.ntype] = result = update(nodes)
+            return result
+
+        return recorded if callable(update) and not isinstance(update, Message | Reduce) else update
+
+    def multi_update_all(self, steps: list[Step], _: object, how: object, update: object) -> list:
+        for one in (found := self._combine("multi_update_all", how, steps)):
+            ntype, data = one.ntype, self.g.dstnodes[one.ntype].data
+            if how in ("max", "min"):  # crossed by its own kind, the 0 of no messages is no value
+                alike = [s for s in one.parts if s.builtin and s.builtin.name == how]
+                one.optional = [step.types for step in alike if not step.update]
+            fields = [name for result in one.results.values() for name in result]
+            one.combined = snapshot({f: self.given.get(ntype, data)[f] for f in fields})
+            one.updated = snapshot(self.result[ntype] if update else {})
+            self.result[ntype] = {name: data[name] for name in one.combined | one.updated}
+        return found
+
+    def update_all(
+        self, steps: list[Step], message: MessageFn, reduce: NodeFn, update: NodeFn | None
+    ) -> list[Combination]:
+        """The engine made one reduction for each type; and before it, each custom message."""
+        if isinstance(message, Message):  # it was fused, so only a replay makes its messages
+            for etype in having(typed(self.before.state), message):
+                definition = Definition("apply_edges", self.before[etype]._whole(), message)
+                steps.append(self.step(Observed(definition, None, Call("", None), RngState(), [])))
+        found, title = [], spelled_call("update_all", message, reduce, update)
+        for merged in [step for step in steps if step.reducer]:
+            mine, start = [s for s in steps if not s.reducer and s.ntype == merged.ntype], 0
+            for part in mine:
+                part.arrived, part.later = merged.arrived, partial(merged.message_gradients, start)
+                start += part.num_edges
+            found.append(Combination(title, mine, merged))
+        return found
