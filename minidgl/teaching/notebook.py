@@ -23,12 +23,12 @@ def graph_html(g: Graph) -> str:
     for name, noun, frame in frames:
         place = plural(frame.rows, noun) + ("" if g.is_homogeneous else f" ({name})")
         rows += [
-            (place, field, (frame.rows, *shape), str(dtype).removeprefix("torch."))
+            (place, field, str((frame.rows, *shape)), str(dtype).removeprefix("torch."))
             for field, (shape, dtype) in frame.schemes().items()
         ] or [(place, "no fields", "", "")]
     if len(rows) > MAX_ROWS:
         rows[MAX_ROWS:] = [(f"and {len(rows) - MAX_ROWS:,} more", "", "", "")]
-    body = "</tr><tr>".join("".join(f"<td>{escape(str(x))}</td>" for x in row) for row in rows)
+    body = "</tr><tr>".join("".join(f"<td>{escape(x)}</td>" for x in row) for row in rows)
     title = "Block" if g.is_block else "Graph"
     title += f", a batch of {g.batch_size:,}" * (g.batch_size != 1)
     head = "<tr><th>on</th><th>field</th><th>shape</th><th>dtype</th></tr>"

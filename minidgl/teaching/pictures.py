@@ -165,7 +165,7 @@ def _graph(
     pairs = [(u, v) for u, v, _ in edges]
     at, size = positions(range(n), pairs), 520 if n <= 12 else 230 if n <= MAX_LABELLED else 14
     arrows = n <= MAX_LABELLED and any((v, u, color) not in edges for u, v, color in edges)
-    between, lines = defaultdict(list), defaultdict(list)
+    between, lines = defaultdict[Any, list](list), defaultdict[Any, list](list)
     for u, v, color in edges:
         between[u, v].append(color)
     for (u, v), found in between.items():
@@ -173,9 +173,10 @@ def _graph(
             # Edges of different colours between two nodes bend apart, so that none hides another.
             lines[color, 0.3 * i + 0.15 * (between.get((v, u), found[:1]) != [color])] += [(u, v)]
     for (color, bend), ends in lines.items():
-        style = {"edge_color": [color], "width": 0.3 if n > 200 else 1 if color == LINE else 1.6}
-        style |= {"connectionstyle": f"arc3,rad={bend}", "node_size": 1.2 * size} if arrows else {}
-        nx.draw_networkx_edges(nx.DiGraph(ends), at, ends, arrows=arrows, ax=ax, **style)
+        width = 0.3 if n > 200 else 1 if color == LINE else 1.6
+        style = {"connectionstyle": f"arc3,rad={bend}", "node_size": 1.2 * size} if arrows else {}
+        part = nx.DiGraph(ends)
+        nx.draw_networkx_edges(part, at, ends, width, [color], arrows=arrows, ax=ax, **style)
     markers = markers or ["o"] * n
     for marker in dict.fromkeys(markers):
         x, y, c = zip(*((*at[v], colors[v]) for v in range(n) if markers[v] == marker))

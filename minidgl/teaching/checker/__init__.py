@@ -181,6 +181,7 @@ def _check(name: str, trial: Trial, cases: list[Case], report: Report) -> None:
         report.lines.append(f"{'ok  ' if tried else 'skip'}  {claim}")
         report.passed += [name] * tried
         return
+    seen, cause = fault.seen, fault.cause
 
     def fails_alike(smaller: Case) -> bool:
         nonlocal seen, cause
@@ -190,7 +191,6 @@ def _check(name: str, trial: Trial, cases: list[Case], report: Report) -> None:
         seen, cause = other.seen, other.cause
         return True
 
-    seen, cause = fault.seen, fault.cause
     case = case if name == "neighbours" else trial.cases.smallest(case, fails_alike)
     cause = cause if isinstance(cause, str) else cause()
     report.failures[name] = Failure(seen, cause, *case.inputs())

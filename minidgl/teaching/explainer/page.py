@@ -84,8 +84,8 @@ def scene(step: Step | Combination, node: int, style: Style) -> dict[str, Any]:
 def _sent(step: Step, node: int) -> str:
     """The features that `node` sends, if they are short enough to read beside it."""
     run, labels = step.replay, [label for label in step.features()[:1] if label.startswith("src")]
-    rows = run.read[labels[0]][run.src == node] if labels else ()
-    return numbers(rows[0]) if len(rows) and rows[0].numel() <= 2 else ""
+    rows = [row for label in labels for row in run.read[label][run.src == node][:1]]
+    return numbers(rows[0]) if rows and rows[0].numel() <= 2 else ""
 
 
 @lru_cache(maxsize=4)  # the steps of a model mostly share one graph

@@ -98,7 +98,7 @@ class Across:
 
         return recorded if callable(update) and not isinstance(update, Message | Reduce) else update
 
-    def multi_update_all(self, steps: list[Step], _: object, how: object, update: object) -> list:
+    def multi_update_all(self, steps: list[Step], _: object, how: object, *__: object) -> list:
         for one in (found := self._combine("multi_update_all", how, steps)):
             ntype, data = one.ntype, self.g.dstnodes[one.ntype].data
             if how in ("max", "min"):  # crossed by its own kind, the 0 of no messages is no value
@@ -106,7 +106,7 @@ class Across:
                 one.optional = [step.types for step in alike if not step.update]
             fields = [name for result in one.results.values() for name in result]
             one.combined = snapshot({f: self.given.get(ntype, data)[f] for f in fields})
-            one.updated = snapshot(self.result[ntype] if update else {})
+            one.updated = snapshot(self.result[ntype] if ntype in self.given else {})
             self.result[ntype] = {name: data[name] for name in one.combined | one.updated}
         return found
 

@@ -52,8 +52,8 @@ class Replay:
         """Whether each of them needed a gradient in the call itself."""
         self.written: dict[str, Tensor] = {}
         """What the message function wrote to `edges.data`."""
-        self.reducer_steps: list[tuple[Tensor, list[Line], dict[str, str | None]]] = []
-        """For each bucket of a custom reducer: its nodes, and `ReducerTracer.lines`."""
+        self.reducer_steps: dict[Tensor, tuple[list[Line], dict[str, str | None]]] = {}
+        """For the nodes of each bucket of a custom reducer, `ReducerTracer.lines`."""
         message, reduce, update = definition.message, definition.reduce, definition.update
         self.sent = messages.messages(on, partial(self._message, message))
         self.messages = snapshot(self.sent)
@@ -79,7 +79,7 @@ class Replay:
     def _reduce(self, reduce: NodeFn, batch: NodeBatch) -> Fields:
         with ReducerTracer(batch) as tracer:
             result = reduce(batch)
-        self.reducer_steps.append((batch.nodes(), *tracer.lines(result)))
+        self.reducer_steps[batch.nodes()] = tracer.lines(result)
         return result
 
     def _recording(self, place: str, source: Frame) -> Frame:

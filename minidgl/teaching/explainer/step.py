@@ -141,7 +141,7 @@ class Step:
     def working(self, node: int) -> tuple[list[Line], dict[str, str | None]]:
         """A custom reducer's steps at `node`, each with a `label` and a `value`; and for each
         reduced field, the mailbox field or the step that it was reduced from."""
-        for nodes, lines, sources in self._kept(node).reducer_steps:
+        for nodes, (lines, sources) in self._kept(node).reducer_steps.items():
             if node in nodes:
                 return [x._replace(value=x.value[nodes == node][0]) for x in lines], sources
         return [], {self.builtin.out_field: self.builtin.msg_field} if self.builtin else {}

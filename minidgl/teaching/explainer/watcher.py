@@ -34,12 +34,11 @@ class Watcher:
     def __call__(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], Selection):
             return self._engine(function, *args)
-        bound, start = inspect.signature(function).bind(*args, **kwargs), len(self.steps)
-        bound.apply_defaults()
         if function.__name__ in ("multi_update_all", "_update_all"):
-            return self._across(function, *bound.args)
-        if not any(isinstance(x, Mapping) for x in bound.args):
-            return self._op(function, *bound.args, **bound.kwargs)
+            return self._across(function, *inspect.signature(function).bind(*args, **kwargs).args)
+        if not any(isinstance(x, Mapping) for x in (*args, *kwargs.values())):
+            return self._op(function, *args, **kwargs)
+        start = len(self.steps)
         with record.watching(self):  # scores by relation: the op calls itself on them all
             result = function(*args, **kwargs)
         for step in self.steps[start:]:
@@ -77,7 +76,8 @@ class Watcher:
         """As much of a failed call as will run, and the stage at which it stops."""
         for stage in "update", "reduce":  # leave out the last function, and then the one before
             if getattr(failed.definition, stage):
-                failed = failed._replace(definition=failed.definition._replace(**{stage: None}))
+                less: dict[str, Any] = {stage: None}
+                failed = failed._replace(definition=failed.definition._replace(**less))
                 if (step := Step(failed, self.nodes)).has(step.node):
                     step.later = lambda _: {}  # so that its values are shown as messages
                     return [step], stage.title()
@@ -88,7 +88,7 @@ class Watcher:
         multi = function.__name__ == "multi_update_all"
         try:
             with record.watching(self):
-                function(g, *args[:2], across.recording(args[2]) if multi else args[2])
+                function(g, *args[:2], *(map(across.recording, args[2:]) if multi else args[2:]))
         finally:
             self.open.pop()
         combine = across.multi_update_all if multi else across.update_all

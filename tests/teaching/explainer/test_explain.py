@@ -262,6 +262,60 @@ def test_an_error_is_the_calls_own_and_the_watching_ends(g):
     assert not nn.modules.module._global_forward_pre_hooks
 
 
+def note_of(*args, **kwargs):
+    """What `explain` adds to the error of a call, which must be torch's own."""
+    with pytest.raises(RuntimeError, match="must match the size") as caught:
+        explain(*args, **kwargs)
+    assert type(caught.value) is RuntimeError and "explain" not in str(caught.value)
+    return [" ".join(line.split()) for line in caught.value.__notes__[-1].splitlines()]
+
+
+def misfit(batch):
+    return {"x": torch.ones(2) + torch.ones(3)}
+
+
+@pytest.mark.parametrize("lowering", ["on", "off"])
+@pytest.mark.parametrize("message", [weigh, fn.u_mul_e("h", "w", "m")])
+def test_a_function_that_raises_shows_how_far_the_call_got(g, message, lowering):
+    with minidgl.config.using(lowering=lowering):
+        first = note_of(g, misfit, SUM)
+        second = note_of(g, message, misfit, node=2, names="abcde")
+        third = note_of(g, message, add_up, misfit, node=2)
+    assert first[-1] == "The next one failed at its Message stage."
+    assert "The next one failed at its Reduce stage." in second
+    assert "#2 d -> c [3, 3] [2] [6, 6]" in second and not any("reduced" in x for x in second)
+    assert "The next one failed at its Update stage." in third
+    assert third[-1] == "reduced s [9, 11]" and list(g.ndata) == ["h"]
+
+
+def test_a_model_that_raises_between_its_steps_shows_those_that_finished(g):
+    def model(g, h):
+        return ops.copy_u_sum(g, ops.copy_u_sum(g, h)) + torch.ones(3)
+
+    note = note_of(model, g, g.ndata["h"], node=3)
+    assert note[0] == "explain saw 2 steps finish before this error." and "failed" not in str(note)
+    assert note[1].startswith("ops.copy_u_sum test_explain.py:")
+    assert note[-1] == "new out [8, 11]"
+
+
+def test_sgconv_with_edge_weights_shows_the_entries_of_its_matrix(g):
+    g, h = g.add_self_loop(), g.ndata["h"]
+    w = torch.rand(g.num_edges()) + 0.5
+    src, dst = g.edges()
+    A = torch.zeros(5, 5).index_put((dst, src), w, accumulate=True)
+    entries = w / (A.sum(0)[src] * A.sum(1)[dst]).sqrt()
+    report = explain(gnn.SGConv(2, 3, k=2), g, h, edge_weight=w)
+    first, _ = [step for step in report.steps if step.title.startswith("update_all")][-2:]
+    close(first.mailbox(2).values["m"], (entries[:, None] * h[src])[dst == 2])
+    assert "cannot be shown" not in str(report) + report.html()
+
+
+def test_a_sparse_product_is_shown_as_messages_from_the_users_line(g):
+    (step,) = explain(lambda: g.adj().T @ g.ndata["h"]).steps
+    (messages,) = step.mailbox(2).values.values()
+    assert messages.sum(0).tolist() == [8, 11] and step.where.startswith("test_explain.py:")
+
+
 def test_no_messages():
     assert "passed no messages" in str(explain(torch.ones, 3))
 

@@ -10,7 +10,7 @@ import minidgl.function as fn
 from minidgl import DGLError, explain, ops
 from minidgl import nn as gnn
 from minidgl.dataloading import NeighborSampler
-from minidgl.teaching import follow
+from minidgl.teaching import Combination, follow
 
 close = torch.testing.assert_close
 COPY, SUM = fn.copy_u("h", "m"), fn.sum("m", "s")
@@ -36,7 +36,7 @@ def lines(report):
 
 
 def into(report, ntype):
-    (step,) = [step for step in report.steps if step.ntype == ntype]
+    (step,) = [x for x in report.steps if x.ntype == ntype and isinstance(x, Combination)]
     return step
 
 
@@ -112,7 +112,8 @@ def test_a_layer_shows_each_relations_output(g, how):
     model, h = Net(how), g.ndata["h"]
     report = explain(model, g, h)
     step, wanted = into(report, "user"), model(g, h)
-    assert len(report.steps) == 2 and step.layer == "conv (HeteroGraphConv)" and step.node == 2
+    assert len(report.steps) == 4  # GATConv's scores and their softmax stay steps of their own
+    assert step.layer == "conv (HeteroGraphConv)" and step.node == 2
     close(report.result, wanted)
     close(step.stored(2)["out"], wanted["user"][2])
     close(step.each(2)[LIKED]["out"], model.conv.mods["by"](g["by"], (h["film"], h["user"]))[2])
@@ -142,9 +143,13 @@ def test_a_large_graph_keeps_the_same_nodes_in_every_relation():
 def test_typed_layers_on_one_graph(g):
     flat = minidgl.to_homogeneous(g, ndata=["h"])
     kinds, x = flat.edata[minidgl.ETYPE], flat.ndata["h"]
-    report = explain(gnn.RelGraphConv(1, 2, 3), flat, x, kinds, torch.rand(8, 1), node=4)
-    (step,) = report.steps
-    assert step.inputs(4).values["edge kind"].tolist() == kinds[flat.edges()[1] == 4].tolist()
+    mine, weight, w = flat.edges()[1] == 4, torch.randn(3, 1, 2), torch.rand(8, 1)
+    wanted = (w * x[flat.edges()[0]] * weight[kinds, 0])[mine]
+    for given in kinds, ops.typed_pairs(flat, kinds, 3):
+        (step,) = explain(ops.typed_spmm, flat, x, weight, given, w).steps
+        assert step.inputs(4).values["edge kind"].tolist() == kinds[mine].tolist()
+        close(step.mailbox(4).values["m"], wanted)
+    assert explain(gnn.RelGraphConv(1, 2, 3), flat, x, kinds, w).steps[-1].has(4)
 
 
 def test_follow_goes_through_each_relation(g):
@@ -178,12 +183,25 @@ def test_combine_repeats_the_reduced_values_where_a_layer_does_more_after_them(g
     assert "follows 2 [3]" in lines(explain(g, {"follows": (COPY, SUM)}, "sum", node=2))
 
 
+class OnACopy(nn.Module):
+    def forward(self, g, pair):
+        return ops.copy_u_sum(g.local_var(), pair[0])
+
+
+def test_a_failing_relation_shows_its_messages_after_those_that_finished(g):
+    with pytest.raises(ZeroDivisionError) as caught:
+        explain(g, {"follows": (COPY, SUM), "by": (COPY, lambda nodes: 1 / 0)}, "sum", node=2)
+    note = " ".join(caught.value.__notes__[-1].split())
+    assert "saw 1 step finish" in note and "#1 film 1 -> user 2 [20] [20]" in note
+
+
 def test_a_relation_and_a_type_look_the_same_in_every_explanation(g):
     reports = [
         explain(g, COPY, SUM),
         explain(g, {"follows": (COPY, SUM), "by": (COPY, SUM)}, "sum"),
         explain(g, {"by": (COPY, SUM), "follows": (COPY, SUM)}, "sum"),
         explain(g["likes"], COPY, SUM),
+        explain(gnn.HeteroGraphConv(dict.fromkeys(g.etypes, OnACopy())), g, g.ndata["h"]),
     ]
     steps = [step for report in reports for step in report._data()["steps"]]
     tints = {pair for step in steps for pair in zip(step["relations"], step["tints"])}
