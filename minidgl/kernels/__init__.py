@@ -48,7 +48,7 @@ def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> portab
         if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != topology.is_cpu:
             fast = None
     kernel = (fast or slow).run
-    if plan.reduce in SOFTMAX and not (fast and fast.has_softmax(plan, like)):
+    if kernel is reference.run and plan.reduce in SOFTMAX:
         kernel = partial(portable.softmax, kernel)
     return private.unseen(kernel)
 

@@ -44,6 +44,17 @@ def test_narrow_edge_rows(dense, reduce, dtype):
     torch.testing.assert_close(*results, equal_nan=True)
 
 
+@pytest.mark.parametrize("op", [ops.copy_e_sum, ops.copy_e_mean, ops.edge_softmax, ops.copy_e_max])
+def test_bits_do_not_depend_on_the_threads(dense, op):
+    call, results = with_gradients(lambda w: op(dense, w), features(dense, "e", (2,))), []
+    before = torch.get_num_threads()
+    for count in 1, 3:
+        torch.set_num_threads(count)
+        results.append(call())
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("shape", [(), (2, 1)])
 @pytest.mark.parametrize("norm_by", ["dst", "src"])
 def test_softmax(dense, shape, norm_by):

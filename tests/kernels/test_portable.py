@@ -58,7 +58,9 @@ def test_never_worse_than_the_generic_path(message, reducer):
             else:
                 g.apply_edges(wrap(message))
             out = g.ndata["out"] if reducer else g.edata["m"]
-        grads = torch.autograd.grad(out, leaves, ones[: out.numel()].view_as(out), allow_unused=True)
+        grads = torch.autograd.grad(
+            out, leaves, ones[: out.numel()].view_as(out), allow_unused=True
+        )
         return out, grads
 
     results = [step(wrap) for wrap in (lambda f: f, lambda f: lambda batch: f(batch))]

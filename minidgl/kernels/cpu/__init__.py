@@ -8,25 +8,21 @@ them together for a plan. A loop's arguments are a list of 64-bit words, laid ou
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from math import inf, prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from minidgl.core.formula import ZERO, Plan, Shape
+from minidgl.core.formula import Plan
 from minidgl.core.topology import Compressed, Topology
 from minidgl.kernels import portable
-from minidgl.kernels.cpu import edge_loops
 from minidgl.kernels.cpu.loop_writer import ACCUMULATE, INDPTR
 from minidgl.kernels.cpu.prepare import Prepared, prepare
-from minidgl.runtime import threads
-from minidgl.runtime.llvm_builder import build, launch
-from minidgl.runtime.memory import empty, readable
+from minidgl.runtime.llvm_builder import launch
+from minidgl.runtime.memory import empty
 from minidgl.structure import sorting
 
-MANY_EDGES = 50_000  # edges below which bands, `scatter` and `to_winners` are not worth setting up
-_WINNERS_GRADIENT = ("where", ("is_edge", 0), 1, ZERO)
+MANY_EDGES = 50_000  # below this, neither bands nor an index without edge ids is worth setting up
 
 L2 = 2**21  # bytes of a core's own cache, if the system does not say
 with suppress(AttributeError, ValueError, OSError):
@@ -39,12 +35,7 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     track = track and plan.reduce in ("max", "min")
     like = getattr(topology, "like", topology)  # see `probe`
     many = like.num_edges >= MANY_EDGES
-    if many and plan.to != "e":
-        if _suits_to_winners(plan, like, operands) and build(edge_loops.to_winners):
-            return [_to_winners(topology, shape, *operands)]
-        if not track and _suits_scatter(plan, like.num_edges, like.count(plan.to)):
-            return [_scatter(plan, topology, shape, operands)]
-    prepared, words, alive = prepare(plan, operands, track, False)
+    prepared, words, alive = prepare(plan, operands, track)
     if prepared.loop is None:  # LLVM could not build it
         return portable.run(plan, topology, operands, track)
     out, end = empty(shape, plan.dtype), prepared.end
@@ -60,11 +51,6 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
         index = _grouped(topology.compressed(end), topology.count(end), edges)
     launch(prepared.loop, index + words, (edges + shape[0]) * prepared.cost, alive)
     return outs
-
-
-def has_softmax(plan: Plan, topology: Topology) -> bool:
-    """Whether the softmax loop, which reads edges out of order, beats `portable.softmax`."""
-    return topology.num_edges * 4 * prod(plan.shape) <= 8 * L2 or prod(plan.shape) >= 8
 
 
 def _grouped(index: Compressed, rows: int, edges: int) -> list[int]:
@@ -107,52 +93,3 @@ def _banded(topology: Topology, end: str, bands: int, with_ids: bool) -> Compres
     if bands > 1:
         keys = (topology.ends(far) // band).mul_(rows).add_(keys)
     return Compressed(*sorting.sort_edges(keys, topology.ends(far), bands * rows, with_ids))
-
-
-def _suits_scatter(plan: Plan, edges: int, rows: int) -> bool:
-    """Whether narrow edge rows are better streamed, into a cached result, than looked up."""
-    width = prod(plan.shape)
-    narrow = "e" in plan.places and width <= 4
-    return narrow and rows * width <= 2**19 and rows * threads.count() <= edges
-
-
-def _scatter(plan: Plan, topology: Topology, shape: Shape, operands: Sequence[Tensor]) -> Tensor:
-    """Reduce in order of edge id, into one result per thread, and then combine those."""
-    (prepared, words, alive), shares = prepare(plan, operands, False, True), threads.count()
-    if prepared.loop is None:
-        return portable.run(plan, topology, operands, False)[0]
-    dtype, edges = prepared.spec.out_dtype, topology.num_edges
-    low, high = (-inf, inf) if dtype.is_floating_point else (-(2**63), 2**63 - 1)
-    parts = empty((shares, *shape), dtype).fill_({"max": low, "min": high}.get(plan.reduce, 0))
-    far, near = (topology.ends(end).data_ptr() for end in ("uv" if plan.to == "v" else "vu"))
-    words = [shares, 0, edges, far, near, parts.data_ptr(), shape[0], 0, *words]
-    launch(prepared.loop, words, edges * prepared.cost, (topology, alive, parts))
-    combine = {"max": torch.maximum, "min": torch.minimum}.get(plan.reduce, torch.add)
-    out, degrees = parts[0], topology.degrees(plan.to).view(-1, *[1] * len(plan.out_shape))
-    for part in parts[1:]:
-        combine(out, part, out=out)
-    if plan.reduce == "mean":
-        out /= degrees.clamp(min=1)
-    elif plan.reduce != "sum":
-        out.masked_fill_(degrees == 0, 0)
-    return empty(shape, plan.dtype).copy_(out)
-
-
-def _suits_to_winners(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> bool:
-    """Whether this is the gradient of `max` of the sources, and most edges win nothing."""
-    return (
-        plan.formula == _WINNERS_GRADIENT
-        and (plan.places, plan.to, plan.reduce) == ("vv", "u", "sum")
-        and plan.shape == plan.out_shape == operands[1].shape[1:]
-        and plan.dtype is operands[1].dtype is torch.float32
-        and topology.num_edges >= 48 * topology.num_dst
-    )
-
-
-def _to_winners(topology: Topology, shape: Shape, winners: Tensor, grad: Tensor) -> Tensor:
-    out, width = empty(shape, grad.dtype).zero_(), prod(shape[1:])
-    tensors = topology.src, winners.contiguous(), readable(grad.contiguous()), out
-    words = [min(threads.count(), -(-width // 16)), 0, len(grad), width, topology.num_edges]
-    words += [x.data_ptr() for x in tensors]
-    launch(build(edge_loops.to_winners), words, 16 * grad.numel(), tensors)
-    return out

@@ -9,16 +9,14 @@ from math import inf
 
 from minidgl.kernels.cpu.loop_writer import (
     ACCUMULATE,
-    EDGES,
     EIDS,
     INDICES,
     INDPTR,
-    ROWS,
     WINNERS,
     LoopWriter,
 )
-from minidgl.kernels.cpu.vector import F32, F64, I32, I64, Vector
-from minidgl.runtime.llvm_builder import Code, Int
+from minidgl.kernels.cpu.vector import F64, I32, I64, Vector
+from minidgl.runtime.llvm_builder import Int
 
 RUN = 64  # messages added in working precision; longer rows are totalled in 64 bits
 
@@ -127,25 +125,3 @@ def map_grouped(k: LoopWriter, first: Int, last: Int) -> None:
             for tile in k.tiles():
                 k.prefetch_ahead(tile, row, at)
                 k.put(tile, eids[at], k.message(tile, row, indices[at], eids[at]))
-
-
-def scatter(k: LoopWriter, first: Int, last: Int) -> None:
-    """gSpMM from COO, for narrow rows. Each share of the edges has a result of its own."""
-    far, near = k.array(INDICES), k.array(EIDS)
-    edges, shares, rows = k.word(EDGES), k.word(ROWS), k.word(WINNERS)
-    for share in k.range(first, last):
-        for edge in k.range(edges * share // shares, edges * (share + 1) // shares):
-            k.accumulate(share * rows + near[edge], k.message(0, near[edge], far[edge], edge))
-
-
-def to_winners(k: Code, first: Int, last: Int) -> None:
-    """The gradient of `copy_u` + `max`: each number goes to its winner. Threads split columns."""
-    shares, _, rows, width, edges = map(k.word, range(5))
-    src, winners, grad, out = k.array(5), k.array(6), k.array(7, F32), k.array(8, F32)
-    start, stop = (k.least((width + 15) // 16 * x // shares * 16, width) for x in (first, last))
-    for row in k.range(0, rows):
-        for column in k.range(start, stop):
-            edge = winners[row * width + column]
-            with k.when(edge > -1), k.when(edge < edges):  # else the node has no edge
-                at = src[edge] * width + column
-                out[at] = k.builder.fadd(out[at], grad[row * width + column])

@@ -187,12 +187,3 @@ class LoopWriter(Code):
         with self.when(self.table(tile, ENDS) != 0):
             store(self.carried.get())
             self.carried.set(self.zeros())
-
-    def accumulate(self, row: Int, value: Vector) -> None:
-        """Reduce `value` into a row of the result, which is one tile."""
-        old = self.result(0, row)
-        value = value.sum_to(self.spec.out_tile).to(old.kind)
-        new = old.add(value)
-        if self.spec.reduce in ("max", "min"):
-            new = value.eq(value).where(self.beats(value, old).where(value, old), value)
-        new.store(self.address(OUT, old.kind, 0, row))

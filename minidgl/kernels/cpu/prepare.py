@@ -39,7 +39,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    plan: Plan, operands: Sequence[Tensor], track: bool, scatter: bool, loop: Any = None
+    plan: Plan, operands: Sequence[Tensor], track: bool, loop: Any = None
 ) -> tuple[Prepared, list[int], Any]:
     """The loop, the job's words from OUT_STRIDE on, and tensors to keep alive while it runs."""
     words: list[int] = []
@@ -50,19 +50,17 @@ def prepare(
         rows.append((shape[1:], x.dtype))
         words += x.data_ptr(), x.stride(0) if shape[0] > 1 else 0
         alive.append(x)
-    prepared, size = _prepare(plan, track, scatter, loop, *rows), 0
+    prepared, size = _prepare(plan, track, loop, *rows), 0
     for i in prepared.scattered:
         size += alive[i].nbytes
     return prepared, [*prepared.words, size > CACHED, *words], alive
 
 
 @lru_cache(maxsize=1024)
-def _prepare(
-    plan: Plan, track: bool, scatter: bool, loop: Any, *operands: tuple[Shape, torch.dtype]
-) -> Prepared:
+def _prepare(plan: Plan, track: bool, loop: Any, *operands: tuple[Shape, torch.dtype]) -> Prepared:
     shapes, dtypes = zip(*operands)
     check_shapes(plan, shapes)
-    dtype, out_dtype = working_dtype(plan, dtypes), plan.dtype
+    dtype = working_dtype(plan, dtypes)
     lanes = TILE_BYTES // dtype.itemsize
     if len(operands) < 3 and plan.reduce in ("sum", "mean"):  # few registers go to the operands
         lanes += lanes // 2
@@ -71,9 +69,6 @@ def _prepare(
     extreme, width = plan.reduce in ("max", "min"), prod(plan.shape)
     if loop:  # the caller's own
         end: str | None = plan.to
-    elif scatter:  # a hub's edges are added one after another, so sums are kept in 64 bits
-        end, loop = None, edge_loops.scatter
-        out_dtype = dtype if extreme or not dtype.is_floating_point else torch.float64
     elif plan.reduce in SOFTMAX:
         end, loop = SOFTMAX[plan.reduce], edge_loops.softmax
     elif plan.to != "e":
@@ -81,9 +76,8 @@ def _prepare(
     else:  # a wide dot product reads far more than it writes: grouped, it reads one end's rows once
         least = max(64, 8 * prod(plan.out_shape))
         wide = {place for place, shape in zip(plan.places, shapes) if prod(shape) >= least}
-        end, loop = (
-            ("v", edge_loops.map_grouped) if wide == {"u", "v"} else (None, edge_loops.map_edges)
-        )
+        end = "v" if wide == {"u", "v"} else None
+        loop = edge_loops.map_grouped if end else edge_loops.map_edges
     # Naming the ends "near" and "far" lets a pass and its backward pass share a loop.
     near, far = "uv" if plan.to == "u" else "vu"
     roles = {near: "near", far: "far", "e": "edge", "g": "global"}
@@ -94,7 +88,7 @@ def _prepare(
         tile=full,
         out_tile=out,
         dtype=dtype,
-        out_dtype=out_dtype,
+        out_dtype=plan.dtype,
         tiled=len(table) > 1,
         sums=width != prod(plan.out_shape),
         track=track,
@@ -105,14 +99,5 @@ def _prepare(
     words = [prod(plan.out_shape), len(table), table.data_ptr()]
     ids = track or plan.to == "e" or "e" in plan.places or "is_edge" in repr(plan.formula)
     cost = (width + 24) * (4 if loop is edge_loops.softmax else 1)
-    return Prepared(
-        build(loop, LoopWriter, spec),
-        spec,
-        end,
-        cost,
-        spec.scattered,
-        ids,
-        banded * sum(sizes),
-        words,
-        table,
-    )
+    built = build(loop, LoopWriter, spec)
+    return Prepared(built, spec, end, cost, spec.scattered, ids, banded * sum(sizes), words, table)

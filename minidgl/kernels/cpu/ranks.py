@@ -31,7 +31,7 @@ def run(
     ids: str | None,
 ) -> Tensor | None:
     """`ops.ranks.ranked`, with the mode in `plan.reduce`. None if LLVM cannot build the loop."""
-    prepared, words, alive = prepare(plan, operands, False, False, ranks)
+    prepared, words, alive = prepare(plan, operands, False, ranks)
     if prepared.loop is None:
         return None
     index, degrees = topology.compressed("v"), topology.degrees("v")

@@ -10,7 +10,7 @@ import triton
 from torch import Tensor
 
 from minidgl.core import reference
-from minidgl.core.formula import Plan
+from minidgl.core.formula import SOFTMAX, Plan
 from minidgl.core.topology import Topology
 from minidgl.kernels import portable, probe
 from minidgl.kernels.gpu import formula_source, triton_loops
@@ -24,6 +24,8 @@ _works: dict[Any, bool] = {}  # by all that Triton compiles a kernel for
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
     """See `kernels`. Torch's primitives stand in for a kernel that fails, or is wrong."""
+    if plan.reduce in SOFTMAX:
+        return portable.softmax(run, plan, topology, operands)
     rows = [readable(x.detach()) for x in operands]
     portable.check_shapes(plan, [x.shape[1:] for x in rows])
     track = track and plan.reduce in ("max", "min")
@@ -46,11 +48,6 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
                 stacklevel=2,
             )
     return portable.run(plan, topology, operands, track)
-
-
-def has_softmax(plan: Plan, topology: Topology) -> bool:
-    """Whether softmax has a kernel of its own. Here it is `portable.softmax`'s four passes."""
-    return False
 
 
 @probe.isolated()
