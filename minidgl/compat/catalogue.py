@@ -29,7 +29,7 @@ def _lines(file: str) -> list[tuple[str, str, str]]:
 
 def _read() -> tuple[dict[str, dict[str, list[str]]], dict[tuple[str, str], str]]:
     modules: dict[str, dict[str, list[str]]] = {}
-    links = {}
+    links: dict[tuple[str, str], str] = {}
     ours = [(where, "", " ".join(names)) for where, names in NAMES.items()]
     for where, _, found in ours + _lines("dgl_names.txt"):
         paths = [path.strip(".") for path in where.rstrip(":").split()]

@@ -24,7 +24,7 @@ def register(role: str) -> Callable[[Graph, Any], None]:
     def method(g: Graph, func: Any) -> None:
         if role == "apply_node_func" and func is not None:
             func = partial(_keeping_reduced, func)
-        g._registered = {**g._registered, role: func}  # clones share the old dict
+        vars(g)["_registered"] = getattr(g, "_registered", {}) | {role: func}  # clones share it
 
     return method
 

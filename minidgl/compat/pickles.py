@@ -37,7 +37,7 @@ def refuse_old(*args: Any) -> NoReturn:
 class Old:
     """Any class that only those layouts name."""
 
-    __new__ = refuse_old
+    __new__: Any = refuse_old
 
 
 class Record:
@@ -101,7 +101,7 @@ def install() -> None:
 
     def load_then_restore(*args: Any, **kwargs: Any) -> Any:
         """In torch's format from before zip files, tensors get their values after unpickling."""
-        token = _WAITING.set(waiting := [])
+        token = _WAITING.set(waiting := list[Any]())
         try:
             loaded = legacy_load(*args, **kwargs)
         finally:
@@ -145,10 +145,10 @@ def _restore_graph(g: Graph, saved: dict[str, Any]) -> None:
     unread = records.at != len(header) or next(arrays, None) is not None
     if unread or rows != [x["_num_rows"] for x in nodes + edges]:
         raise ValueError(MISFIT)
-    types, fields = (saved.pop("_ntypes"), saved.pop("_etypes")), map(_fields, (nodes, edges))
+    by_type = saved.pop("_ntypes"), saved.pop("_etypes"), _fields(nodes), _fields(edges)
     _, destinations = saved.pop("_srctypes_invmap"), saved.pop("_dsttypes_invmap")
     block_dst = list(destinations.values()) if issubclass(type(g), DGLBlock) else []
-    state = checked_state(meta, relations, counts, *types, *fields, block_dst, tensors[0].device)
+    state = checked_state(meta, relations, counts, *by_type, block_dst, tensors[0].device)
 
     whole = typed(state)
     for ours, theirs in zip(map(whole.frame, [*whole.nodes, *whole.relations]), nodes + edges):

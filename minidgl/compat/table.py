@@ -60,7 +60,6 @@ NAMES: dict[str, dict[str, Any]] = {
         "recv": adapted(with_registered, old_messages.recv),
         "group_apply_edges": old_messages.group_apply_edges,
         **{f"register_{role}": old_messages.register(role) for role in _ROLES},
-        "_registered": {},
     },
     "SparseMatrix": {  # g.adj() was a torch sparse tensor
         "_indices": _method("indices"),
@@ -111,7 +110,7 @@ NAMES: dict[str, dict[str, Any]] = {
 _LOADER = _keywords(g="graph", nids="indices", eids="indices", block_sampler="graph_sampler")
 
 # Sets of our functions, each with the adapter that takes the arguments of DGL 0.4 to 0.9.
-ARGUMENTS: list[tuple[str, Adapter]] = [
+ARGUMENTS: list[tuple[str, Any]] = [
     ("Graph.update_all Graph.pull Graph.push Graph.send_and_recv", with_registered),
     ("Graph.prop_nodes Graph.prop_edges prop_nodes prop_edges", with_registered),
     ("prop_nodes_topo prop_nodes_bfs prop_edges_dfs", with_registered),

@@ -24,7 +24,8 @@ Scalar = float | Tensor  # a number, or a tensor without axes
 Operand = TypeVar("Operand", Tensor, "SparseMatrix")  # a product is of its second factor's kind
 
 _REDUCERS = {"sum": "sum", "smax": "max", "smin": "min", "smean": "mean", "sprod": "prod"}
-_TORCH_PRODUCTS = (torch.sparse.mm, torch.spmm, torch.mm, torch.matmul, Tensor.matmul)
+# Not Tensor.matmul: torch.compile presents `A @ x` as that, with the operands swapped.
+_TORCH_PRODUCTS = (torch.sparse.mm, torch.spmm, torch.mm, torch.matmul)
 _NOT_A_TENSOR = (
     "is for torch's tensors, and this is a minidgl.sparse.SparseMatrix. Use its val and indices(), "
     "or get a tensor from g.adj_external() or minidgl.sparse.to_torch_sparse_coo(A)."
@@ -190,17 +191,17 @@ class SparseMatrix:
     def __pow__(self, exponent: Scalar) -> SparseMatrix:
         return self._with_scalar(operator.pow, exponent)
 
-    def neg(self) -> SparseMatrix:
+    def neg(A) -> SparseMatrix:
         """`-A`."""
-        return SparseMatrix(self.pattern, -self._read())
+        return SparseMatrix(checked_matrix(A, "A").pattern, -A._read())
 
     __neg__ = neg
 
-    def inv(self) -> SparseMatrix:
+    def inv(A) -> SparseMatrix:
         """The inverse of a square diagonal matrix of numbers."""
-        if not self.is_diag() or self.shape[0] != self.shape[1] or self._val_shape:
-            raise DGLError(f"inv needs a square diag() of numbers, but got {self._describe()}.")
-        return SparseMatrix(self.pattern, 1 / self._read())
+        if not checked_matrix(A, "A").is_diag() or A.shape[0] != A.shape[1] or A._val_shape:
+            raise DGLError(f"inv needs a square diag() of numbers, but got {A._describe()}.")
+        return SparseMatrix(A.pattern, 1 / A._read())
 
     def _with_scalar(self, op: Callable[[Tensor, Any], Tensor], x: object) -> SparseMatrix:
         if isinstance(x, Number) or (isinstance(x, Tensor) and x.dim() == 0):
@@ -229,49 +230,50 @@ class SparseMatrix:
 
         return matmul(self, other)
 
-    # Reductions
+    # Reductions. They are the package's functions too, where DGL calls the matrix `input`.
 
-    def reduce(self, dim: int | None = None, rtype: str = "sum") -> Tensor:
+    def reduce(input, dim: int | None = None, rtype: str = "sum") -> Tensor:
         """`sum`, `smax`, `smin`, `smean` or `sprod`, by name, of the entries that are stored.
 
         `dim=0` gives a result for each column, `dim=1` for each row, and None one for the whole
         matrix. A row or column without entries gives 0.
         """
         check_option("rtype", rtype, _REDUCERS)
-        val, reducer = self._read(), _REDUCERS[rtype]
+        val, reducer = checked_matrix(input, "input")._read(), _REDUCERS[rtype]
         if dim is None:
             return getattr(val, {"max": "amax", "min": "amin"}.get(reducer, reducer))(0)
-        topology = self.pattern.reverse if _axis(dim) else self.pattern.topology
+        topology = input.pattern.reverse if _axis(dim) else input.pattern.topology
         if reducer != "prod":
             return ops.gspmm(topology, "copy_rhs", reducer, None, val)
-        places = topology.dst.long().view(-1, *[1] * len(self._val_shape)).expand_as(val)
-        zeros = val.new_zeros(topology.num_dst, *self._val_shape)
+        places = topology.dst.long().view(-1, *[1] * len(input._val_shape)).expand_as(val)
+        zeros = val.new_zeros(topology.num_dst, *input._val_shape)
         return zeros.scatter_reduce(0, places, val, "prod", include_self=False)
 
-    def sum(self, dim: int | None = None) -> Tensor:
+    def sum(input, dim: int | None = None) -> Tensor:
         """The sum of each column (`dim=0`), of each row (`dim=1`) or of all entries."""
-        return self.reduce(dim, "sum")
+        return SparseMatrix.reduce(input, dim, "sum")
 
-    def smax(self, dim: int | None = None) -> Tensor:
+    def smax(input, dim: int | None = None) -> Tensor:
         """The largest stored entry; see `reduce`."""
-        return self.reduce(dim, "smax")
+        return SparseMatrix.reduce(input, dim, "smax")
 
-    def smin(self, dim: int | None = None) -> Tensor:
+    def smin(input, dim: int | None = None) -> Tensor:
         """The smallest stored entry; see `reduce`."""
-        return self.reduce(dim, "smin")
+        return SparseMatrix.reduce(input, dim, "smin")
 
-    def smean(self, dim: int | None = None) -> Tensor:
+    def smean(input, dim: int | None = None) -> Tensor:
         """The mean of the stored entries; see `reduce`."""
-        return self.reduce(dim, "smean")
+        return SparseMatrix.reduce(input, dim, "smean")
 
-    def sprod(self, dim: int | None = None) -> Tensor:
+    def sprod(input, dim: int | None = None) -> Tensor:
         """The product of the stored entries; see `reduce`."""
-        return self.reduce(dim, "sprod")
+        return SparseMatrix.reduce(input, dim, "sprod")
 
-    def softmax(self, dim: int = 1) -> SparseMatrix:
+    def softmax(input, dim: int = 1) -> SparseMatrix:
         """Softmax over the stored entries of each row, or with `dim=0` of each column."""
-        topology = self.pattern.reverse if _axis(dim) else self.pattern.topology
-        return SparseMatrix(self.pattern, ops.edge_softmax(topology, self._read()))
+        pattern = checked_matrix(input, "input").pattern
+        topology = pattern.reverse if _axis(dim) else pattern.topology
+        return SparseMatrix(pattern, ops.edge_softmax(topology, input._read()))
 
     # Parts
 
@@ -341,7 +343,7 @@ class SparseMatrix:
         if function not in _TORCH_PRODUCTS:
             raise TypeError(f"{function.__name__} {_NOT_A_TENSOR}")
         if len(args) == 2 and not kwargs and getattr(args[1], "layout", None) is torch.strided:
-            return args[0] @ args[1]
+            return cls.__matmul__(*args)
         args = [to_torch_sparse_coo(x) if isinstance(x, cls) else x for x in args]
         return function(*args, **kwargs or {})
 

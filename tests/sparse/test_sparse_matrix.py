@@ -247,6 +247,18 @@ def test_default_values_can_be_changed_and_trained():
     assert transposed.val.tolist() == [3, 3] and A.val.grad.tolist() == [1, 2]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("product", "whole"), [(operator.matmul, False), (sparse.spmm, True)])
+def test_attention_compiles(product, whole):
+    A, x = random(6, 6), rand(6, 6)  # square, so that swapped operands would pass the checks
+
+    def attend(x):
+        return product(sparse.sddmm(A, x, x.T).softmax(), x)
+
+    expected = attend(x)
+    assert_close(torch.compile(attend, backend="eager", fullgraph=whole)(x), expected)
+
+
 def test_repr():
     assert repr(sparse.identity((2, 3), 1)).splitlines() == [
         "SparseMatrix(indices=tensor([[0, 1],",
@@ -279,6 +291,9 @@ def test_repr():
         (lambda A: sparse.from_torch_sparse(rand(2, 2)), "layout"),
         (lambda A: sparse.matmul(rand(2, 5), A), "A must be a SparseMatrix"),
         (lambda A: A.index_select(0, [5]), "only 5 rows"),
+        (lambda A: sparse.sum(input=A.val), "input must be a SparseMatrix, but is a Tensor"),
+        (lambda A: sparse.softmax(A.val), "input must be a SparseMatrix"),
+        (lambda A: A @ sparse.to_torch_sparse_coo(A.T), "X must be a dense tensor"),
         (lambda A: A.sum(2), "dim=2"),
         (lambda A: A.inv(), "square diag"),
     ],
@@ -311,7 +326,6 @@ class TestOfGraphs:
         A, x = g.adj(), torch.randn(3, 2)
         for product in torch.sparse.mm, torch.spmm, torch.mm, torch.matmul:
             assert_close(product(A, x), dense(A) @ x)
-        assert_close(x.T @ A, x.T @ dense(A))
         assert_close(torch.sparse.mm(A, g.adj_external()).to_dense(), dense(A) @ dense(A))
         with pytest.raises(AttributeError, match="adj_external"):
             A.values()
