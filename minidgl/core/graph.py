@@ -28,7 +28,7 @@ class Graph:
         scoped = getattr(self._scope, "state", ...)
         if scoped is ...:  # autograd's threads see the scope of the one that called backward()
             scoped = hooks.shared_scope(self._scope, "state")
-        return self._shared if scoped is None else scoped  # type: ignore[return-value]
+        return self._shared if scoped is None else scoped
 
     @state.setter
     def state(self, state: State) -> None:

@@ -59,7 +59,7 @@ def recur(
         on_edges = []
         for i, eids in enumerate(packing.eids[:directions], stage * directions):
             step = partial(_block, kind, weights[i * each : (i + 1) * each], bias, depth)
-            packed = x.index_select(0, eids if place == "e" else topology.ends(place)[eids])
+            packed = x.index_select(0, eids if place == "e" else topology.ends(place)[eids].long())
             first = [s[i * depth : (i + 1) * depth] for s in state]
             outs, last = _scan(step, packed, first, packing.blocks)
             finals.append(last)
