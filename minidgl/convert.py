@@ -11,18 +11,13 @@ from minidgl.base import DGLError
 from minidgl.core.state import State
 from minidgl.graph import Graph
 from minidgl.hetero.building import from_relations
-from minidgl.methods.functions import as_function
+from minidgl.methods.as_function import as_function
 from minidgl.random import next_seed
-from minidgl.structure import numpy_view
+from minidgl.structure import numpy_view, parse
+from minidgl.structure.concat import listed
 from minidgl.structure.ids import as_ids, checked_count
-from minidgl.structure.parse import (
-    default_device,
-    inverse_permutation,
-    networkx_edges,
-    topology_from,
-)
 from minidgl.structure.typed_state import DST
-from minidgl.typing import CanonicalEType, Device, EdgeData, NType
+from minidgl.typing import CanonicalEType, Device, EdgeData, NetworkXGraph, NType, SciPyMatrix
 
 to_networkx = as_function(Graph.to_networkx, __name__)
 
@@ -47,7 +42,7 @@ def graph(
     >>> graph(([0, 1], [2, 3])).edges()
     (tensor([0, 1]), tensor([2, 3]))
     """
-    return Graph(State.bare(*topology_from(data, (num_nodes,), idtype, device)))
+    return Graph(State.bare(*parse.topology_from(data, (num_nodes,), idtype, device)))
 
 
 def heterograph(
@@ -108,12 +103,7 @@ def rand_graph(
     num_nodes: int, num_edges: int, idtype: torch.dtype = torch.int64, device: Device = "cpu"
 ) -> Graph:
     """A graph with `num_edges` distinct edges, loops among them, drawn uniformly."""
-    return graph(
-        _random_edges(num_nodes, num_nodes, num_edges),
-        num_nodes=num_nodes,
-        idtype=idtype,
-        device=device,
-    )
+    return rand_bipartite("_N", "_E", "_N", num_nodes, num_nodes, num_edges, idtype, device)
 
 
 def rand_bipartite(
@@ -127,49 +117,52 @@ def rand_bipartite(
     device: Device = "cpu",
 ) -> Graph:
     """A bipartite graph with `num_edges` distinct edges, drawn uniformly."""
-    edges = _random_edges(num_src_nodes, num_dst_nodes, num_edges)
-    return heterograph(
-        {(utype, etype, vtype): edges}, {utype: num_src_nodes, vtype: num_dst_nodes}, idtype, device
-    )
-
-
-def _random_edges(num_src: int, num_dst: int, num_edges: int) -> tuple[np.ndarray, np.ndarray]:
-    num_src, num_dst = checked_count(num_src, "num_nodes"), checked_count(num_dst, "num_nodes")
-    if (num_edges := checked_count(num_edges, "num_edges")) > num_src * num_dst:
-        raise DGLError(
-            f"num_edges is {num_edges}, but these nodes allow only "
-            f"{num_src * num_dst} distinct edges."
-        )
-    numpy_view.check_size(num_edges, "A random graph", 32)
-    pairs = np.random.default_rng(next_seed()).choice(num_src * num_dst, num_edges, replace=False)
-    return np.divmod(pairs, max(num_dst, 1))
+    n, m = checked_count(num_src_nodes, "num_nodes"), checked_count(num_dst_nodes, "num_nodes")
+    if (count := checked_count(num_edges, "num_edges")) > n * m:
+        raise DGLError(f"num_edges is {count}, but these nodes allow only {n * m} distinct edges.")
+    numpy_view.check_size(count, "A random graph", 32)
+    pairs = np.random.default_rng(next_seed()).choice(n * m, count, replace=False)
+    edges = {(utype, etype, vtype): np.divmod(pairs, max(m, 1))}
+    return heterograph(edges, {utype: n, vtype: m}, idtype, device)
 
 
 def from_scipy(
-    sp_mat: Any,
+    sp_mat: SciPyMatrix,
     eweight_name: str | None = None,
     idtype: torch.dtype | None = None,
     device: Device | None = None,
 ) -> Graph:
     """An edge row → column for each stored entry, with its value in `edata[eweight_name]`."""
+    return bipartite_from_scipy(sp_mat, "_N", "_E", "_N", eweight_name, idtype, device)
+
+
+def bipartite_from_scipy(
+    sp_mat: SciPyMatrix,
+    utype: NType,
+    etype: str,
+    vtype: NType,
+    eweight_name: str | None = None,
+    idtype: torch.dtype | None = None,
+    device: Device | None = None,
+) -> Graph:
+    """`from_scipy`, where rows are nodes of the type `utype`, and columns of the type `vtype`."""
     if not hasattr(sp_mat, "tocoo"):
+        raise DGLError(f"sp_mat must be a SciPy sparse matrix, but is a {type(sp_mat).__name__}.")
+    matrix, shape = sp_mat.tocoo(), sp_mat.shape
+    if len(shape) != 2 or (utype == vtype and shape[0] != shape[1]):
         raise DGLError(
-            f"sp_mat must be a SciPy sparse matrix or array, but is a {type(sp_mat).__name__}."
+            f"sp_mat has shape {shape}, but must be square for one type of nodes. For two, use "
+            "bipartite_from_scipy with a utype and a vtype that differ."
         )
-    if len(sp_mat.shape) != 2 or sp_mat.shape[0] != sp_mat.shape[1]:
-        raise DGLError(
-            f"sp_mat must be square, but has shape {sp_mat.shape}. "
-            "Use heterograph for two sets of nodes."
-        )
-    matrix = sp_mat.tocoo()
-    g = graph(matrix, idtype=idtype, device=device)
+    counts = {utype: shape[0], vtype: shape[1]}
+    g = heterograph({(utype, etype, vtype): matrix}, counts, idtype, device)
     if eweight_name is not None:
         g.edata[eweight_name] = torch.tensor(matrix.data, device=g.device)
     return g
 
 
 def from_networkx(
-    nx_graph: Any,
+    nx_graph: NetworkXGraph,
     node_attrs: Sequence[str] | None = None,
     edge_attrs: Sequence[str] | None = None,
     edge_id_attr_name: str | None = None,
@@ -186,25 +179,20 @@ def from_networkx(
 
     if not isinstance(nx_graph, networkx.Graph):
         raise DGLError(f"nx_graph must be a networkx graph, but is a {type(nx_graph).__name__}.")
-    parsed, labels, origin = networkx_edges(nx_graph)
+    parsed, labels, origin = parse.networkx_edges(nx_graph)
     nodes = [(label, nx_graph.nodes[label]) for label in labels] if node_attrs else []
-    edges = (
-        [((u, v), data) for u, v, data in nx_graph.edges(data=True)]
-        if edge_attrs or edge_id_attr_name
-        else []
-    )
+    listing = nx_graph.edges(data=True) if edge_attrs or edge_id_attr_name else ()
+    edges = [((u, v), data) for u, v, data in listing]
     if edge_id_attr_name is not None:
         if not nx_graph.is_directed():
-            raise DGLError(
-                "edge_id_attr_name needs a directed graph: an undirected edge becomes two."
-            )
+            raise DGLError("edge_id_attr_name needs a directed graph, or each id would come twice.")
         ids = as_ids(_attribute(edges, edge_id_attr_name, "Edge"), edge_id_attr_name, "cpu")
-        origin = inverse_permutation(ids, len(edges), f"The attribute {edge_id_attr_name!r}")
+        origin = parse.inverse_permutation(ids, len(edges), f"The attribute {edge_id_attr_name!r}")
         parsed = parsed._replace(src=parsed.src[origin], dst=parsed.dst[origin])
-    g = graph(parsed, idtype=idtype, device=default_device() if device is None else device)
-    for name in [node_attrs] if isinstance(node_attrs, str) else node_attrs or ():
+    g = graph(parsed, idtype=idtype, device=parse.default_device() if device is None else device)
+    for name in listed(node_attrs):
         g.ndata[name] = _attribute(nodes, name, "Node").to(g.device)
-    for name in [edge_attrs] if isinstance(edge_attrs, str) else edge_attrs or ():
+    for name in listed(edge_attrs):
         g.edata[name] = _attribute(edges, name, "Edge")[origin].to(g.device)
     return g
 
@@ -217,9 +205,8 @@ def _attribute(items: list[tuple[Any, dict]], name: str, kind: str) -> Tensor:
     try:
         if values and isinstance(values[0], Tensor):
             return torch.stack(values)
-        return torch.tensor(
-            np.array(values) if values and isinstance(values[0], np.ndarray) else values
-        )
+        arrays = values and isinstance(values[0], np.ndarray)
+        return torch.tensor(np.array(values) if arrays else values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise DGLError(
             f"{kind} attribute {name!r} must hold numbers of one shape, "

@@ -1,7 +1,5 @@
 """`Graph`: the core's basic graph, with the rest of DGL's methods."""
 
-from typing import Any
-
 from torch.serialization import add_safe_globals
 
 from minidgl.core import engine
@@ -10,10 +8,11 @@ from minidgl.core.state import State
 from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.init import zero_initializer
 from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs, Types
-from minidgl.methods.views import Data, by_type
+from minidgl.methods.selections import named_functions
+from minidgl.methods.views import Data, fields_at
 from minidgl.ops.operands import topology_of
 from minidgl.structure.parse import topology_from
-from minidgl.typing import EType
+from minidgl.typing import EdgeData, EType
 
 
 class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Types, BasicGraph):
@@ -30,11 +29,11 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
 
     def __init__(
         self,
-        data: Any = None,
+        data: EdgeData | State | None = None,
         *,
-        multigraph: Any = None,
-        readonly: Any = None,
-        sort_csr: Any = None,
+        multigraph: bool | None = None,
+        readonly: bool | None = None,
+        sort_csr: bool | None = None,
     ) -> None:
         """An empty graph to add to, or one from anything that `minidgl.graph` takes.
 
@@ -46,23 +45,27 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
 
     @property
     def ndata(self) -> Data:
-        """The nodes' fields: a dict of `(num_nodes, ...)` tensors."""
-        return by_type(self) if self.state.is_bipartite else Data(self, "u")
+        """The nodes' fields: a dict of `(num_nodes, ...)` tensors.
+
+        Where there are several types, each field is a dict by type. So it is in `edata`, `srcdata`
+        and `dstdata`.
+        """
+        return fields_at(self, None)
 
     @property
     def edata(self) -> Data:
         """The edges' fields: a dict of `(num_edges, ...)` tensors."""
-        return Data(self, "e")
+        return fields_at(self, "e")
 
     @property
     def srcdata(self) -> Data:
         """The fields of the source nodes. In an ordinary graph this is `ndata`."""
-        return Data(self, "u")
+        return fields_at(self, "u")
 
     @property
     def dstdata(self) -> Data:
         """The fields of the destination nodes. In an ordinary graph this is `ndata`."""
-        return Data(self, "v")
+        return fields_at(self, "v")
 
     def update_all(
         self,
@@ -84,6 +87,8 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
             update_fn: A function of `nodes`, whose `nodes.data` holds the reduced fields beside the
                 node's own. If it is given, only its result is stored.
             etype: In a graph of several relations, the one to send along: a name or a triple.
+                Without it, a node's in-edges of every relation fill one mailbox, in the order of
+                `canonical_etypes`, and a built-in message skips relations that lack its fields.
             dgl_names: DGL's keywords `message_func`, `reduce_func` and `apply_node_func`.
 
         >>> import torch
@@ -93,16 +98,19 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
         >>> g.ndata["sum"]
         tensor([0., 0., 3.])
         """
-        functions = self._functions(message_fn, reduce_fn, update_fn, etype, dgl_names)
-        fields = engine.update_all(self._whole(), *functions)
-        self.state.dst.write(fields)
+        functions = named_functions(message_fn, reduce_fn, update_fn, dgl_names)
+        if etype is None and self._has_relations():
+            return self._update_all(*functions)
+        g = self._relation(etype)
+        fields = engine.update_all(g._whole(), *functions)
+        g.state.dst.write(fields)
 
 
 DGLGraph = Graph
 add_safe_globals([Graph, zero_initializer])  # its state is plain, and is checked on loading
 
 
-def checked_graph(g: Any) -> Graph:
+def checked_graph(g: Graph) -> Graph:
     """`g`, if it is a `Graph`."""
     if not isinstance(g, Graph):
         topology_of(g)  # raises, and says what `g` is instead

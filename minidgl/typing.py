@@ -31,7 +31,10 @@ Ids: TypeAlias = int | np.integer | ManyIds
 IdsByType: TypeAlias = Ids | Mapping[Any, Ids]
 """Ids; in a graph with several types, a dict of them by node type or by relation."""
 
-EdgeData: TypeAlias = Union[Sequence[Any], "networkx.Graph", "sparray", "spmatrix"]
+NetworkXGraph: TypeAlias = "networkx.Graph"
+SciPyMatrix: TypeAlias = Union["sparray", "spmatrix"]
+
+EdgeData: TypeAlias = Union[Sequence[Any], NetworkXGraph, SciPyMatrix]  # noqa: UP007
 """What a graph is made from: `(src, dst)`, a list of pairs, or another library's graph."""
 
 Device: TypeAlias = torch.device | str | int

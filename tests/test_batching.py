@@ -106,7 +106,7 @@ FAILURES = {
     "Expected a minidgl graph": lambda: minidgl.batch([(ONE, 1)]),
     "graph 1 has .*int32": lambda: minidgl.batch([ONE, ONE.int()]),
     "graph 2 has no such field": lambda: minidgl.batch([ONE, ONE, with_field("y", torch.ones(2))]),
-    r"graph 1 has set\(\)": lambda: minidgl.batch([ONE, minidgl.graph(([0], [1]))]),
+    r"graph 1 has no such field": lambda: minidgl.batch([ONE, minidgl.graph(([0], [1]))]),
     "graph 1 has .*int64": lambda: minidgl.batch([ONE, with_field("x", tensor([1, 1]))]),
     r"graph 1 has .*shape=\(3,\)": lambda: minidgl.batch([ONE, with_field("x", torch.ones(2, 3))]),
     "no field 'z'": lambda: minidgl.batch([ONE], ["z"]),

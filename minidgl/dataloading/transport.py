@@ -67,7 +67,7 @@ class _Packer(pickle.Pickler):
             csc = list(map(lent, x.compressed("v"))) if x.has_compressed("v") else None
             return Topology.shared, (lent(x.src), lent(x.dst), x.num_src, x.num_dst, csc)
         if isinstance(x, Typed):  # without its cache
-            return Typed, (x.nodes, x.relations, x.sizes)
+            return Typed, (x.nodes, x.relations)
         return NotImplemented
 
 

@@ -20,9 +20,9 @@ from minidgl.methods.views import OfType
 from minidgl.ops.operands import check_operand
 from minidgl.ops.traced import degrees
 from minidgl.runtime import private
-from minidgl.structure.extract import edges_at, take
-from minidgl.structure.ids import Ids
+from minidgl.structure.extract import edges_of, take
 from minidgl.structure.typed_state import DST, Etype, Typed, typed
+from minidgl.typing import IdsByType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
@@ -159,12 +159,11 @@ def having(whole: Typed, message: Any) -> list[Etype]:
     return found or list(whole.relations)  # whose error will name the field
 
 
-def edge_softmax(whole: Typed, logits: Mapping, eids: Ids, norm_by: str) -> dict[Etype, Tensor]:
+def edge_softmax(whole: Typed, logits: Mapping, eids: IdsByType, norm_by: str) -> dict:
     """The softmax over all of a node's edges, of the relations that have `logits`."""
     check_option("norm_by", norm_by, ("dst", "src"))
     if not is_all(eids):
-        chosen = whole.edge_ids(eids, "eids")
-        edges = {e: edges_at(whole.relations[e].topology, ids) for e, ids in chosen.items()}
+        edges = edges_of(whole, whole.edge_ids(eids, "eids"))
         whole = typed(take(whole, None, edges, False, whole.is_block))
     scores = whole.by_etype(logits, "logits")
     found: dict[Etype, Tensor] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,7 +16,7 @@ from minidgl.init import Initializer
 from minidgl.methods.pickling import from_plain, to_plain
 from minidgl.runtime.imports import optional
 from minidgl.structure.ids import checked_idtype
-from minidgl.structure.typed_state import assemble, typed
+from minidgl.structure.typed_state import typed
 from minidgl.typing import Device, EType, NType
 
 if TYPE_CHECKING:
@@ -61,12 +62,7 @@ class Copies:
         """A graph whose fields and structure change apart from this one's. Tensors are shared."""
         return self._with(self.state.copy())
 
-    def local_var(self: Graph) -> Graph:
-        """A `clone`, for a function to write its temporary fields to."""
-        return self.clone()
-
-    def __copy__(self: Graph) -> Graph:
-        return self.clone()
+    local_var = __copy__ = clone
 
     def __getstate__(self: Graph) -> dict[str, Any]:
         attributes = {k: v for k, v in self.__dict__.items() if k not in ("_shared", "_scope")}
@@ -91,8 +87,7 @@ class Copies:
         if idtype is None or checked_idtype(idtype) is self.idtype:
             return self
         old = typed(self.state)
-        rest = old.is_block, old.sizes, old.runs(), old.gdata
-        return self._with(assemble(old.frames(), old.wiring(), idtype, *rest))
+        return self._with(old.remade(old.frames(), old.wiring(), idtype=idtype))
 
     def to(self: Graph, device: Device | None, **kwargs: bool | torch.memory_format) -> Graph:
         """This graph with its edges and fields on `device`: itself, if it is there already.
@@ -110,7 +105,11 @@ class Copies:
             )
         if device is None or (device := torch.empty(0).to(device).device) == self.device:
             return self
-        return self._with(typed(self.state).moved(device, **kwargs))
+        # The host reads ids at once, so it must wait for those that come back to it.
+        overlap = kwargs.get("non_blocking", False) and device.type != "cpu"
+        move = partial(Tensor.to, device=device, **kwargs)
+        ids = partial(Tensor.to, device=device, non_blocking=overlap)
+        return self._with(typed(self.state).mapped(move, ids, device, lazy=False))
 
     def cpu(self: Graph) -> Graph:
         """This graph on the CPU."""
@@ -154,13 +153,11 @@ class Copies:
                 check_option("formats", name, ("coo", "csr", "csc"))
             return self.clone()
         parts = [state.topology for state in typed(self.state).relations.values()]
-        built = {"coo": True}
+        found = {"created": ["coo"], "not created": []}
         for name, end in ("csr", "u"), ("csc", "v"):
-            built[name] = all(topology.has_compressed(end) for topology in parts)
-        return {
-            "created": [f for f in built if built[f]],
-            "not created": [f for f in built if not built[f]],
-        }
+            built = all(topology.has_compressed(end) for topology in parts)
+            found["created" if built else "not created"].append(name)
+        return found
 
     def create_formats_(self: Graph) -> None:
         """Build CSR and CSC now, for instance so that forked workers share them."""

@@ -19,19 +19,20 @@ from minidgl.core.topology import Topology
 from minidgl.ops import gspmm
 from minidgl.runtime import private
 from minidgl.structure import edge_lookup, numpy_view, reachability
-from minidgl.structure.extract import edges_at, induced, rows_of, take
+from minidgl.structure.extract import edges_at, edges_of, induced, rows_of, take
 from minidgl.structure.frame_edits import extended
 from minidgl.structure.ids import as_ids, checked_count, extent, node_count, paired
-from minidgl.structure.members import Members
+from minidgl.structure.members import crossing, owners
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.traced_topology import Traced
-from minidgl.structure.typed_state import DST, Etype, assemble, typed, undivided
+from minidgl.structure.typed_state import DST, Etype, Members, assemble, typed, undivided
 from minidgl.typing import EType, Ids, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
 
 Wired = tuple[Topology, Frame]
+Change = Callable[[State], Wired]
 
 
 class Edits:
@@ -42,9 +43,9 @@ class Edits:
     ) -> None:
         """Add `num` nodes in place. Their fields come from `data`, or the initialisers."""
         old = typed(self.state)
-        nodes, key = old.frames(), old.node_place(ntype)
-        nodes[key] = _with_rows(nodes[key], checked_count(num, "num"), data)
-        self.state = old.remade(nodes, old.wiring())
+        key, num = old.node_place(ntype), checked_count(num, "num")
+        # Nothing says which graph of a batch a new node is in.
+        self.state = old.edited({key: _with_rows(old.nodes[key], num, data)}, {}, batched=not num)
 
     def add_edges(
         self: Graph,
@@ -65,20 +66,19 @@ class Edits:
         """
         old = typed(self.state)
         etype, ends = old.etype(etype), paired(as_ids(u, "u"), as_ids(v, "v"))
-        src, dst = (numpy_view.array(ids).astype(np.int64) for ids in ends)
-        state, keys, grown = old.relations[etype], old.ends(etype), dict[str, Frame]()
-        frame = _with_rows(state.edges, len(src), data)
-        for key, ids, name in zip(keys, (src, dst), "uv"):
+        state, grown = old.relations[etype], dict[str, Frame]()
+        frame = _with_rows(state.edges, len(ends[0]), data)
+        for key, ids, name in zip(old.ends(etype), ends, "uv"):
             nodes = grown.get(key, old.nodes[key])
-            if len(ids) and np.maximum.reduce(ids.view(np.uint64)) >= (rows := nodes.rows):
-                count = node_count(None, extent(torch.from_numpy(ids), name), frame.rows + rows)
-                grown[key] = _with_rows(nodes, count - rows, None)
-        counts = [grown.get(key, old.nodes[key]).rows for key in keys]
-        wired = numpy_view.extended(state.topology, src, dst, *counts), frame
-        if grown or (state.batch and state.batch.crossing(src, dst).any()):
-            self.state = old.remade(old.frames() | grown, old.wiring() | {etype: wired}, False)
-        else:
-            self.state = old.edited(etype, *wired)
+            if (needed := extent(ids, name)) > nodes.rows:
+                count = node_count(None, needed, frame.rows + nodes.rows)
+                grown[key] = _with_rows(nodes, count - nodes.rows, None)
+        new = [numpy_view.array(ids) for ids in ends]
+        before = numpy_view.ends(state.topology)
+        src, dst = (np.concatenate(pair, dtype=np.int32) for pair in zip(before, new))
+        n, m = (grown.get(key, old.nodes[key]).rows for key in old.ends(etype))
+        edges = {etype: (numpy_view.topology_of(src, dst, n, m, old), frame)}
+        self.state = old.edited(grown, edges, not (grown or crossing(old, etype, *new)))
 
     def remove_nodes(
         self: Graph, nids: Ids, ntype: NType | None = None, store_ids: bool = False
@@ -94,8 +94,7 @@ class Edits:
         if len(kept) < old.nodes[key].rows:
             self.state = induced(old, nodes, True, store_ids, batched=True)
         else:  # the edges keep their order
-            parts = old.relations.items()
-            edges = {etype: edges_at(s.topology, np.arange(s.edges.rows)) for etype, s in parts}
+            edges = edges_of(old, {e: np.arange(old.frame(e).rows) for e in old.relations})
             self.state = take(old, nodes, edges, store_ids, batched=True)
 
     def remove_edges(
@@ -104,7 +103,7 @@ class Edits:
         """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids."""
         old, etype = typed(self.state), self.to_canonical_etype(etype)
         kept = _all_but(eids, "eids", old.frame(etype).rows, "edges")
-        new = old.edited(etype, *only(old.relations[etype], kept, store_ids))
+        new = old.edited({}, {etype: only(old.relations[etype], kept, store_ids)})
         for other, state in typed(new).relations.items() if store_ids else ():
             if other != etype:
                 state.edges[EID] = self._tensor(np.arange(state.edges.rows))
@@ -129,11 +128,11 @@ class Edits:
         (tensor([0, 0, 1]), tensor([1, 0, 1]))
         """
         change = partial(with_loops, names=edge_feat_names, fill_data=fill_data)
-        return self._with(self._changed(change, [self.to_canonical_etype(etype)]))
+        return self._changed(change, [self.to_canonical_etype(etype)])
 
     def remove_self_loop(self: Graph, etype: EType | None = None) -> Graph:
         """A new graph without the edges from a node to itself, in the relation `etype`."""
-        return self._with(self._changed(without_loops, [self.to_canonical_etype(etype)]))
+        return self._changed(without_loops, [self.to_canonical_etype(etype)])
 
     def reverse(
         self: Graph,
@@ -147,12 +146,10 @@ class Edits:
 
         `share_ndata` and `share_edata` are older names for the other two arguments.
         """
-        old, edges = typed(self.state), {}
+        old = typed(self.state)
         nodes, sizes = old.frames(copy_ndata if share_ndata is None else share_ndata), old.sizes
-        for etype, state in old.relations.items():
-            kept = copy_edata if share_edata is None else share_edata
-            frame = state.edges.copy() if kept else state.edges.empty(state.edges.rows)
-            edges[etype[::-1]] = state.topology.reverse(), frame
+        wiring = old.wiring(copy_edata if share_edata is None else share_edata).items()
+        edges = {etype[::-1]: (topology.reverse(), frame) for etype, (topology, frame) in wiring}
         if any([key.startswith(DST) for key in nodes]):  # the two sides change places
             keys = {key: key[4:] if key.startswith(DST) else DST + key for key in nodes}
             nodes = {keys[key]: frame for key, frame in nodes.items()}
@@ -182,7 +179,7 @@ class Edits:
             frame[EID] = eids.to(state.idtype, copy=True)
             return new, frame
 
-        return self._with(self._changed(both_ways, copy_ndata=copy_ndata))
+        return self._changed(both_ways, copy_ndata=copy_ndata)
 
     def to_bidirected(self: Graph, copy_ndata: bool = False, readonly: bool | None = None) -> Graph:
         """A new graph with each edge once in each direction, sorted by their ends.
@@ -198,7 +195,7 @@ class Edits:
             _one_set(state, "to_bidirected")
             return rewired(state, *edge_lookup.both_ways(state.topology))
 
-        return self._with(self._changed(both_ways, copy_ndata=copy_ndata))
+        return self._changed(both_ways, copy_ndata=copy_ndata)
 
     def to_simple(
         self: Graph,
@@ -223,9 +220,11 @@ class Edits:
             merged = edge_lookup.merged(state.topology)
             eids = merged.lowest() if copy_edata and aggregator == "arbitrary" else None
             topology, frame = rewired(state, merged.src, merged.dst, eids, store_ids=True)
-            reduced = copy_edata and eids is None
+            reduced, count = copy_edata and eids is None, topology.num_edges
             if writeback_mapping or reduced:
-                groups = numpy_view.groups(merged.counts, merged.eids, topology)
+                ids = np.empty_like(merged.eids)
+                ids[merged.eids] = np.arange(count, dtype=np.int32).repeat(merged.counts)
+                groups = numpy_view.topology_of(ids, ids, count, count, topology)
                 new_ids[state.types] = groups.dst.to(self.idtype, copy=True)
             for field, x in state.edges.items() if reduced else ():
                 frame[field] = gspmm(groups, "copy_rhs", aggregator, None, x)
@@ -233,7 +232,7 @@ class Edits:
                 frame[return_counts] = self._tensor(merged.counts)
             return topology, frame
 
-        other = self._with(self._changed(simple, copy_ndata=copy_ndata))
+        other = self._changed(simple, copy_ndata=copy_ndata)
         if not writeback_mapping:
             return other
         return other, new_ids if len(new_ids) > 1 else new_ids.popitem()[1]
@@ -251,22 +250,17 @@ class Edits:
         old, state.gdata = self.state, undivided(self.state)
         if shared:
             state.src = state.dst = old.edges.copy("ndata")
-        if old.batch and (np.diff(old.batch.of(old.topology, "e")) >= 0).all():
-            state.batch = Members(sizes := self.batch_num_edges(), sizes)
+        if old.batch and (np.diff(owners(typed(old), old.types)) >= 0).all():
+            state.batch = Members({"_N": self.batch_num_edges()})
         return self._with(state)
 
     def _changed(
-        self: Graph,
-        change: Callable[[State], Wired],
-        etypes: Sequence[Etype] | None = None,
-        copy_ndata: bool = True,
-    ) -> Any:
-        """A state with these nodes, and `change(state)` for the relations `etypes`, or all."""
+        self: Graph, change: Change, etypes: Sequence[Etype] | None = None, copy_ndata: bool = True
+    ) -> Graph:
+        """A graph with these nodes, and `change(state)` for the relations `etypes`, or all."""
         old = typed(self.state)
-        edges = old.wiring()
-        for etype in old.relations if etypes is None else etypes:
-            edges[etype] = change(old.relations[etype])
-        return old.remade(old.frames(copy_ndata), edges)
+        edges = {e: change(old.relations[e]) for e in (old.relations if etypes is None else etypes)}
+        return self._with(old.remade(old.frames(copy_ndata), old.wiring() | edges))
 
 
 # The edits that models make in `forward` use torch's operators alone, so that they can be exported.

@@ -13,6 +13,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.sparse import SparseMatrix, from_coo, to_torch_sparse_coo
 from minidgl.sparse.pattern import Pattern
 from minidgl.structure import numpy_view
+from minidgl.structure.concat import listed
 from minidgl.structure.typed_state import Typed, typed
 from minidgl.typing import Device, EType
 
@@ -57,9 +58,7 @@ class Matrices:
         kind = np.int64 if self.idtype is torch.int64 else np.int32
         data = np.ones(count, kind) if values is None else numpy_view.array(values.detach()).copy()
         if scipy_fmt == "coo":
-            return sparse.coo_matrix(
-                (data, tuple(x.copy() for x in numpy_view.ends(topology))), shape
-            )
+            return sparse.coo_matrix((data, numpy_view.ends(topology)), shape, copy=True)
         indptr, indices, eids = numpy_view.compressed(topology, "u")
         data = data if values is None else data.take(eids)
         return sparse.csr_matrix((data, indices.copy(), indptr.copy()), shape)
@@ -148,7 +147,7 @@ def _attributes(
         name: [{type_attr: name} if type_attr else {} for _ in range(frame.rows)]
         for name, frame in frames.items()
     }
-    for field in [fields] if isinstance(fields, str) else fields or ():
+    for field in listed(fields):
         if field == type_attr:
             raise DGLError(f"The field {field!r} would hide the types; pass another name for them.")
         for name in [name for name in types if field in frames[name]] or types:  # none: it raises

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from minidgl.base import ALL, DGLError, check_option, is_all
-from minidgl.core.state import State
 from minidgl.methods.views import Edges, Ends, EndsForm, Nodes
 from minidgl.ops.traced import degrees
 from minidgl.structure import edge_lookup, numpy_view, renumber
@@ -44,9 +43,8 @@ class Queries:
         >>> minidgl.graph(([0], [3])).num_edges()
         1
         """
-        state = self.state
-        if etype is None and not isinstance(state, State):
-            return sum([part.edges.rows for part in state.relations.values()])
+        if etype is None and self._has_relations():
+            return sum([state.edges.rows for state in typed(self.state).relations.values()])
         return self[etype].topology.num_edges
 
     def num_src_nodes(self: Graph, ntype: NType | None = None) -> int:
@@ -59,14 +57,10 @@ class Queries:
 
     def _count(self: Graph, ntype: NType | None, side: str | None) -> int:
         state = self.state
-        if ntype is not None:
+        if ntype is not None or self.is_homogeneous:
             return state.frame(state.node_place(ntype, side)).rows
-        if not isinstance(state, State):
-            keys = state.places(side).values() if side else state.nodes
-            return sum([state.nodes[key].rows for key in keys])
-        if side == "v":
-            return state.dst.rows
-        return state.src.rows + (0 if side or state.src is state.dst else state.dst.rows)
+        whole = typed(state)
+        return sum([whole.nodes[key].rows for key in whole.keys(side)])
 
     number_of_nodes, number_of_edges = num_nodes, num_edges
     number_of_src_nodes, number_of_dst_nodes = num_src_nodes, num_dst_nodes
@@ -129,9 +123,8 @@ class Queries:
             keys, eids = edge_lookup.by_ends(topology)
             return self._formed(form, *edge_lookup.ends_of(topology, keys), eids.copy())
         check_option("form", form, _FORMS)
-        found = []
-        if form != "eid":
-            found += [ids.to(self.idtype, copy=True) for ids in (topology.src, topology.dst)]
+        ends = () if form == "eid" else (topology.src, topology.dst)
+        found = [ids.to(self.idtype, copy=True) for ids in ends]
         if form != "uv":
             found.append(torch.arange(topology.num_edges, dtype=self.idtype, device=self.device))
         return found[0] if form == "eid" else tuple(found)
@@ -175,7 +168,7 @@ class Queries:
         """The destination of each edge out of the node `v`."""
         return self[etype]._neighbours("u", v)
 
-    def _neighbours(self: Graph, end: str, node: Ids) -> Tensor:
+    def _neighbours(self: Graph, end: str, node: int) -> Tensor:
         if len(ids := self._ids(node, end, "v")) != 1:
             raise DGLError(f"v must be one node, but holds {len(ids)}; use in_edges or out_edges.")
         indptr, others, _ = numpy_view.compressed(self.topology, end)
@@ -209,8 +202,7 @@ class Queries:
             src, dst = g._pairs(u, v)
             counts, eids = edge_lookup.between(g.topology, src, dst)
             return self._formed("all", src.repeat(counts), dst.repeat(counts), eids)
-        eids = g._edge_selection((u, v))
-        return int(eids[0]) if _are_ints(u, v) else self._tensor(eids)
+        return self._answer(g._edge_selection((u, v)), u, v)
 
     @overload
     def has_edges_between(self: Graph, u: int, v: int, etype: EType | None = None) -> bool: ...  # type: ignore[overload-overlap]
@@ -219,8 +211,7 @@ class Queries:
     def has_edges_between(self: Graph, u: Ids, v: Ids, etype: EType | None = None) -> bool | Tensor:
         """Whether there is an edge `u[i]` → `v[i]`; a bool, for two ints."""
         g = self[etype]
-        found = edge_lookup.first_between(g.topology, *g._pairs(u, v)) >= 0
-        return bool(found[0]) if _are_ints(u, v) else torch.from_numpy(found).to(self.device)
+        return self._answer(edge_lookup.first_between(g.topology, *g._pairs(u, v)) >= 0, u, v)
 
     @overload
     def has_nodes(self: Graph, vid: int, ntype: NType | None = None) -> bool: ...
@@ -231,8 +222,7 @@ class Queries:
         ids = numpy_view.array(as_ids(vid, "vid"))
         if len(ids) and ids.min() < 0:
             raise DGLError(f"vid holds the id {ids.min()}, but ids start at 0.")
-        found = ids < self.state.frame(self.state.node_place(ntype)).rows
-        return bool(found[0]) if _are_ints(vid) else torch.from_numpy(found).to(self.device)
+        return self._answer(ids < self.state.frame(self.state.node_place(ntype)).rows, vid)
 
     @overload
     def in_degrees(self: Graph, v: int, etype: EType | None = None) -> int: ...
@@ -269,8 +259,7 @@ class Queries:
         counts = degrees(self.topology, end)
         if is_all(nodes):
             return counts.to(self.idtype, copy=True)
-        found = numpy_view.array(counts).take(self._ids(nodes, end, end))
-        return int(found[0]) if _are_ints(nodes) else self._tensor(found)
+        return self._answer(numpy_view.array(counts).take(self._ids(nodes, end, end)), nodes)
 
     # Index work is done on arrays: `_ids` takes the caller's ids in, and `_tensor` hands ours out.
 
@@ -280,8 +269,13 @@ class Queries:
         return numpy_view.checked(ids, name, self.state.frame(place).rows, what)
 
     def _tensor(self: Graph, ids: Array) -> Tensor:
-        state = self.state
-        return numpy_view.tensor(ids, state.device, state.idtype)
+        return numpy_view.tensor(ids, self.device, self.idtype)
+
+    def _answer(self: Graph, found: Array, *asked: Ids) -> Any:
+        """Ids or bools as a tensor; or the one value, if the caller `asked` with plain ints."""
+        if all(isinstance(ids, Integral) for ids in asked):
+            return found.item()
+        return numpy_view.tensor(found, self.device, None if found.dtype == bool else self.idtype)
 
     def _pairs(self: Graph, u: Ids, v: Ids, names: Any = "uv") -> tuple[Array, Array]:
         src, dst = self._ids(u, "u", names[0]), self._ids(v, "v", names[1])
@@ -289,14 +283,13 @@ class Queries:
             src, dst = (x.contiguous().numpy() for x in paired(*map(torch.from_numpy, (src, dst))))
         return src, dst
 
-    def _edge_selection(self: Graph, edges: Any, name: str = "edges") -> Array:
+    def _edge_selection(self: Graph, edges: Ids) -> Array:
         """Checked edge ids, from ids or from a tuple `(u, v)`: the lowest of parallel edges."""
         if not isinstance(edges, tuple):
-            return self._ids(edges, "e", name)
+            return self._ids(edges, "e", "edges")
         if len(edges) != 2:
             raise DGLError(
-                f"{name} is a tuple of {len(edges)}, but a tuple means (u, v). "
-                "Give edge ids as a list."
+                f"edges is a tuple of {len(edges)}, but a tuple means (u, v). Give ids as a list."
             )
         u, v = self._pairs(*edges)
         eids = edge_lookup.first_between(self.topology, u, v)
@@ -316,7 +309,3 @@ class Queries:
                 f"{action} needs one set of nodes and one relation, but this graph has the nodes "
                 f"{self.ntypes} and the relations {self.canonical_etypes}."
             )
-
-
-def _are_ints(*values: Ids) -> bool:
-    return all(isinstance(value, Integral) for value in values)

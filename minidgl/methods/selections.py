@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from minidgl.base import ALL, DGLError, is_all
 from minidgl.core import engine
 from minidgl.core.messages import messages
 from minidgl.core.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
+from minidgl.methods.across_relations import having
 from minidgl.methods.views import OfType
 from minidgl.runtime import private
 from minidgl.structure import numpy_view
@@ -22,12 +23,14 @@ from minidgl.structure.extract import edges_at
 from minidgl.structure.frame_edits import write_rows
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.renumber import distinct, incident, numbered
+from minidgl.structure.typed_state import typed
 from minidgl.typing import EType, Ids, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
 
 F = TypeVar("F", bound=Callable[..., Any])
+Functions = tuple[Any, Any, Any]  # message, reduce and update; the engine checks them
 
 
 def _uncompiled(method: F) -> F:
@@ -39,6 +42,20 @@ def _uncompiled(method: F) -> F:
         return (torch.compiler.disable(method) if outside else method)(*args, **kwargs)
 
     return cast(F, call)
+
+
+def named_functions(message: Any, reduce: Any, update: Any, dgl_names: dict) -> Functions:
+    """The three functions, whether they came under our names or under DGL's."""
+    found = {"message_func": message, "reduce_func": reduce, "apply_node_func": update}
+    for name, function in dgl_names.items():
+        if name not in found:
+            raise TypeError(
+                f"Unexpected keyword {name!r}; use message_fn, reduce_fn and update_fn."
+            )
+        if found[name] is not None:
+            raise DGLError(f"{name} was given twice, under two names. Give it once.")
+        found[name] = function
+    return found["message_func"], found["reduce_func"], found["apply_node_func"]
 
 
 class Selections:
@@ -65,8 +82,8 @@ class Selections:
         >>> g.ndata["h"]
         tensor([1., 2., 2.])
         """
-        g = self[etype]
-        functions = self._functions(message_fn, reduce_fn, update_fn, None, dgl_names)
+        g = self._relation(etype)
+        functions = named_functions(message_fn, reduce_fn, update_fn, dgl_names)
         nodes = distinct(g._ids(v, "v", "v"))
         g._update_some(incident(g.topology, "v", nodes)[2], nodes, functions)
 
@@ -91,9 +108,9 @@ class Selections:
         >>> g.ndata["h"]
         tensor([1., 1., 4.])
         """
-        g = self[etype]
+        g = self._relation(etype)
         eids = incident(g.topology, "u", distinct(g._ids(u, "u", "u")))[2]
-        g.send_and_recv(eids, *self._functions(message_fn, reduce_fn, update_fn, None, dgl_names))
+        g.send_and_recv(eids, *named_functions(message_fn, reduce_fn, update_fn, dgl_names))
 
     @_uncompiled
     def send_and_recv(
@@ -116,8 +133,8 @@ class Selections:
         >>> g.ndata["h"]
         tensor([1., 2., 2.])
         """
-        g = self[etype]
-        functions = self._functions(message_fn, reduce_fn, update_fn, None, dgl_names)
+        g = self._relation(etype)
+        functions = named_functions(message_fn, reduce_fn, update_fn, dgl_names)
         eids = g._edge_selection(edges)
         g._update_some(eids, distinct(edges_at(g.topology, eids).dst), functions)
 
@@ -132,6 +149,7 @@ class Selections:
                 `(num_edges, ...)` tensors.
             edges: Only these edges: ids, or a tuple `(u, v)`. The others keep their values.
             etype: In a graph of several relations, the one to work on: a name or a triple.
+                Without it each has its turn, and a built-in skips those that lack its fields.
 
         >>> import minidgl
         >>> g = minidgl.graph(([0, 1], [1, 2]))
@@ -142,7 +160,12 @@ class Selections:
         """
         if not is_all(edges) and private.in_dynamo():
             return torch.compiler.disable(Selections.apply_edges)(self, func, edges, etype)
-        g = self[etype]
+        if etype is None and is_all(edges) and self._has_relations():
+            with self._all_or_nothing():
+                for each in having(typed(self.state), func):
+                    self.apply_edges(func, etype=each)
+            return None
+        g = self._relation(etype)
         on = g._some_edges(edges)
         fields = engine.apply_edges(on, func)
         write_rows(g.state.edges, fields, on.eids)
@@ -215,10 +238,8 @@ class Selections:
         etype: EType | None = None,
     ) -> Tensor:
         """Those of `edges` for which `predicate`, a function of a batch of edges, is true."""
-        on = self[etype]._some_edges(edges)
-        result = messages(
-            on._replace(edges=on.edges.copy()), lambda batch: {"mask": predicate(batch)}
-        )
+        on = self._relation(etype)._some_edges(edges)
+        result = messages(on._replace(edges=on.edges.copy()), lambda e: {"mask": predicate(e)})
         return self._where(result["mask"], on.eids)
 
     def _where(self: Graph, mask: Tensor, ids: Tensor | None) -> Tensor:
@@ -236,23 +257,6 @@ class Selections:
             self.state = before
             raise
 
-    def _functions(
-        self: Graph, message: Any, reduce: Any, update: Any, etype: Any, dgl_names: dict
-    ) -> tuple[Any, Any, Any]:
-        """The three functions, under whichever names they came."""
-        if etype is not None:
-            self.to_canonical_etype(etype)  # raises unless it is the one relation
-        found = {"message_func": message, "reduce_func": reduce, "apply_node_func": update}
-        for name, function in dgl_names.items():
-            if name not in found:
-                raise TypeError(
-                    f"Unexpected keyword {name!r}; use message_fn, reduce_fn and update_fn."
-                )
-            if found[name] is not None:
-                raise DGLError(f"{name} was given twice, under two names. Give it once.")
-            found[name] = function
-        return found["message_func"], found["reduce_func"], found["apply_node_func"]
-
     def _some_edges(self: Graph, edges: Ids) -> Selection:
         on = self._whole()
         if is_all(edges):
@@ -262,23 +266,18 @@ class Selections:
         eids = numpy_view.tensor(found, old.device)
         return on._replace(topology=topology, edges=on.edges.select(eids), eids=eids)
 
-    def _on_nodes(
-        self: Graph, func: NodeFn, v: Ids, ntype: str | None
-    ) -> tuple[Fields, Tensor | None]:
+    def _on_nodes(self: Graph, func: NodeFn, v: Ids, ntype: NType | None) -> tuple[Fields, Any]:
+        """The fields that `func` returns, and their rows: None for all."""
         place = self.state.node_place(ntype)
         data, graph = self.state.frame(place), self if ntype is None else OfType(self, ntype)
         if is_all(v):  # as in DGL, a change in place must not reach the caller's tensors
             copies = data.mapped(Tensor.clone, data.rows)
             return engine.apply_nodes(copies, func, lambda: self.nodes(ntype), graph), None
-        found = numpy_view.checked(v, "v", data.rows, "nodes")
-        ids = numpy_view.tensor(found, self.device)
-        return engine.apply_nodes(
-            data.select(ids), func, lambda: self._tensor(found.copy()), graph
-        ), ids
+        ids = numpy_view.tensor(numpy_view.checked(v, "v", data.rows, "nodes"), self.device)
+        own = partial(ids.to, self.idtype, copy=True)
+        return engine.apply_nodes(data.select(ids), func, own, graph), ids
 
-    def _update_some(
-        self: Graph, eids: Array, nodes: Array, functions: tuple[Any, Any, Any]
-    ) -> None:
+    def _update_some(self: Graph, eids: Array, nodes: Array, functions: Functions) -> None:
         """`update_all` on a smaller graph: the edges `eids`, into the sorted `nodes`."""
         if len(nodes) == 0:
             return

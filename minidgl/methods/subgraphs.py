@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.random import seeded
 from minidgl.structure import neighbor_sampling, numpy_view, renumber
-from minidgl.structure.extract import Edges, Nodes, compacted, edges_at, induced, take
+from minidgl.structure.extract import Edges, Nodes, compacted, edges_of, induced, take
 from minidgl.structure.ids import checked_count
 from minidgl.structure.typed_state import Etype, Typed, typed
 from minidgl.typing import Device, IdsByType
@@ -50,9 +49,8 @@ class Subgraphs:
         """
         old = self._not_a_block("subgraph")
         given = old.by_ntype(nodes, "nodes").values() if old.sizes else [None]
-        masked = all(getattr(x, "dtype", None) in (torch.bool, np.bool_) for x in given)
         ids = old.node_ids(nodes, "nodes", masks=True)
-        part = induced(old, ids, relabel_nodes, store_ids, batched=masked)
+        part = induced(old, ids, relabel_nodes, store_ids, all(map(numpy_view.is_mask, given)))
         return self._with(part).to(output_device)
 
     def edge_subgraph(
@@ -65,10 +63,7 @@ class Subgraphs:
     ) -> Graph:
         """The `edges`, in that order, and the nodes that they touch, in order of appearance."""
         old = self._not_a_block("edge_subgraph") if relabel_nodes else typed(self.state)
-        found = {
-            etype: edges_at(old.relations[etype].topology, eids)
-            for etype, eids in old.edge_ids(edges, "edges", masks=True).items()
-        }
+        found = edges_of(old, old.edge_ids(edges, "edges", masks=True))
         return self._spanned(old, found, relabel_nodes, store_ids).to(output_device)
 
     def in_subgraph(
@@ -140,10 +135,7 @@ class Subgraphs:
         part = self._with(induced(old, found, relabel, ids)).to(device)
         if not relabel:
             return part
-        new = {
-            key: numpy_view.tensor(found[key].searchsorted(seeds[key]), part.device)
-            for key in seeds
-        }
+        new = {k: numpy_view.tensor(found[k].searchsorted(seeds[k]), part.device) for k in seeds}
         return part, {t: new[t] for t in nodes} if isinstance(nodes, Mapping) else new.popitem()[1]
 
     def sample_neighbors(
@@ -185,12 +177,9 @@ class Subgraphs:
         old = old.stripped(copy_ndata, copy_edata)
         return self._with(take(old, None, edges)).to(output_device)
 
-    def _spanned(
-        self: Graph, old: Typed, edges: dict[Etype, Edges], relabel: bool, store_ids: bool
-    ) -> Graph:
-        nodes = None
-        if relabel:
-            nodes, [edges] = compacted(old, [edges])
+    def _spanned(self: Graph, old: Typed, edges: dict, relabel: bool, store_ids: bool) -> Graph:
+        """The `edges` of each relation, on all the nodes or on those that they touch."""
+        nodes, [edges] = compacted(old, [edges]) if relabel else (None, [edges])
         return self._with(take(old, nodes, edges, store_ids, old.is_block))
 
     def _not_a_block(self: Graph, action: str) -> Typed:

@@ -10,7 +10,7 @@ from torch import Tensor
 from minidgl import record
 from minidgl.base import DGLError
 from minidgl.core.state import State
-from minidgl.core.udf import NodeFn
+from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.methods import across_relations
 from minidgl.structure.typed_state import DST, Etype, typed
 from minidgl.typing import Device, EType, Ids, NType
@@ -33,10 +33,8 @@ class Types:
     @property
     def is_unibipartite(self: Graph) -> bool:
         """Whether no node can both send and receive, as in a bipartite graph or a block."""
-        state = self.state
-        if isinstance(state, State):
-            return state.is_bipartite
-        return state.places("u") != state.places("v")
+        whole = typed(self.state)
+        return whole.keys("u") != whole.keys("v")
 
     @property
     def ntypes(self: Graph) -> list[str]:
@@ -61,8 +59,11 @@ class Types:
     @property
     def canonical_etypes(self: Graph) -> list[Etype]:
         """The relations, each as `(source type, edge type, destination type)`."""
-        state = self.state
-        return [state.types] if isinstance(state, State) else list(state.relations)
+        return list(typed(self.state).relations)
+
+    def _has_relations(self: Graph) -> bool:
+        """Whether there are several."""
+        return not isinstance(self.state, State) and len(self.state.relations) > 1
 
     def to_canonical_etype(self: Graph, etype: EType | None) -> Etype:
         """The triple of the one relation that `etype` names."""
@@ -94,8 +95,12 @@ class Types:
 
     def __getitem__(self: Graph, etype: EType | tuple[str | slice, ...] | None) -> Graph:
         """The graph of the relation `etype`. If there is only one, that is this graph."""
+        return self._relation(etype)
+
+    def _relation(self: Graph, etype: object) -> Graph:
+        """The one relation `etype`, as a graph whose fields and edits are this graph's."""
         if etype is not None and etype != self.state.types:
-            self.to_canonical_etype(etype)  # raises unless it is another name for it
+            typed(self.state).etype(etype)  # raises unless it is another name for it
         return self
 
     __iter__ = None  # or Python would iterate with `__getitem__`
@@ -107,8 +112,8 @@ class Types:
         old = typed(self.state)
         if isinstance(etypes, str) or not len(etypes):
             raise DGLError(f"etypes must list some of {list(old.relations)}, but is {etypes!r}.")
-        edges = old.wiring()
-        edges = {etype: edges[etype] for etype in map(old.etype, etypes)}
+        wiring = old.wiring()
+        edges = {etype: wiring[etype] for etype in map(old.etype, etypes)}
         used = {key for etype in edges for key in old.ends(etype)}
         nodes = {key: frame for key, frame in old.frames().items() if key in used}
         return self._with(old.remade(nodes, edges)).to(output_device)
@@ -120,9 +125,7 @@ class Types:
         old = typed(self.state)
         names = {old.node_place(ntype).removeprefix(DST) for ntype in ntypes}
         if not (etypes := [etype for etype in old.relations if {etype[0], etype[2]} <= names]):
-            raise DGLError(
-                f"No relation joins the types {ntypes}; there are {list(old.relations)}."
-            )
+            raise DGLError(f"No relation joins the types {ntypes}; there are {self.etypes}.")
         return self.edge_type_subgraph(etypes, output_device)
 
     @record.watched
@@ -149,6 +152,11 @@ class Types:
         """
         with self._all_or_nothing():
             across_relations.multi_update_all(self, etype_dict, cross_reducer, apply_node_func)
+
+    @record.watched
+    def _update_all(self: Graph, message: MessageFn, reduce: NodeFn, update: NodeFn | None) -> None:
+        with self._all_or_nothing():
+            across_relations.update_all(self, message, reduce, update)
 
     def _edge_softmax(self: Graph, logits: Mapping, eids: Ids, norm_by: str) -> dict[Etype, Tensor]:
         """What `ops.edge_softmax` does with scores by relation."""

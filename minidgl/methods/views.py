@@ -2,79 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
 import torch
 from torch import Tensor
 
 from minidgl.base import ALL, DGLError, is_all
 from minidgl.core.frame import Frame
+from minidgl.core.state import State
 from minidgl.structure import numpy_view
 from minidgl.structure.categories import with_words, words_of
 from minidgl.structure.frame_edits import write_rows
-from minidgl.structure.ids import checked_ids
 from minidgl.structure.typed_state import graph_fields, typed
 from minidgl.typing import EType, NType
 
 if TYPE_CHECKING:
     from minidgl.graph import Graph
 
+V = TypeVar("V")
 EndsForm = Literal["uv", "all"]
 Ends = tuple[Tensor, ...]  # `(src, dst)` or `(src, dst, eid)`
 
 
-class Data(MutableMapping[str, Tensor]):
-    """A dict of a graph's fields at one place: all their rows, or the rows `ids`."""
+class Fields(MutableMapping[str, V]):
+    """The fields of a graph at some places. It looks its frames up anew, as scopes replace them."""
 
-    def __init__(self, graph: Graph, place: Any, ids: Tensor | None = None) -> None:
-        self._graph, self._place, self._ids = graph, place, ids
+    _frames: Callable[[], dict[Any, Frame]]
 
-    def _frame(self) -> Frame:
-        return self._graph.state.frame(self._place)
-
-    def _writable(self) -> Frame:
-        return self._frame()
-
-    def __getitem__(self, field: str) -> Tensor:
-        x = self._frame()[field]
-        return x if self._ids is None else with_words(x.index_select(0, self._ids), words_of(x))
-
-    def __setitem__(self, field: str, value: Tensor) -> None:
-        write_rows(self._writable(), {field: value}, self._ids)
-
-    def update(self, *args: Any, **fields: Tensor) -> None:
-        """Store several fields: all of them, or none if one is bad."""
-        write_rows(self._writable(), dict(*args, **fields), self._ids)
-
-    def __delitem__(self, field: str) -> None:
-        if self._ids is not None:
-            raise DGLError(
-                f"Cannot delete {field!r} from some rows only; delete it from ndata or edata."
-            )
-        del self._writable()[field]
+    def __setitem__(self, field: str, value: V) -> None:
+        self.update({field: value})
 
     def __contains__(self, field: object) -> bool:
-        return field in self._frame()
+        return any([field in frame for frame in self._frames().values()])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._frame())
+        return iter({field: None for frame in self._frames().values() for field in frame})
 
     def __len__(self) -> int:
-        return len(self._frame())
+        return len(list(iter(self)))
 
     def __repr__(self) -> str:
         return repr(dict(self))
 
 
+class Data(Fields[Tensor]):
+    """A dict of a graph's fields at one place: all their rows, or the rows `ids`."""
+
+    def __init__(self, graph: Graph, place: Any, ids: Tensor | None = None) -> None:
+        self._graph, self._place, self._ids = graph, place, ids
+
+    def _frame(self, writable: bool = False) -> Frame:
+        return self._graph.state.frame(self._place)
+
+    def _frames(self) -> dict[Any, Frame]:
+        return {None: self._frame()}
+
+    def __getitem__(self, field: str) -> Tensor:
+        x = self._frame()[field]
+        return x if self._ids is None else with_words(x.index_select(0, self._ids), words_of(x))
+
+    def update(self, *args: Any, **fields: Tensor) -> None:
+        """Store several fields: all of them, or none if one is bad."""
+        write_rows(self._frame(writable=True), dict(*args, **fields), self._ids)
+
+    def __delitem__(self, field: str) -> None:
+        if self._ids is not None:
+            raise DGLError(f"Cannot delete {field!r} from some rows only; use ndata or edata.")
+        del self._frame(writable=True)[field]
+
+
 class GraphData(Data):
     """`g.gdata`. Copies of a state share that frame, so each write goes to a new one."""
 
-    def _frame(self) -> Frame:
-        return graph_fields(self._graph.state)
-
-    def _writable(self) -> Frame:
-        return self._store(self._frame().copy())
+    def _frame(self, writable: bool = False) -> Frame:
+        frame = graph_fields(self._graph.state)
+        return self._store(frame.copy()) if writable else frame
 
     def clear(self) -> None:
         """Remove all fields, even those of a batch that this graph no longer is."""
@@ -117,7 +120,7 @@ class FieldByType(dict[Any, Tensor]):
         return dict, (dict(self),)
 
 
-class DataByType(MutableMapping[str, Any]):
+class DataByType(Fields[Any]):
     """Fields at several places: each is a dict from type to tensor, for the types that have it."""
 
     def __init__(self, graph: Graph, places: dict[Any, Any]) -> None:
@@ -129,9 +132,7 @@ class DataByType(MutableMapping[str, Any]):
 
     def __getitem__(self, field: str) -> dict[Any, Tensor]:
         frames = self._frames()
-        found = FieldByType(
-            {name: frame[field] for name, frame in frames.items() if field in frame}
-        )
+        found = FieldByType({name: x[field] for name, x in frames.items() if field in x})
         found.view, found.field, found.frames = self, field, frames
         return found
 
@@ -142,9 +143,6 @@ class DataByType(MutableMapping[str, Any]):
         if name not in self._places:
             raise DGLError(f"{field!r} names {name!r}, but the types are {list(self._places)}.")
         return name
-
-    def __setitem__(self, field: str, values: Mapping[Any, Tensor]) -> None:
-        self.update({field: values})
 
     def update(self, *args: Any, **fields: Any) -> None:
         """Store several fields: all of them, or none if one is bad."""
@@ -172,27 +170,21 @@ class DataByType(MutableMapping[str, Any]):
         del self[field]
         return found if found or default is None else default
 
-    def __contains__(self, field: object) -> bool:
-        return any(field in frame for frame in self._frames().values())
-
     def get(self, field: str, default: Any = None) -> Any:
         """The field, or `default` if no type has it."""
         return self[field] or default
 
-    def __iter__(self) -> Iterator[str]:
-        return iter({field: None for frame in self._frames().values() for field in frame})
 
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
-
-def by_type(graph: Graph, side: str | None = None) -> Any:
-    """The fields of all the nodes, or of those on a `side`: by type, if there is more than one."""
-    state, whole = graph.state, typed(graph.state)
-    places = {name: state.node_place(name, side) for name in whole.places(side)}
+def fields_at(graph: Graph, side: str | None) -> Any:
+    """The fields of the sources, destinations or edges, or of all nodes; by type, if several."""
+    state = graph.state
+    if isinstance(state, State) and (side or not state.is_bipartite):
+        return Data(graph, side or "u")
+    whole = typed(state)
+    if side == "e":
+        places: dict[Any, Any] = {etype: etype for etype in whole.relations}
+    else:
+        places = {name: state.node_place(name, side) for name in whole.places(side)}
     if len(places if side else whole.nodes) == 1:
         return Data(graph, places.popitem()[1])
     return DataByType(graph, places)
@@ -239,8 +231,8 @@ class Nodes:
         place = state.node_place(ntype, self._side)
         if _everything(ids):
             return Rows(Data(self._graph, place))
-        ids = checked_ids(ids, "nodes[...]", state.frame(place).rows, "nodes", state.device)
-        return Rows(Data(self._graph, place, ids.clone()))
+        ids = numpy_view.checked(ids, "nodes[...]", state.frame(place).rows, "nodes")
+        return Rows(Data(self._graph, place, numpy_view.tensor(ids, state.device)))
 
     def __iter__(self) -> Iterator[Tensor]:
         raise TypeError("g.nodes is not iterable; call it: g.nodes()")
@@ -266,11 +258,10 @@ class Edges:
         return self._graph.all_edges(form, order, etype)
 
     def __getitem__(self, key: Any) -> Rows:
-        if _everything(key):
-            return Rows(Data(self._graph[None], "e"))
-        if isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3):
-            return Rows(Data(self._graph[self._graph.to_canonical_etype(key)], "e"))
-        g = self._graph[None]
+        named = isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3)
+        g = self._graph._relation(key if named and not is_all(key) else None)
+        if named or _everything(key):
+            return Rows(g.edata)
         return Rows(Data(g, "e", numpy_view.tensor(g._edge_selection(key), g.device)))
 
     def __iter__(self) -> Iterator[Tensor]:

@@ -13,7 +13,7 @@ from minidgl.core.topology import Topology
 from minidgl.core.udf import EdgeBatch, Fields
 from minidgl.ops.definition import Definition, defined_by, selection
 from minidgl.ops.operands import Edges, as_float, check_operand, topology_of
-from minidgl.structure.ids import checked_ids
+from minidgl.structure.numpy_view import checked, tensor
 from minidgl.typing import CanonicalEType, Ids
 
 
@@ -46,7 +46,7 @@ def _selected(graph: Edges, eids: Ids) -> tuple[Topology, Tensor | None]:
     topology = topology_of(graph)
     if is_all(eids):
         return topology, None
-    ids = checked_ids(eids, "eids", topology.num_edges, "edges", topology.device).long()
+    ids = tensor(checked(eids, "eids", topology.num_edges, "edges"), topology.device)
     return topology.select(ids), ids
 
 

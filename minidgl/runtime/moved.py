@@ -37,7 +37,7 @@ _PATHS = {
     "sampling": "sampling.neighbor sampling.randomwalks",
     "structure.typed_state": "structure.typed",
     "teaching.demo": "demo",
-    "transforms": "transforms.algebra transforms.module",
+    "transforms": "transforms.algebra transforms.bipartite transforms.module",
     "transforms.batching": "batching",
     "transforms.readout": "readout",
     "transforms.traversal": "traversal",

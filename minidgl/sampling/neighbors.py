@@ -1,6 +1,6 @@
 """A random few of each node's edges."""
 
 from minidgl.graph import Graph
-from minidgl.methods.functions import as_function
+from minidgl.methods.as_function import as_function
 
 sample_neighbors = as_function(Graph.sample_neighbors, __name__)

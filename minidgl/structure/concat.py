@@ -3,8 +3,7 @@
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import repeat
-from operator import attrgetter, itemgetter
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,12 @@ from minidgl.runtime import memory
 from minidgl.structure import numpy_view
 from minidgl.structure.categories import shared_words, with_words, words_of
 from minidgl.structure.ids import MAX_COUNT, checked_count
-from minidgl.structure.members import members_of
+from minidgl.structure.members import edge_counts
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Etype, assemble, ends_of, graph_fields, typed
 
 Names = Sequence[str] | str | None
 Fields = Mapping[str, Tensor]
-_dtype = attrgetter("dtype")
 
 
 def concat(states: Sequence[Any], ndata: Names, edata: Names, gdata: Names = ALL) -> Any:
@@ -39,88 +37,71 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names, gdata: Names = ALL
     else:
         relations = {etype: [s.relations[etype] for s in states] for etype in first.relations}
         frames = {key: [state.nodes[key] for state in states] for key in first.nodes}
-    nodes, sizes, starts, edges, runs = {}, {}, {}, {}, {}
-    for key in first.nodes:
-        counts = [frame.rows for frame in frames[key]]
-        nodes[key], rows = joined(frames[key], counts, ndata), np.array(counts, np.int64)
-        starts[key] = (rows.cumsum() - rows).astype(np.int32)
-        sizes[key] = numpy_view.tensor(rows, first.device)
+    nodes, edges = {key: joined(frames[key], ndata) for key in first.nodes}, {}
+    counts = {key: np.array([frame.rows for frame in frames[key]], np.int64) for key in nodes}
     for etype, parts in relations.items():
-        topologies = [part.topology for part in parts]
-        counts, (src, dst) = [t.num_edges for t in topologies], first.ends(etype)
-        numpy_view.check_size(sum(counts), "The batch", 12)
-        no_in_edges = any([t.has_zero_in_degree for t in topologies])
-        frame, rows = (
-            joined([part.edges for part in parts], counts, edata),
-            np.array(counts, np.int64),
-        )
-        if not all(counts):  # which would put `torch.cat` on its slow path
-            topologies = [t for t in topologies if t.num_edges] or topologies[:1]
-        u = numpy_view.array(_cat([t.src for t in topologies]))
-        v = numpy_view.array(_cat([t.dst for t in topologies]))
-        u += (shifts := starts[src].repeat(rows))
-        v += shifts if src == dst else starts[dst].repeat(rows)
-        sides = nodes[src].rows, nodes[dst].rows
-        edges[etype] = numpy_view.topology_of(u, v, *sides, frame, None, no_in_edges), frame
-    if any([part.batch for part in parts]):  # a batch counts as the graphs in it
-        wholes = [typed(state) for state in states]
+        rows, keys = np.array([part.edges.rows for part in parts]), first.ends(etype)
+        numpy_view.check_size(rows.sum(), "The batch", 12)
+        # An empty piece would put `torch.cat` on its slow path.
+        some = [part.topology for part in parts if part.edges.rows] or [parts[0].topology]
+        u, v = (numpy_view.array(_cat(x)) for x in ([t.src for t in some], [t.dst for t in some]))
+        for ids, key in zip((u, v), keys):
+            ids += (counts[key].cumsum() - counts[key]).astype(np.int32).repeat(rows)
+        topology = numpy_view.topology_of(u, v, nodes[keys[0]].rows, nodes[keys[1]].rows, first)
+        edges[etype] = topology, joined([part.edges for part in parts], edata)
+    sizes, runs = {key: numpy_view.tensor(x, first.device) for key, x in counts.items()}, {}
+    if any([state.batch for state in states]):  # a batch counts as the graphs in it
+        wholes = list(map(typed, states))
         sizes = {key: torch.cat([whole.sizes_of(key) for whole in wholes]) for key in nodes}
         for etype in {etype for whole in wholes for etype in whole.runs()}:
-            runs[etype] = torch.cat(
-                [members_of(s).sizes(s.topology, "e") for s in relations[etype]]
-            )
-    whole = None
-    if gdata and any([state.gdata for state in states]):
-        own = list(map(graph_fields, states))
-        whole = joined(own, [frame.rows for frame in own], gdata)
-    return assemble(nodes, edges, first.idtype, sizes=sizes, runs=runs, gdata=whole)
+            runs[etype] = torch.cat([edge_counts(whole, etype) for whole in wholes])
+    has_fields = gdata and any([state.gdata for state in states])
+    fields = joined(list(map(graph_fields, states)), gdata) if has_fields else None
+    return assemble(nodes, edges, first.idtype, False, sizes, runs, fields)
 
 
-def joined(frames: Sequence[Frame], counts: list[int], names: Names, what: str = "graph") -> Frame:
-    """The fields `names` of frames of `counts` rows, end to end. An empty one may lack them."""
-    total = checked_count(sum(counts), "The number of nodes or edges together")
+def listed(names: Names) -> Sequence[str]:
+    """The names of fields, of which users may also give one, or None."""
+    return [names] if isinstance(names, str) else () if names is None else names
+
+
+def joined(frames: Sequence[Frame], names: Names, what: str = "graph") -> Frame:
+    """The fields `names` of `frames`, end to end. A frame without rows may lack them."""
+    total = checked_count(sum([frame.rows for frame in frames]), "The number of rows together")
     whole = Frame(frames[0].name, total, frames[0].device)
-    if not total:  # each field that any of them has
-        listed = [names] if isinstance(names, str) else names or ()
-        for frame in frames:
-            whole.write({name: frame[name] for name in frame if is_all(names) or name in listed})
-        return whole
-    used = frames if all(counts) else [frame for frame in frames if frame.rows]
-
-    def refuse(describe: Any) -> DGLError:
-        odd = next(frame for frame in used if describe(frame) != describe(used[0]))
-        i, j = (next(i for i, f in enumerate(frames) if f is frame) for frame in (used[0], odd))
-        return DGLError(
-            f"Only like fields can be joined, but {what} {i} has {describe(used[0])} in "
-            f"{used[0].name}, and {what} {j} has {describe(odd)} in {odd.name}. To keep only "
-            "some fields, list them."
-        )
-
-    coded = [frame for frame in used if frame.categories]
-    columns = [frame.columns for frame in used] if names else []
+    used = [frame for frame in frames if frame.rows]
     if is_all(names):
-        names = list(columns[0])
-        if sum(map(len, columns)) != len(names) * len(used):  # else one that differs lacks a name
-            raise refuse(set)
-    for name in [names] if isinstance(names, str) else names or ():
+        names = list(dict.fromkeys(chain.from_iterable([f.columns for f in used or frames])))
+    for name in listed(names):
+        if not used:
+            whole.update([(name, frame[name]) for frame in frames if name in frame])
+            continue
         try:
-            pieces = list(map(itemgetter(name), columns))
-            dtypes = set(map(_dtype, pieces))
-        except (KeyError, AttributeError):  # a field that is missing, or not gathered yet
-            if len({name in frame for frame in used}) > 1:
-                raise refuse(lambda f, name=name: {name} & set(f) or "no such field") from None
-            pieces = [frame[name] for frame in used]
-            dtypes = set(map(_dtype, pieces))
-        try:
-            if len(dtypes) == 1:
-                words = shared_words([frame[name] for frame in coded], name) if coded else None
-                whole[name] = with_words(_cat(pieces), words)
-                continue
-        except RuntimeError:
-            if len({x.shape[1:] for x in pieces}) == 1:
-                raise
-        raise refuse(lambda frame, name=name: {name: frame.schemes()[name]})
+            pieces = [x if type(x := f.columns.get(name)) is Tensor else f[name] for f in used]
+            if len({x.dtype for x in pieces}) > 1:  # which `torch.cat` would round to one
+                raise TypeError
+            column = _cat(pieces)
+        except (KeyError, TypeError, RuntimeError):
+            _refuse_unlike(frames, name, what)
+            raise
+        whole[name] = with_words(
+            column, shared_words([f[name] for f in used if f.categories], name)
+        )
     return whole
+
+
+def _refuse_unlike(frames: Sequence[Frame], name: str, what: str) -> None:
+    schemes = [
+        (i, f.name, f.schemes().get(name, "no such field")) for i, f in enumerate(frames) if f.rows
+    ]
+    (i, first, expected), *others = schemes
+    for j, other, found in others:
+        if found != expected:
+            raise DGLError(
+                f"Only like fields can be joined, but for {name!r} {what} {i} has {expected} in "
+                f"{first}, and {what} {j} has {found} in {other}. To keep only some fields, list "
+                "them."
+            ) from None
 
 
 def _cat(pieces: list[Tensor]) -> Tensor:
@@ -164,11 +145,10 @@ def split(
     wirings = []
     for etype, (counts, src, dst, fields) in edges.items():
         own = _frames(counts, fields, device, copy)
-        limits = [nodes[key][0] for key in ends_of(nodes, etype)]
-        ends = [_cut_ids(ids, counts, limit) for ids, limit in zip((src, dst), limits)]
-        sizes = [x.tolist() for x in limits]
-        zeros = _have_zero_in_degree(numpy_view.array(dst), counts, limits[1])
-        wirings.append(zip(map(Topology.shared, *ends, *sizes, repeat(None), zeros), own))
+        n, m = (nodes[key][0] for key in ends_of(nodes, etype))
+        parts = _cut_ids(src, counts, n), _cut_ids(dst, counts, m), n.tolist(), m.tolist()
+        zeros = _have_zero_in_degree(numpy_view.array(dst), counts, m)
+        wirings.append(zip(map(Topology.shared, *parts, repeat(None), zeros), own))
     wholes = _frames(*gdata, device, copy, "gdata") if gdata and gdata[1] else repeat(None)
     return [
         assemble(dict(zip(nodes, own)), dict(zip(edges, wiring)), idtype, is_block, gdata=whole)
@@ -195,10 +175,11 @@ def _frames(
         raise ValueError(f"a graph's number of nodes or edges is outside 0 to {MAX_COUNT:,}")
     frames = [Frame(title, count, device) for count in rows]
     for name, x in fields.items():
+        words = words_of(x)
         for frame, piece in zip(frames, _cut(x, rows, f"the field {name!r}", copy)):
             frame.columns[name] = piece
-        for frame in frames if (words := words_of(x)) else ():
-            frame.categories[name] = words  # type: ignore[assignment]
+            if words:
+                frame.categories[name] = words
     return frames
 
 
@@ -215,12 +196,9 @@ def _cut_ids(ids: Tensor, counts: Array, limits: Array) -> Sequence[Tensor]:
     if ids.dtype is not torch.int32 or ids.dim() != 1:
         raise ValueError(f"the edges have {tuple(ids.shape)} ids of {ids.dtype}")
     pieces = numpy_view.lasting(lambda: _cut(ids, counts.tolist(), "the list of edges", copy=True))
-    # Read as unsigned, a negative id is too large.
-    found = numpy_view.array(ids).view(np.uint32)
-    if len(found) and (
-        found.max() >= limits[0]
-        if len(counts) == 1
-        else np.count_nonzero(found >= limits.astype(np.uint32).repeat(counts))
-    ):
+    found = numpy_view.array(ids).view(np.uint32)  # unsigned, a negative id is too large
+    if (
+        found >= (limits[0] if len(counts) == 1 else limits.astype(np.uint32).repeat(counts))
+    ).any():
         raise ValueError("an edge leaves its graph, and ends at a node that it does not have")
     return pieces

@@ -76,7 +76,8 @@ def first_between(topology: Topology, u: Array, v: Array) -> Array:
 
 def _search(topology: Topology, u: Array, wanted: Array) -> Array:
     keys = by_ends(topology).keys
-    if loop := compiled(loops.search, 100 * len(u)):
+    # The loop needs a table over the nodes, which must not dwarf the edges.
+    if topology.num_src < 16 * len(keys) and (loop := compiled(loops.search, 100 * len(u))):
         starts, u = topology.cached("u", _starts), numpy_view.long(u)
         found = numpy_view.in_shares(
             lambda i, j: loop(starts, keys, u[i:j], wanted[i:j]), len(u), len(u)

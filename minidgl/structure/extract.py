@@ -13,6 +13,7 @@ from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.runtime import memory, private
 from minidgl.structure import numpy_view, renumber
+from minidgl.structure.members import sizes_among
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import DST, Etype, Typed, assemble, ends_of, undivided
 
@@ -53,10 +54,9 @@ def take(
     wiring = {}
     for etype, (src, dst, eids, indptr) in edges.items():
         frame, (u, v) = old.relations[etype].edges, ends_of(frames, etype)
-        csc = None if indptr is None else (indptr, None, None)
-        topology = numpy_view.topology_of(src, dst, frames[u].rows, frames[v].rows, frame, csc)
+        topology = numpy_view.topology_of(src, dst, frames[u].rows, frames[v].rows, frame, indptr)
         wiring[etype] = topology, rows_of(frame, eids, len(src), old.idtype, store_ids)
-    sizes = old.sizes if nodes is None else old.sizes_among(nodes) if batched else None
+    sizes = old.sizes if nodes is None else sizes_among(old, nodes) if batched else None
     gdata = undivided(old) if batched and sizes is None else old.gdata
     return assemble(frames, wiring, old.idtype, is_block, sizes, gdata=gdata)
 
@@ -65,42 +65,38 @@ def rows_of(frame: Frame, ids: Rows, count: int, idtype: torch.dtype, store_ids:
     """The `count` rows `ids` of a frame, and the ids themselves as `NID`, which is `EID` too."""
     if ids is None or ids is False:
         return frame.copy() if ids is None else frame.empty(count)
-    if callable(ids) or count > 2**12:
-        index: Any = ids if callable(ids) else numpy_view.tensor(ids, frame.device, None)
-        own: Any = partial(_copy, index, idtype)
-    else:  # a few are quicker copied now
-        index = numpy_view.tensor(ids, frame.device, None) if frame.columns else None
-        own = store_ids and numpy_view.tensor(ids.copy(), frame.device, idtype)
-    rows = frame.mapped(partial(_gather, index), count) if frame.columns else frame.empty(count)
+    index = ids if callable(ids) else numpy_view.tensor(ids, frame.device, None)
+    rows = frame.mapped(partial(_gather, index), count)
     if store_ids:
-        rows.columns[NID] = own
+        rows.columns[NID] = partial(_copy, index, idtype)
     return rows
 
 
-def _copy(index: Any, idtype: torch.dtype) -> Tensor:
+def _copy(index: Tensor | Callable[[], Tensor], idtype: torch.dtype) -> Tensor:
     """Ids that the caller may change, as other fields are still to be gathered by them."""
-    ids = index if isinstance(index, Tensor) else index()
-    if torch.is_grad_enabled():
-        return ids.to(idtype, copy=True)
-    with torch.inference_mode(False):  # they are kept, and may index a parameter later
-        return ids.to(idtype, copy=True)
+    return memory.lasting(lambda: (index() if callable(index) else index).to(idtype, copy=True))
 
 
-def _gather(index: Any, x: Tensor) -> Tensor:
+def _gather(index: Tensor | Callable[[], Tensor], x: Tensor) -> Tensor:
     """`x[index]`, on huge pages if it is large and no derivative forbids `out=`."""
-    ids = index if isinstance(index, Tensor) else index()
-    if private.tracing() or ids.shape[0] < 2**12 or x.requires_grad or x.dim() < 2:
+    ids = index() if callable(index) else index
+    small = private.tracing() or ids.shape[0] < 2**12 or x.dim() < 2
+    if small or x.requires_grad or private.transforming() or not memory.has_memory(x):
         return x.index_select(0, ids)
-    if memory.has_memory(x) and not private.transforming():
-        out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
-        return torch.index_select(x, 0, ids, out=out)
-    return x.index_select(0, ids)
+    return torch.index_select(
+        x, 0, ids, out=memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
+    )
 
 
 def edges_at(topology: Topology, eids: Array) -> Edges:
     """The edges `eids`."""
     src, dst = numpy_view.ends(topology)
     return Edges(src.take(eids), dst.take(eids), eids)
+
+
+def edges_of(old: Typed, eids: Mapping[Etype, Array]) -> dict[Etype, Edges]:
+    """`edges_at`, for each relation."""
+    return {etype: edges_at(old.relations[etype].topology, ids) for etype, ids in eids.items()}
 
 
 def induced(old: Typed, nodes: Nodes, relabel: bool, store_ids: bool, batched: bool = False) -> Any:

@@ -66,16 +66,6 @@ def extent(ids: Tensor, name: str) -> int:
     return int(high) + 1
 
 
-def checked_ids(ids: Ids, name: str, count: int, what: str, device: torch.device) -> Tensor:
-    """`ids` as an int64 tensor, all below `count`. `what` is "nodes" or "edges"."""
-    if isinstance(ids, slice):
-        return torch.arange(count, device=device)[ids]
-    ids = as_ids(ids, name, device)
-    if (needed := extent(ids, name)) > count:
-        raise DGLError(f"{name} holds the id {needed - 1}, but there are only {count} {what}.")
-    return ids.long()
-
-
 def checked_count(count: Any, name: str) -> int:
     """`count` as an int that a graph can hold."""
     if type(count) is int and 0 <= count <= MAX_COUNT:

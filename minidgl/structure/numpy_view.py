@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError, is_all
-from minidgl.core.topology import Topology, _degrees
+from minidgl.core.topology import Topology
 from minidgl.runtime import memory, private, threads
 from minidgl.runtime.compiling import compiled
 from minidgl.runtime.memory import lasting
-from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, checked_ids
+from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, extent
 from minidgl.structure.traced_topology import refuse_export
 
 Array = np.ndarray
@@ -51,23 +51,25 @@ def tensor(ids: Array, device: torch.device, dtype: torch.dtype | None = torch.i
 
 
 def checked(ids: Ids, name: str, count: int, what: str, masks: bool = False) -> Array:
-    """`ids.checked_ids` as an array, which is a copy: nobody can change it after the check."""
+    """`ids` as int64, all below `count`. It is a copy, so nobody can change it after the check."""
     if type(ids) is int and 0 <= ids < count:
         return np.array([ids], np.int64)
-    if masks and (
-        ids.dtype is torch.bool if isinstance(ids, Tensor) else getattr(ids, "dtype", 0) == np.bool_
-    ):
-        if ids.shape != (count,):
-            raise DGLError(
-                f"{name} is a mask of shape {tuple(ids.shape)}, but needs shape ({count},)."
-            )
-        return (array(ids) if isinstance(ids, Tensor) else ids).nonzero()[0]
+    if masks and is_mask(ids):
+        if (shape := tuple(ids.shape)) != (count,):
+            raise DGLError(f"{name} is a mask of shape {shape}, but needs shape ({count},).")
+        return (array(ids) if isinstance(ids, Tensor) else np.asarray(ids)).nonzero()[0]
     if is_all(ids) or isinstance(ids, slice):
         return np.arange(*(slice(None) if is_all(ids) else ids).indices(count), dtype=np.int64)
     found = array(as_ids(ids, name)).astype(np.int64)
     if len(found) and np.maximum.reduce(found.view(np.uint64)) >= count:  # as negative ids are
-        checked_ids(found, name, count, what, _CPU)  # raises
+        largest = extent(torch.from_numpy(found), name) - 1
+        raise DGLError(f"{name} holds the id {largest}, but there are only {count} {what}.")
     return found
+
+
+def is_mask(ids: object) -> bool:
+    """Whether `ids` is a tensor or an array of bools."""
+    return getattr(ids, "dtype", None) == (torch.bool if isinstance(ids, Tensor) else np.bool_)
 
 
 def check_size(
@@ -107,7 +109,7 @@ def ends(topology: Topology) -> tuple[Array, Array]:
 
 def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
     """`topology.compressed(end)`: `indptr`, the other ends, and the edge ids."""
-    index, held = topology.compressed(end), topology.cached(end, _held)
+    index, held = topology.compressed(end), topology.cached(end, new_cache)
     addresses = index[0].data_ptr(), index[1].data_ptr(), index[2].data_ptr()
     if (found := held.get(addresses)) is None:
         held.clear()
@@ -116,62 +118,22 @@ def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
 
 
 def topology_of(
-    src: Array,
-    dst: Array,
-    num_src: int,
-    num_dst: int,
-    like: Any,
-    csc: tuple[Array, Array | None, Array | None] | None = None,
-    lonely: bool | None = None,
+    src: Array, dst: Array, num_src: int, num_dst: int, like: Any, indptr: Array | None = None
 ) -> Topology:
     """These edges, on the device of `like`. It keeps the arrays, so they must never change.
 
-    `csc` is their `(indptr, others, eids)`, if known, where None is "in the edges' own order".
-    `lonely` is whether a destination has no edge, if known.
+    If they are sorted by destination, `indptr` may say where each one's edges start.
     """
-    if lonely is None and num_dst <= len(dst) and (csc or len(dst) < 2**12):  # torch is slower
-        counts = np.bincount(dst, minlength=num_dst) if csc is None else csc[0][1:] - csc[0][:-1]
-        lonely = int(np.count_nonzero(counts)) < num_dst
+    zero = None
+    if num_dst <= len(dst) and (indptr is not None or len(dst) < 2**12):  # torch is slower
+        counts = np.bincount(dst, minlength=num_dst) if indptr is None else indptr[1:] - indptr[:-1]
+        zero = int(np.count_nonzero(counts)) < num_dst
 
     def make() -> Topology:
-        u, index = _kept(src, like), None
-        if csc is not None:
-            indptr, others, eids = csc
-            eids = np.arange(len(src), dtype=np.int32) if eids is None else eids
-            index = (
-                _kept(indptr, like),
-                u if others is None else _kept(others, like),
-                _kept(eids, like),
-            )
-        v = u if dst is src else _kept(dst, like)
-        return Topology.shared(u, v, num_src, num_dst, index, lonely)
-
-    return lasting(make)
-
-
-def groups(sizes: Array, rows: Array | None, like: Topology) -> Topology:
-    """An edge from each row into its group, `i` for the next `sizes[i]` of `rows` or of all."""
-    count = len(sizes)
-    owners = ends = np.arange(count, dtype=np.int32).repeat(sizes)
-    if rows is not None:
-        ends = np.empty_like(owners)
-        ends[rows] = owners
-    csc = offsets(sizes), None if rows is None else owners, rows
-    return topology_of(ends, ends, count, count, like, csc)
-
-
-def extended(old: Topology, src: Array, dst: Array, num_src: int, num_dst: int) -> Topology:
-    """`old` with these edges after its own, and these many nodes, without a recount."""
-
-    def make() -> Topology:
-        both = [old.src, old.dst]
-        if len(src):
-            both = [torch.cat([x, _kept(ids, old)]) for x, ids in zip(both, (src, dst))]
-        degrees = torch.bincount(both[1][old.num_edges :], minlength=num_dst)
-        degrees[: old.num_dst] += old.degrees("v")
-        new = object.__new__(Topology)
-        new._adopt(both[0], both[1], num_src, num_dst, {}, {(_degrees,): degrees})
-        return new
+        u, csc = _kept(src, like), None
+        if indptr is not None:
+            csc = _kept(indptr, like), u, _kept(np.arange(len(src), dtype=np.int32), like)
+        return Topology.shared(u, _kept(dst, like), num_src, num_dst, csc, zero)
 
     return lasting(make)
 
@@ -199,5 +161,6 @@ def _end(topology: Topology, end: str) -> Array:
     return array(topology.ends(end))
 
 
-def _held(topology: Topology, end: str) -> dict[Any, tuple[Array, ...]]:
+def new_cache(*_: object) -> dict[Any, Any]:
+    """For `Topology.cached`: a dict that lives as long as the topology."""
     return {}

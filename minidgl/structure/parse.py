@@ -73,14 +73,10 @@ def _parse(data: Any) -> Parsed:
                 "and then all destinations, use a tuple: (src, dst)."
             ) from None
         return _ends(src, dst)
-    # Neither library is imported here: whoever holds one of their objects has done that.
+    # Importing networkx is slow, and whoever holds one of its graphs has done that.
     if "networkx" in sys.modules and isinstance(data, sys.modules["networkx"].Graph):
         return networkx_edges(data)[0]
-    if (
-        "scipy.sparse" in sys.modules
-        and sys.modules["scipy.sparse"].issparse(data)
-        and data.ndim == 2
-    ):
+    if hasattr(data, "tocoo") and data.ndim == 2:
         matrix = data.tocoo()
         return Parsed(as_ids(matrix.row, "src"), as_ids(matrix.col, "dst"), *matrix.shape)
     raise DGLError(
@@ -109,15 +105,9 @@ def _idtype(ids: Any) -> torch.dtype:
 def _compressed(form: str, arrays: Any) -> Parsed:
     if len(arrays) != 3:
         raise DGLError(f"{form!r} needs (indptr, indices, edge_ids), where edge_ids may be empty.")
-    indptr, indices, eids = (
-        as_ids(x, name) for x, name in zip(arrays, ("indptr", "indices", "edge_ids"))
-    )
-    if (
-        len(indptr) == 0
-        or indptr[0] != 0
-        or indptr[-1] != len(indices)
-        or (indptr[1:] < indptr[:-1]).any()
-    ):
+    indptr, indices, eids = map(as_ids, arrays, ("indptr", "indices", "edge_ids"))
+    falls = (indptr[1:] < indptr[:-1]).any()
+    if len(indptr) == 0 or indptr[0] != 0 or indptr[-1] != len(indices) or falls:
         raise DGLError(f"indptr must rise from 0 to the {len(indices)} indices, but is {indptr}.")
     rows = torch.repeat_interleave(indptr.diff())
     if len(eids):
@@ -143,19 +133,14 @@ def networkx_edges(graph: Any) -> tuple[Parsed, list[Any], Tensor]:
     except TypeError:
         labels = list(graph)
     number = {label: i for i, label in enumerate(labels)}
-    pairs = np.array([(number[u], number[v]) for u, v in graph.edges()], dtype=np.int64).reshape(
-        -1, 2
-    )
+    pairs = np.array([(number[u], number[v]) for u, v in graph.edges()], np.int64).reshape(-1, 2)
     origin = np.arange(len(pairs))
     if not graph.is_directed():
         # Both directions, a loop once, grouped by source as networkx lists them.
-        keep = np.stack([np.ones(len(pairs), bool), pairs[:, 0] != pairs[:, 1]], 1).ravel()
-        pairs, origin = (
-            np.stack([pairs, pairs[:, ::-1]], 1).reshape(-1, 2)[keep],
-            origin.repeat(2)[keep],
-        )
+        kept = np.stack([np.ones(len(pairs), bool), pairs[:, 0] != pairs[:, 1]], 1).ravel()
+        pairs, origin = np.hstack([pairs, pairs[:, ::-1]]).reshape(-1, 2), origin.repeat(2)
         position = np.argsort([number[label] for label in graph])
-        order = np.argsort(position[pairs[:, 0]], kind="stable")
+        order = kept.nonzero()[0][position[pairs[kept, 0]].argsort(kind="stable")]
         pairs, origin = pairs[order], origin[order]
     src, dst = torch.from_numpy(pairs).unbind(1)
     return Parsed(src, dst, len(labels), len(labels)), labels, torch.from_numpy(origin)

@@ -4,14 +4,11 @@ Whatever renumbers, joins or copies is written once, on this form: `typed` takes
 and `assemble` puts one together. An ordinary graph is the case of one type and one relation.
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,32 +19,42 @@ from minidgl.core.topology import Topology
 from minidgl.runtime import private
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.members import Members
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.traced_topology import Traced
 from minidgl.typing import CanonicalEType
 
 Etype = CanonicalEType
+Place = str | Etype  # the key of a set of nodes, or a relation
 Wiring = dict[Etype, tuple[Topology, Frame]]
 DST = "DST/"  # a block has each node type twice, and this starts the key of the destinations
+
+
+class Members:
+    """How a relation's rows divide among the graphs of a batch: see `members.py`. Immutable."""
+
+    def __init__(self, sizes: dict[str, Tensor], edge_runs: Tensor | None = None) -> None:
+        self.sizes, self.edge_runs = sizes, edge_runs  # each has a number for each graph
+        self.segments: dict[Place, Topology] = {}  # a cache
 
 
 class Typed:
     """A frame for each set of nodes, and for each relation a `State` that shares two of them.
 
-    In a batch, `sizes` holds each set's number of nodes in each graph.
+    In a batch, `sizes` holds each set's number of nodes in each graph. `like` is a state with the
+    same types, whose lookup tables are shared.
     """
 
     def __init__(
-        self,
-        nodes: dict[str, Frame],
-        relations: dict[Etype, State],
-        sizes: dict[str, Tensor] | None = None,
+        self, nodes: dict[str, Frame], relations: dict[Etype, State], like: "Typed | None" = None
     ) -> None:
-        self.nodes, self.relations, self.sizes = nodes, relations, sizes
-        first = next(iter(relations.values()))
+        self.nodes, self.relations, first = nodes, relations, next(iter(relations.values()))
         self.idtype, self.is_block, self.device = first.idtype, first.is_block, first.edges.device
-        self._names: dict[Any, Any] = {}  # caches what depends on the types' names alone
+        self.batch: Members | None = first.batch
+        self.sizes = first.batch and {key: first.batch.sizes[key] for key in nodes}
+        self._places: dict[str | None, dict[str, str]] = like._places if like else {}
+        self._by_name: dict[str, list[Etype]] = like._by_name if like else {}
+        for etype in () if like else relations:
+            self._by_name.setdefault(etype[1], []).append(etype)
         self._merged: dict[Any, Any] = {}
 
     @property
@@ -57,7 +64,7 @@ class Typed:
 
     def __getattr__(self, name: str) -> Any:
         """Code for one relation reads that one, or is told that there are several."""
-        if name not in ("topology", "src", "dst", "edges", "types", "batch", "is_bipartite"):
+        if name not in ("topology", "src", "dst", "edges", "types", "is_bipartite"):
             raise AttributeError(name)
         if len(self.relations) > 1:
             raise DGLError(
@@ -75,24 +82,21 @@ class Typed:
 
     def places(self, side: str | None = None) -> dict[str, str]:
         """The key of each type that sends (`u`), receives (`v`), or does either."""
-        if side not in self._names:
+        if side not in self._places:
             last = {self.ends(etype)[1] for etype in self.relations}
-            if not self.is_block and any(etype[0] in last for etype in self.relations):
-                keys = list(self.nodes)
-            else:  # no node does both
-                receives = {key: key in last or key.startswith(DST) for key in self.nodes}
-                keys = [key for key in self.nodes if side in (None, "uv"[receives[key]])]
+            mixed = not self.is_block and any([etype[0] in last for etype in self.relations])
             found: dict[str, str] = {}
-            for key in keys:
-                found.setdefault(key.removeprefix(DST), key)
-            self._names[side] = found
-        return self._names[side]
+            for key in self.nodes:
+                if mixed or side in (None, "v" if key in last or key.startswith(DST) else "u"):
+                    found.setdefault(key.removeprefix(DST), key)
+            self._places[side] = found
+        return self._places[side]
 
-    def node_place(self, ntype: Any, side: str | None = None) -> str:
+    def node_place(self, ntype: object, side: str | None = None) -> str:
         """The key of the nodes `ntype`, which may be None if there is no choice."""
+        if ntype is None and len(keys := self.keys(side)) == 1:
+            return keys[0]
         places = self.places(side)
-        if ntype is None and len(places if side else self.nodes) == 1:
-            return next(iter(places.values()))
         if isinstance(ntype, str):
             if ntype in places:
                 return places[ntype]
@@ -101,32 +105,28 @@ class Typed:
         kind = {None: "node", "u": "source", "v": "destination"}[side]
         raise DGLError(f"ntype is {ntype!r}, but this graph's {kind} types are {list(places)}.")
 
-    def matching(self, name: Any) -> list[Etype]:
+    def keys(self, side: str | None = None) -> list[str]:
+        """The keys of the nodes on a `side`, or of all."""
+        return list(self.places(side).values() if side else self.nodes)
+
+    def matching(self, name: object) -> list[Etype]:
         """The relations that `name` stands for: a triple, in which `:` is any, or a bare name."""
-        if name is None:
-            return list(self.relations)
-        pattern = name if isinstance(name, tuple) else (slice(None), name, slice(None))
-        fixed = [(i, part) for i, part in enumerate(pattern) if not isinstance(part, slice)]
-        found = list(self.relations) if len(pattern) == 3 else []
-        for i, part in fixed:
-            found = [etype for etype in found if isinstance(part, str) and etype[i] == part]
+        found: list[Any] = list(self.relations) if name is None else []
+        if isinstance(name, str):
+            found = self._by_name.get(name, [])
+        elif isinstance(name, tuple) and len(name) == 3:
+            fixed = [i for i, part in enumerate(name) if not isinstance(part, slice)]
+            if all([isinstance(name[i], str) for i in fixed]):
+                pool = [name] * (name in self.relations) if len(fixed) == 3 else self.relations
+                found = [etype for etype in pool if all([etype[i] == name[i] for i in fixed])]
         if not found:
             raise DGLError(
                 f"etype is {name!r}, but this graph's relations are {list(self.relations)}."
             )
         return found
 
-    def etype(self, name: Any) -> Etype:
+    def etype(self, name: object) -> Etype:
         """The one relation that `name` stands for."""
-        names = type(name) is tuple and all([type(part) is str for part in name])
-        if names and name in self.relations:
-            return name
-        if type(name) is str and len(self.relations) > 8 and not private.tracing():
-            if "etypes" not in self._names:  # a search would make a loop over relations quadratic
-                counts = Counter(etype[1] for etype in self.relations)
-                self._names["etypes"] = {e[1]: e for e in self.relations if counts[e[1]] == 1}
-            if name in self._names["etypes"]:
-                return self._names["etypes"][name]
         if len(found := self.matching(name)) > 1:
             raise DGLError(f"etype is {name!r}, which could be any of {found}. Name one of them.")
         return found[0]
@@ -141,7 +141,7 @@ class Typed:
                 raise DGLError(f"In the metapath, {after} does not start where {before} ends.")
         return steps
 
-    def frame(self, place: Any) -> Frame:
+    def frame(self, place: Place) -> Frame:
         """The fields of the nodes with this key, or of the edges of this relation."""
         return self.nodes[place] if isinstance(place, str) else self.relations[place].edges
 
@@ -178,18 +178,17 @@ class Typed:
         self, ids: Any, name: str, masks: bool = False, side: str | None = None
     ) -> dict[str, Array]:
         """Checked ids for every type. One that `ids` leaves out has none."""
-        found = dict.fromkeys(self.nodes, numpy_view.NONE)
-        for key, x in self.by_ntype(ids, name, side).items():
-            what = "nodes" if len(found) == 1 else f"nodes of type {key!r}"
-            found[key] = numpy_view.checked(x, name, self.nodes[key].rows, what, masks)
-        return found
+        return self._checked(self.nodes, self.by_ntype(ids, name, side), name, masks, "nodes")
 
     def edge_ids(self, ids: Any, name: str, masks: bool = False) -> dict[Etype, Array]:
         """`node_ids`, for every relation."""
-        found = dict.fromkeys(self.relations, numpy_view.NONE)
-        for etype, x in self.by_etype(ids, name).items():
-            what = "edges" if len(found) == 1 else f"edges of {etype}"
-            found[etype] = numpy_view.checked(x, name, self.frame(etype).rows, what, masks)
+        return self._checked(self.relations, self.by_etype(ids, name), name, masks, "edges")
+
+    def _checked(self, places: dict, given: dict, name: str, masks: bool, what: str) -> dict:
+        found = dict.fromkeys(places, numpy_view.NONE)
+        for place, ids in given.items():
+            rows = what if len(places) == 1 else f"{what} of type {place!r}"
+            found[place] = numpy_view.checked(ids, name, self.frame(place).rows, rows, masks)
         return found
 
     # Other states made from this one
@@ -202,31 +201,52 @@ class Typed:
             frames = nodes[src], nodes[dst], old.edges.copy()
             rest = old.idtype, etype, old.is_block, old.batch, old.first, old.gdata
             relations[etype] = State(old.topology, *frames, *rest)
-        other = Typed(nodes, relations, self.sizes)
-        other._names, other._merged = self._names, self._merged
+        other = Typed(nodes, relations, self)
+        other._merged = self._merged
         return other
 
-    def edited(self, etype: Etype, topology: Topology, frame: Frame) -> Any:
-        """A state to replace this one, with other edges in one relation.
+    def remade(self, nodes: dict[str, Frame], edges: Wiring, **changes: Any) -> Any:
+        """A state of these frames and edges. What `assemble` takes besides stays, or `changes`."""
+        same = {e: s for e, s in self.relations.items() if e in edges and edges[e][0] is s.topology}
+        kept = {"idtype": self.idtype, "is_block": self.is_block, "gdata": self.gdata}
+        kept |= {"sizes": self.sizes, "runs": {e: x for e, x in self.runs().items() if e in same}}
+        return assemble(nodes, edges, **kept | changes)
 
-        It shares all other frames, so the time does not grow with the number of relations.
+    def edited(self, nodes: dict[str, Frame], edges: Wiring, batched: bool = True) -> Any:
+        """A state to replace this one, in which some sets of nodes and some relations are new.
+
+        No nodes may be lost. If only edges change, it shares the other frames, so that the time
+        does not grow with the number of relations.
         """
-        old = self.relations[etype]
-        batch, frame.name = old.batch and Members(old.batch.src, old.batch.dst), old.edges.name
-        new = replace(old, topology=topology, edges=frame, batch=batch)
-        if len(self.relations) == 1 and len(self.nodes) == 1 + old.is_bipartite:
-            return new
-        other = Typed(self.nodes, self.relations | {etype: new}, self.sizes)
-        other._names = self._names
-        return other
+        sizes = self.sizes if batched else None
+        if nodes or sizes is not self.sizes:
+            nodes, edges = self.frames() | nodes, self.wiring() | edges
+            for etype, (old, frame) in edges.items():
+                n, m = (nodes[key].rows for key in self.ends(etype))
+                if (n, m) != (old.num_src, old.num_dst):
+                    zero = m > old.num_dst or old.has_zero_in_degree
+                    edges[etype] = Topology.shared(old.src, old.dst, n, m, None, zero), frame
+            return self.remade(nodes, edges, sizes=sizes)
+        relations, batch = dict(self.relations), sizes and Members(sizes)
+        for etype, (topology, frame) in edges.items():
+            frame.name = relations[etype].edges.name
+            relations[etype] = replace(
+                relations[etype], topology=topology, edges=frame, batch=batch
+            )
+        if len(relations) == 1 and len(self.nodes) == len(set(self.ends(etype))):
+            return relations[etype]
+        return Typed(self.nodes, relations, self)
 
     def frames(self, fields: bool = True) -> dict[str, Frame]:
         """A copy of `nodes`, with or without their fields."""
         return {key: x.copy() if fields else x.empty(x.rows) for key, x in self.nodes.items()}
 
-    def wiring(self) -> Wiring:
-        """Each relation's topology, and a copy of its frame."""
-        return {etype: (s.topology, s.edges.copy()) for etype, s in self.relations.items()}
+    def wiring(self, fields: bool = True) -> Wiring:
+        """Each relation's topology and a copy of its frame, with or without the fields."""
+        return {
+            etype: (s.topology, s.edges.copy() if fields else s.edges.empty(s.edges.rows))
+            for etype, s in self.relations.items()
+        }
 
     def sizes_of(self, key: str) -> Tensor:
         """How many of the nodes `key` each graph has: one number, unless this is a batch."""
@@ -234,59 +254,16 @@ class Typed:
             return self.sizes[key]
         return torch.full((1,), self.nodes[key].rows, device=self.device)
 
-    def sizes_among(self, nodes: Mapping[str, Array]) -> dict[str, Tensor] | None:
-        """`sizes` for these nodes alone; None unless this is a batch and they keep its order."""
-        found = {}
-        for key, ids in nodes.items() if self.sizes else ():
-            stops = numpy_view.array(self.sizes_of(key)).cumsum()
-            if (np.diff(graphs := stops.searchsorted(ids, "right")) < 0).any():
-                return None
-            found[key] = numpy_view.tensor(np.bincount(graphs, minlength=len(stops)), self.device)
-        return found or None
-
     def runs(self) -> dict[Etype, Tensor]:
         """The `edge_runs` of the relations that have them."""
         found = {etype: s.batch.edge_runs for etype, s in self.relations.items() if s.batch}
         return {etype: runs for etype, runs in found.items() if runs is not None}
 
-    def remade(self, nodes: dict[str, Frame], edges: Wiring, batched: bool = True) -> Any:
-        """A state with other frames and edges. Its nodes are these, and perhaps more."""
-        sizes, runs = self.sizes if batched else None, {}
-        if any(frame.rows != self.nodes[key].rows for key, frame in nodes.items()):
-            sizes = None  # nothing says which graph of a batch a new node is in
-            for etype, (old, frame) in edges.items():
-                counts = [nodes[key].rows for key in ends_of(nodes, etype)]
-                if counts != [old.num_src, old.num_dst]:
-                    edges[etype] = (
-                        numpy_view.extended(old, numpy_view.NONE, numpy_view.NONE, *counts),
-                        frame,
-                    )
-        if sizes is not None:
-            sizes = {key: sizes[key] for key in nodes}
-            runs = {
-                etype: x
-                for etype, x in self.runs().items()
-                if etype in edges and edges[etype][0] is self.relations[etype].topology
-            }
-        return assemble(nodes, edges, self.idtype, self.is_block, sizes, runs, self.gdata)
-
     def stripped(self, ndata: bool, edata: bool) -> "Typed":
         """This state, without the nodes' fields unless `ndata`, or the edges' unless `edata`."""
         if ndata and edata:
             return self
-        other = self.copy()
-        for frame in () if ndata else other.nodes.values():
-            frame.columns = {}
-        for state in () if edata else other.relations.values():
-            state.edges.columns = {}
-        return other
-
-    def moved(self, device: torch.device, lazy: bool = False, **kwargs: Any) -> Any:
-        """A state on `device`. If `lazy`, a field moves when read. Keywords go to `Tensor.to`."""
-        # The host reads ids at once, so it must wait for those that come back to it.
-        overlap = kwargs.get("non_blocking", False) and device.type != "cpu"
-        fields = partial(Tensor.to, device=device, **kwargs)
-        return self.mapped(fields, lambda x: x.to(device, non_blocking=overlap), device, lazy)
+        return typed(self.remade(self.frames(ndata), self.wiring(edata)))
 
     def mapped(
         self,
@@ -307,29 +284,13 @@ class Typed:
         def topology(old: Topology) -> Topology:
             return old if ids is None else numpy_view.lasting(lambda: _copied(old, ids))
 
-        return assemble(
+        return self.remade(
             {key: frame(old) for key, old in self.nodes.items()},
             {etype: (topology(s.topology), frame(s.edges)) for etype, s in self.relations.items()},
-            self.idtype,
-            self.is_block,
-            self.sizes and {key: ids(x) if ids else x for key, x in self.sizes.items()},
-            {etype: ids(x) if ids else x for etype, x in self.runs().items()},
-            None if self.gdata is None else frame(self.gdata),
+            sizes=self.sizes and {key: ids(x) if ids else x for key, x in self.sizes.items()},
+            runs={etype: ids(x) if ids else x for etype, x in self.runs().items()},
+            gdata=None if self.gdata is None else frame(self.gdata),
         )
-
-    def holder(self, key: str) -> tuple[State, str]:
-        """A one-relation state that has the nodes `key`, and the place where it has them."""
-        frame = self.nodes[key]
-        for state in self.relations.values():
-            if frame is state.src or frame is state.dst:
-                return state, "u" if frame is state.src else "v"
-        none = numpy_view.topology_of(
-            numpy_view.NONE, numpy_view.NONE, frame.rows, frame.rows, frame
-        )
-        state = State.bare(none, self.idtype)
-        state.src, state.dst, state.gdata = frame, frame, self.gdata
-        state.batch = None if self.sizes is None else Members(self.sizes[key], self.sizes[key])
-        return state, "u"
 
     def merged(
         self, etypes: Sequence[Etype], keys: Sequence[str] | None = None
@@ -374,13 +335,12 @@ def typed(state: Any) -> Typed:
     if state.src is state.dst:
         nodes = {src: state.src}
     elif state.is_block or src == dst:
-        nodes = {src: state.src, (dst := DST + dst): state.dst}
+        nodes = {src: state.src, DST + dst: state.dst}
     elif (state.first or min(src, dst)) == src:
         nodes = {src: state.src, dst: state.dst}
     else:
         nodes = {dst: state.dst, src: state.src}
-    sizes = state.batch and {src: state.batch.src, dst: state.batch.dst}
-    return Typed(nodes, {state.types: state}, sizes)
+    return Typed(nodes, {state.types: state})
 
 
 def assemble(
@@ -396,26 +356,23 @@ def assemble(
     relations = {}
     for etype, (topology, frame) in edges.items():
         src, dst = ends_of(nodes, etype)
-        state = State(topology, nodes[src], nodes[dst], frame, idtype, etype, is_block, None, src)
-        state.gdata = gdata
-        if sizes is not None:
-            state.batch = Members(sizes[src], sizes[dst], runs.get(etype) if runs else None)
+        batch = sizes and Members(sizes, runs.get(etype) if runs else None)
+        rest = idtype, etype, is_block, batch, src, gdata
+        state = relations[etype] = State(topology, nodes[src], nodes[dst], frame, *rest)
         if len(edges) == 1 and len(nodes) == 1 + (src != dst):
             state.src.name, frame.name = "srcdata", "edata"
             state.dst.name = "ndata" if src == dst else "dstdata"
             state.first = next(iter(nodes))
             return state
-        relations[etype], frame.name = state, f"edges[{etype}].data"
+        frame.name = f"edges[{etype}].data"
     for key, frame in nodes.items():
         frame.name = f"nodes[{key!r}].data"
-    return Typed(nodes, relations, sizes)
+    return Typed(nodes, relations)
 
 
 def batch_size(state: Any) -> int:
     """The number of graphs in a `State` or a `Typed`."""
-    if isinstance(state, State):
-        return 1 if state.batch is None else state.batch.src.shape[0]
-    return 1 if state.sizes is None else next(iter(state.sizes.values())).shape[0]
+    return next(iter(state.batch.sizes.values())).shape[0] if state.batch else 1
 
 
 def graph_fields(state: Any) -> Frame:

@@ -1,10 +1,10 @@
 """Functions and objects that make one graph from another."""
 
-from minidgl.convert import to_networkx
+from minidgl.convert import bipartite_from_scipy, to_networkx
 from minidgl.transforms.adjacency_algebra import adj_product_graph, adj_sum_graph
 from minidgl.transforms.arranging import merge, reorder_graph, slice_batch
-from minidgl.transforms.bipartite import bipartite_from_scipy, block_to_graph
 from minidgl.transforms.derived import (
+    block_to_graph,
     compact_graphs,
     khop_graph,
     laplacian_lambda_max,

@@ -13,10 +13,11 @@ from minidgl.convert import heterograph
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero import graph_of
 from minidgl.structure import numpy_view, renumber
-from minidgl.structure.categories import shared_words, with_words
-from minidgl.structure.extract import Edges, edges_at, take
-from minidgl.structure.members import members_of
-from minidgl.structure.typed_state import graph_fields, typed
+from minidgl.structure.concat import joined
+from minidgl.structure.extract import Edges, edges_at, edges_of, take
+from minidgl.structure.frame_edits import extended
+from minidgl.structure.members import owners, segments
+from minidgl.structure.typed_state import Place, graph_fields, typed
 from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.batching import batched_like
 from minidgl.transforms.partition import metis_partition_assignment
@@ -45,23 +46,20 @@ def reorder_graph(
     if node_permute_algo == "custom":
         nodes = _permutation(config, "nodes_perm", n, "nodes")
     elif node_permute_algo == "metis":
-        nodes = numpy_view.array(
-            metis_partition_assignment(g, _setting(config, "k")).argsort(stable=True)
-        )
+        parts = metis_partition_assignment(g, _setting(config, "k"))
+        nodes = numpy_view.array(parts.argsort(stable=True))
     elif node_permute_algo == "rcmk" and n:
         nodes = _reverse_cuthill_mckee(g)
     else:
         nodes = np.arange(n)
     if g.batch_size > 1 and node_permute_algo in ("rcmk", "metis"):
-        nodes = nodes[members_of(g.state).of(g.topology, "u")[nodes].argsort(kind="stable")]
+        nodes = nodes[owners(typed(g.state), g.ntypes[0])[nodes].argsort(kind="stable")]
     if edge_permute_algo == "custom":
-        src, dst, eids, _ = edges_at(
-            g.topology, _permutation(config, "edges_perm", g.num_edges(), "edges")
-        )
+        eids = _permutation(config, "edges_perm", g.num_edges(), "edges")
+        src, dst = edges_at(g.topology, eids)[:2]
     else:
-        src, dst, eids = renumber.edges(
-            g.topology, "u" if edge_permute_algo == "src" else "v", nodes
-        )
+        end = "u" if edge_permute_algo == "src" else "v"
+        src, dst, eids = renumber.edges(g.topology, end, nodes)
     if node_permute_algo is not None:
         places = renumber.numbered(nodes, n)
         src, dst = places.take(src), places.take(dst)
@@ -125,28 +123,18 @@ def merge(graphs: Sequence[Graph]) -> Graph:
     edges = {r: tuple(map(torch.cat, zip(*[g.edges(etype=r) for g in graphs]))) for r in relations}
     out = heterograph(edges, counts, first.idtype, first.device)
     for relation in relations:
-        frames = [g.edges[relation].data for g in graphs if g is first or g.num_edges(relation)]
-        for name in frames[0]:
-            out.edges[relation].data[name] = _joined(
-                pieces := [x[name] for x in frames], pieces, name
-            )
+        frames = [typed(g.state).frame(relation) for g in graphs]
+        out.edges[relation].data.update(joined(frames, list(frames[0])))
     for ntype, count in counts.items():
-        frames = [g.nodes[ntype].data for g in graphs]
-        for name in dict.fromkeys(name for frame in frames for name in frame):
-            pieces, covered = [], 0
-            for x in (fields := [frame[name] for frame in reversed(frames) if name in frame]):
-                pieces.append(x[covered:])
-                covered = max(covered, len(x))
-            pieces.append(x.new_zeros(count - covered, *x.shape[1:]))
-            out.nodes[ntype].data[name] = _joined(pieces, fields, name)
+        frames = [typed(g.state).frame(ntype) for g in reversed(graphs)]
+        for name in dict.fromkeys(name for frame in reversed(frames) for name in frame):
+            pieces, covered = [], 0  # each graph gives the rows that those after it lack
+            for frame in [frame for frame in frames if name in frame]:
+                rows = torch.arange(min(covered, frame.rows), frame.rows, device=out.device)
+                pieces.append(frame.select(rows))
+                covered += len(rows)
+            out.nodes[ntype].data.update(extended(joined(pieces, name), count - covered))
     return batched_like(out, graphs)
-
-
-def _joined(pieces: list[Tensor], fields: list[Tensor], name: str) -> Tensor:
-    """`pieces`, which are rows of `fields`, end to end."""
-    if len(kinds := {(x.dtype, tuple(x.shape[1:])) for x in pieces}) > 1:
-        raise DGLError(f"The graphs' fields {name!r} must be alike, but have rows of {kinds}.")
-    return with_words(torch.cat(pieces), shared_words(fields, name))
 
 
 def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
@@ -160,28 +148,19 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
     gid = gid.item() if isinstance(gid, Tensor) and gid.numel() == 1 else gid
     if not isinstance(gid, Integral) or not -size <= gid < size:
         raise DGLError(f"gid must number one of the batch's {size} graphs, but is {gid!r}.")
+    row, edges = int(gid) % size, {}
 
-    def run(sizes: Tensor) -> range:
-        counts = numpy_view.array(sizes)
-        return range(start := int(counts[:gid].sum()), start + int(counts[gid]))
+    def rows(place: Place) -> np.ndarray:
+        indptr, _, ids = numpy_view.compressed(segments(old, place), "v")
+        return ids[indptr[row] : indptr[row + 1]].copy()
 
-    nodes, edges = {key: run(old.sizes_of(key)) for key in old.nodes}, {}
-    for etype, state in old.relations.items():
-        (src, dst), (rows, columns) = (
-            numpy_view.ends(state.topology),
-            map(nodes.__getitem__, etype[::2]),
-        )
-        at = run(members_of(state).sizes(state.topology, "e"))
-        eids, u = np.arange(at.start, at.stop), src[at.start : at.stop] - rows.start
-        if len(u) and u.view(np.uint32).max() >= len(rows):  # an edit has added edges at the end
-            eids = ((src >= rows.start) & (src < rows.stop)).nonzero()[0]
-            u = src.take(eids) - rows.start
-        v = dst.take(eids) - columns.start
-        if len(v) and v.view(np.uint32).max() >= len(columns):
+    nodes = {key: rows(key) for key in old.nodes}
+    for etype, (src, dst, eids, _) in edges_of(old, {e: rows(e) for e in old.relations}).items():
+        u, v = old.ends(etype)
+        if (owners(old, u)[src] != row).any() or (owners(old, v)[dst] != row).any():
             raise DGLError(f"An edge leaves graph {gid}, so these sizes do not divide the batch.")
-        edges[etype] = Edges(u, v, eids)
-    ids = {key: np.arange(at.start, at.stop) for key, at in nodes.items()}
-    part, row = graph_of(take(old, ids, edges, store_ids)), int(gid) % size
+        edges[etype] = Edges(src - nodes[u][:1], dst - nodes[v][:1], eids)
+    part = graph_of(take(old, nodes, edges, store_ids))
     part.gdata.clear()
     part.gdata.update(graph_fields(old).mapped(lambda x: x[row : row + 1], 1))
     return part

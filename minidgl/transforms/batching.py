@@ -13,7 +13,7 @@ from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, concat, split
-from minidgl.structure.members import members_of
+from minidgl.structure.members import edge_counts, owners
 from minidgl.structure.typed_state import graph_fields, typed
 from minidgl.typing import IdsByType
 
@@ -40,20 +40,12 @@ def batch(
 def _check_alike(states: list[Any]) -> None:
     if not states:
         raise DGLError("graphs is empty, but a batch needs at least one graph.")
-    kinds = [
-        (
-            s.types if type(s) is State else {*s.relations, *s.nodes},
-            s.idtype,
-            s.edges.device if type(s) is State else s.device,
-            s.is_block,
-        )
-        for s in states
-    ]
+    types = [s.types if type(s) is State else {*s.relations, *s.nodes} for s in states]
+    kinds = [(own, s.idtype, s.device, s.is_block) for own, s in zip(types, states)]
     if kinds.count(kinds[0]) != len(kinds):
         i = next(i for i, kind in enumerate(kinds) if kind != kinds[0])
-        first, odd = (
-            {*x.relations, *x.nodes, x.idtype, x.device} for x in map(typed, (states[0], states[i]))
-        )
+        pair = typed(states[0]), typed(states[i])
+        first, odd = ({*x.relations, *x.nodes, x.idtype, x.device} for x in pair)
         raise DGLError(
             "Graphs in a batch need the same relations, node types, idtype and device, and cannot "
             f"be blocks. Only graph 0 has {sorted(first - odd, key=str)}, and only graph {i} has "
@@ -94,18 +86,15 @@ def unbatch(
     if edge_split is not None:
         g.set_batch_num_edges(edge_split)
     whole, edges = typed(g.state), {}
-    nodes = {
-        key: (numpy_view.array(whole.sizes_of(key)), frame) for key, frame in whole.nodes.items()
-    }
+    nodes = {key: (numpy_view.array(whole.sizes_of(key)), x) for key, x in whole.nodes.items()}
     for etype, state in whole.relations.items():
-        members, frame = members_of(state), state.edges
-        counts = numpy_view.array(members.sizes(state.topology, "e"))
+        counts, owner = numpy_view.array(edge_counts(whole, etype)), owners(whole, etype)
         if len(counts) != g.batch_size:
             raise DGLError(
                 f"The nodes are divided among {g.batch_size} graphs, but the edges among "
                 f"{len(counts)}. Set both with set_batch_num_nodes and set_batch_num_edges."
             )
-        owner = members.of(state.topology, "e")
+        frame = state.edges
         ends = [
             ids - numpy_view.offsets(nodes[key][0]).astype(np.int32).take(owner)
             for key, ids in zip(whole.ends(etype), numpy_view.ends(state.topology))

@@ -1,4 +1,4 @@
-"""Graphs, and numbers, that are computed from other graphs or from points."""
+"""Graphs, and numbers, that are computed from other graphs."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,12 +11,13 @@ from minidgl.methods.edits import rewired
 from minidgl.structure import numpy_view, reachability, spectrum
 from minidgl.structure.extract import Edges, compacted, take
 from minidgl.structure.ids import checked_count
-from minidgl.structure.members import members_of
+from minidgl.structure.members import crossing
+from minidgl.structure.typed_state import DST, typed
 from minidgl.typing import EType, IdsByType
 
 
 def compact_graphs(
-    graphs: Any,
+    graphs: Graph | Iterable[Graph],
     always_preserve: IdsByType | None = None,
     copy_ndata: bool = True,
     copy_edata: bool = True,
@@ -35,14 +36,10 @@ def compact_graphs(
     kinds = [{key: frame.rows for key, frame in old.nodes.items()} for old in olds]
     if kinds.count(kinds[0]) != len(kinds):
         raise DGLError(f"graphs must have the same nodes, but have {kinds}.")
-    kept = olds[0].node_ids(
-        {} if always_preserve is None else always_preserve, "always_preserve", masks=True
-    )
+    given = {} if always_preserve is None else always_preserve
+    kept = olds[0].node_ids(given, "always_preserve", masks=True)
     sets = [
-        {
-            etype: Edges(*numpy_view.ends(state.topology), None)
-            for etype, state in old.relations.items()
-        }
+        {e: Edges(*numpy_view.ends(state.topology), None) for e, state in old.relations.items()}
         for old in olds
     ]
     nodes, sets = compacted(olds[0], sets, kept)
@@ -50,6 +47,18 @@ def compact_graphs(
         g._with(take(old.stripped(copy_ndata, copy_edata), nodes, edges, copy_ndata))
         for g, old, edges in zip(graphs, olds, sets)
     ]
+
+
+def block_to_graph(block: Graph) -> Graph:
+    """A block as a graph with the same fields, whose node types end in `_src` and `_dst`."""
+    if not checked_graph(block).is_block:
+        raise DGLError("block_to_graph needs a block, as to_block and the samplers make.")
+    old = typed(block.state)
+    names = {k: f"{k[len(DST) :]}_dst" if k.startswith(DST) else f"{k}_src" for k in old.nodes}
+    nodes = {names[key]: frame for key, frame in old.frames().items()}
+    edges = {(f"{u}_src", e, f"{v}_dst"): wires for (u, e, v), wires in old.wiring().items()}
+    sizes = old.sizes and {names[key]: x for key, x in old.sizes.items()}
+    return graph_of(old.remade(nodes, edges, is_block=False, sizes=sizes))
 
 
 def metapath_reachable_graph(g: Graph, metapath: Sequence[EType]) -> Graph:
@@ -80,7 +89,7 @@ def khop_graph(g: Graph, k: int, copy_ndata: bool = True) -> Graph:
     """
     checked_graph(g)._require_ordinary("khop_graph")
     ends = reachability.path_edges(g.topology, checked_count(k, "k"))
-    return g._with(g._changed(lambda state: rewired(state, *ends), copy_ndata=copy_ndata))
+    return g._changed(lambda state: rewired(state, *ends), copy_ndata=copy_ndata)
 
 
 def laplacian_lambda_max(g: Graph) -> list[float]:
@@ -90,7 +99,6 @@ def laplacian_lambda_max(g: Graph) -> list[float]:
     [2.0]
     """
     checked_graph(g)._require_ordinary("laplacian_lambda_max")
-    members = members_of(g.state)
-    if g.batch_size > 1 and members.crossing(*numpy_view.ends(g.topology)).any():
+    if crossing(typed(g.state), g.state.types, *numpy_view.ends(g.topology)):
         raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
-    return spectrum.lambda_max(g.topology, numpy_view.array(members.src)).tolist()
+    return spectrum.lambda_max(g.topology, numpy_view.array(g.batch_num_nodes())).tolist()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from minidgl.graph import Graph, checked_graph
-from minidgl.methods.functions import as_function
+from minidgl.methods.as_function import as_function
 from minidgl.structure.typed_state import typed
 from minidgl.typing import EType, Ids, NType
 

@@ -1,9 +1,9 @@
 """Transforms as objects, to compose and to hand to a data set."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +12,17 @@ from torch import Tensor
 from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
+from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import only, with_loops, without_loops
 from minidgl.structure import numpy_view
+from minidgl.structure.concat import Names, listed
 from minidgl.structure.frame_edits import extended
 from minidgl.structure.typed_state import Etype, Wiring, typed
 from minidgl.transforms.derived import metapath_reachable_graph
+from minidgl.transforms.functional import to_simple
+from minidgl.typing import EType
 
 
 class BaseTransform:
@@ -31,6 +35,7 @@ class BaseTransform:
         return f"{type(self).__name__}()"
 
 
+@dataclass(eq=False, repr=False)
 class Compose(BaseTransform):
     """Apply `transforms` one after another.
 
@@ -38,8 +43,7 @@ class Compose(BaseTransform):
     (tensor([0, 1, 0, 1]), tensor([1, 0, 0, 1]))
     """
 
-    def __init__(self, transforms: Sequence[Callable[[Graph], Graph]]) -> None:
-        self.transforms = transforms
+    transforms: Sequence[Callable[[Graph], Graph]]
 
     def __call__(self, g: Graph) -> Graph:
         for transform in self.transforms:
@@ -51,6 +55,7 @@ class Compose(BaseTransform):
         return f"{type(self).__name__}([\n{lines}\n])"
 
 
+@dataclass(eq=False, repr=False)
 class AddSelfLoop(BaseTransform):
     """`add_self_loop`, after removing the old loops unless `allow_duplicate`.
 
@@ -58,29 +63,22 @@ class AddSelfLoop(BaseTransform):
     relation `(ntype, "self", ntype)`.
     """
 
-    def __init__(
-        self,
-        allow_duplicate: bool = False,
-        new_etypes: bool = False,
-        edge_feat_names: Sequence[str] | None = None,
-        fill_data: float | str = 1.0,
-    ) -> None:
-        self.allow_duplicate, self.new_etypes = allow_duplicate, new_etypes
-        self.edge_feat_names, self.fill_data = edge_feat_names, fill_data
+    allow_duplicate: bool = False
+    new_etypes: bool = False
+    edge_feat_names: Sequence[str] | None = None
+    fill_data: float | str = 1.0
 
     def __call__(self, g: Graph) -> Graph:
         g = checked_graph(g) if self.allow_duplicate else RemoveSelfLoop()(g)
         change = partial(with_loops, names=self.edge_feat_names, fill_data=self.fill_data)
-        g = g._with(g._changed(change, _within_a_type(g)))
+        g = g._changed(change, _within_a_type(g))
         if not self.new_etypes:
             return g
         loops: Wiring = {}
         for ntype, frame in g._not_a_block("AddSelfLoop").nodes.items():
             ids, n = np.arange(frame.rows), frame.rows
-            loops[ntype, "self", ntype] = (
-                numpy_view.topology_of(ids, ids, n, n, g),
-                Frame("", n, g.device),
-            )
+            topology = numpy_view.topology_of(ids, ids, n, n, g)
+            loops[ntype, "self", ntype] = topology, Frame("", n, g.device)
         return _with_relations(g, loops | typed(g.state).wiring())
 
 
@@ -88,9 +86,10 @@ class RemoveSelfLoop(BaseTransform):
     """`remove_self_loop`. Relations between two types stay as they are."""
 
     def __call__(self, g: Graph) -> Graph:
-        return checked_graph(g)._with(g._changed(without_loops, _within_a_type(g)))
+        return checked_graph(g)._changed(without_loops, _within_a_type(g))
 
 
+@dataclass(eq=False, repr=False)
 class AddReverse(BaseTransform):
     """Add the reverse of every edge, loops too. Its fields are 0, or copies if `copy_edata`.
 
@@ -99,14 +98,12 @@ class AddReverse(BaseTransform):
     Leaving out a mask gives a warning, since held-out edges could come back as their reverses.
     """
 
-    def __init__(self, copy_edata: bool = False, sym_new_etype: bool = False) -> None:
-        self.copy_edata, self.sym_new_etype = copy_edata, sym_new_etype
+    copy_edata: bool = False
+    sym_new_etype: bool = False
 
     def __call__(self, g: Graph) -> Graph:
         edges = checked_graph(g)._not_a_block("AddReverse").wiring()
-        fields = [
-            item for _, frame in edges.values() if not self.copy_edata for item in frame.items()
-        ]
+        fields = [item for _, x in edges.values() if not self.copy_edata for item in x.items()]
         if masks := sorted({k for k, x in fields if x.dtype is torch.bool or "mask" in str(k)}):
             warnings.warn(
                 f"AddReverse does not copy the masks {masks} to the reverse edges, so held-out "
@@ -124,18 +121,19 @@ class AddReverse(BaseTransform):
         return _with_relations(g, edges)
 
 
+@dataclass(eq=False, repr=False)
 class AddMetaPaths(BaseTransform):
     """Add each of `metapaths`, a dict from a name to a list of relations, as a relation.
 
     Its edges are those of `metapath_reachable_graph`. Without `keep_orig_edges`, only these remain.
     """
 
-    def __init__(
-        self, metapaths: Mapping[str, Sequence[Any]], keep_orig_edges: bool = True
-    ) -> None:
-        if not isinstance(metapaths, Mapping) or not metapaths:
-            raise DGLError(f"metapaths must be a dict of lists of relations, not {metapaths!r}.")
-        self.metapaths, self.keep_orig_edges = metapaths, keep_orig_edges
+    metapaths: Mapping[str, Sequence[EType]]
+    keep_orig_edges: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.metapaths, Mapping) or not self.metapaths:
+            raise DGLError(f"metapaths must be a dict of lists of relations, not {self.metapaths}.")
 
     def __call__(self, g: Graph) -> Graph:
         edges = typed(checked_graph(g).state).wiring() if self.keep_orig_edges else {}
@@ -145,18 +143,18 @@ class AddMetaPaths(BaseTransform):
         return _with_relations(g, edges)
 
 
+@dataclass(eq=False, repr=False)
 class ToSimple(BaseTransform):
     """`to_simple`, keeping the edges' fields."""
 
-    def __init__(self, return_counts: str | None = "count", aggregator: str = "arbitrary") -> None:
-        self.return_counts, self.aggregator = return_counts, aggregator
+    return_counts: str | None = "count"
+    aggregator: str = "arbitrary"
 
     def __call__(self, g: Graph) -> Graph:
-        return checked_graph(g).to_simple(
-            self.return_counts, copy_edata=True, aggregator=self.aggregator
-        )
+        return to_simple(g, self.return_counts, copy_edata=True, aggregator=self.aggregator)
 
 
+@dataclass(eq=False, repr=False)
 class GCNNorm(BaseTransform):
     """Set `edata[eweight_name]` of the graph itself to `w / sqrt(d[u] * d[v])`.
 
@@ -164,16 +162,13 @@ class GCNNorm(BaseTransform):
     `d` is 0, so is the result. Relations between two types stay as they are.
     """
 
-    def __init__(self, eweight_name: str = "w") -> None:
-        self.eweight_name = eweight_name
+    eweight_name: str = "w"
 
     def __call__(self, g: Graph) -> Graph:
         for part in [g[etype] for etype in _within_a_type(g)]:
             part._require_ordinary("GCNNorm")
             w = part.edata.get(self.eweight_name)
-            degrees = (
-                part.in_degrees() if w is None else ops.gspmm(part, "copy_rhs", "sum", None, w)
-            )
+            degrees = part.in_degrees() if w is None else ops.copy_e_sum(part, w)
             none = degrees == 0
             norm = degrees.masked_fill(none, 1).rsqrt().masked_fill(none, 0)
             both = ops.gsddmm(part, "mul", norm, norm)
@@ -181,20 +176,16 @@ class GCNNorm(BaseTransform):
         return g
 
 
+@dataclass(eq=False, repr=False)
 class RowFeatNormalizer(BaseTransform):
     """Divide each row of the named fields by its sum, where that is over 1, in the graph itself.
 
     With `subtract_min`, the field's least value is subtracted first.
     """
 
-    def __init__(
-        self,
-        subtract_min: bool = False,
-        node_feat_names: Sequence[str] | None = None,
-        edge_feat_names: Sequence[str] | None = None,
-    ) -> None:
-        self.subtract_min = subtract_min
-        self.node_feat_names, self.edge_feat_names = node_feat_names or [], edge_feat_names or []
+    subtract_min: bool = False
+    node_feat_names: Sequence[str] | None = None
+    edge_feat_names: Sequence[str] | None = None
 
     def row_normalize(self, feat: Tensor) -> Tensor:
         """The new value of one field."""
@@ -206,50 +197,50 @@ class RowFeatNormalizer(BaseTransform):
         return _replace(g, self.node_feat_names, self.edge_feat_names, self.row_normalize)
 
 
-class FeatMask(BaseTransform):
+@dataclass(eq=False, repr=False)
+class _Random(BaseTransform):
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise DGLError(f"p is a probability, from 0 to 1, but is {self.p!r}.")
+
+    def _drawn(self, count: int) -> Tensor:
+        return torch.rand(count, device="cpu") < self.p  # the draws that DGL makes from this seed
+
+
+@dataclass(eq=False, repr=False)
+class FeatMask(_Random):
     """Zero each column of the named fields with probability `p`, in the graph itself."""
 
-    def __init__(
-        self,
-        p: float = 0.5,
-        node_feat_names: Sequence[str] | None = None,
-        edge_feat_names: Sequence[str] | None = None,
-    ) -> None:
-        self.p = _probability(p)
-        self.node_feat_names, self.edge_feat_names = node_feat_names or [], edge_feat_names or []
+    node_feat_names: Sequence[str] | None = None
+    edge_feat_names: Sequence[str] | None = None
 
     def __call__(self, g: Graph) -> Graph:
         def mask(x: Tensor) -> Tensor:
             if x.dim() < 2:
                 raise DGLError(f"FeatMask needs fields with columns, not {tuple(x.shape)}.")
-            return torch.where(_drawn(x.shape[-1], self.p).to(x.device), x.new_zeros(()), x)
+            return torch.where(self._drawn(x.shape[-1]).to(x.device), x.new_zeros(()), x)
 
         return _replace(g, self.node_feat_names, self.edge_feat_names, mask) if self.p else g
 
 
-class DropEdge(BaseTransform):
+class DropEdge(_Random):
     """A new graph that lacks each edge with probability `p`."""
-
-    def __init__(self, p: float = 0.5) -> None:
-        self.p = _probability(p)
 
     def __call__(self, g: Graph) -> Graph:
         if not self.p:
             return checked_graph(g).clone()
-        state = checked_graph(g)._changed(lambda s: only(s, ~_drawn(s.edges.rows, self.p).numpy()))
-        return g._with(state)
+        return checked_graph(g)._changed(lambda s: only(s, ~self._drawn(s.edges.rows).numpy()))
 
 
-class DropNode(BaseTransform):
+class DropNode(_Random):
     """A new graph that lacks each node, and its edges, with probability `p`."""
-
-    def __init__(self, p: float = 0.5) -> None:
-        self.p = _probability(p)
 
     def __call__(self, g: Graph) -> Graph:
         g = checked_graph(g).clone()
         for ntype in g.ntypes if self.p else ():
-            g.remove_nodes(_drawn(g.num_nodes(ntype), self.p).nonzero()[:, 0], ntype)
+            g.remove_nodes(self._drawn(g.num_nodes(ntype)).nonzero()[:, 0], ntype)
         return g
 
 
@@ -257,7 +248,7 @@ def _within_a_type(g: Graph) -> list[Etype]:
     return [etype for etype in checked_graph(g).canonical_etypes if etype[0] == etype[2]]
 
 
-def _add(edges: Wiring, etype: Etype, topology: Any, frame: Frame) -> None:
+def _add(edges: Wiring, etype: Etype, topology: Topology, frame: Frame) -> None:
     if etype in edges:
         raise DGLError(f"The graph has the relation {etype} already, which this would replace.")
     edges[etype] = topology, frame
@@ -268,29 +259,13 @@ def _with_relations(g: Graph, edges: Wiring) -> Graph:
     return graph_of(old.remade(old.frames(), dict(sorted(edges.items()))))
 
 
-def _probability(p: float) -> float:
-    if not 0 <= p <= 1:
-        raise DGLError(f"p is a probability, from 0 to 1, but is {p!r}.")
-    return p
-
-
-def _drawn(count: int, p: float) -> Tensor:
-    return torch.rand(count, device="cpu") < p  # the draws that DGL makes from the same seed
-
-
-def _replace(
-    g: Graph, nodes: Sequence[str], edges: Sequence[str], new: Callable[[Tensor], Tensor]
-) -> Graph:
+def _replace(g: Graph, nodes: Names, edges: Names, new: Callable[[Tensor], Tensor]) -> Graph:
     """Store new tensors in `g`. Other graphs may share the old ones, which stay as they are."""
-    state = checked_graph(g).state.copy()
-
-    def holders(names: Sequence[str], frames: list[Frame]) -> Iterator[tuple[Frame, str]]:
-        for name in [names] if isinstance(names, str) else names:
-            yield from ((frame, name) for frame in [f for f in frames if name in f] or frames)
-
-    sides = [state.frame(state.node_place(ntype)) for ntype in dict.fromkeys(g.ntypes)]
-    relations = [part.edges for part in typed(state).relations.values()]
-    for frame, name in [*holders(nodes, sides), *holders(edges, relations)]:
-        frame[name] = new(frame[name])
+    whole = typed(state := checked_graph(g).state.copy())
+    for names, places in (nodes, whole.places().values()), (edges, whole.relations):
+        frames = [whole.frame(place) for place in places]
+        for name in listed(names):
+            for frame in [frame for frame in frames if name in frame] or frames:  # none: it raises
+                frame[name] = new(frame[name])
     g.state = state
     return g

@@ -13,8 +13,8 @@ from minidgl.core.topology import Topology
 from minidgl.graph import Graph
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids, checked_count
-from minidgl.structure.members import Members
 from minidgl.structure.nearest import nearest, widest
+from minidgl.structure.typed_state import Members
 from minidgl.transforms.arguments import checked_points, measurable
 from minidgl.typing import ManyIds
 
@@ -102,7 +102,7 @@ def _graph_into(src: Tensor, counts: np.ndarray, sizes: np.ndarray | None) -> Gr
     dst = numpy_view.tensor(np.arange(n, dtype=np.int32).repeat(counts), device, torch.int32)
     state = State.bare(Topology(src, dst, n, n), torch.int64)
     if sizes is not None:
-        state.batch = Members(*[numpy_view.tensor(sizes, device)] * 2)
+        state.batch = Members({"_N": numpy_view.tensor(sizes, device)})
     return Graph(state)
 
 

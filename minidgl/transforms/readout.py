@@ -4,10 +4,10 @@ A readout is message passing too: each row sends itself to the graph that it bel
 """
 
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
@@ -16,9 +16,10 @@ from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.ops import edge_softmax, gsddmm, gspmm
-from minidgl.structure import numpy_view
-from minidgl.structure.members import members_of
-from minidgl.structure.typed_state import check_divided
+from minidgl.ops.operands import check_operand
+from minidgl.structure import numpy_view, renumber
+from minidgl.structure.members import segments
+from minidgl.structure.typed_state import check_divided, typed
 from minidgl.typing import EType, NType
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
 ]
 
 Rows = tuple[Topology, Frame]  # an edge from each row into its graph, and the rows' fields
+Top = tuple[Tensor, Tensor]  # values, and their positions
 
 
 def readout_nodes(
@@ -139,14 +141,14 @@ def max_edges(
 
 def softmax_nodes(graph: Graph, feat: str, *, ntype: NType | None = None) -> Tensor:
     """The softmax of `ndata[feat]` over the nodes of each graph, `(num_nodes, ...)`."""
-    segments, data = _nodes(graph, ntype)
-    return edge_softmax(segments, data[feat])
+    members, data = _nodes(graph, ntype)
+    return edge_softmax(members, data[feat])
 
 
 def softmax_edges(graph: Graph, feat: str, *, etype: EType | None = None) -> Tensor:
     """`softmax_nodes`, for `edata`."""
-    segments, data = _edges(graph, etype)
-    return edge_softmax(segments, data[feat])
+    members, data = _edges(graph, etype)
+    return edge_softmax(members, data[feat])
 
 
 def broadcast_nodes(graph: Graph, graph_feat: Tensor, *, ntype: NType | None = None) -> Tensor:
@@ -167,7 +169,7 @@ def topk_nodes(
     descending: bool = True,
     sortby: int | None = None,
     ntype: NType | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> Top:
     """The `k` largest of `ndata[feat]`, `(num_nodes, D)`, in each graph, and their positions in it.
 
     Each column is ranked alone, and both results are `(batch_size, k, D)`. With `sortby`, whole
@@ -185,26 +187,24 @@ def topk_edges(
     descending: bool = True,
     sortby: int | None = None,
     etype: EType | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> Top:
     """`topk_nodes`, for `edata`."""
     return _topk(_edges(graph, etype), feat, k, descending, sortby)
 
 
-def _nodes(graph: Graph, ntype: Any) -> Rows:
-    state, place = checked_graph(graph)._holder(ntype)
-    check_divided(state)
-    return members_of(state).segments(state.topology, place), state.frame(place)
+def _nodes(graph: Graph, ntype: NType | None) -> Rows:
+    check_divided(whole := typed(checked_graph(graph).state))
+    return segments(whole, key := whole.node_place(ntype)), whole.nodes[key]
 
 
-def _edges(graph: Graph, etype: Any) -> Rows:
-    state = checked_graph(graph)[etype].state
-    check_divided(state)
-    return members_of(state).segments(state.topology, "e"), state.edges
+def _edges(graph: Graph, etype: EType | None) -> Rows:
+    check_divided(whole := typed(checked_graph(graph).state))
+    return segments(whole, key := whole.etype(etype)), whole.frame(key)
 
 
 def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
     check_option("op", op, REDUCERS)
-    segments, data = rows
+    members, data = rows
     x = data[feat]
     if weight is not None:
         w = data[weight]  # rows line up with rows, and the rest from the right, as in built-ins
@@ -216,31 +216,25 @@ def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
                 f"broadcast with the {tuple(data[feat].shape)} of {feat!r}."
             )
         x = x * w
-    return gspmm(segments, "copy_rhs", op, None, x)
+    return gspmm(members, "copy_rhs", op, None, x)
 
 
-def _broadcast(segments: Topology, x: Tensor) -> Tensor:
+def _broadcast(members: Topology, x: Tensor) -> Tensor:
     if not isinstance(x, Tensor):
         raise DGLError(f"graph_feat must be a tensor, but is a {type(x).__name__}.")
-    if x.shape[:1] != (segments.num_dst,):
-        if segments.num_dst != 1:
+    if x.shape[:1] != (members.num_dst,):
+        if members.num_dst != 1:
             raise DGLError(
                 f"graph_feat has shape {tuple(x.shape)}, but needs a row for each of the "
-                f"{segments.num_dst} graphs."
+                f"{members.num_dst} graphs."
             )
         x = x[None]
-    if x.device != segments.device:
-        raise DGLError(
-            f"graph_feat is on {x.device}, but the graph is on {segments.device}. "
-            "Move one with .to()."
-        )
-    return gsddmm(segments, "copy_lhs", x, None, "v")
+    check_operand(members, x, "v", "graph_feat")
+    return gsddmm(members, "copy_lhs", x, None, "v")
 
 
-def _topk(
-    ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None
-) -> tuple[Tensor, Tensor]:
-    segments, data = ranked
+def _topk(ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None) -> Top:
+    members, data = ranked
     x = data[feat]
     data.check(feat, x, data.rows)
     if x.dim() != 2:
@@ -249,34 +243,17 @@ def _topk(
         raise DGLError(f"k must be a positive integer, but is {k!r}.")
     if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
         raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
-    indptr, _, rows = numpy_view.compressed(segments, "v")
-    sizes = indptr[1:] - indptr[:-1]
-    if len(x) == 0:
-        x, rows = torch.cat([x, x.new_zeros(1, x.shape[1])]), indptr[:1]
-    keys = x.detach() if sortby is None else x.detach()[:, sortby, None]
-    if x.is_floating_point():
-        largest = torch.finfo(x.dtype).max  # padding must lose even to an infinite value
-        keys, worst = keys.clamp(-largest, largest), torch.inf
-    else:  # ranks, since padding could tie with the integers themselves, and a float would round
-        keys, worst = keys.unique(return_inverse=True)[1], 2**62
-    # Graphs are padded to one length. Those far above the mean go apart, to bound the memory.
-    lengths = np.maximum(sizes, k)
-    groups = np.log2(lengths / lengths.mean()).clip(0).astype(int) // 2
-    positions = torch.empty((len(sizes), k, keys.shape[1]), dtype=torch.int64, device=x.device)
-    chosen = torch.empty_like(positions)
-    for group in np.unique(groups):
-        [graphs] = (groups == group).nonzero()
-        slots, at = np.arange(lengths[graphs].max()), numpy_view.tensor(graphs, x.device)
-        table = numpy_view.tensor(rows.take(indptr[graphs, None] + slots, mode="clip"), x.device)
-        padding = torch.from_numpy(slots >= sizes[graphs, None]).to(x.device)[..., None]
-        padded = torch.embedding(keys, table).masked_fill_(padding, -worst if descending else worst)
-        positions[at] = best = padded.topk(k, 1, largest=descending).indices
-        chosen[at] = table.gather(1, best.flatten(1)).view_as(best)
+    indptr, _, rows = numpy_view.compressed(members, "v")
+    sizes, keys = np.diff(indptr), x.detach() if sortby is None else x.detach()[:, sortby, None]
+    positions = torch.arange(k, device=x.device)[:, None].repeat(len(sizes), 1, keys.shape[1])
+    chosen = torch.full_like(positions, len(x))  # the rows of `x`, and for padding one past them
+    # Graphs of one size are ranked together. Padding all to the largest could take far more memory.
+    for size, graphs in renumber.groups(sizes).items():
+        table = numpy_view.tensor(rows[indptr[graphs, None] + np.arange(size)], x.device)
+        best = torch.embedding(keys, table).topk(min(k, size), 1, largest=descending).indices
+        at = numpy_view.tensor(graphs, x.device), slice(size)
+        positions[at], chosen[at] = best, table.gather(1, best.flatten(1)).view_as(best)
+    x = F.pad(x, (0, 0, 0, 1)) if sizes.min() < k else x
     if sortby is None:
-        top = x.gather(0, chosen.flatten(0, 1)).view(positions.shape)
-    else:
-        top, positions = torch.embedding(x, chosen[..., 0]), positions[..., 0]
-    if sizes.min() < k:
-        missing = torch.from_numpy(np.arange(k) >= sizes[:, None]).to(x.device)
-        top = top.masked_fill(missing[..., None], 0)
-    return top, positions
+        return x.gather(0, chosen.flatten(0, 1)).view(chosen.shape), positions
+    return torch.embedding(x, chosen[..., 0]), positions[..., 0]

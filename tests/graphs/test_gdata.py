@@ -150,7 +150,7 @@ def test_mistakes():
     with pytest.raises(KeyError, match="gdata"):
         g.gdata["label"]
     del g.gdata["cell"]
-    with pytest.raises(DGLError, match="graph 1 has .*cell.* in gdata"):
+    with pytest.raises(DGLError, match="'cell' graph 0 has no such field in gdata"):
         minidgl.batch([g, member(1)])
     assert list(minidgl.batch([g, member(1)], gdata=["y"]).gdata) == ["y"]
 
