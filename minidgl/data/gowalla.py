@@ -10,7 +10,7 @@ from minidgl.data.dataset import Parsed, expect, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 from minidgl.files.paths import AnyPath
-from minidgl.structure.ids import checked_ids
+from minidgl.structure.numpy_view import checked
 
 URL = "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/master/data/gowalla"
 
@@ -44,6 +44,6 @@ class GowallaDataset(Parsed):
             items = [int(item) for line in lines for item in line[1:]]
             expect("the number of pairs", len(items), count)
             return (
-                checked_ids(users, "it", self.num_users, "users", torch.device("cpu")),
-                checked_ids(items, "it", self.num_items, "items", torch.device("cpu")),
+                torch.from_numpy(checked(users, "it", self.num_users, "users")),
+                torch.from_numpy(checked(items, "it", self.num_items, "items")),
             )

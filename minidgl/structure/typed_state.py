@@ -141,7 +141,7 @@ class Typed:
                 raise DGLError(f"In the metapath, {after} does not start where {before} ends.")
         return steps
 
-    def frame(self, place: Place) -> Frame:
+    def frame(self, place: Any) -> Frame:
         """The fields of the nodes with this key, or of the edges of this relation."""
         return self.nodes[place] if isinstance(place, str) else self.relations[place].edges
 

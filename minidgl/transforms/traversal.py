@@ -2,7 +2,7 @@
 
 from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.graph import Graph
-from minidgl.methods.functions import as_function
+from minidgl.methods.as_function import as_function
 from minidgl.transforms.searches import (
     bfs_edges_generator,
     bfs_nodes_generator,
