@@ -186,8 +186,20 @@ def pack_traces(traces: Tensor, types: Tensor) -> tuple[Tensor, Tensor, Tensor, 
     ):
         shapes = [tuple(x.shape) if isinstance(x, Tensor) else type(x) for x in (traces, types)]
         raise DGLError(f"traces and types must be (walks, length) and (length,), not {shapes}.")
-    nodes = numpy_view.array(traces)
-    kept = np.logical_and.accumulate(nodes != -1, 1)
-    kinds, lengths = np.broadcast_to(numpy_view.array(types), nodes.shape), kept.sum(1)
-    found = nodes[kept], kinds[kept], lengths, lengths.cumsum() - lengths
+    nodes, kinds = numpy_view.array(traces), numpy_view.array(types)
+    found = numpy_view.loop(_packed, nodes.size)(nodes, kinds)
     return tuple(torch.from_numpy(x).to(traces.device) for x in found)  # type: ignore[return-value]
+
+
+def _packed(nodes: Array, kinds: Array) -> tuple[Array, ...]:
+    ids, types, filled = np.empty(nodes.size, nodes.dtype), np.empty(nodes.size, kinds.dtype), 0
+    lengths, starts = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    for walk in range(len(nodes)):
+        starts[walk] = filled
+        for step in range(len(kinds)):
+            if nodes[walk, step] == -1:
+                break
+            ids[filled], types[filled] = nodes[walk, step], kinds[step]
+            filled += 1
+        lengths[walk] = filled - starts[walk]
+    return ids[:filled], types[:filled], lengths, starts
