@@ -30,12 +30,10 @@ class _Task(Parsed):
         """A random order of `count` things, and masks for its three runs."""
         # Only the order is kept, so the graph itself is never stale.
         path = Path(self.save_path, f"order_{count}_{self.hash}.graphs")
-        fresh = self._force_reload or not path.exists()
-        order = (
-            torch.from_numpy(np.random.permutation(count)) if fresh else load_tensors(path)["order"]
-        )
+        kept = path.exists() and not self._force_reload
+        order = load_tensors(path)["order"] if kept else torch.tensor(np.random.permutation(count))
         masks = split_masks(order.numpy(), self.split_ratio, "split_ratio")
-        if fresh:
+        if not kept:
             save_tensors(path, {"order": order})
         return order, list(masks.values())
 
@@ -123,11 +121,9 @@ class AsLinkPredDataset(_Task):
         with seeded(order[:16].tolist()):  # so a later run gets the same
             u, v = global_uniform_negative_sampling(g, self.neg_ratio * held)
             cut = len(u) * len(val[0]) // max(held, 1)
-            u, v, (src, dst) = u[:cut], v[:cut], g.edges()
+            u, v, taken = u[:cut], v[:cut], graph(g.edges(), num_nodes=self.num_nodes)
             # The validation pairs count as edges, both ways, so that no test pair is one of them.
-            taken = graph(
-                (torch.cat([src, u, v]), torch.cat([dst, v, u])), num_nodes=self.num_nodes
-            )
+            taken.add_edges(torch.cat([u, v]), torch.cat([v, u]))
             others = global_uniform_negative_sampling(taken, self.neg_ratio * len(test[0]))
         self.val_edges, self.test_edges = (val, (u, v)), (test, others)
 
@@ -140,11 +136,9 @@ class AsLinkPredDataset(_Task):
 def _by_pairs(g: Graph, order: Tensor, sizes: list[int]) -> list[Tensor]:
     """The edges in parts of `sizes`, less those that a cut parts from others of their two nodes."""
     u, v = (ids.long().cpu()[order] for ids in g.edges())
-    pair = (u.minimum(v) * g.num_nodes() + u.maximum(v)).unique(return_inverse=True)[1]
-    first = torch.full_like(pair, len(pair)).scatter_reduce(
-        0, pair, torch.arange(len(pair)), "amin"
-    )
-    ranks, moved = first[pair].sort(stable=True)
+    pairs = u.minimum(v) * g.num_nodes() + u.maximum(v)
+    _, first, pair = np.unique(pairs.numpy(), return_index=True, return_inverse=True)
+    ranks, moved = torch.from_numpy(first[pair]).sort(stable=True)
     parts, start = [], 0
     for size in sizes:
         own = slice(start, start := start + size)

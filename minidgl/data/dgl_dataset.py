@@ -17,8 +17,24 @@ class DGLDataset:
     """A data set that builds itself when it is made. Define `process`, `__getitem__` and `__len__`.
 
     If `has_cache()` and not `force_reload`, it calls `load()`. Otherwise, or if that fails, it
-    calls `download()` (unless `raw_path` exists), `process()` and `save()`. `hash_key` tells
-    variants apart, through `hash`; `transform` is kept as `_transform` for `__getitem__` to apply.
+    calls `download()` (unless `raw_path` exists), `process()` and `save()`.
+
+    Args:
+        name: The data set's name, which also names its folders.
+        url: Where the raw files come from, for `download` to use.
+        raw_dir: The folder that holds `raw_path`; by default `$DGL_DOWNLOAD_DIR` or `~/.dgl`.
+        save_dir: The folder that holds `save_path`; by default `raw_dir`.
+        hash_key: What tells variants apart, through `hash`.
+        force_reload: Build it again, even if there is a cache.
+        verbose: Whether to print progress.
+        transform: A function from a graph to a graph, kept as `_transform` for `__getitem__`.
+
+    >>> class Pair(DGLDataset):
+    ...     def process(self): self.graphs = [Graph(([0], [1]))]
+    ...     def __getitem__(self, i): return self.graphs[i]
+    ...     def __len__(self): return len(self.graphs)
+    >>> Pair("pair", raw_dir=".")[0].num_edges()
+    1
     """
 
     def __init__(
@@ -139,9 +155,7 @@ class DGLBuiltinDataset(DGLDataset):
         verbose: bool = False,
         transform: Transform | None = None,
     ) -> None:
-        DGLDataset.__init__(
-            self, name, url, raw_dir, None, hash_key, force_reload, verbose, transform
-        )
+        super().__init__(name, url, raw_dir, None, hash_key, force_reload, verbose, transform)
 
     def download(self) -> None:
         if self.url is not None:

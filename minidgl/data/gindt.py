@@ -23,8 +23,20 @@ class GINDataset(Collection):
 
     `ndata["label"]`, `(nodes,)`, is each node's tag, or with `degree_as_nlabel` its in-degree.
     `ndata["attr"]`, `(nodes, dim_nfeats)`, holds the file's attributes, or else that label,
-    one-hot. Classes and tags are numbered as they first appear. `self_loop` adds a loop to
-    every node. `force_reload` changes nothing.
+    one-hot. Classes and tags are numbered as they first appear.
+
+    Args:
+        name: The data set's name, which its file has too.
+        self_loop: Add a loop to every node.
+        degree_as_nlabel: Label nodes by their in-degree, for graphs that have no tags.
+        raw_dir: Where files are looked for and downloaded to; by default `~/.dgl`.
+        force_reload: Changes nothing: the file is parsed on every load.
+        verbose: Print the data set's sizes.
+        transform: A function from a graph to a graph, applied on every access.
+
+    >>> dataset = GINDataset("MUTAG", self_loop=False)  # doctest: +SKIP
+    >>> len(dataset), dataset.dim_nfeats  # doctest: +SKIP
+    (188, 7)
     """
 
     def __init__(

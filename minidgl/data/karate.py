@@ -11,7 +11,8 @@ class KarateClubDataset(Parsed):
     """The 34 members of a club that split in two, and their friendships. Needs no download.
 
     `ndata["label"]`, of shape `(34,)`, is 0 for those who followed the instructor (node 0)
-    and 1 for those who followed the administrator (node 33).
+    and 1 for those who followed the administrator (node 33). `transform`, a function from a graph
+    to a graph, is applied on every access.
 
     >>> g = KarateClubDataset()[0]
     >>> g.num_nodes(), g.num_edges(), g.ndata["label"][[0, 33]]

@@ -47,15 +47,10 @@ class MiniGCDataset(Collection):
     def process(self) -> None:
         draw = (np.random if self.seed is None else np.random.RandomState(self.seed)).randint
         each = self.num_graphs // 8
-        self.labels = torch.from_numpy(
-            np.arange(8).repeat([each] * 7 + [self.num_graphs - 7 * each])
-        )
-        self.graphs = [
-            from_networkx(
-                _shape(label, int(draw(self.min_num_v, self.max_num_v)), draw)
-            ).add_self_loop()
-            for label in self.labels.tolist()
-        ]
+        labels = np.arange(8).repeat([each] * 7 + [self.num_graphs - 7 * each])
+        shapes = (_shape(i, int(draw(self.min_num_v, self.max_num_v)), draw) for i in labels)
+        self.graphs = [from_networkx(shape).add_self_loop() for shape in shapes]
+        self.labels = torch.from_numpy(labels)
 
 
 def _shape(label: int, n: int, draw: Any) -> Any:

@@ -23,7 +23,18 @@ class TUDataset(Collection):
 
     A label has shape `(1,)` and is a class from 0, or else holds the graph's attributes. Where
     the files have them, `ndata` holds `node_labels` and `node_attr`, and `edata` `edge_labels`,
-    each `(rows, columns)`. `_ID` in both is the row in the files. `force_reload` changes nothing.
+    each `(rows, columns)`. `_ID` in both is the row in the files.
+
+    Args:
+        name: The data set's name, which its files start with.
+        raw_dir: Where files are looked for and downloaded to; by default `~/.dgl`.
+        force_reload: Changes nothing: the files are parsed on every load.
+        verbose: Changes nothing.
+        transform: A function from a graph to a graph, applied on every access.
+
+    >>> g, label = TUDataset("MUTAG")[0]  # doctest: +SKIP
+    >>> g.num_nodes(), label  # doctest: +SKIP
+    (17, tensor([1]))
     """
 
     _url = "https://www.chrsmrrs.com/graphkerneldatasets/{}.zip"

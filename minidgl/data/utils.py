@@ -104,9 +104,8 @@ def add_nodepred_split(dataset: Any, ratio: Sequence[float], ntype: str | None =
     """Give each graph's nodes training, validation and test masks, from NumPy's generator."""
     for g in map(dataset.__getitem__, range(len(dataset))):
         masks = split_masks(np.random.permutation(g.num_nodes(ntype)), ratio, "ratio")
-        g.state.frame(g.state.node_place(ntype)).update(
-            {name: mask.to(g.device) for name, mask in masks.items()}
-        )
+        for name, mask in masks.items():
+            g.nodes[ntype].data[name] = mask.to(g.device)
 
 
 def loadtxt(path: AnyPath, delimiter: str | None, dtype: Any = None) -> np.ndarray:

@@ -28,7 +28,12 @@ class _BaseNegativeSampler:
 
 
 class PerSourceUniform(_BaseNegativeSampler):
-    """For each edge u → v, `k` pairs of u and any node of v's type. As in DGL, it may be real."""
+    """For each edge u → v, `k` pairs of u and any node of v's type. As in DGL, it may be real.
+
+    >>> sources, destinations = PerSourceUniform(k=3)(Graph(([0, 4], [1, 2])), [1])
+    >>> sources
+    tensor([4, 4, 4])
+    """
 
     def __init__(self, k: int) -> None:
         self.k = at_least_one(k, "k")

@@ -206,7 +206,12 @@ MultiLayerNeighborSampler = NeighborSampler
 
 
 class MultiLayerFullNeighborSampler(NeighborSampler):
-    """Every in-edge, for `num_layers` layers. Keywords are those of `NeighborSampler`."""
+    """Every in-edge, for `num_layers` layers. Keywords are those of `NeighborSampler`.
+
+    >>> blocks = MultiLayerFullNeighborSampler(2).sample(Graph(([1, 2, 3], [0, 0, 1])), [0])[2]
+    >>> [block.num_edges() for block in blocks]
+    [3, 2]
+    """
 
     def __init__(self, num_layers: int, **kwargs: Any) -> None:
         super().__init__([-1] * at_least_one(num_layers, "num_layers"), **kwargs)

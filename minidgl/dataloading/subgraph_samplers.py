@@ -173,8 +173,8 @@ def _parts(g: Graph, k: int, path: AnyPath | None, classes: Any, *options: Any) 
     def build() -> Saved:
         return [], {"parts": metis_partition_assignment(g, k, classes, *options).cpu()}
 
-    if path is None or not may_hold_cache(path := as_path(path, "cache_path")):
+    if path is None or not may_hold_cache(file := as_path(path, "cache_path")):
         return build()[1]["parts"]
     given = [] if classes is None else [numpy_view.array(torch.as_tensor(classes))]
     sums = [hashlib.sha1(x.tobytes()).digest() for x in (*numpy_view.ends(g.topology), *given)]
-    return cached(path, repr((g.num_nodes(), k, options, sums)), build)[1]["parts"]
+    return cached(file, repr((g.num_nodes(), k, options, sums)), build)[1]["parts"]

@@ -24,6 +24,7 @@ DENSE = 400  # nodes up to which dense eigensolvers are quicker
 # The most nodes of a directed graph for which LAPACK takes a second; for which it takes half a
 # minute; and for which Arnoldi's method is tried.
 QUICK, SLOW, DIRECTED = 1000, 3000, 10_000
+CORE = 20_000  # the side of a dense square that takes about ten minutes to factor
 BLOCK = 2**20  # probabilities held at once
 WORK = 1e12  # products that random_walk_pe takes on, which is about ten minutes of them
 
@@ -77,13 +78,8 @@ def _lowest(g: Graph, count: int) -> tuple[Array, Array]:
         vectors = basis @ vectors
         largest = vectors[abs(vectors).argmax(0), np.arange(len(values))]
         vectors *= abs(largest) / largest  # the phase that LAPACK gives, on which real parts depend
-    elif n <= QUICK:
-        values, vectors = np.linalg.eig(np.eye(n) - smooth)
-    elif n <= SLOW:  # on another thread, so that this one hears Ctrl-C
-        from multiprocessing.pool import ThreadPool
-
-        with ThreadPool(1) as pool:
-            values, vectors = pool.apply(np.linalg.eig, [np.eye(n) - smooth])
+    elif n <= SLOW:
+        values, vectors = _interruptibly(np.linalg.eig, n > QUICK, np.eye(n) - smooth)
     else:
         raise DGLError(
             f"lap_pe takes any directed graph of up to {SLOW:,} nodes, and a well-connected one of "
@@ -92,6 +88,16 @@ def _lowest(g: Graph, count: int) -> tuple[Array, Array]:
         )
     order = values.argsort()[:count]
     return values[order].real, vectors[:, order].real
+
+
+def _interruptibly(function: Callable[..., Any], slow: bool, *args: Any, **kwargs: Any) -> Any:
+    """The call's result. If it is `slow` it runs on another thread, so this one hears Ctrl-C."""
+    from multiprocessing.pool import ThreadPool
+
+    if not slow:
+        return function(*args, **kwargs)
+    with ThreadPool(1) as pool:
+        return pool.apply(function, args, kwargs)
 
 
 def _dominant_subspace(matrix: Any, count: int) -> Array | None:
@@ -142,12 +148,19 @@ def _lowest_sparse(laplacian: Any, count: int) -> tuple[Array, Array]:
     # those are cheap to factor, which shows in an order of the nodes that keeps all edges short.
     n, entries, vectors = laplacian.shape[0], laplacian.tocoo(), None
     places = reverse_cuthill_mckee(laplacian, symmetric_mode=True).argsort()
-    if abs(places[entries.row] - places[entries.col]).max(initial=0) > 6 * n**0.5:
+    band = abs(places[entries.row] - places[entries.col]).max(initial=0)
+    core = min(band, laplacian.nnz // 2 - n)  # factors fill in a square of about this side
+    if band > 6 * n**0.5:
         with contextlib.suppress(ArpackError):
             vectors = _leading(lambda x: 3 * x - laplacian @ x, n, count, restarts=100)
+    if vectors is None and core > CORE:
+        raise DGLError(
+            "lap_pe cannot tell apart this graph's lowest eigenvalues, as when long chains hang "
+            "from a large, well-connected part. Apply it to subgraphs, or use random_walk_pe."
+        )
     if vectors is None:
-        shifted = (laplacian + 1e-9 * sparse.eye_array(n)).tocsc()
-        factors = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        shifted, options = (laplacian + 1e-9 * sparse.eye_array(n)).tocsc(), {"SymmetricMode": True}
+        factors = _interruptibly(splu, n > QUICK, shifted, "MMD_AT_PLUS_A", 0, options=options)
         vectors = _leading(factors.solve, n, count, restarts=None)
     return (vectors * (laplacian @ vectors)).sum(0), vectors
 

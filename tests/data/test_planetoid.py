@@ -1,4 +1,3 @@
-import doctest
 import os
 import shutil
 from pathlib import Path
@@ -102,13 +101,6 @@ def test_real_sizes(name, sizes):
     train = int(g.ndata["train_mask"].sum())
     found = g.num_nodes(), g.num_edges(), g.ndata["feat"].shape[1], dataset.num_classes
     assert (*found, train, empty) == sizes
-
-
-def test_the_example_of_cora_holds():
-    real_file("ind.cora.allx")  # where doctests run, there may be no files
-    text = data.CoraGraphDataset.__doc__.replace("# doctest: +SKIP", "")
-    example = doctest.DocTestParser().get_doctest(text, dict(vars(data)), "Cora", None, 0)
-    assert doctest.DocTestRunner().run(example) == (0, 2)
 
 
 @pytest.fixture

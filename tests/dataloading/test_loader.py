@@ -1,6 +1,8 @@
 import gc
 import tracemalloc
 import weakref
+from collections import deque
+from types import MappingProxyType
 
 import pytest
 import torch
@@ -294,3 +296,66 @@ def test_a_trainer_can_rebuild_the_loader_from_its_parts(g):
     assert [outputs.tolist() for _, outputs, _ in new] == [[0, 1, 2], [3, 4, 5], [6]]
     with pytest.raises(minidgl.DGLError, match="its own sampler"):
         DataLoader(g, range(7), old.graph_sampler, sampler=range(3))
+
+
+def test_use_uva_sends_batches_to_the_current_accelerator(g, monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("meta"))
+    for options, device in ({}, "meta"), ({"device": "cpu"}, "cpu"):
+        assert DataLoader(g, [0], Induced(), use_uva=True, **options).device.type == device
+
+
+def test_pin_memory_pins_only_the_fields_that_are_read(g, monkeypatch):
+    pinned, blocking, to = [], [], torch.Tensor.to
+
+    def spy(x, *args, **kwargs):
+        if args == (torch.device("cpu", 0),):
+            blocking.append(not kwargs["non_blocking"])
+        return to(x, *args, **kwargs)
+
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda x: pinned.append(x.dim()) or x)
+    monkeypatch.setattr(torch.Tensor, "to", spy)
+    assert DataLoader(g, [1], Induced(), "meta", pin_memory=True)._pin
+    batch = NeighborSampler([2]).sample(g, [1])
+    inputs, _, [block] = transport.to_device(batch, torch.device("cpu", 0), pin=True)
+    assert set(pinned) == {1}
+    assert torch.equal(block.srcdata["x"], g.ndata["x"][inputs])
+    assert pinned.count(2) == 1 and blocking and not any(blocking)
+
+
+def test_a_batch_moves_inside_any_mapping_or_sequence():
+    batch = MappingProxyType({"a": deque([torch.ones(1), "name"]), "b": (torch.ones(1),)})
+    moved = transport.to_device(batch, torch.device("meta"))
+    assert moved["a"][0].is_meta and moved["a"][1] == "name" and moved["b"][0].is_meta
+
+
+def test_any_mapping_or_sequence_serves_as_a_dict_or_a_list():
+    buys = [0, 1, 1], [0, 0, 1]
+    g = minidgl.heterograph({("u", "buys", "i"): buys, ("i", "sold", "u"): buys[::-1]})
+    g.nodes["u"].data["x"] = torch.ones(2)
+    g.edges["buys"].data["w"] = g.edges["sold"].data["w"] = torch.arange(3.0)
+
+    def run(mapping, sequence):
+        fanouts = sequence([mapping({"buys": -1, "sold": -1})] * 2)
+        nodes = NeighborSampler(fanouts, prefetch_node_feats=mapping({"u": sequence(["x"])}))
+        edges = as_edge_prediction_sampler(nodes, "reverse_types", None, mapping({"buys": "sold"}))
+        [(inputs, _, blocks)] = DataLoader(g, mapping({"buys": sequence([1])}), edges)
+        seeds = mapping({"i": sequence([0])})
+        best = minidgl.sampling.select_topk(g, mapping({"buys": 1, "sold": 0}), "w", seeds)
+        walks = minidgl.sampling.random_walk(g, sequence([0]), metapath=sequence(["buys"]))[0]
+        block = minidgl.to_block(best, seeds)
+        return inputs, [x.edges(etype="buys") for x in (*blocks, best, block)], walks
+
+    for sequence in tuple, deque:
+        torch.testing.assert_close(run(MappingProxyType, sequence), run(dict, list))
+
+
+class Whole(Sampler):
+    def sample(self, g, indices):
+        return g.clone()
+
+
+def test_a_typed_graphs_own_fields_come_back_from_a_worker():
+    g = minidgl.heterograph({("u", "buys", "i"): ([0], [0]), ("i", "sold", "u"): ([0], [0])})
+    g.gdata["y"] = torch.tensor([7])
+    [found] = DataLoader(g, [0], Whole(), num_workers=1)
+    assert found.gdata["y"].tolist() == [7]

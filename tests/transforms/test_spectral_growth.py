@@ -81,6 +81,19 @@ def test_a_large_directed_graph_is_refused(make):
         minidgl.lap_pe(make(), 4)
 
 
+def test_a_chain_on_a_well_connected_part_is_factored_unless_that_is_too_large(monkeypatch):
+    torch.manual_seed(0)
+    g = minidgl.rand_graph(500, 2500)
+    g.add_edges(torch.arange(499, 1499), torch.arange(500, 1500))
+    g, leading = minidgl.to_bidirected(g), encodings._leading
+    monkeypatch.setattr(encodings, "_leading", lambda *a, restarts: leading(*a, restarts and 2))
+    found = minidgl.lap_pe(g, 3, return_eigval=True)[1]
+    np.testing.assert_allclose(found, np.linalg.eigvalsh(laplacian(g))[1:4], rtol=1e-4)
+    monkeypatch.setattr(encodings, "CORE", 100)
+    with pytest.raises(DGLError, match="long chains"):
+        minidgl.lap_pe(g, 3)
+
+
 def test_return_chances_through_hubs():
     torch.manual_seed(0)
     g, every = minidgl.rand_graph(300, 500), torch.arange(300)

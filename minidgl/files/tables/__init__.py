@@ -1,4 +1,4 @@
-"""Graphs from tables: `text` and `source` read one; `ids`, `cells` and `times` make numbers."""
+"""Graphs from tables: `dialect` and `table` read one; the others turn its cells into numbers."""
 
 from minidgl.files.tables.reader import from_tables
 

@@ -3,9 +3,10 @@
 import csv
 import gzip
 import re
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,18 +56,14 @@ class Text:
 
     def __init__(self, path: Path, copy: Path, dialect: Dialect) -> None:
         self.path, self.copy, self.dialect = path, copy, dialect
-        self.has_spaces = False  # if not, no cell needs trimming
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         try:
             with (
                 opener(path, "rt", encoding=dialect.encoding) as old,
                 copy.open("w", encoding="utf-8", newline="") as new,
             ):
-                for part in chain(
-                    [old.read(1).lstrip("\ufeff")], iter(lambda: old.read(2**18), "")
-                ):
-                    new.write(part)
-                    self.has_spaces = self.has_spaces or " " in part or not part.isascii()
+                new.write(old.read(1).lstrip("\ufeff"))
+                shutil.copyfileobj(old, new)
                 new.write(f"\n{END}\n")
         except UnicodeError:
             raise DGLError(
@@ -85,11 +82,8 @@ class Text:
         with self.copy.open(encoding="utf-8") as file, suppress(csv.Error):  # a very long cell
             lines = (line.replace(sep, "\x1f") for line in islice(file, 500))
             for row in csv.reader(lines, delimiter="\x1f", skipinitialspace=True):
-                rows += (
-                    [[cell.replace("\x1f", sep).strip(" ") for cell in row]]
-                    if row not in ([], [END])
-                    else []
-                )
+                if row not in ([], [END]):
+                    rows.append([cell.replace("\x1f", sep).strip(" ") for cell in row])
         return rows
 
     def header(self, keys: Keys) -> tuple[str, int, list[str]]:
@@ -119,9 +113,8 @@ class Text:
 
     def _data(self, sep: str) -> list[list[str]]:
         mark = "#" if self.dialect.comment is None else self.dialect.comment
-        return [
-            row for row in self.tops[sep] if any(row) and not (mark and row[0].startswith(mark))
-        ]
+        rows = filter(any, self.tops[sep])
+        return [row for row in rows if not (mark and row[0].startswith(mark))]
 
     def separator(self, width: int | None) -> tuple[str, int]:
         """Without a header: what divides the rows into `width` cells, or any count; the count."""

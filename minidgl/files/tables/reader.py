@@ -107,9 +107,7 @@ def from_tables(
     typed = isinstance(edges, Mapping) or len(ntypes) > 1
     if not isinstance(nodes, Mapping):
         if nodes is not None and len(ntypes) > 1:
-            raise DGLError(
-                f"nodes must be a dict of tables by node type, with keys among {ntypes}."
-            )
+            raise DGLError(f"nodes must be a dict of tables by node type, of {ntypes}.")
         nodes = {} if nodes is None else {ntypes[0]: nodes}
     _check_keys(ntypes, nodes=nodes, node_id=node_id, node_attrs=node_attrs, node_names=node_names)
     etypes = [*sources, *(r[1] for r in sources)]
@@ -228,9 +226,8 @@ def _refuse_header(table: Table, argument: str, keys: Keys) -> None:
 
     usual = all(positions([cell], [*SOURCES, *DESTINATIONS, *NODE_IDS]) for cell in cells)
     again = " OR ".join(f"{c} IN ({listed})" for c in table.keys)
-    if (usual or only_below(r"^-?[\d.]+$") or only_below(r"\d")) and not table.first(
-        "1", f"{below} AND ({again})"
-    ):
+    titles = usual or only_below(r"^-?[\d.]+$") or only_below(r"\d")
+    if titles and not table.first("1", f"{below} AND ({again})"):
         problem = (
             f"looks like a header, {cells}, but with {argument} it would be read as data. Leave "
             f"{argument} out and pass {arguments(keys)}; or if it is data, put a header above it"
@@ -254,22 +251,17 @@ def _fields(table: Table, wanted: Names, argument: str, rules: Rules) -> dict[st
 
 def _undirected(table: Table, stated: bool | None) -> np.ndarray | None:
     """Which rows stand for two edges, if any may. Gephi's column is then no field."""
-    if len(positions(table.header, ["type"])) == 1:
-        column = table.column("type")
-        word = f"lower(coalesce({column}::VARCHAR, ''))"
-        known = f"{word} IN ('directed', 'undirected', 'mutual')"
-        gephi = not table.first("1", f"NOT {known}")
-        if column not in table.keys and (
-            gephi or table.first("1", f"{word} LIKE '%directed' AND {known}")
-        ):
-            table.keys += [column] * gephi  # one with other words too stays a field
-            if stated is None:
-                problem = (
-                    "has the Type {}, not Directed or Undirected. Correct it or pass undirected"
-                )
-                table.refuse(f"NOT {known}", problem, column)
-                both = table.array(f"{word} <> 'directed'")
-                return both if both.any() else None
+    found = positions(table.header, ["type"])
+    if len(found) == 1 and (c := table.columns[found[0]]) not in table.keys:
+        word = f"lower(coalesce({c}::VARCHAR, ''))"
+        odd = f"{word} NOT IN ('directed', 'undirected', 'mutual')"
+        gephi = not table.first("1", odd)
+        table.keys += [c] * gephi  # one with other words too stays a field
+        if stated is None and (gephi or table.first("1", f"{word} IN ('directed', 'undirected')")):
+            problem = "has the Type {}, not Directed or Undirected. Correct it or pass undirected"
+            table.refuse(odd, problem, c)
+            both = table.array(f"{word} <> 'directed'")
+            return both if both.any() else None
     return np.ones(table.rows, bool) if stated else None
 
 

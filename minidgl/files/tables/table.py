@@ -100,7 +100,7 @@ class Table:
                 name for name, *_ in self.db.execute(f"DESCRIBE FROM {call}", values).fetchall()
             ]
             self.header, self.columns = list(header), [f"c{i}" for i in range(len(header))]
-            cells = "trim(COLUMNS(*))" if self.text and self.text.has_spaces else "*"
+            cells = "trim(COLUMNS(*))" if self.text else "*"
             rows = f"SELECT row_number() OVER () AS nth, {cells} FROM {call} AS t(c0)"
             columns = ", ".join(self.columns)
             self.db.execute(f"CREATE TABLE {self.name}(nth, {columns}) AS {rows}", values)
@@ -160,12 +160,10 @@ class Table:
         ids = self._key_columns(keys)
         again = " AND ".join(f"lower({c}) = lower({literal(self.title(c))})" for c in ids)
         top = f"nth <= {start}" if start else f"nth = 1 AND {again}"
-        self.db.execute(
-            f"DELETE FROM {self.name} WHERE ({top}) OR ({empty}) OR c0 = {literal(END)}"
-        )
+        self._delete(f"({top}) OR ({empty}) OR c0 = {literal(END)}")
         if comment is None:
             remark = f"c0 = '#' OR c0 ^@ '# ' OR {misfit} OR {ids[-1]} = ''"
-            self.db.execute(f"DELETE FROM {self.name} WHERE c0 ^@ '#' AND ({remark})")
+            self._delete(f"c0 ^@ '#' AND ({remark})")
             self.refuse(
                 "c0 ^@ '#'",
                 "starts with {}, which may be a comment or an id. Pass comment='#' to skip "
@@ -173,25 +171,25 @@ class Table:
                 "c0",
             )
         elif comment:
-            self.db.execute(f"DELETE FROM {self.name} WHERE c0 ^@ ?", [comment])
+            self._delete(f"c0 ^@ {literal(comment)}")
         found = f"list_count([{', '.join(self.columns)}])"
         self.refuse(misfit, f"has {{}} fields, but there are {width} columns", found)
         if len(keys) > 1:  # as when files were joined
             self.refuse(again, "repeats the header")
 
-    def find(self, *options: str) -> str | None:
-        """The SQL name of the column with the first of these names, whatever its letter case."""
-        if len(found := positions(self.header, options)) > 1:
-            raise DGLError(
-                f"{self.label} has {len(found)} columns named {self.header[found[0]]!r}."
-            )
+    def _delete(self, where: str) -> None:
+        self.db.execute(f"DELETE FROM {self.name} WHERE {where}")
+
+    def find(self, name: str) -> str | None:
+        """The SQL name of the column of this name, whatever its letter case."""
+        if len(found := positions(self.header, [name])) > 1:
+            raise DGLError(f"{self.label} has {len(found)} columns named {name!r}.")
         return self.columns[found[0]] if found else None
 
-    def column(self, *options: str) -> str:
+    def column(self, name: str) -> str:
         """`find`, for a column that must exist."""
-        if (column := self.find(*options)) is None:
-            wanted = "/".join(dict.fromkeys(options))
-            raise DGLError(f"{self.label} has no column {wanted}, only {self.header}.")
+        if (column := self.find(name)) is None:
+            raise DGLError(f"{self.label} has no column {name}, only {self.header}.")
         return column
 
     def _key_columns(self, keys: Keys) -> list[str]:
@@ -199,19 +197,17 @@ class Table:
         for names in zip(*keys):
             if all(found := [self.find(name) for name in names]):
                 return found  # type: ignore[return-value]
+        columns = []
         for options in keys:
-            if len(rivals := {self.find(name) for name in options} - {None}) > 1:
-                titles = sorted(map(self.title, rivals))  # type: ignore[arg-type]
-                raise DGLError(
-                    f"{self.label} has the columns {titles}, which could each hold the ids. Name "
-                    f"the right ones with {arguments(keys)}."
+            columns += (rivals := sorted({c for name in options if (c := self.find(name))}))
+            if len(rivals) != 1:
+                problem = (
+                    f"the columns {sorted(map(self.title, rivals))}, which could each hold the ids"
+                    if rivals
+                    else f"no column {'/'.join(dict.fromkeys(options))}, only {self.header}"
                 )
-            if not rivals:
-                raise DGLError(
-                    f"{self.label} has no column {'/'.join(dict.fromkeys(options))}, only "
-                    f"{self.header}. Say which columns hold the ids, with {arguments(keys)}."
-                )
-        return [self.column(*options) for options in keys]
+                raise DGLError(f"{self.label} has {problem}. Name them with {arguments(keys)}.")
+        return columns
 
     def title(self, column: str) -> str:
         """The user's name for a column."""
@@ -219,12 +215,8 @@ class Table:
 
     def others(self) -> list[str]:
         """The names of the columns that hold neither ids nor the index that pandas wrote."""
-        return [
-            title
-            for title, column in zip(self.header, self.columns)
-            if column not in self.keys
-            and not re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", title)
-        ]
+        titles = [t for t, column in zip(self.header, self.columns) if column not in self.keys]
+        return [t for t in titles if not re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", t)]
 
     def cells(self, column: str) -> str:
         """A query with the columns `nth` and, for this column, `x`."""
@@ -257,9 +249,8 @@ class Table:
     def refuse(self, where: str, problem: str, value: str = "0", rows: str | None = None) -> None:
         """Raise if a row meets the condition. Its `value` takes the place of `{}` in `problem`."""
         if found := self.first(f"nth, {value}", where, rows):
-            raise DGLError(
-                f"{self._place(found[0])} {problem.replace('{}', repr(found[1])[:80], 1)}."
-            )
+            problem = problem.replace("{}", repr(found[1])[:80], 1)
+            raise DGLError(f"{self._place(found[0])} {problem}.")
 
     def refuse_rows(self, wrong: np.ndarray, problem: str, value: str) -> None:
         """`refuse`, with a mask in place of the condition."""
