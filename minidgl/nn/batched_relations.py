@@ -49,8 +49,10 @@ class Call(NamedTuple):
 
 def run_together(g: Graph, calls: list[Call], add: Callable[[str, Tensor], None]) -> list[Call]:
     """`add(node type, sum)` for each group of `calls` that can run as one. Returns the others."""
+    if len(calls) < 2 or not can_read_values():
+        return calls
     state, groups, ready = typed(g.state), dict[tuple, list](), list[Any]()
-    for call in calls if len(calls) > 1 and can_read_values() else []:
+    for call in calls:
         edges, form = state.relations[call.etype].topology, _form_of(call)
         if form and _fits(call, form, edges):
             groups.setdefault(_kind(call, form), []).append((call, form, edges.num_edges))
