@@ -61,6 +61,10 @@ lint: $(VENV)/.lint $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@mkdir -p build
+	$(BIN)/python tools/python_blocks.py README.md > build/readme.py
+	$(BIN)/pyright --pythonpath $(BIN)/python build/readme.py examples course
+	$(BIN)/python tools/line_budget.py
 
 docs: $(VENV)/.docs
 	$(BIN)/sphinx-build -q -W -b html -d build/doctrees docs site

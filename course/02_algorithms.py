@@ -130,7 +130,7 @@ def colours(g, rounds):
     return g.ndata["colour"].argmax(dim=1)
 
 
-nx.set_node_attributes(club, "same", "start")
+nx.set_node_attributes(club, dict.fromkeys(club, "same"), "start")
 hashes = nx.weisfeiler_lehman_subgraph_hashes(club, node_attr="start", iterations=3)
 ours, theirs = colours(g, 3).tolist(), [hashes[v][-1] for v in range(n)]
 assert len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs)))  # the same groups
@@ -164,8 +164,8 @@ def components(g):
 
 # %%
 def check(answer):
-    pieces = nx.Graph([(0, 7), (7, 3), (3, 8), (8, 9), (1, 4), (4, 6), (2, 6)])
-    pieces.add_node(5)
+    pieces = nx.empty_graph(10)
+    pieces.add_edges_from([(0, 7), (7, 3), (3, 8), (8, 9), (1, 4), (4, 6), (2, 6)])
     expected = [min(nx.node_connected_component(pieces, v)) for v in range(10)]
     found = answer(minidgl.from_networkx(pieces))
     assert torch.is_tensor(found), "Return a tensor, such as a field of g.ndata."

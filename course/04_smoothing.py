@@ -157,7 +157,7 @@ ax.set(xlabel="layers", ylabel="nearer to own side, %", title="Smoothing helps, 
 ax.legend()
 plt.show()
 
-best, agreeing = max(scores, key=scores.get), (runs[1] == runs[:5].amax(dim=0)).sum()
+best, agreeing = max(scores, key=lambda k: scores[k]), (runs[1] == runs[:5].amax(dim=0)).sum()
 print(f"On average, {best} layers are best. In {agreeing} of the draws, 2 is the best of 1 to 5.")
 assert best > 2 and agreeing > 0 and scores[best] > max(scores[1], scores[30]) + 5
 
@@ -176,7 +176,7 @@ for k in range(101):
     if k in (0, 2, 10, 100):
         print(f"After {k:3} steps, h / sqrt(degree) is between {low:.4f} and {high:.4f}.")
     h = smooth(club, h)
-assert high - low < 1e-4
+assert (h / root).max() - (h / root).min() < 1e-4
 
 # %% [markdown]
 # ## Exercise

@@ -42,7 +42,7 @@ show_source(SGConv.forward)
 # %%
 def propagate(graph, feat, k):
     layer = SGConv(feat.shape[1], 1, k, allow_zero_in_degree=True)
-    layer.fc.forward = lambda h: h
+    layer.fc.forward = torch.nn.Identity().forward
     return layer(graph, feat)
 
 

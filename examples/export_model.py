@@ -65,7 +65,7 @@ def main():
             print(f"step {step}: mean error {loss:.2f}")
 
     fields = {"ndata": ["atom"], "edata": ["length"]}
-    program = export(model.eval(), g, **fields)
+    program = export(model.eval(), g, ndata=fields["ndata"], edata=fields["edata"])
     torch.export.save(program, args.folder / "model.pt2")
     names = ["src", "dst", "atom", "length", "num_nodes"]
     torch.onnx.export(program, f=args.folder / "model.onnx", input_names=names, verbose=False)

@@ -14,9 +14,10 @@ import torch.nn.functional as F
 from torch import nn
 from tqdm import tqdm
 
-from minidgl import DGLError, demo
+from minidgl import DGLError
 from minidgl.dataloading import DataLoader, FastGCNSampler
 from minidgl.nn import GraphConv
+from minidgl.teaching import demo
 
 EPOCHS = 50
 smooth = GraphConv(1, 1, weight=False, bias=False)  # S X

@@ -106,7 +106,7 @@ class PaiNN(nn.Module):
 class ForceField(Calculator):
     """The model, as ASE's optimisers and integrators take it."""
 
-    implemented_properties = ("energy", "forces")
+    implemented_properties = ["energy", "forces"]  # noqa: RUF012
 
     def __init__(self, model):
         super().__init__()
@@ -161,7 +161,7 @@ def simulate(model, atoms, steps, rng, kelvin=600, femtoseconds=2):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(description=str(__doc__).splitlines()[0])
     parser.add_argument("--crystals", type=int, default=40, help="to train on")
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--steps", type=int, default=200, help="of 2 fs")

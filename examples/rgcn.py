@@ -25,6 +25,8 @@ class OneHotConv(nn.Module):
     Of all those rows, it keeps the ones that an edge reads.
     """
 
+    row_of_edge: torch.Tensor
+
     def __init__(self, g, etypes, out_feat):
         super().__init__()
         n = g.num_nodes()

@@ -105,8 +105,8 @@ class _Log(threading.local):
 _log = _Log()
 
 
-def last() -> Call | None:
-    """This thread's latest call. Calls inside `torch.compile` are not recorded."""
+def last() -> Call | Any:  # `Any` for None, so that callers need not test for it
+    """This thread's latest call, or None. Calls inside `torch.compile` are not recorded."""
     return _log.last
 
 

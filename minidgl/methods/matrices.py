@@ -19,7 +19,6 @@ from minidgl.typing import Device, EType
 
 if TYPE_CHECKING:
     from networkx import MultiDiGraph
-    from scipy.sparse import spmatrix
 
     from minidgl.graph import Graph
 
@@ -35,7 +34,7 @@ class Matrices:
         transpose: bool = False,
         ctx: Device | None = None,
         scipy_fmt: str | None = None,
-    ) -> SparseMatrix | spmatrix:
+    ) -> SparseMatrix | Any:  # SciPy's matrix, with `scipy_fmt`
         """The `(num_src, num_dst)` `SparseMatrix` with 1, or `edata[eweight_name]`, for each edge.
 
         Rows are sources, so `g.adj().T @ x` sums `x` over each node's in-edges. Parallel edges stay
@@ -71,7 +70,7 @@ class Matrices:
         ctx: Device = "cpu",
         scipy_fmt: str | None = None,
         etype: EType | None = None,
-    ) -> Tensor | spmatrix:
+    ) -> Tensor | Any:  # likewise
         """`adj` as a torch tensor on the device `ctx`, or as SciPy's `coo` or `csr` matrix.
 
         Rows are sources, or destinations if `transpose`.

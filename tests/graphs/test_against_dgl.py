@@ -316,7 +316,8 @@ def test_signatures_accept_what_dgls_do(dgl):
         assert len(ours) >= len(theirs), name
         for a, b in zip(ours, theirs):
             assert (renamed.get(a.name, a.name), a.kind) == (b.name, b.kind), name
-            assert b.default is b.empty or str(a.default) == str(b.default), (name, a.name)
+            needed = b.default in (b.empty, "default")  # that string stands in for a function
+            assert needed or str(a.default) == str(b.default), (name, a.name)
         assert all(a.default is not a.empty or a.kind is a.VAR_KEYWORD for a in ours[len(theirs) :])
 
 

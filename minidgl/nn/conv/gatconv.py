@@ -1,5 +1,7 @@
 """Graph attention, by Veličković et al. (2018)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -112,7 +114,7 @@ class GATConv(MultiHead):
         feat: Features,
         edge_weight: Tensor | None = None,
         get_attention: bool = False,
-    ) -> Tensor | tuple[Tensor, Tensor]:
+    ) -> Tensor | Any:  # a pair, with `get_attention`
         """`(num_src, ..., in_feats)`, or a pair, to `(num_dst, ..., num_heads, out_feats)`.
 
         `edge_weight`, `(num_edges,)`, scales α after the softmax. With `get_attention`, α is
