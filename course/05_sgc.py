@@ -67,6 +67,7 @@ assert abs(report.steps[0].mailbox(1).values["m"].max() - 9 / 3**0.5) < 1e-5
 # With [sparse matrices](../sparse.md), the code is the formula. Multiply from the right:
 # $S(SX)$ passes messages twice, where $(SS)X$ would first build the far larger graph of all paths
 # of two hops. Each product with $A$ runs the very kernel that the layer's `update_all` ran.
+# A diagonal matrix only scales: as a graph, it is a weighted self-loop at each node.
 
 
 # %%
@@ -86,8 +87,8 @@ def kernels(function):
 
 torch.testing.assert_close(sgc_with_matrices(g, x, 2), propagate(g, x, 2))
 print("As messages:", kernels(propagate))
-print("As matrices:", kernels(sgc_with_matrices))
-assert kernels(propagate) == kernels(sgc_with_matrices) == ["copy_u_sum"] * 2
+print("As matrices, D, A and D in turn:", *kernels(sgc_with_matrices), sep="\n  ")
+assert kernels(sgc_with_matrices)[1::3] == kernels(propagate) == ["copy_u_sum"] * 2
 
 # %% [markdown]
 # ## A low-pass filter
@@ -174,8 +175,9 @@ for k in 0, 1, 2, 4, 8, 16, 32, 64, 128:
     feat, done = propagate(g, feat, k - done), k
     scores[str(k)] = accuracy(feat).item()
 ax = plt.subplots(figsize=(4.4, 3), layout="constrained")[1]
-ax.plot(list(scores), list(scores.values()), "o-", label=f"ours, {name}")
-ax.plot(["2"], [81.0], "X", label="Wu et al., Cora")
+ax.plot(list(scores.values()), "o-", label=f"ours, {name}")
+ax.set_xticks(range(len(scores)), list(scores))
+ax.plot([2], [81.0], "X", label="Wu et al., Cora")
 ax.set(xlabel="K", ylabel="test accuracy, %", title="Accuracy against K")
 ax.legend()
 plt.show()

@@ -64,9 +64,10 @@ class Stages:
     def message(self) -> Panel:
         step, mail = self.step, self.step.mailbox(self.node)
         who, count = self.style.name(step, self.node, "dst"), plural(len(mail.eids), "edge")
-        caption = f"Node {who} has {count} coming in. {step.message} makes a value on each."
+        caption = f"Node {who} has {count}{self._of()} coming in. "
+        caption += f"{step.message} makes a value on each."
         if len(mail.eids) == 0:
-            caption = f"No {self._edge_of()} leads into node {who}."
+            caption = f"No edge{self._of()} leads into node {who}."
         elif not (step.reducer or step.later):
             caption += " The results stay on the edges."
         made = _prefixed("message" if step.reducer or step.later else "new", mail.values)
@@ -119,7 +120,7 @@ class Stages:
             if direct:
                 caption = f"No gradient comes back along an edge, but {who} gets {shares}."
             elif degree == 0:
-                caption = f"No {self._edge_of()} leaves {who}, so no gradient comes back to it"
+                caption = f"No edge{self._of()} leaves {who}, so no gradient comes back to it"
                 caption += " that way." if step.relation else "."
                 if others := ", ".join(repr(name) for name, ids in step.others if node in ids):
                     caption += f" It does send along {others}, outside this step."
@@ -143,8 +144,8 @@ class Stages:
         drawn = [f"∂ {label}" for label in step.features()]
         return self._table("Backward", caption, back, columns, drawn, totals)
 
-    def _edge_of(self) -> str:
-        return f"edge of {self.step.types[1]!r}" if self.step.relation else "edge"
+    def _of(self) -> str:
+        return f" of {self.step.types[1]!r}" if self.step.relation else ""
 
     def labels(self, edges: Traffic, backwards: bool = False) -> list[str]:
         """For each edge that a table lists, its id and its ends."""
