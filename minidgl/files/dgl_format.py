@@ -20,7 +20,6 @@ from torch import Tensor
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.files.paths import mapped
-from minidgl.runtime.memory import empty
 from minidgl.structure.ids import MAX_COUNT
 from minidgl.structure.typed_state import DST, assemble, ends_of
 
@@ -83,12 +82,7 @@ class Records:
         found = {}
         for _ in range(self.count()):
             name, array = self.string(), self.array()
-            if array.nbytes < 2**22:
-                x = torch.from_numpy(array.copy())
-            else:  # as bytes, because nothing in the file is aligned
-                raw = empty((array.nbytes,), torch.uint8)
-                raw.copy_(torch.from_numpy(array.reshape(-1).view(np.uint8)))
-                x = torch.from_numpy(raw.numpy().view(array.dtype).reshape(array.shape))
+            x = torch.from_numpy(array.copy())
             if array.dtype == BFLOAT16:
                 x = x.view(torch.bfloat16)
             elif x.dtype is torch.uint8 and MASK.search(name) and array.max(initial=0) <= 1:

@@ -20,7 +20,6 @@ from minidgl.transforms.arguments import ordinary
 from minidgl.typing import Ids
 
 SHARE = 1024  # walks that draw from one generator, whichever thread runs them
-HUB = 512  # edges of a node whose weights are summed once for many walks, and not at each visit
 TRIES = 24  # rejected proposals, after which a step weighs all of its edges
 
 
@@ -115,16 +114,12 @@ def _walk(
             return 1.0 if previous < 0 else bias[0]
         if bias[1] == bias[2] or (draw >= 0 and (draw < bias[1]) == (draw < bias[2])):
             return bias[2]
-        low, high = starts[previous], starts[previous + 1]
-        while low < high:
-            middle = low + ((high - low) >> 1)
-            if sources[middle] == node:
-                return bias[1]
-            low, high = (middle + 1, high) if sources[middle] < node else (low, middle)
-        return bias[2]
+        near = sources[starts[previous] : starts[previous + 1]]
+        at = np.searchsorted(near, node)
+        return bias[1] if at < len(near) and near[at] == node else bias[2]
 
-    scratch = np.empty(HUB)  # running sums of a node's weights. Those of hubs are kept.
-    hubs = dict([(np.int64(-1), scratch)])
+    sums = np.empty(0)  # the running sums of a node's weights, which are kept for its next visit
+    known = dict([(np.int64(-1), sums)])
     work = 0
     # All walks take each step together, so that their waits for memory overlap.
     for step in range(done[0] // len(traces) + 1, traces.shape[1]):
@@ -136,25 +131,22 @@ def _walk(
             if node < 0:
                 continue
             first, stop, chosen = int(indptr[node]), int(indptr[node + 1]), -1
-            degree, sums = stop - first, scratch
-            if len(weights) and degree > HUB and node in hubs:
-                sums = hubs[node]
-            elif len(weights):
-                if degree > HUB:
-                    sums = np.empty(degree)
-                    hubs[np.int64(node)] = sums
-                total, work = 0.0, work + min(degree, HUB)
+            degree = stop - first
+            if len(weights) and node not in known:
+                sums, total, work = np.empty(degree), 0.0, work + min(degree, PIECE)
                 for i in range(degree):
                     weight = np.float64(weights[eids[first + i]])
                     if not 0 <= weight <= HEAVIEST:
                         return int(eids[first + i])
                     sums[i] = total = total + weight
+                known[np.int64(node)] = sums
+            sums = known[node] if len(weights) else sums
             if degree == 0 or (len(weights) and sums[degree - 1] == 0):
                 continue
             for _ in range(TRIES):
                 if len(weights):
                     spot, draw = rng.random() * sums[degree - 1], rng.random()
-                    at = first + int(np.searchsorted(sums[:degree], spot, "right"))
+                    at = first + int(np.searchsorted(sums, spot, "right"))
                 else:
                     spot = rng.random() * degree  # its fraction is a second random number
                     at, draw = first + int(spot), spot - int(spot)

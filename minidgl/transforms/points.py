@@ -49,9 +49,8 @@ def knn_graph(
     numpy_view.check_size(sets * n * k, "knn_graph")
     src = nearest(points, k, exclude_self)
     src += torch.arange(0, sets * n, n, device=x.device)[:, None, None]
-    return _graph_into(
-        src.flatten(), np.full(sets * n, k), np.full(sets, n) if x.dim() == 3 else None
-    )
+    sizes = np.full(sets, n) if x.dim() == 3 else None
+    return _graph_into(src.flatten(), np.full(sets * n, k), sizes)
 
 
 def segmented_knn_graph(
