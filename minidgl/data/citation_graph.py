@@ -22,7 +22,7 @@ def register_data_args(parser: ArgumentParser) -> None:
     parser.add_argument("--dataset", type=str, help="cora, citeseer, pubmed or reddit")
 
 
-def load_data(args: Namespace) -> Any:
+def load_data(args: Namespace) -> CitationGraphDataset | RedditDataset:
     """The data set that `args.dataset` names."""
     loaders: dict[str, Any] = {name: partial(CitationGraphDataset, name) for name in COUNTS}
     loaders |= {"reddit": RedditDataset, "reddit-self-loop": partial(RedditDataset, True)}

@@ -43,7 +43,7 @@ class DGLDataset:
         url: str | None = None,
         raw_dir: AnyPath | None = None,
         save_dir: AnyPath | None = None,
-        hash_key: Any = (),
+        hash_key: object = (),
         force_reload: bool = False,
         verbose: bool = False,
         transform: Transform | None = None,
@@ -150,7 +150,7 @@ class DGLBuiltinDataset(DGLDataset):
         name: str,
         url: str | None,
         raw_dir: AnyPath | None = None,
-        hash_key: Any = (),
+        hash_key: object = (),
         force_reload: bool = False,
         verbose: bool = False,
         transform: Transform | None = None,
@@ -163,5 +163,5 @@ class DGLBuiltinDataset(DGLDataset):
             utils.extract_archive(archive, self.raw_path, overwrite=True)
 
 
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha1(str(value).encode()).hexdigest()[:8]

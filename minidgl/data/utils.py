@@ -10,14 +10,14 @@ import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from minidgl.base import DGLError
 from minidgl.data.download import check_sha1, download
-from minidgl.files.paths import AnyPath, as_path, replacing, scratch
+from minidgl.files.paths import Any, ProtocolPath, as_path, replacing, scratch
 from minidgl.files.saved import load_graphs, load_labels, load_tensors, save_graphs, save_tensors
 
 __all__ = [
@@ -43,10 +43,17 @@ __all__ = [
 MASKS = "train_mask", "val_mask", "test_mask"
 
 
+class Samples(Protocol):
+    """A data set, such as a list."""
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+    def __len__(self) -> int: ...
+
+
 class Subset:
     """The items of `dataset` at `indices`."""
 
-    def __init__(self, dataset: Any, indices: Any) -> None:
+    def __init__(self, dataset: Samples, indices: Samples) -> None:
         self.dataset, self.indices = dataset, indices
 
     def __getitem__(self, item: Any) -> Any:
@@ -57,7 +64,7 @@ class Subset:
 
 
 def split_dataset(
-    dataset: Any,
+    dataset: Samples,
     frac_list: Sequence[float] | None = None,
     shuffle: bool = False,
     random_state: int | None = None,
@@ -100,7 +107,7 @@ def split_masks(order: np.ndarray, ratio: Sequence[float], name: str) -> dict[st
     return dict(zip(MASKS, [rank < train, (train <= rank) & (rank < val), val <= rank]))
 
 
-def add_nodepred_split(dataset: Any, ratio: Sequence[float], ntype: str | None = None) -> None:
+def add_nodepred_split(dataset: Samples, ratio: Sequence[float], ntype: str | None = None) -> None:
     """Give each graph's nodes training, validation and test masks, from NumPy's generator."""
     for g in map(dataset.__getitem__, range(len(dataset))):
         masks = split_masks(np.random.permutation(g.num_nodes(ntype)), ratio, "ratio")
@@ -108,7 +115,7 @@ def add_nodepred_split(dataset: Any, ratio: Sequence[float], ntype: str | None =
             g.nodes[ntype].data[name] = mask.to(g.device)
 
 
-def loadtxt(path: AnyPath, delimiter: str | None, dtype: Any = None) -> np.ndarray:
+def loadtxt(path: AnyPath, delimiter: str | None, dtype: object = None) -> np.ndarray:
     """A text file's rows of numbers: int64 if all are written as integers, or else float64.
 
     As in DGL, `dtype` has no effect.
@@ -201,7 +208,7 @@ def _move(source: Path, target: Path) -> None:
         os.replace(source, target)
 
 
-def save_info(path: AnyPath, info: Any) -> None:
+def save_info(path: AnyPath, info: object) -> None:
     """Pickle `info`, for a data set's `save`."""
     with replacing(as_path(path, "path")) as temporary:
         temporary.write_bytes(pickle.dumps(info))

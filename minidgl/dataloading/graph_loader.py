@@ -1,21 +1,16 @@
 """`GraphDataLoader`: batches of whole graphs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import torch
 from torch.utils.data import Dataset, DistributedSampler, default_collate
 
 from minidgl.base import DGLError
+from minidgl.data.utils import Samples
 from minidgl.dataloading.ranks import rank_and_size
 from minidgl.graph import Graph
 from minidgl.transforms.batching import batch
-
-
-class Samples(Protocol):
-    """A data set, such as a list."""
-
-    def __getitem__(self, index: int, /) -> object: ...
 
 
 class GraphCollator:
