@@ -37,7 +37,7 @@ def check(paths: Sequence[Path]) -> bool:
             findings = list(_in_file(file))
         except (OSError, SyntaxError, ValueError, LookupError, TypeError, RecursionError) as error:
             unread += 1
-            kind = "a notebook" if file.suffix == ".ipynb" else "Python 3 source"
+            kind = "a notebook" if file.suffix.lower() == ".ipynb" else "Python 3 source"
             print(f"{file}: not checked, as it cannot be read as {kind} in UTF-8: {error}")
             continue
         for where, name, message in findings:
@@ -56,7 +56,7 @@ def _files(path: Path) -> list[Path]:
     found = []
     for folder, folders, names in os.walk(path):
         folders[:] = [f for f in folders if not f.startswith(".") and f != "site-packages"]
-        found += [Path(folder, n) for n in names if re.fullmatch(r"[^.].*\.(py|ipynb)", n)]
+        found += [Path(folder, n) for n in names if re.fullmatch(r"(?i)[^.].*\.(py|ipynb)", n)]
     if not found:
         raise DGLError(f"{path} holds no .py or .ipynb file.")
     return sorted(found)
@@ -65,7 +65,7 @@ def _files(path: Path) -> list[Path]:
 def _in_file(file: Path) -> Iterator[tuple[str, str, str]]:
     # The names that matter are ASCII, so a comment in another encoding does no harm.
     text = file.read_text(encoding="utf-8-sig", errors="replace")
-    cells = dict(_cells(text)) if file.suffix == ".ipynb" else {"": text}
+    cells = dict(_cells(text)) if file.suffix.lower() == ".ipynb" else {"": text}
     with warnings.catch_warnings(action="ignore"):  # about the escapes in other people's strings
         trees = {at: ast.parse(code, at.rstrip(":") or file.name) for at, code in cells.items()}
     uses = _Uses(ast.Module([line for tree in trees.values() for line in tree.body], []))

@@ -10,6 +10,7 @@ import pytest
 import minidgl
 from minidgl.__main__ import main
 
+FROM_A_WORKER = f"minidgl.graph {minidgl.nn.GraphConv.__module__} 3"
 WORKERS = """
 import multiprocessing
 import subprocess
@@ -103,7 +104,7 @@ def test_run_reaches_workers_and_subprocesses(tmp_path):
     (tmp_path / "train.py").write_text(WORKERS)
     done = python("-m", "minidgl", "run", tmp_path / "train.py")
     *workers, subprocess_line = done.stdout.splitlines()
-    assert set(workers) == {"minidgl.graph minidgl.nn.conv.graphconv 3"}, done.stderr
+    assert set(workers) == {FROM_A_WORKER}, done.stderr
     assert (done.returncode, subprocess_line) == (0, "minidgl.function")
 
 

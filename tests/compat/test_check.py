@@ -119,7 +119,8 @@ def test_what_the_alias_supplies_is_no_finding(check, tmp_path):
     ]
 
 
-def test_reads_notebooks(check, tmp_path):
+@pytest.mark.parametrize("name", ["lab.ipynb", "LAB.IPYNB"])
+def test_reads_notebooks(name, check, tmp_path):
     cells = [
         ("markdown", "Call dgl.nothing, don't you?"),
         ("code", ["!pip install \\\n", "  dgl\n", "%matplotlib inline\n", "import dgl\n", "dgl?"]),
@@ -127,7 +128,7 @@ def test_reads_notebooks(check, tmp_path):
         ("code", "%%time\nif 1:\n    !ls\nx = (1\n  != 2\n  % 3)\ndgl.to_levi([])"),
     ]
     notebook = {"cells": [{"cell_type": kind, "source": source} for kind, source in cells]}
-    (tmp_path / "lab.ipynb").write_text(json.dumps(notebook))
+    (tmp_path / name).write_text(json.dumps(notebook))
     assert check(tmp_path)[:2] == (1, [("cell 4:7", "dgl.to_levi")])
 
 
