@@ -1,6 +1,7 @@
 """Make graphs: from ids, at random, and from networkx and SciPy."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,17 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
+from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.graph import Graph
-from minidgl.hetero.building import from_relations
+from minidgl.hetero.graph import graph_of
 from minidgl.methods.as_function import as_function
 from minidgl.random import next_seed
+from minidgl.runtime import private
 from minidgl.structure import numpy_view, parse
 from minidgl.structure.concat import listed
-from minidgl.structure.ids import as_ids, checked_count
-from minidgl.structure.typed_state import DST
+from minidgl.structure.ids import as_ids, checked_count, checked_idtype, node_count
+from minidgl.structure.typed_state import DST, assemble
 from minidgl.typing import CanonicalEType, Device, EdgeData, NetworkXGraph, NType, SciPyMatrix
 
 to_networkx = as_function(Graph.to_networkx, __name__)
@@ -61,7 +64,7 @@ def heterograph(
     >>> g.num_src_nodes(), g.num_dst_nodes()
     (2, 5)
     """
-    return from_relations(data_dict, _counts(num_nodes_dict, "num_nodes_dict"), idtype, device)
+    return _from_relations(data_dict, _counts(num_nodes_dict, "num_nodes_dict"), idtype, device)
 
 
 def create_block(
@@ -88,7 +91,60 @@ def create_block(
         if not isinstance(given, Mapping) and len(types) == 1:
             given = {types.pop(): given}
         counts |= {DST + key if i else key: n for key, n in _counts(given, name).items()}
-    return from_relations(data_dict, counts, idtype, device, is_block=True)
+    return _from_relations(data_dict, counts, idtype, device, is_block=True)
+
+
+def _from_relations(
+    data_dict: Any, counts: Mapping[str, Any], idtype: Any, device: Any, is_block: bool = False
+) -> Graph:
+    """The graph of `data_dict`, with its types sorted. `counts` holds numbers of nodes."""
+    if not isinstance(data_dict, Mapping) or not data_dict:
+        raise DGLError(f"data_dict must be a dict of one or more relations, not {data_dict!r:.80}.")
+    for etype in data_dict:
+        names = etype if isinstance(etype, tuple) and len(etype) == 3 else [None]
+        if not all(isinstance(name, str) and not name.startswith(DST) for name in names):
+            raise DGLError(
+                f"A relation is named (source type, edge type, destination type), not {etype!r}."
+            )
+    found, needed, stated = {}, dict.fromkeys(counts, 0), set()
+    for etype in sorted(data_dict):
+        keys = etype[0], DST * is_block + etype[2]
+        try:
+            edges, sizes = parse.parsed(data_dict[etype])
+        except DGLError as error:
+            raise DGLError(f"In the relation {etype}: {error}") from None
+        found[etype] = edges, keys
+        for key, size, known in zip(keys, sizes, (edges.num_src, edges.num_dst)):
+            needed[key] = max(needed.get(key, 0), size)
+            stated |= {key} if known else set()
+    used = {key for _, keys in found.values() for key in keys}
+    for spare, key in product(counts.keys() - used, used - counts.keys()):
+        if str(spare).lower().rstrip("s") == key.lower().rstrip("s"):
+            raise DGLError(
+                f"The numbers of nodes name {spare!r}, but the relations have {key!r}. Correct the "
+                "spelling or, if these are two types, give a number for each."
+            )
+    every = [edges for edges, _ in found.values()]
+    if not private.exporting():  # empty lists say nothing of the device or the idtype
+        every = [edges for edges in every if len(edges.src)] or every
+    devices = {edges.src.device for edges in every}
+    if device is None and len(devices) > 1:
+        raise DGLError(f"The relations are on {devices}. Move them to one, or pass device.")
+    device = devices.pop() if device is None else torch.empty(0, device=device).device
+    kinds = {edges.idtype for edges in every}
+    idtype = checked_idtype(idtype or (torch.int64 if len(kinds) > 1 else kinds.pop()))
+    nodes, total = {}, sum(edges.src.shape[0] for edges in every)
+    for key in sorted(needed, key=lambda key: (key.startswith(DST), key)):
+        given = needed[key] if counts.get(key) is None and key in stated else counts.get(key)
+        try:
+            nodes[key] = Frame("", node_count(given, needed[key], total), device)
+        except DGLError as error:
+            raise DGLError(f"For the node type {key!r}: {error}") from None
+    wiring = {}
+    for etype, ((src, dst, *_), (u, v)) in found.items():
+        topology = parse.topology_on(device, src, dst, nodes[u].rows, nodes[v].rows)
+        wiring[etype] = topology, Frame("", src.shape[0], device)
+    return graph_of(assemble(nodes, wiring, idtype, is_block))
 
 
 def _counts(given: Any, name: str) -> Mapping[str, Any]:

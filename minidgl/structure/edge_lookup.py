@@ -98,9 +98,7 @@ def taken(topology: Topology) -> Array:
 
 def has_parallel_edges(topology: Topology, end: str) -> bool:
     """Whether two edges have the same ends."""
-    keys = _keys(topology, *numpy_view.ends(topology))
-    keys.sort()
-    return bool((keys[1:] == keys[:-1]).any())
+    return len(taken(topology)) < topology.num_edges
 
 
 def both_ways(topology: Topology) -> tuple[Array, Array]:

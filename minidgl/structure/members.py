@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.core.topology import Topology
@@ -37,8 +38,12 @@ def segments(whole: Typed, place: Place) -> Topology:
         count = batch_size(whole) if runs is None else runs.shape[0]
         if private.tracing():
             return Traced(graphs, graphs, count, count)
+        csc = None
+        if runs is not None:  # the rows are in order, and need no sort
+            starts = F.pad(runs.cumsum(0, dtype=torch.int32), (1, 0))
+            csc = starts, graphs, torch.arange(rows, dtype=torch.int32, device=whole.device)
         # To find out whether a graph is empty, the host would have to wait for the device.
-        return Topology.shared(graphs, graphs, count, count, has_zero_in_degree=True)
+        return Topology.shared(graphs, graphs, count, count, csc, has_zero_in_degree=True)
 
     if private.tracing():
         return make()

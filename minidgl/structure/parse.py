@@ -35,10 +35,13 @@ def topology_from(
         node_count(n if given is None and known else given, n, src.shape[0])
         for given, n, known in zip(counts, needed, stated)
     ]
-    if device is not None:
-        src, dst = src.to(device), dst.to(device)
-    make = Traced if private.exporting() else Topology
-    return make(src, dst, sizes[0], sizes[-1]), checked_idtype(idtype or found)
+    return topology_on(device, src, dst, sizes[0], sizes[-1]), checked_idtype(idtype or found)
+
+
+def topology_on(device: Any, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Topology:
+    """The topology of checked ids, on `device`; or where they are, if that is None."""
+    kind = Traced if private.exporting() else Topology
+    return kind(src.to(device), dst.to(device), num_src, num_dst)
 
 
 def parsed(data: Any) -> tuple[Parsed, list[int]]:

@@ -1,127 +1,36 @@
 """Functions and objects that make one graph from another."""
 
 from minidgl.convert import bipartite_from_scipy, to_networkx
+from minidgl.transforms import derived, encodings, functional, modules
 from minidgl.transforms.adjacency_algebra import adj_product_graph, adj_sum_graph
 from minidgl.transforms.arranging import merge, reorder_graph, slice_batch
-from minidgl.transforms.derived import (
-    block_to_graph,
-    compact_graphs,
-    khop_graph,
-    laplacian_lambda_max,
-    metapath_reachable_graph,
-)
+from minidgl.transforms.derived import *
 from minidgl.transforms.distances import khop_adj, shortest_dist
-from minidgl.transforms.encodings import (
-    LaplacianPE,
-    LapPE,
-    RandomWalkPE,
-    lap_pe,
-    laplacian_pe,
-    random_walk_pe,
-)
-from minidgl.transforms.functional import (
-    add_edges,
-    add_nodes,
-    add_reverse_edges,
-    add_self_loop,
-    edge_subgraph,
-    edge_type_subgraph,
-    in_subgraph,
-    khop_in_subgraph,
-    khop_out_subgraph,
-    line_graph,
-    node_subgraph,
-    node_type_subgraph,
-    out_subgraph,
-    remove_edges,
-    remove_nodes,
-    remove_self_loop,
-    reverse,
-    to_bfloat16,
-    to_bidirected,
-    to_double,
-    to_float,
-    to_half,
-    to_simple,
-)
-from minidgl.transforms.modules import (
-    AddMetaPaths,
-    AddReverse,
-    AddSelfLoop,
-    BaseTransform,
-    Compose,
-    DropEdge,
-    DropNode,
-    FeatMask,
-    GCNNorm,
-    RemoveSelfLoop,
-    RowFeatNormalizer,
-    ToSimple,
-)
+from minidgl.transforms.encodings import *
+from minidgl.transforms.functional import *
+from minidgl.transforms.modules import *
 from minidgl.transforms.norms import norm_by_dst
 from minidgl.transforms.partition import metis_partition, metis_partition_assignment
 from minidgl.transforms.points import knn_graph, radius_graph, segmented_knn_graph
 
 __all__ = [
-    "AddMetaPaths",
-    "AddReverse",
-    "AddSelfLoop",
-    "BaseTransform",
-    "Compose",
-    "DropEdge",
-    "DropNode",
-    "FeatMask",
-    "GCNNorm",
-    "LapPE",
-    "LaplacianPE",
-    "RandomWalkPE",
-    "RemoveSelfLoop",
-    "RowFeatNormalizer",
-    "ToSimple",
-    "add_edges",
-    "add_nodes",
-    "add_reverse_edges",
-    "add_self_loop",
     "adj_product_graph",
     "adj_sum_graph",
     "bipartite_from_scipy",
-    "block_to_graph",
-    "compact_graphs",
-    "edge_subgraph",
-    "edge_type_subgraph",
-    "in_subgraph",
     "khop_adj",
-    "khop_graph",
-    "khop_in_subgraph",
-    "khop_out_subgraph",
     "knn_graph",
-    "lap_pe",
-    "laplacian_lambda_max",
-    "laplacian_pe",
-    "line_graph",
     "merge",
-    "metapath_reachable_graph",
     "metis_partition",
     "metis_partition_assignment",
-    "node_subgraph",
-    "node_type_subgraph",
     "norm_by_dst",
-    "out_subgraph",
     "radius_graph",
-    "random_walk_pe",
-    "remove_edges",
-    "remove_nodes",
-    "remove_self_loop",
     "reorder_graph",
-    "reverse",
     "segmented_knn_graph",
     "shortest_dist",
     "slice_batch",
-    "to_bfloat16",
-    "to_bidirected",
-    "to_double",
-    "to_float",
-    "to_half",
     "to_networkx",
-    "to_simple",
 ]
+__all__ += derived.__all__
+__all__ += encodings.__all__
+__all__ += functional.__all__
+__all__ += modules.__all__

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
-from typing import cast
 
 from minidgl.base import DGLError
 from minidgl.convert import heterograph
@@ -44,14 +43,14 @@ def adj_product_graph(A: Graph, B: Graph, weight_name: str, etype: str = "_E") -
             f"A has {A.topology.num_dst} destination nodes and B has {B.topology.num_src} source "
             "nodes, but they must be the same nodes."
         )
-    return batched_like(_between(A, etype, B, a @ b, weight_name), [A, B])
+    return batched_like(_between(A, etype, B, (a @ b).coalesce(), weight_name), [A, B])
 
 
 def _matrix(g: Graph, name: str) -> SparseMatrix:
     edges = checked_graph(g).topology.num_edges
     if (weights := g.edata[name]).shape != (edges,):
         raise DGLError(f"edata[{name!r}] must have shape ({edges},), not {tuple(weights.shape)}.")
-    return cast(SparseMatrix, g.adj(eweight_name=name)).coalesce()
+    return g.adj(eweight_name=name).coalesce()
 
 
 def _between(first: Graph, etype: str, last: Graph, matrix: SparseMatrix, name: str) -> Graph:

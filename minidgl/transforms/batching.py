@@ -30,7 +30,7 @@ def batch(
     >>> bg.edges(), bg.batch_num_nodes()
     ((tensor([0, 2, 3]), tensor([1, 4, 4])), tensor([2, 3]))
     """
-    if not isinstance(graphs, Iterable):
+    if isinstance(graphs, Graph | None):
         raise DGLError(f"graphs must be a list of graphs, but is a {type(graphs).__name__}.")
     states = [(g if type(g) is Graph else checked_graph(g)).state for g in graphs]
     _check_alike(states)

@@ -15,6 +15,14 @@ from minidgl.structure.members import crossing
 from minidgl.structure.typed_state import DST, typed
 from minidgl.typing import EType, IdsByType
 
+__all__ = [
+    "block_to_graph",
+    "compact_graphs",
+    "khop_graph",
+    "laplacian_lambda_max",
+    "metapath_reachable_graph",
+]
+
 
 def compact_graphs(
     graphs: Graph | Iterable[Graph],

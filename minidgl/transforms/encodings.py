@@ -20,6 +20,8 @@ from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.distances import adjacency
 from minidgl.transforms.modules import BaseTransform
 
+__all__ = ["LapPE", "LaplacianPE", "RandomWalkPE", "lap_pe", "laplacian_pe", "random_walk_pe"]
+
 DENSE = 400  # nodes up to which dense eigensolvers are quicker
 # The most nodes of a directed graph for which LAPACK takes a second; for which it takes half a
 # minute; and for which Arnoldi's method is tried.

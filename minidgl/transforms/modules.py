@@ -24,6 +24,21 @@ from minidgl.transforms.derived import metapath_reachable_graph
 from minidgl.transforms.functional import to_simple
 from minidgl.typing import EType
 
+__all__ = [
+    "AddMetaPaths",
+    "AddReverse",
+    "AddSelfLoop",
+    "BaseTransform",
+    "Compose",
+    "DropEdge",
+    "DropNode",
+    "FeatMask",
+    "GCNNorm",
+    "RemoveSelfLoop",
+    "RowFeatNormalizer",
+    "ToSimple",
+]
+
 
 class BaseTransform:
     """A callable from a graph to a graph."""
