@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ to_networkx = as_function(Graph.to_networkx, __name__)
 
 def graph(
     data: EdgeData,
-    *,
+    *_: Never,
     num_nodes: int | None = None,
     idtype: torch.dtype | None = None,
     device: Device | None = None,
@@ -45,6 +45,8 @@ def graph(
     >>> graph(([0, 1], [2, 3])).edges()
     (tensor([0, 1]), tensor([2, 3]))
     """
+    if _:
+        raise TypeError("graph takes the edges as one tuple: graph((src, dst), num_nodes=n).")
     return Graph(State.bare(*parse.topology_from(data, (num_nodes,), idtype, device)))
 
 
@@ -86,6 +88,7 @@ def create_block(
     if not isinstance(data_dict, Mapping):
         data_dict = {("_N", "_E", "_N"): data_dict}
     counts: dict[str, Any] = {}
+    given: Any
     for i, name, given in (0, "num_src_nodes", num_src_nodes), (2, "num_dst_nodes", num_dst_nodes):
         types = {etype[i] for etype in data_dict if isinstance(etype, tuple) and len(etype) == 3}
         if not isinstance(given, Mapping) and len(types) == 1:

@@ -27,6 +27,8 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
     tensor([0., 0., 3.])
     """
 
+    state: State  # a `Typed`, in a `HeteroGraph`; the property is `BasicGraph`'s
+
     def __init__(
         self,
         data: EdgeData | State | None = None,

@@ -118,3 +118,8 @@ def test_seed_leaves_torchs_generator_alone(monkeypatch):
     assert torch.get_rng_state().equal(before)
     with pytest.raises(DGLError, match="only 4 distinct"):
         minidgl.rand_graph(2, 5)
+
+
+def test_ends_given_as_two_arguments_are_explained():
+    with pytest.raises(TypeError, match=r"graph\(\(src, dst\)"):
+        minidgl.graph([0, 1], [1, 2])

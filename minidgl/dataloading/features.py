@@ -17,7 +17,7 @@ from minidgl.dataloading.samplers import at_least_one
 from minidgl.files.paths import AnyPath, as_path, mapped, replacing
 from minidgl.graph import Graph
 from minidgl.structure.ids import checked_count
-from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.input_checks import ordinary
 
 CHUNK = 2**23  # numbers that are copied between files at once
 

@@ -27,7 +27,7 @@ from minidgl.structure import numpy_view, renumber
 from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import typed
-from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
 from minidgl.typing import Device, Ids, IdsByType
 

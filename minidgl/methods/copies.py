@@ -103,13 +103,13 @@ class Copies:
             raise DGLError(
                 f"device is {device}, which is a dtype. To change the ids' type, use astype."
             )
-        if device is None or (device := torch.empty(0).to(device).device) == self.device:
+        if device is None or (target := torch.empty(0).to(device).device) == self.device:
             return self
         # The host reads ids at once, so it must wait for those that come back to it.
-        overlap = kwargs.get("non_blocking", False) and device.type != "cpu"
-        move = partial(Tensor.to, device=device, **kwargs)
-        ids = partial(Tensor.to, device=device, non_blocking=overlap)
-        return self._with(typed(self.state).mapped(move, ids, device, lazy=False))
+        overlap = kwargs.get("non_blocking", False) and target.type != "cpu"
+        move = partial(Tensor.to, device=target, **kwargs)
+        ids = partial(Tensor.to, device=target, non_blocking=overlap)
+        return self._with(typed(self.state).mapped(move, ids, target, lazy=False))
 
     def cpu(self: Graph) -> Graph:
         """This graph on the CPU."""

@@ -42,7 +42,7 @@ class Matrices:
         older versions of DGL, are those of `adj_external`, but the default device is the graph's.
         """
         if isinstance(etype, bool):  # those versions took `transpose` first
-            etype, transpose = None, etype
+            transpose, etype = etype, None
         g = self[etype]
         check_option("scipy_fmt", scipy_fmt, (None, "coo", "csr"))
         topology = g.topology.reverse() if transpose else g.topology

@@ -64,8 +64,8 @@ def from_plain(plain: dict[str, Any]) -> Any:
         topology, _ = topology_from(Parsed(src, dst), counts, plain["idtype"], None)
         edges[etype] = topology, frame(topology.num_edges, *saved)
     gdata = plain.get("gdata") and frame(*plain["gdata"]).named("gdata")
-    rest = [plain[key] for key in ("idtype", "is_block", "sizes", "runs")]
-    return assemble(nodes, edges, *[*rest, gdata])
+    rest = {key: plain[key] for key in ("idtype", "is_block", "sizes", "runs")}
+    return assemble(nodes, edges, **rest, gdata=gdata)
 
 
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import ALL, DGLError, check_option, is_all
-from minidgl.methods.views import Edges, Ends, EndsForm, Nodes
+from minidgl.methods.views import Edges, Eid, Ends, Form, Nodes
 from minidgl.ops.traced import degrees
 from minidgl.structure import edge_lookup, numpy_view, renumber
 from minidgl.structure.extract import edges_at
@@ -130,13 +130,9 @@ class Queries:
         return found[0] if form == "eid" else tuple(found)
 
     @overload
-    def in_edges(
-        self: Graph, v: Ids, form: Literal["eid"], etype: EType | None = None
-    ) -> Tensor: ...
+    def in_edges(self: Graph, v: Ids, form: Eid, etype: EType | None = None) -> Tensor: ...
     @overload
-    def in_edges(
-        self: Graph, v: Ids, form: EndsForm = "uv", etype: EType | None = None
-    ) -> Ends: ...
+    def in_edges(self: Graph, v: Ids, form: Form = "uv", etype: EType | None = None) -> Ends: ...
     def in_edges(
         self: Graph, v: Ids, form: str = "uv", etype: EType | None = None
     ) -> Tensor | Ends:
@@ -144,13 +140,9 @@ class Queries:
         return self[etype]._incident("v", v, form)
 
     @overload
-    def out_edges(
-        self: Graph, u: Ids, form: Literal["eid"], etype: EType | None = None
-    ) -> Tensor: ...
+    def out_edges(self: Graph, u: Ids, form: Eid, etype: EType | None = None) -> Tensor: ...
     @overload
-    def out_edges(
-        self: Graph, u: Ids, form: EndsForm = "uv", etype: EType | None = None
-    ) -> Ends: ...
+    def out_edges(self: Graph, u: Ids, form: Form = "uv", etype: EType | None = None) -> Ends: ...
     def out_edges(
         self: Graph, u: Ids, form: str = "uv", etype: EType | None = None
     ) -> Tensor | Ends:
@@ -181,7 +173,7 @@ class Queries:
         return self._tensor(src), self._tensor(dst)
 
     @overload
-    def edge_ids(self: Graph, u: int, v: int, *, etype: EType | None = None) -> int: ...  # type: ignore[overload-overlap]
+    def edge_ids(self: Graph, u: int, v: int, *, etype: EType | None = None) -> int: ...
     @overload
     def edge_ids(
         self: Graph, u: Ids, v: Ids, return_uv: Literal[False] = False, etype: EType | None = None
@@ -205,7 +197,7 @@ class Queries:
         return self._answer(g._edge_selection((u, v)), u, v)
 
     @overload
-    def has_edges_between(self: Graph, u: int, v: int, etype: EType | None = None) -> bool: ...  # type: ignore[overload-overlap]
+    def has_edges_between(self: Graph, u: int, v: int, etype: EType | None = None) -> bool: ...
     @overload
     def has_edges_between(self: Graph, u: Ids, v: Ids, etype: EType | None = None) -> Tensor: ...
     def has_edges_between(self: Graph, u: Ids, v: Ids, etype: EType | None = None) -> bool | Tensor:
@@ -283,7 +275,7 @@ class Queries:
             src, dst = (x.contiguous().numpy() for x in paired(*map(torch.from_numpy, (src, dst))))
         return src, dst
 
-    def _edge_selection(self: Graph, edges: Ids) -> Array:
+    def _edge_selection(self: Graph, edges: Ids | tuple[Ids, Ids]) -> Array:
         """Checked edge ids, from ids or from a tuple `(u, v)`: the lowest of parallel edges."""
         if not isinstance(edges, tuple):
             return self._ids(edges, "e", "edges")
@@ -291,7 +283,7 @@ class Queries:
             raise DGLError(
                 f"edges is a tuple of {len(edges)}, but a tuple means (u, v). Give ids as a list."
             )
-        u, v = self._pairs(*edges)
+        u, v = self._pairs(edges[0], edges[1])
         eids = edge_lookup.first_between(self.topology, u, v)
         if (missing := eids < 0).any():
             raise DGLError(f"There is no edge from {u[missing][0]} to {v[missing][0]}.")

@@ -186,7 +186,7 @@ class Subgraphs:
         if self.state.is_block:
             raise DGLError(
                 f"{action} cannot take a block, whose destinations must stay its first sources. "
-                "Apply it to the graph that the block was made from."
+                "Apply it to the graph that the block was made from, or to block_to_graph(block)."
             )
         return typed(self.state)
 

@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     from minidgl.graph import Graph
 
 V = TypeVar("V")
-EndsForm = Literal["uv", "all"]
 Ends = tuple[Tensor, ...]  # `(src, dst)` or `(src, dst, eid)`
+Form = Literal["uv", "all"]  # the forms that give `Ends`
+Eid = Literal["eid"]  # and the one that gives ids alone
 
 
-class Fields(MutableMapping[str, V]):
+class FieldView(MutableMapping[str, V]):
     """The fields of a graph at some places. It looks its frames up anew, as scopes replace them."""
 
     _frames: Callable[[], dict[Any, Frame]]
@@ -46,7 +47,7 @@ class Fields(MutableMapping[str, V]):
         return repr(dict(self))
 
 
-class Data(Fields[Tensor]):
+class Data(FieldView[Tensor]):
     """A dict of a graph's fields at one place: all their rows, or the rows `ids`."""
 
     def __init__(self, graph: Graph, place: Any, ids: Tensor | None = None) -> None:
@@ -114,13 +115,13 @@ class FieldByType(dict[Any, Tensor]):
         view = self.view
         return view is not None and view._graph.state.frame(view._places[name]) is self.frames[name]
 
-    update, setdefault = MutableMapping.update, MutableMapping.setdefault  # type: ignore[assignment]
+    update, setdefault = MutableMapping.update, MutableMapping.setdefault
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
 
-class DataByType(Fields[Any]):
+class DataByType(FieldView[Any]):
     """Fields at several places: each is a dict from type to tensor, for the types that have it."""
 
     def __init__(self, graph: Graph, places: dict[Any, Any]) -> None:
@@ -246,11 +247,11 @@ class Edges:
 
     @overload
     def __call__(
-        self, form: Literal["eid"], order: str | None = "eid", etype: EType | None = None
+        self, form: Eid, order: str | None = "eid", etype: EType | None = None
     ) -> Tensor: ...
     @overload
     def __call__(
-        self, form: EndsForm = "uv", order: str | None = "eid", etype: EType | None = None
+        self, form: Form = "uv", order: str | None = "eid", etype: EType | None = None
     ) -> Ends: ...
     def __call__(
         self, form: str = "uv", order: str | None = "eid", etype: EType | None = None

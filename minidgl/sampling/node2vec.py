@@ -16,7 +16,7 @@ from minidgl.structure.ids import checked_count
 from minidgl.structure.neighbor_sampling import bad_weight, edge_numbers
 from minidgl.structure.numpy_view import PIECE, Array
 from minidgl.structure.sampling_loops import HEAVIEST
-from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.input_checks import ordinary
 from minidgl.typing import Ids
 
 SHARE = 1024  # walks that draw from one generator, whichever thread runs them

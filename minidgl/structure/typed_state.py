@@ -198,19 +198,18 @@ class Typed:
         nodes, relations = self.frames(), {}
         for etype, old in self.relations.items():
             src, dst = self.ends(etype)
-            frames = nodes[src], nodes[dst], old.edges.copy()
             rest = old.idtype, etype, old.is_block, old.batch, old.first, old.gdata
-            relations[etype] = State(old.topology, *frames, *rest)
+            relations[etype] = State(old.topology, nodes[src], nodes[dst], old.edges.copy(), *rest)
         other = Typed(nodes, relations, self)
         other._merged = self._merged
         return other
 
     def remade(self, nodes: dict[str, Frame], edges: Wiring, **changes: Any) -> Any:
         """A state of these frames and edges. What `assemble` takes besides stays, or `changes`."""
-        same = {e: s for e, s in self.relations.items() if e in edges and edges[e][0] is s.topology}
-        kept = {"idtype": self.idtype, "is_block": self.is_block, "gdata": self.gdata}
-        kept |= {"sizes": self.sizes, "runs": {e: x for e, x in self.runs().items() if e in same}}
-        return assemble(nodes, edges, **kept | changes)
+        same = {e for e, s in self.relations.items() if e in edges and edges[e][0] is s.topology}
+        runs = {etype: x for etype, x in self.runs().items() if etype in same}
+        kept = dict(idtype=self.idtype, is_block=self.is_block, sizes=self.sizes, gdata=self.gdata)
+        return assemble(nodes, edges, **dict[str, Any](kept, runs=runs) | changes)
 
     def edited(self, nodes: dict[str, Frame], edges: Wiring, batched: bool = True) -> Any:
         """A state to replace this one, in which some sets of nodes and some relations are new.

@@ -18,8 +18,8 @@ from minidgl.structure.extract import Edges, edges_at, edges_of, take
 from minidgl.structure.frame_edits import extended
 from minidgl.structure.members import owners, segments
 from minidgl.structure.typed_state import Place, graph_fields, typed
-from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.batching import batched_like
+from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
 
 
@@ -72,7 +72,7 @@ def _reverse_cuthill_mckee(g: Graph) -> np.ndarray:
 
     # SciPy sorts each node's neighbours by degree, by insertion, which is quadratic for a hub.
     # Given them in that order, it finds the same result in linear time.
-    matrix = g.adj_external(scipy_fmt="csr")
+    matrix: Any = g.adj_external(scipy_fmt="csr")
     matrix = matrix + matrix.T
     counts = np.diff(matrix.indptr)
     degrees = counts + (matrix.diagonal() != 0)
@@ -108,7 +108,8 @@ def merge(graphs: Sequence[Graph]) -> Graph:
     >>> merge([Graph(([0], [1])), Graph(([1], [2]))]).edges()
     (tensor([0, 1]), tensor([1, 2]))
     """
-    graphs = [_no_block(g, "merge") for g in graphs]
+    for g in (graphs := list(graphs)):
+        checked_graph(g)._not_a_block("merge")
     if not graphs:
         raise DGLError("graphs is empty, but merge needs at least one graph.")
     first, relations = graphs[0], graphs[0].canonical_etypes
@@ -144,7 +145,7 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
     >>> slice_batch(batch([Graph(([0], [1])), Graph(([2], [0]))]), 1).edges()
     (tensor([2]), tensor([0]))
     """
-    size, old = _no_block(g, "slice_batch").batch_size, typed(g.state)
+    old, size = checked_graph(g)._not_a_block("slice_batch"), g.batch_size
     gid = gid.item() if isinstance(gid, Tensor) and gid.numel() == 1 else gid
     if not isinstance(gid, Integral) or not -size <= gid < size:
         raise DGLError(f"gid must number one of the batch's {size} graphs, but is {gid!r}.")
@@ -164,9 +165,3 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
     part.gdata.clear()
     part.gdata.update(graph_fields(old).mapped(lambda x: x[row : row + 1], 1))
     return part
-
-
-def _no_block(g: Graph, action: str) -> Graph:
-    if checked_graph(g).is_block:
-        raise DGLError(f"{action} does not take blocks. Convert it with minidgl.block_to_graph.")
-    return g

@@ -11,7 +11,7 @@ from minidgl.graph import Graph
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
-from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.searches import distances
 
 

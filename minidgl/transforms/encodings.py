@@ -16,8 +16,8 @@ from minidgl.structure.ids import checked_count
 from minidgl.structure.neighbor_sampling import edge_numbers
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.sampling_loops import HEAVIEST
-from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.distances import adjacency
+from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.modules import BaseTransform
 
 __all__ = ["LapPE", "LaplacianPE", "RandomWalkPE", "lap_pe", "laplacian_pe", "random_walk_pe"]

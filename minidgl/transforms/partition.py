@@ -12,8 +12,8 @@ from minidgl.graph import Graph
 from minidgl.structure import numpy_view, renumber
 from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
-from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.distances import adjacency
+from minidgl.transforms.input_checks import ordinary
 
 SLACK = 1.03  # how much a part may exceed its share, as in METIS
 

@@ -15,7 +15,7 @@ from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids, checked_count
 from minidgl.structure.nearest import nearest, widest
 from minidgl.structure.typed_state import Members
-from minidgl.transforms.arguments import checked_points, measurable
+from minidgl.transforms.input_checks import checked_points, measurable
 from minidgl.typing import ManyIds
 
 ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")

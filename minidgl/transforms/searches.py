@@ -16,7 +16,7 @@ from minidgl.graph import Graph
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import collector_paused
 from minidgl.structure.numpy_view import Array
-from minidgl.transforms.arguments import ordinary
+from minidgl.transforms.input_checks import ordinary
 from minidgl.typing import Ids
 
 FORWARD, BACK, NONTREE = range(3)

@@ -30,7 +30,7 @@ import minidgl.function as fn
 from benchmarks.zoo import ZOO
 from examples import fastgcn, graphsage, lightgcn
 from minidgl import DGLError, dataloading, demo, nn, ops, record, sampling
-from tests.graphs import test_against_dgl as calls
+from tests.methods import test_against_dgl as calls
 from tests.nn import cases as library
 
 ROOT = Path(__file__).parents[2]

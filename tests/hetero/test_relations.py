@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import threading
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import minidgl
 import minidgl.function as fn
 from minidgl import EID, ETYPE, NID, NTYPE, DGLError
 from minidgl.hetero import CrossReducer
+from minidgl.runtime import private
 from tests.hetero.twins import assert_same
 
 FILM, BOOK, KNOWS = ("user", "likes", "film"), ("user", "likes", "book"), ("user", "knows", "user")
@@ -294,3 +296,25 @@ def test_a_block_has_no_edges_into_a_type_without_destinations(g, others):
     assert block.srcnodes["user"].data[NID].tolist() == [2, 0]
     with pytest.raises(DGLError, match="lacks it under 'film'"):
         minidgl.to_block(g, {"film": [0]})
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_only_a_backward_thread_sees_a_views_scope(g, backward):
+    view, seen = g[KNOWS], []
+
+    def look(scopes):
+        private.unshare_scope(scopes)  # what autograd does for the thread of a device
+        seen.append("w" in view.edata)
+        private.unshare_scope({})
+
+    with view.local_scope():
+        view.edata["w"] = torch.ones(2)
+        thread = threading.Thread(target=look, args=(private._open_scopes() if backward else None,))
+        thread.start()
+        thread.join()
+    assert seen == [backward] and "w" not in g.edata
+
+
+def test_a_pattern_of_several_relations_cannot_be_written_to(g):
+    with pytest.raises(DGLError, match="could be any of"):
+        g.apply_edges(fn.copy_u("h", "e"), etype=("user", slice(None), slice(None)))

@@ -78,3 +78,10 @@ def test_bad_input_is_named():
     a.edata["w"] = torch.ones(5, 2)
     with pytest.raises(minidgl.DGLError, match=r"must have shape \(5,\)"):
         minidgl.adj_sum_graph([a], "w")
+
+
+def test_a_products_edges_are_sorted_by_their_ends():
+    a, b = minidgl.graph(([0, 0], [1, 2])), minidgl.graph(([1, 2], [2, 0]))
+    a.edata["w"], b.edata["w"] = torch.tensor([1.0, 2.0]), torch.tensor([3.0, 5.0])
+    product = minidgl.adj_product_graph(a, b, "w")
+    assert product.edges()[1].tolist() == [0, 2] and product.edata["w"].tolist() == [10, 3]

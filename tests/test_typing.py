@@ -20,6 +20,7 @@ def test_at_most_ten_methods_have_a_bare_any():
 
 FUNCTIONS = "graph heterograph batch unbatch mean_nodes sum_nodes save_graphs load_graphs"
 METHODS = "add_self_loop add_edges in_degrees out_degrees num_nodes subgraph to to_bidirected"
+METHODS += " update_all apply_edges apply_nodes num_edges multi_update_all sample_neighbors"
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,6 @@ METHODS = "add_self_loop add_edges in_degrees out_degrees num_nodes subgraph to 
     + [getattr(minidgl.Graph, name) for name in METHODS.split()],
 )
 def test_the_most_used_explain_every_argument(function):
-    names = set(inspect.signature(function).parameters) - {"self", "kwargs"}
+    names = set(inspect.signature(function).parameters) - {"self", "kwargs", "_"}
     text, _, example = function.__doc__.partition(">>>")
     assert example and not [name for name in names if name not in text]

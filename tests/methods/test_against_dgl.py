@@ -313,6 +313,7 @@ def test_signatures_accept_what_dgls_do(dgl):
         ours, theirs = (
             list(inspect.signature(f).parameters.values())[is_method:] for f in (ours, theirs)
         )
+        ours = [a for a in ours if a.name != "_"]  # it only explains a slip
         assert len(ours) >= len(theirs), name
         for a, b in zip(ours, theirs):
             assert (renamed.get(a.name, a.name), a.kind) == (b.name, b.kind), name

@@ -182,3 +182,28 @@ def test_batches_and_their_parts_know_of_nodes_without_in_edges():
     assert [g.has_zero_in_degree for g in batches] == [True, False]
     for g in minidgl.unbatch(batches[0]):
         assert g.has_zero_in_degree == (not g.in_degrees().all())
+
+
+def test_a_data_set_without_iter_is_batched():
+    class Graphs:
+        def __getitem__(self, i):
+            return [ONE, ONE][i]
+
+    assert minidgl.batch(Graphs()).batch_size == 2
+
+
+@pytest.mark.parametrize("descending", [True, False])
+@pytest.mark.parametrize("sortby", [None, 1])
+def test_topk_ranks_each_graph_alone_and_pads_with_zeros(descending, sortby):
+    sizes, k = [4, 0, 1, 9, 4, 3], 3
+    bg = minidgl.batch([minidgl.graph([], num_nodes=n) for n in sizes])
+    x = torch.randn(sum(sizes), 2, generator=torch.Generator().manual_seed(0))
+    x[0], x[4], x[-1] = torch.inf, -torch.inf, -torch.inf
+    bg.ndata["x"] = x
+    top, positions = minidgl.topk_nodes(bg, "x", k, descending=descending, sortby=sortby)
+    for rows, found, at in zip(x.split(sizes), top, positions, strict=True):
+        n = min(len(rows), k)
+        order = (rows if sortby is None else rows[:, sortby]).argsort(0, descending)[:n]
+        expected = rows.gather(0, order) if sortby is None else rows[order]
+        assert torch.equal(found[:n], expected) and torch.equal(at[:n], order)
+        assert not found[n:].any() and (at[n:] >= len(rows)).all()
