@@ -40,6 +40,12 @@ from minidgl.sampling import *
 from minidgl.transforms import *
 from minidgl.transforms import batching, readout, traversal
 from minidgl.transforms.batching import batch, unbatch
+
+# mypy follows only a literal `__all__`, so it needs these four from their own modules.
+from minidgl.transforms.derived import *
+from minidgl.transforms.encodings import *
+from minidgl.transforms.functional import *
+from minidgl.transforms.modules import *
 from minidgl.transforms.readout import *
 from minidgl.transforms.traversal import *
 

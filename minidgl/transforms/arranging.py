@@ -153,6 +153,8 @@ def slice_batch(g: Graph, gid: int, store_ids: bool = False) -> Graph:
 
     def rows(place: Place) -> np.ndarray:
         indptr, _, ids = numpy_view.compressed(segments(old, place), "v")
+        if len(indptr) != size + 1:
+            raise DGLError(f"The nodes are in {size} graphs, but the edges in {len(indptr) - 1}.")
         return ids[indptr[row] : indptr[row + 1]].copy()
 
     nodes = {key: rows(key) for key in old.nodes}

@@ -207,3 +207,11 @@ def test_topk_ranks_each_graph_alone_and_pads_with_zeros(descending, sortby):
         expected = rows.gather(0, order) if sortby is None else rows[order]
         assert torch.equal(found[:n], expected) and torch.equal(at[:n], order)
         assert not found[n:].any() and (at[n:] >= len(rows)).all()
+
+
+@pytest.mark.parametrize("take_apart", [minidgl.unbatch, lambda g: minidgl.slice_batch(g, -1)])
+def test_edges_and_nodes_divided_among_unlike_numbers_of_graphs(take_apart):
+    bg = minidgl.batch([ONE, ONE, ONE])
+    bg.set_batch_num_edges([bg.num_edges(), 0])
+    with pytest.raises(DGLError, match=r"3 graphs, but the edges \w+ 2"):
+        take_apart(bg)
