@@ -22,7 +22,17 @@ from minidgl.graph import DGLGraph, Graph
 
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
-from minidgl import convert, dataloading, files, geometry, hetero, plugins, sampling, serving
+from minidgl import (
+    convert,
+    dataloading,
+    distributed,
+    files,
+    geometry,
+    hetero,
+    plugins,
+    sampling,
+    serving,
+)
 from minidgl.convert import (
     from_networkx,
     from_scipy,

@@ -1,6 +1,7 @@
 """What the rest of minidgl plugs into the core's `hooks`. `install` is the whole list."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from minidgl.core.builtins import Message, Reduce
 from minidgl.core.topology import Topology
 from minidgl.core.udf import Fields, Selection
 from minidgl.diagnostics import memory_limits, user_functions
+from minidgl.distributed.functions import on_part
+from minidgl.distributed.split import Pooled, Split
 from minidgl.kernels.operators import ELEMENTWISE
 from minidgl.nn.cache import LastResult
 from minidgl.nn.input_checks import check_layer
@@ -57,6 +60,8 @@ def install() -> None:
 
 
 def _runner(topology: Topology) -> Callable[..., torch.Tensor] | None:
+    if isinstance(topology, Split | Pooled):  # it exchanges rows, and runs on the rank's own edges
+        return topology.run
     if type(topology) is Traced or private.tracing() or not private.has("kernels"):
         return traced.run
     return transformed.run if private.transforming() else None
@@ -86,6 +91,7 @@ def _supervise(route: Callable[..., Fields], on: Selection, message: Any, *rest:
         return torch.compiler.disable(_supervise)(route, on, message, *rest)
     call = record.Call(record.name_of(message), record.name_of(rest[0]) if rest else None)
     before = on.edges.columns.copy()
+    route = partial(on_part, route) if isinstance(on.topology, Split) else route
     try:
         fields = route(on, message, *rest, call)
     except BaseException as error:

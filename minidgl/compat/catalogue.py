@@ -66,6 +66,8 @@ def our_module(path: str) -> ModuleType | None:
     """What `import minidgl.<path>` gives, if anything."""
     name = dotted("minidgl", path)
     parent = path.rpartition(".")[0]
+    if path.partition(".")[0] == "distributed":  # ours has nothing in common with DistDGL
+        return None
     if name not in sys.modules and not hasattr(our_module(parent), "__path__"):
         return None
     return optional(HOME.get(name, name))

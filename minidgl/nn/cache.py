@@ -30,7 +30,10 @@ class LastResult:
             return compute(feat)
         # Torch counts no change that goes through `.data`, NumPy or a fused optimiser, so hash.
         key, entry = [_digest(x) if isinstance(x, Tensor) else x for x in inputs], self._entry
-        if entry and entry[0]() is graph.topology and entry[1] == [key, private.version(entry[2])]:
+        hit = (
+            entry and entry[0]() is graph.topology and entry[1] == [key, private.version(entry[2])]
+        )
+        if getattr(graph.topology, "on_all_ranks", bool)(bool(hit)) and entry:
             return entry[2]
         result = compute(feat)
         with torch.inference_mode(False):  # so that training can follow

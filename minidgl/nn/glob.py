@@ -156,7 +156,7 @@ class SortPooling(Layer):
         stable = {} if private.in_export() else {"stable": True}  # ONNX's has no option
         order = feat.detach().amax(1).argsort(descending=True, **stable)
         owner = broadcast_nodes(graph, torch.arange(sizes.shape[0], device=feat.device))
-        order = order[(owner[order] * feat.shape[0] + torch.ones_like(order).cumsum(0)).argsort()]
+        order = order[(owner[order] * feat.shape[0] + graph.nodes()).argsort()]
         ranks = torch.arange(self.k, device=feat.device)
         slots = ((sizes.cumsum(0) - sizes)[:, None] + ranks).clamp(max=feat.shape[0] - 1)
         chosen = feat.index_select(0, order[slots.flatten()]).sort(dim=1).values

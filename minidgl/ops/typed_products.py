@@ -181,6 +181,9 @@ def grouped(
     topology: Topology, kinds: Tensor, num_kinds: int, run: int, name: str = "kinds"
 ) -> Pairs:
     """`pairs_of`, computed afresh."""
+    if local := getattr(topology, "local", None):  # a part's sources come from other ranks
+        pairs = grouped(local, kinds, num_kinds, run, name)
+        return pairs._replace(into=topology.with_edges(pairs.into))  # type: ignore[attr-defined]
     check_range(kinds, name, num_kinds)
     by_node = topology.compressed("v").eids  # two stable sorts: by destination, and then by kind
     keys = kinds.index_select(0, by_node).int()

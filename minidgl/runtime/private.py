@@ -212,6 +212,19 @@ def has_hooks(module: torch.nn.Module, globally: bool = True) -> bool:
     return "forward" in own
 
 
+def in_autograd_grad() -> bool:
+    """Whether this backward pass is `autograd.grad`'s, and not `backward`'s. If unknown, no."""
+    return not getattr(torch.autograd, "_is_checkpoint_valid", lambda: True)()
+
+
+def timeout_of(group: Any) -> Any:
+    """The timeout of a process group, which a new one does not inherit. If unknown, None."""
+    try:
+        return group._get_backend(group._device_types[0]).options._timeout
+    except AttributeError:
+        return None
+
+
 def openmp_parallel() -> Any:
     """The C function that runs a task on torch's own threads, or None if it has no such."""
     try:

@@ -97,10 +97,8 @@ class SAGEConv(Layer):
             if edge_weight is not None:
                 graph.edata["w"] = check_edges(graph, edge_weight, "edge_weight")
                 message = fn.u_mul_e("h", "w", "m")
-            # Without edges an LSTM is never called, and the sum gives the zeros.
             reduce = {"mean": fn.mean, "pool": fn.max}.get(kind, fn.sum)("m", "neigh")
-            lstm = kind == "lstm" and graph.num_edges() > 0
-            graph.update_all(message, self._lstm_reducer if lstm else reduce)
+            graph.update_all(message, self._lstm_reducer if kind == "lstm" else reduce)
             neighbours = graph.dstdata["neigh"]
 
         if kind == "gcn":
