@@ -6,6 +6,7 @@ from minidgl import (
     base,
     config,
     data,
+    distributed,
     function,
     init,
     nn,
@@ -22,17 +23,7 @@ from minidgl.graph import DGLGraph, Graph
 
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
-from minidgl import (
-    convert,
-    dataloading,
-    distributed,
-    files,
-    geometry,
-    hetero,
-    plugins,
-    sampling,
-    serving,
-)
+from minidgl import convert, dataloading, files, geometry, hetero, plugins, sampling, serving
 from minidgl.convert import (
     from_networkx,
     from_scipy,
@@ -70,7 +61,7 @@ __all__ += ["from_networkx", "from_scipy", "graph", "heterograph", "rand_biparti
 __all__ += ["batch", "seed", "unbatch"]
 __all__ += ["base", "batching", "config", "convert", "data", "dataloading", "files", "function"]
 __all__ += ["geometry", "hetero", "init", "nn", "ops", "random", "readout", "record", "sampling"]
-__all__ += ["serving", "sparse", "transforms", "traversal", "utils"]
+__all__ += ["distributed", "serving", "sparse", "transforms", "traversal", "utils"]
 __all__ += files.__all__
 __all__ += hetero.__all__
 __all__ += readout.__all__

@@ -106,6 +106,8 @@ def _supervise(route: Callable[..., Fields], on: Selection, message: Any, *rest:
 
 def _breaks_graph(on: Selection, message: object, reduce: object = None, _: object = None) -> bool:
     """Whether `torch.compile` should stop before this call, and go on after it."""
+    if isinstance(on.topology, Split):
+        return True
     if reduce is not None and not isinstance(reduce, Reduce):
         return True  # its buckets change with every graph
     if isinstance(message, Message) or config.lowering == "off" or not private.may_break_graph():

@@ -44,6 +44,7 @@ def collective(call: Callable[..., Any], what: str, *args: Any, nccl: bool = Fal
         raise RankError(f"At {what}, another rank has ended or did not come: {error}") from None
 
 
+@private.uncompiled
 def agree(what: str, value: object = None) -> list[Any]:
     """Every rank's small `value`. It raises on all of them unless all are at the call `what`."""
     collective(dist.all_gather_object, what, found := [("", value)] * start()[1], (what, value))
@@ -78,6 +79,7 @@ class Exchange(NamedTuple):
     sends: list[int]
     receives: list[int]
 
+    @private.uncompiled
     def __call__(self, x: Tensor, what: str, back: bool = False) -> Tensor:
         """Apply the map or, with `back`, its transpose, which adds each row to where it was."""
         tracked, header = x.requires_grad, f"{what} ({x.shape[1:].numel()} a row, {x.dtype})"

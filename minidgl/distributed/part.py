@@ -13,10 +13,11 @@ from torch import Tensor
 from minidgl.base import ALL, EID, NID, check_option, is_all
 from minidgl.core import state, topology
 from minidgl.distributed.exchange import agree, routed, start, together
-from minidgl.distributed.split import Split, SpreadMembers, refuse
+from minidgl.distributed.split import Split, refuse
 from minidgl.files.paths import AnyPath, as_path, replacing
 from minidgl.graph import Graph
 from minidgl.ops.operands import check_operand
+from minidgl.structure.typed_state import Members
 
 CHUNK = 2**22  # numbers that `gather` and `save` move at once
 
@@ -33,10 +34,9 @@ class Part(Graph):
     def __init__(self, split: Split, like: Any = None, convert: Callable | None = None) -> None:
         """If a state is `like` it, this has its id type, its batch, and `convert(place, field)`."""
         super().__init__(own := state.State.bare(split, like.idtype if like else torch.int64))
-        batch = like and like.batch
-        sizes = (batch.dst if batch else torch.tensor([split.totals["nodes"]])).to(self.device)
-        runs = None if not batch or batch.edge_runs is None else batch.edge_runs.to(self.device)
-        own.batch = SpreadMembers(sizes, sizes, runs)
+        batch = (like and like.batch) or Members({"_N": torch.tensor([split.totals["nodes"]])})
+        runs = None if batch.edge_runs is None else batch.edge_runs.to(self.device)
+        own.batch = Members({"_N": next(iter(batch.sizes.values())).to(self.device)}, runs)
         for place in "ue" if convert else "":
             rows = like.frame(place).mapped(partial(convert, place), 0)
             own.frame(place).write(rows)

@@ -14,14 +14,13 @@ from minidgl.core import autograd, formula, reference, spmm
 from minidgl.core.topology import Topology
 from minidgl.distributed.exchange import Exchange, agree, routed, stacked, start
 from minidgl.distributed.training import shared
-from minidgl.structure.members import Members
 
 
 def refuse(name: str = "") -> NoReturn:
     """Raise for the method `name`, and name the function or layer of ours that the user called."""
     names = [name]
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if not frame.f_globals.get("__name__", "").startswith("minidgl."):
+        if not frame.f_globals.get("__name__", "").startswith(("minidgl.", "contextlib")):
             break
         if "<" not in frame.f_code.co_qualname:  # or it is a wrapper
             names = [frame.f_code.co_qualname, name]
@@ -88,6 +87,10 @@ class Split(Spread):
         """Whether something `holds` on every rank, so that all may skip an exchange."""
         return all(agree("a look at a layer's cache", holds))
 
+    def pooled(self, batch: Any, edges: bool) -> "Pooled":
+        """The segments of a readout of the nodes or the `edges`."""
+        return self.cached("v", Pooled, *batch.sizes.values(), batch.edge_runs, edges)
+
     def run(self, plan: formula.Plan, _: Topology, operands: Sequence[Tensor]) -> Tensor:
         """`autograd.run`. What is collected at the sources runs on the reversed graph."""
         what, pairs = f"an operator's {plan.reduce} into {plan.to}", zip(operands, plan.places)
@@ -117,12 +120,10 @@ def _reversed(split: Any, _: str) -> tuple[Split, Exchange, Tensor]:
 class Pooled(Spread):
     """An edge from each row into its graph, for readouts. Every rank has a row for each graph."""
 
-    def __init__(self, split: Any, _: str, members: Members, of_edges: bool) -> None:
-        self.ids, runs = (split.eids, members.edge_runs) if of_edges else (split.nodes, members.dst)
-        # The id of the row, or of an edge's destination, says which graph it is in.
-        ids, runs = (
-            (split.nodes[split.local.dst], members.dst) if runs is None else (self.ids, runs)
-        )
+    def __init__(self, split: Any, _: str, sizes: Tensor, runs: Tensor | None, edges: bool) -> None:
+        self.ids = ids = split.eids if edges else split.nodes
+        if not edges or runs is None:  # an edge belongs where its destination does
+            ids, runs = split.nodes[split.local.dst] if edges else ids, sizes
         graphs = torch.searchsorted(runs.cumsum(0), ids, right=True)
         local = Topology(graphs, graphs, len(runs), len(runs))
         self.sizes = stacked(local.degrees("v"), "a readout")
@@ -150,10 +151,3 @@ class Pooled(Spread):
         ranks, graphs = self.sizes.nonzero(as_tuple=True)
         over_ranks = Topology(graphs, graphs, self.num_dst, self.num_dst)
         return spmm.send(over_ranks, "copy", "e", [found[ranks, graphs]], op)
-
-
-class SpreadMembers(Members):
-    """The graphs of a split batch, or the one graph. Their sizes are those of the whole."""
-
-    def segments(self, topology: Topology, place: str) -> Topology:
-        return topology.cached("v", Pooled, self, place == "e")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -29,19 +29,7 @@ from minidgl.typing import EType, Ids, NType
 if TYPE_CHECKING:
     from minidgl.graph import Graph
 
-F = TypeVar("F", bound=Callable[..., Any])
 Functions = tuple[Any, Any, Any]  # message, reduce and update; the engine checks them
-
-
-def _uncompiled(method: F) -> F:
-    """Selecting reads the values of ids, so `torch.compile` must stop before the call."""
-
-    @wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        outside = private.in_dynamo()
-        return (torch.compiler.disable(method) if outside else method)(*args, **kwargs)
-
-    return cast(F, call)
 
 
 def named_functions(message: Any, reduce: Any, update: Any, dgl_names: dict) -> Functions:
@@ -61,7 +49,7 @@ def named_functions(message: Any, reduce: Any, update: Any, dgl_names: dict) -> 
 class Selections:
     """The methods of `Graph` that pass messages, other than `update_all`."""
 
-    @_uncompiled
+    @private.uncompiled
     def pull(
         self: Graph,
         v: Ids,
@@ -87,7 +75,7 @@ class Selections:
         nodes = distinct(g._ids(v, "v", "v"))
         g._update_some(incident(g.topology, "v", nodes)[2], nodes, functions)
 
-    @_uncompiled
+    @private.uncompiled
     def push(
         self: Graph,
         u: Ids,
@@ -112,7 +100,7 @@ class Selections:
         eids = incident(g.topology, "u", distinct(g._ids(u, "u", "u")))[2]
         g.send_and_recv(eids, *named_functions(message_fn, reduce_fn, update_fn, dgl_names))
 
-    @_uncompiled
+    @private.uncompiled
     def send_and_recv(
         self: Graph,
         edges: Ids,
@@ -191,7 +179,7 @@ class Selections:
         fields, ids = self._on_nodes(func, v, ntype)
         write_rows(self.state.frame(self.state.node_place(ntype)), fields, ids)
 
-    @_uncompiled
+    @private.uncompiled
     def prop_nodes(
         self: Graph,
         nodes_generator: Iterable[Ids],
@@ -205,7 +193,7 @@ class Selections:
             for nodes in nodes_generator:
                 self.pull(nodes, message_func, reduce_func, apply_node_func, etype)
 
-    @_uncompiled
+    @private.uncompiled
     def prop_edges(
         self: Graph,
         edges_generator: Iterable[Ids],
@@ -219,7 +207,7 @@ class Selections:
             for edges in edges_generator:
                 self.send_and_recv(edges, message_func, reduce_func, apply_node_func, etype)
 
-    @_uncompiled
+    @private.uncompiled
     def filter_nodes(
         self: Graph,
         predicate: Callable[[NodeBatch], Tensor],
@@ -230,7 +218,7 @@ class Selections:
         result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
         return self._where(result["mask"], ids)
 
-    @_uncompiled
+    @private.uncompiled
     def filter_edges(
         self: Graph,
         predicate: Callable[[EdgeBatch], Tensor],

@@ -8,7 +8,7 @@ import ctypes
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache
+from functools import cache, wraps
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
@@ -85,6 +85,16 @@ def tracing() -> bool:
 
 def _in_mode(module: str) -> bool:
     return any(type(mode).__module__ == module for mode in _modes())
+
+
+def uncompiled(function: F) -> F:
+    """`function`, before which `torch.compile` stops. Torch's own decorator imports dynamo."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (torch.compiler.disable(function) if in_dynamo() else function)(*args, **kwargs)
+
+    return cast(F, call)
 
 
 def unseen(function: F) -> F:

@@ -24,6 +24,8 @@ def segments(whole: Typed, place: Place) -> Topology:
     """An edge from each row at `place` into its graph: a readout is message passing on it."""
     state = whole.relations[next(iter(whole.relations)) if isinstance(place, str) else place]
     rows, batch = whole.frame(place).rows, state.batch
+    if pooled := getattr(state.topology, "pooled", None):  # a part's rows meet other ranks' rows
+        return pooled(batch, not isinstance(place, str))
 
     def make() -> Topology:
         runs = batch and (batch.sizes[place] if isinstance(place, str) else batch.edge_runs)

@@ -28,7 +28,7 @@ class Ranks:
         ]
 
     def outcomes(self, count, function, *args, timeout=60):
-        """On each of `count` ranks, `(result, None)` or `(None, traceback)` of `function(*args)`."""
+        """Each rank's `(result, None)` or `(None, traceback)` of `function(*args)`."""
         self.calls += 1
         where = function.__module__, function.__name__
         for rank, process in enumerate(self.processes[:count]):

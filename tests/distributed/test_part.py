@@ -122,7 +122,7 @@ def test_functions_and_operators(ranks, count, layout):
 
 
 def test_each_rank_may_take_its_own_route(ranks):
-    ranks(3, functions, "scattered", [{}, {"backend": "reference"}, {"lowering": "check"}])
+    ranks(3, functions, "scattered", [{}, {"backend": "reference"}, {"lowering": "off"}])
 
 
 def reads_more(edges):
@@ -402,7 +402,7 @@ def test_what_would_see_one_share_is_refused_by_name(ranks, tmp_path):
 
 
 def results(layout, folder):
-    g, part = split(layout)
+    _, part = split(layout)
     before, distributed.part.CHUNK = distributed.part.CHUNK, 20
     last = dist.get_world_size() - 1
     for of, ids, count in ("nodes", part.ndata[NID], NODES), ("edges", part.edata[EID], 100):
