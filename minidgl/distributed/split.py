@@ -20,7 +20,7 @@ def refuse(name: str = "") -> NoReturn:
     """Raise for the method `name`, and name the function or layer of ours that the user called."""
     names = [name]
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if not frame.f_globals.get("__name__", "").startswith(("minidgl.", "contextlib")):
+        if not frame.f_globals.get("__name__", "").startswith(("minidgl.", "torch.", "contextlib")):
             break
         if "<" not in frame.f_code.co_qualname:  # or it is a wrapper
             names = [frame.f_code.co_qualname, name]
