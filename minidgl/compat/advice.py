@@ -38,7 +38,7 @@ REPLACED = {
 # Whole subjects that are left out: the reason, and the modules, names and methods that it covers.
 LEFT_OUT = {
     "GraphBolt is not supported; minidgl.dataloading samples blocks": "graphbolt",
-    "DistDGL is not supported; DataLoader(use_ddp=True) suits torch's DDP": (
+    "DistDGL is not supported; see minidgl.distributed, or DataLoader(use_ddp=True)": (
         "distributed distgnn dist_dataloader network partition_graph_with_halo"
     ),
     "The MXNet and TensorFlow back ends are not supported, only torch": "mxnet tensorflow",

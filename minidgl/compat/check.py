@@ -202,6 +202,8 @@ def _missing_part(path: str) -> tuple[str, str] | None:
     top, *names = path.split(".")
     if top == "dgl" and names and find(dotted(*names[:-1]), names[-1]) is not None:
         return None  # such as a constant of a module that is otherwise absent
+    if names[:1] == ["distributed"]:  # ours is not DistDGL
+        return ("dgl.distributed", no_name("", "distributed")) if top == "dgl" else None
     at = ""  # the module reached so far
     for i, name in enumerate(names):
         below = LINKS.get((at, name), dotted(at, name))

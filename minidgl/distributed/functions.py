@@ -33,7 +33,7 @@ def on_part(route: Callable[..., udf.Fields], on: Any, *args: Any) -> udf.Fields
     built_in = [isinstance(f, builtins.Message | builtins.Reduce) for f in functions]
     names = ", ".join(repr(f) if plain else name_of(f) for f, plain in zip(functions, built_in))
     reads = _Reads(on, f"{route.__name__}({names})")
-    local = _GlobalIds(on.topology.local, *map(reads.frame, "uve"), on.idtype, graph=on.graph)
+    local = _GlobalIds._make([on.topology.local, *map(reads.frame, "uve"), *on[4:]])
     fields = dict(route(local, *(args if update is None else (*functions, None, args[-1]))))
     # As on any graph, keep what the function wrote to `edges.data`.
     on.edges.write({k: x for k, x in local.edges.columns.items() if isinstance(x, Tensor)})

@@ -1,7 +1,7 @@
 """`Part`: one rank's share of a graph."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ class Part(Graph):
 
     topology: Split
 
-    def __init__(self, split: Split, like: Any = None, convert: Callable | None = None) -> None:
+    def __init__(self, split: Split, like: Any = None, convert: Any = None) -> None:
         """If a state is `like` it, this has its id type, its batch, and `convert(place, field)`."""
         super().__init__(own := state.State.bare(split, like.idtype if like else torch.int64))
         batch = (like and like.batch) or Members({"_N": torch.tensor([split.totals["nodes"]])})

@@ -20,9 +20,10 @@ def refuse(name: str = "") -> NoReturn:
     """Raise for the method `name`, and name the function or layer of ours that the user called."""
     names = [name]
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if not frame.f_globals.get("__name__", "").startswith(("minidgl.", "torch.", "contextlib")):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("minidgl", "torch", "contextlib"):
             break
-        if "<" not in frame.f_code.co_qualname:  # or it is a wrapper
+        if package == "minidgl" and "<" not in frame.f_code.co_qualname:  # or it is a wrapper
             names = [frame.f_code.co_qualname, name]
     raise DGLError(
         f"{': '.join(filter(None, names))} is not available on a part of a graph, as it would see "
@@ -34,7 +35,7 @@ def refuse(name: str = "") -> NoReturn:
 class Spread(Topology):
     """Edges on several ranks. All code that would read their ids is refused."""
 
-    src = dst = property(lambda _: refuse())  # type: ignore[assignment]
+    src = dst = property(lambda _: refuse())
 
     def __init__(self, local: Topology, num_src: int, **degrees: Tensor) -> None:
         self.local, self.device, self.is_cpu = local, local.device, local.is_cpu
