@@ -60,6 +60,8 @@ def why_different(trial: Trial) -> str:
             "The bias is in the wrong place: without biases, it agrees. A bias added before the "
             "reduction is counted once for each message."
         )
+    if trial.cases.per != "node":  # the rest are about degrees
+        return UNKNOWN
     if cause := _why_scaled(trial):
         return cause
     if agree_on(lambda case: make(n := len(case.x), [(v, n - 1 - v) for v in range(n)])):
