@@ -17,18 +17,16 @@ MAX_ROWS, MAX_NODES, MAX_EDGES = 60, 40, 200
 
 def graph_html(g: Graph) -> str:
     """A table of the fields of `g`; and a picture, if it is small and matplotlib is installed."""
-    whole, rows = typed(g.state), []
+    whole, rows = typed(g.state), list[tuple]()
     frames = [(key.replace(DST, "destination "), "node", x) for key, x in whole.nodes.items()]
     frames += [(RELATION.format(*e), "edge", x.edges) for e, x in whole.relations.items()]
-    for name, noun, frame in frames:
-        place = plural(frame.rows, noun) + ("" if g.is_homogeneous else f" ({name})")
-        rows += [
-            (place, field, str((frame.rows, *shape)), str(dtype).removeprefix("torch."))
-            for field, (shape, dtype) in frame.schemes().items()
-        ] or [(place, "no fields", "", "")]
+    places = {plural(x.rows, noun) + f" ({k})" * (not g.is_homogeneous): x for k, noun, x in frames}
+    for place, fields in (places | {plural(g.batch_size, "graph"): g.gdata}).items():
+        found = [(place, f, tuple(x.shape), x.dtype) for f, x in fields.items()]
+        rows += found or [(place, "no fields", "", "")] * (place in places)
     if len(rows) > MAX_ROWS:
         rows[MAX_ROWS:] = [(f"and {len(rows) - MAX_ROWS:,} more", "", "", "")]
-    body = "</tr><tr>".join("".join(f"<td>{escape(x)}</td>" for x in row) for row in rows)
+    body = "</tr><tr>".join("".join(f"<td>{escape(str(x))}</td>" for x in row) for row in rows)
     title = "Block" if g.is_block else "Graph"
     title += f", a batch of {g.batch_size:,}" * (g.batch_size != 1)
     head = "<tr><th>on</th><th>field</th><th>shape</th><th>dtype</th></tr>"

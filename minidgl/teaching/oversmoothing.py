@@ -74,8 +74,6 @@ def smoothing(
     runs = _of_model(what, args, ks) if isinstance(what, nn.Module) else _of_graph(g, x, ks)
     with torch.no_grad():
         for h, output in runs:
-            if len(h) != n:
-                raise DGLError(f"The layer that has a K returns {len(h)} rows, not one per node.")
             # Only directions count: in the end, a row's length is a function of its degree.
             h = h.to_dense().reshape(n, -1).float().cpu()
             if not h.isfinite().all():
@@ -124,10 +122,7 @@ def _of_model(model: nn.Module, args: tuple, ks: list[int]) -> Iterator[tuple[Te
     attributes = product(model.modules(), ("k", "K", "_k"))
     hop_counts = [(m, name) for m, name in attributes if type(vars(m).get(name)) is int]
     if not hop_counts:
-        raise DGLError(
-            f"No layer of this {type(model).__name__} has a number of hops, as SGConv "
-            "has. Keep yours in `self.k`, or look at the features alone with smoothing(g, x)."
-        )
+        raise DGLError("No layer has a number of hops: keep it in self.k, or use smoothing(g, x).")
     layer, seen, changes = hop_counts[-1][0], list[Any](), False
     kind = type(layer).__name__
     for k in ks:
@@ -143,8 +138,8 @@ def _of_model(model: nn.Module, args: tuple, ks: list[int]) -> Iterator[tuple[Te
                 output = model(*(x.local_var() if isinstance(x, Graph) else x for x in args))
             except (RuntimeError, IndexError) as error:
                 raise DGLError(f"The model fails with K = {k}: {error}. {_FIXED}") from error
-        if not seen or not isinstance(seen[-1], Tensor):
-            raise DGLError(f"{kind} has the K, but was not called or gave no tensor.")
+        if not seen or getattr(seen[-1], "shape", ())[:1] != (args[0].num_nodes(),):
+            raise DGLError(f"{kind} has the K, but was not called or gave no row for each node.")
         changes |= k != ks[0] and not torch.equal(seen[0], seen[-1])  # the last K's, and this one's
         yield seen[-1], output
         del seen[:-1]

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
-from minidgl.graph import Graph
+from minidgl.graph import Graph, checked_graph
 from minidgl.structure.typed_state import DST, typed
 from minidgl.teaching.layout import TINTS, Looks, positions
 from minidgl.teaching.naming import Names, Nodes, at_least
 from minidgl.teaching.text import plural, short
+from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.distances import shortest_dist
 
 if TYPE_CHECKING:
@@ -33,10 +34,7 @@ def _pyplot() -> Any:
     return pyplot
 
 
-def _check(g: Any, limit: int, plain: bool = True) -> None:
-    if not isinstance(g, Graph) or (plain and (g.is_unibipartite or len(g.etypes) > 1)):
-        kind = " with one relation on one set of nodes" * plain
-        raise DGLError(f"g must be a graph{kind}, but is {g!r}.")
+def _check_size(g: Graph, limit: int) -> None:
     if g.num_nodes() > limit:
         raise DGLError(
             f"g has {g.num_nodes():,} nodes, but this picture is legible up to {limit:,}. "
@@ -67,7 +65,7 @@ def draw(
     >>> ax = draw(minidgl.data.KarateClubDataset()[0], "label")  # then plt.show()
     """
     plt = _pyplot()
-    _check(g, MAX_NODES, plain=False)
+    _check_size(checked_graph(g), MAX_NODES)
     whole, looks, called = typed(g.state), Looks(g), Nodes([g], names).name
     nodes = [(key, v) for key, frame in whole.nodes.items() for v in range(frame.rows)]
     ntypes = {key: key.removeprefix(DST) for key in whole.nodes}
@@ -120,9 +118,7 @@ def _values(color: Any, frames: Mapping[str, Frame]) -> Tensor:
         if x.shape not in ((frame.rows,), (frame.rows, 1)):
             raise DGLError(
                 f"color has shape {tuple(x.shape)}, but needs one value for each of the "
-                f"{frame.rows} nodes. Of a wider field, choose a column: x[:, 0]."
-                + " With several types, give a dict with a tensor for each."
-                * (len(frames) > 1)
+                f"{frame.rows} nodes: choose a column, x[:, 0]. For several types, give a dict."
             )
         parts.append(x.detach().cpu().flatten())
     return torch.cat(parts)
@@ -196,7 +192,7 @@ def _graph(
 def draw_formats(g: Graph) -> "Figure":
     """Draw `g`, its adjacency matrix, and its COO, CSR and CSC arrays. An edge keeps its colour."""
     plt = _pyplot()
-    _check(g, MAX_CELLS - 1)
+    _check_size(ordinary(g, "draw_formats"), MAX_CELLS - 1)
     if g.num_edges() > MAX_CELLS:
         raise DGLError(f"g has {g.num_edges():,} edges; the arrays fit up to {MAX_CELLS}.")
     n, (src, dst) = g.num_nodes(), (ids.tolist() for ids in g.edges())
@@ -249,7 +245,7 @@ def draw_formats(g: Graph) -> "Figure":
 def draw_influence(g: Graph, node: int, hops: int = 2, *, ax: "Axes | None" = None) -> "Axes":
     """Draw which nodes can influence `node` in `hops` rounds of messages, coloured by depth."""
     plt = _pyplot()
-    _check(g, MAX_NODES)
+    _check_size(ordinary(g, "draw_influence"), MAX_NODES)
     node, hops = Nodes([g], None).at(node).chosen[1], at_least(0, hops, "hops")
     ax = ax or _axes(g)
     depth = [d if d <= hops else -1 for d in shortest_dist(g.reverse(), node).tolist()]

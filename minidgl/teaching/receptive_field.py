@@ -248,7 +248,7 @@ class Trail(View):
         layer, who = self.layers[index], self._name(index, node)
         x, gradient = layer.value[node], layer.gradient[node]
         whole, senders = float((x * gradient).sum()), layer.senders.get(node, [])
-        caption = f"It holds {numbers(x)}. Its share, by all routes, is {_number(whole)}."
+        caption = f"It holds {numbers(x)}. Its share, by all routes, is {numbers(whole)}."
         panel = Panel(f"{layer.title} at node {who}", caption)
         if not layer.senders:
             x, gradient = x.flatten(), gradient.flatten()
@@ -265,10 +265,10 @@ class Trail(View):
             panel.caption += f" It reads {plural(len(senders), 'row')} of earlier layers."
             panel.head = ["from node", "in layer", "share"]
             rows = [[short(self._name(k, u)), self.layers[k].title] for k, u, _ in senders[:limit]]
-        panel.rows = [[*row, _number(share)] for row, share in zip(rows, shares)]
+        panel.rows = [[*row, numbers(share)] for row, share in zip(rows, shares)]
 
         def line(label: str, share: float) -> list[str]:
-            return [label, *[""] * (len(panel.head) - 2), _number(share)]
+            return [label, *[""] * (len(panel.head) - 2), numbers(share)]
 
         def rest(start: int) -> list[str]:
             more = shares[start:]
@@ -291,7 +291,7 @@ class Trail(View):
 
     def _stop(self, layer: int, node: int) -> dict[str, Any]:
         panel, senders = self._panel(layer, node, MAX_LISTED if self.layers[layer].senders else 50)
-        links = [[f"{k}-{u}", _number(share)] for k, u, share in senders]
+        links = [[f"{k}-{u}", numbers(share)] for k, u, share in senders]
         name, title = self._name(layer, node), self.layers[layer].title
         return vars(panel) | {"name": name, "layer": title, "senders": links}
 
@@ -301,7 +301,3 @@ class Trail(View):
         places = sorted({top, *(sender[:2] for found in listed for sender in found)})
         stops = {f"{layer}-{node}": self._stop(layer, node) for layer, node in places}
         return {"headline": self._headline(), "top": "{}-{}".format(*top), "stops": stops}
-
-
-def _number(x: float) -> str:
-    return numbers(torch.tensor(x))

@@ -5,6 +5,7 @@ import textwrap
 import unicodedata
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 MAX_WIDTH, MAX_ROWS = 88, 12
@@ -29,13 +30,11 @@ def printable(text: str) -> str:
     return text if text.isascii() else "".join(map(letter, text))
 
 
-def numbers(x: Tensor, count: int = 4) -> str:
+def numbers(row: Tensor | float, count: int = 4) -> str:
     """One row of a field: its first `count` numbers, flattened."""
-    x = x.to_dense()
+    x = torch.as_tensor(row).to_dense()
     found = x.flatten()[: count + 1].tolist()
-    words = [
-        f"{v + 0:.{3 if abs(v) < 1 else 4}g}" if isinstance(v, float) else str(v) for v in found
-    ]
+    words = [f"{v + 0:.{3 + (abs(v) >= 1)}g}" if isinstance(v, float) else str(v) for v in found]
     if x.dim() == 0:
         return words[0]
     return f"[{', '.join(words if len(words) <= count else [*words[:count], '…'])}]"

@@ -12,7 +12,7 @@ def test_a_small_graph_has_a_table_and_a_picture_and_names_stay_text():
     g = minidgl.heterograph({("<b>", "$\\x$ 猫", "v"): ([0, 1], [0, 0])})
     g.nodes["<b>"].data["<script>"] = torch.ones(2, 3)
     before, page = plt.get_fignums(), graph_html(g)
-    assert "<td>&lt;script&gt;</td><td>(2, 3)</td><td>float32</td>" in page
+    assert "<td>&lt;script&gt;</td><td>(2, 3)</td><td>torch.float32</td>" in page
     assert "<b>" not in page and "<img" in page and plt.get_fignums() == before
 
 
@@ -34,6 +34,12 @@ def test_a_small_graph_has_a_table_and_a_picture_and_names_stay_text():
 def test_any_graph_has_a_table(make, text, pictured):
     page = graph_html(make())
     assert text in page and ("<img" in page) == pictured
+
+
+def test_the_fields_of_the_whole_graph_are_listed():
+    g = minidgl.batch([minidgl.graph(([0], [1]))] * 2)
+    g.gdata["energy"] = torch.ones(2)
+    assert "<td>2 graphs</td><td>energy</td><td>(2,)</td>" in g._repr_html_()
 
 
 def test_without_matplotlib_there_is_the_table_alone(monkeypatch):

@@ -4,7 +4,6 @@ cases.py makes the graphs, trial.py runs a layer on them, properties.py has the 
 causes.py finds why a layer differs from its reference.
 """
 
-import inspect
 import warnings
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
@@ -107,9 +106,6 @@ def check_layer(
         check_option("skip", name, CHECKS)
     check_option("per", per, (None, *get_args(Per)))
     forbidden = list(forbid) if isinstance(forbid, Collection) else [forbid]
-    for x in forbidden:
-        if not inspect.ismodule(x) and not hasattr(getattr(x, "forward", x), "__code__"):
-            raise DGLError(f"forbid is {forbid!r}; give classes of layers, functions or packages.")
     skip += ["reference"] * (reference is None) + ["locality"] * (hops is None)
     skip += ["neighbours"] * (hops == 0)
 

@@ -65,9 +65,6 @@ class Case(NamedTuple):
         kept = self.with_edges([i for i, (u, v) in enumerate(self.edges) if u in new and v in new])
         return kept._replace(edges=[(new[u], new[v]) for u, v in kept.edges], x=self.x[list(nodes)])
 
-    def reversed(self) -> "Case":
-        return self._replace(edges=[(v, u) for u, v in self.edges])
-
     def looped(self, nodes: Sequence[int] = ()) -> "Case":
         """With a self-loop added to `nodes`, or by default to all, as `add_self_loop` does."""
         loops = [(v, v) for v in nodes or range(len(self.x))]

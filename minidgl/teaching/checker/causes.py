@@ -32,7 +32,7 @@ def why_different(trial: Trial) -> str:
         return "No self-loops: with one added to every node, so that it hears itself, it agrees."
     if agree(ours, lambda case: theirs(case.looped())):
         return "Extra self-loops: the layer adds each node's own features; the reference does not."
-    if agree(lambda case: ours(case.reversed()), theirs):
+    if agree(lambda case: ours(case._replace(edges=[(v, u) for u, v in case.edges])), theirs):
         return "Source and destination are swapped: on the reversed graph, the layer agrees."
     if agrees_with(partial(_swap_ends, both=False)):
         return "The layer sends edges.dst where it should send edges.src: a node hears only itself."
@@ -64,7 +64,7 @@ def why_different(trial: Trial) -> str:
         return UNKNOWN
     if cause := _why_scaled(trial):
         return cause
-    if agree_on(lambda case: make(n := len(case.x), [(v, n - 1 - v) for v in range(n)])):
+    if agree_on(lambda case: make(n := len(case.x), [(v, (v + 1) % n) for v in range(n)])):
         return (
             "Wrong normalisation: it agrees where each node gets just one message, so check the "
             "powers of the degrees, and the axis of any softmax."
@@ -78,25 +78,29 @@ def _why_scaled(trial: Trial) -> str | None:
     make, theirs = partial(trial.cases.make, undirected=True), trial.theirs
     rings = [make(7, [(v, (v + i + 1) % 7) for v in range(7) for i in range(k)]) for k in (1, 2)]
 
-    def undone_by(factor: Callable[[float], float]) -> bool:
+    def undone_by(power: float, loops: int = 0, early: int = 0) -> bool:
+        """Whether it agrees once each hop is scaled by (d + loops)^power · d^early."""
+
         def ours(case: Case) -> Tensor:
-            scale = factor(len(case.edges) / 7) ** (trial.hops or 1)
+            d = len(case.edges) / 7
+            scale = ((d + loops) ** power * d**early) ** (trial.hops or 1)
             return trial.ours(case._replace(x=case.x * scale))
 
         return trial.agree(ours, theirs, rings)
 
-    if undone_by(lambda d: d / (d + 1)):
+    if undone_by(-1, loops=1, early=1):
         return "The degrees were taken before the self-loops were added, so each is 1 too small."
     # The reference has square roots if node 0's row changes with the degree of its neighbour.
     pair, more = make(3, [(0, 1)]).looped(), make(3, [(0, 1), (1, 2)]).looped()
     if trial.agree(lambda _: theirs(pair)[:1], lambda _: theirs(more)[:1], [pair]):
         return None
-    if undone_by(lambda d: 1):
+    if undone_by(0):
         return "Wrong normalisation: it divides by one end's degree, not by the root of each end's."
     # Both roots or one; and the layer may add a self-loop of its own.
-    slips = [lambda d: d, lambda d: d + 1, lambda d: d**0.5, lambda d: (d + 1) ** 0.5]
-    if any(map(undone_by, slips)):
+    if any(undone_by(power, loops) for power in (1, 0.5) for loops in (0, 1)):
         return "Wrong normalisation: a square root is missing. Scale by degree.pow(-0.5)."
+    if any(undone_by(power, loops) for power in (-0.5, -1, -2) for loops in (0, 1)):
+        return "Wrong normalisation: scale by degree.pow(-0.5) at the source and the destination."
     return None
 
 

@@ -147,7 +147,7 @@ def neighbours(trial: Trial, case: Case) -> None:
         raise Fault("The output stays the same when the nodes are linked in another way.", cause)
     raise Fault(
         "No output changes with another node's features, here or on any graph tried.",
-        "The messages go nowhere: the layer returns the field that it sent and not the reduced "
+        "The layer passes no messages; or it returns the field that it sent and not the reduced "
         "one, or its message reads edges.dst where it should read edges.src.",
     )
 

@@ -79,10 +79,6 @@ def same(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and not differing(a, b)
 
 
-def _is_our_layer(x: object) -> bool:
-    return isinstance(x, type) and issubclass(x, nn.Module) and "minidgl" in x.__module__
-
-
 def parameters(layer: Layer | None) -> dict[str, nn.Parameter]:
     return dict(layer.named_parameters()) if isinstance(layer, nn.Module) else {}
 
@@ -97,10 +93,13 @@ class Trial:
         self.weights = parameters(layer)
         packages = [x for x in forbidden if inspect.ismodule(x)]
         self.packages = tuple(f"{package.__name__}." for package in packages)
-        # A package's layers count as its own, wherever they are defined.
-        offered = [x for p in packages for x in vars(p).values() if _is_our_layer(x)]
-        functions = [getattr(x, "forward", x) for x in [*forbidden, *offered] if x not in packages]
-        self.codes = {inspect.unwrap(function).__code__ for function in functions}
+        # A package's layers count as its own, wherever in minidgl they are defined.
+        layers = [x for p in packages for x in vars(p).values() if hasattr(x, "forward")]
+        named = [x for x in layers if x.__module__.startswith("minidgl.")] + [*forbidden]
+        functions = [inspect.unwrap(getattr(x, "forward", x)) for x in named if x not in packages]
+        if not all(hasattr(function, "__code__") for function in functions):
+            raise DGLError(f"forbid is {forbidden}; give classes of layers, functions or packages.")
+        self.codes = {function.__code__ for function in functions}
 
     def ours(self, case: Case) -> Tensor:
         return run_all(self.layer, case)[0]

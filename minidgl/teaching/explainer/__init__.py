@@ -14,7 +14,7 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.graph import Graph
-from minidgl.teaching.explainer.combination import Combination, forward
+from minidgl.teaching.explainer.combination import Combination, forward, origin
 from minidgl.teaching.explainer.page import scene
 from minidgl.teaching.explainer.panels import Style, backward, route
 from minidgl.teaching.explainer.step import Step
@@ -55,15 +55,11 @@ def explain(
     >>> step.mailbox(2).values, step.reduced(2)
     ({'m': tensor([1., 2.])}, {'h': tensor(3.)})
     """
-    if not isinstance(what, Graph) and not callable(what):
+    misplaced = isinstance(what, Graph) and any(isinstance(x, Tensor) for x in args)
+    if misplaced or not (isinstance(what, Graph) or callable(what)):
         raise DGLError(
-            f"explain cannot run a {type(what).__name__}. Give it the call in parts, not its "
-            "result: explain(g, message, reduce) or explain(model, g, x)."
-        )
-    if isinstance(what, Graph) and any(isinstance(x, Tensor) for x in args):
-        raise DGLError(
-            "After a graph, explain takes functions, not a tensor. For a layer or a model, "
-            "put that first: explain(model, g, x)."
+            f"explain cannot run this {type(what).__name__}. Give it the call in parts, as "
+            "explain(g, message, reduce); for a model, put that first: explain(model, g, x)."
         )
     nodes = Nodes([what, getattr(what, "__self__", None), *args, *kwargs.values()], names)
     nodes = nodes if node is None else nodes.at(node)
@@ -85,7 +81,7 @@ def explain(
 def _progress(watcher: Watcher) -> str:
     """For an error: the steps that finished, and the last tables that could be made."""
     lines = [f"explain saw {plural(len(watcher.steps), 'step')} finish before this error."]
-    lines += [f"  {step.title} {_origin(step)}" for step in watcher.steps[-MAX_PRINTED:]]
+    lines += [f"  {step.title} {origin(step)}" for step in watcher.steps[-MAX_PRINTED:]]
     shown = watcher.steps[-1:]
     if watcher.failed:
         shown, stage = watcher.unfinished(watcher.failed)
@@ -124,14 +120,13 @@ class Explanation(View):
             parts.append(f"And {plural(more, 'more step')}: see .step({MAX_PRINTED}) and so on.")
         return "\n\n\n".join(parts) or NOTHING
 
-    def __repr__(self) -> str:
-        return self.text()
+    __repr__ = text
 
     def _text(self, index: int, step: Step | Combination, style: Style) -> str:
         node, parts = self._nodes.among(step.ntype, step.node), step.parts
         title = f"Step {index + 1} of {len(self.steps)}: " * (len(self.steps) > 1) + step.title
-        title, origin = plain(title), plain(_origin(step))
-        texts = ["\n".join(filter(None, [title, "=" * len(title), origin]))]
+        title = plain(title)
+        texts = ["\n".join(filter(None, [title, "=" * len(title), plain(origin(step))]))]
         if step.has(node):
             sender = step.src_set if isinstance(step, Step) else parts[0].dst_set
             for panel in forward(step, node, style) + backward(parts, sender, node, style):
@@ -145,17 +140,5 @@ class Explanation(View):
         return "\n\n".join([*texts, "\n".join([f"Route: {taken}", *lines])])
 
     def _data(self) -> dict[str, Any]:
-        shown = [self._step_data(step) for step in self.steps[:MAX_PAGED]]
+        shown = [scene(step, Style(self._nodes, numbers=2)) for step in self.steps[:MAX_PAGED]]
         return {"steps": shown, "count": len(self.steps), "nothing": NOTHING}
-
-    def _step_data(self, step: Step | Combination) -> dict[str, Any]:
-        node = self._nodes.among(step.ntype, step.node)
-        found = {"title": step.title, "origin": _origin(step), "route": route(step.call)}
-        if not step.has(node):
-            return found | {"nodes": [], "edges": [], "note": step.why_not(node)}
-        return found | scene(step, node, Style(self._nodes, numbers=2))
-
-
-def _origin(step: Step | Combination) -> str:
-    """Where a step was called from."""
-    return ", ".join(filter(None, [step.layer and f"in {step.layer}", step.where]))

@@ -59,6 +59,11 @@ class Combination:
         return {name: x[node] for name, x in fields.items()}
 
 
+def origin(step: Step | Combination) -> str:
+    """Where a step was called from."""
+    return ", ".join(filter(None, [step.layer and f"in {step.layer}", step.where]))
+
+
 def forward(step: Step | Combination, node: int, style: Style) -> list[Panel]:
     """The panels of the relations that bring `node` a message, and then of their meeting."""
     parts = [Stages(part, node, style) for part in step.parts]

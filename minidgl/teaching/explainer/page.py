@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from minidgl.teaching.explainer.combination import Combination, forward
-from minidgl.teaching.explainer.panels import Style, backward
+from minidgl.teaching.explainer.combination import Combination, forward, origin
+from minidgl.teaching.explainer.panels import Style, backward, route
 from minidgl.teaching.explainer.step import Step
 from minidgl.teaching.layout import MAX_NEAR, around, positions
 from minidgl.teaching.text import Panel, numbers, plural
@@ -17,8 +17,12 @@ MAX_OPENED, MAX_OTHER = 5000, 500
 """The edges that a table holds for the node at which the page opens, and for any other."""
 
 
-def scene(step: Step | Combination, node: int, style: Style) -> dict[str, Any]:
-    """The edges of `step` around the destination `node`."""
+def scene(step: Step | Combination, style: Style) -> dict[str, Any]:
+    """The edges of `step` around its chosen destination."""
+    node = style.nodes.among(step.ntype, step.node)
+    found = {"title": step.title, "origin": origin(step), "route": route(step.call)}
+    if not step.has(node):
+        return found | {"nodes": [], "edges": [], "note": step.why_not(node)}
     parts, first, home = step.parts, step.parts[0], step.parts[0].dst_set
     # Each set of nodes is numbered after the one before, sources first.
     sizes = {part.src_set: part.num_src for part in parts}
@@ -67,7 +71,7 @@ def scene(step: Step | Combination, node: int, style: Style) -> dict[str, Any]:
         }
 
     looks = first.looks
-    return {
+    return found | {
         "nodes": [*map(describe, points)],
         "edges": edges,
         "note": note,
@@ -94,9 +98,7 @@ def _points(keys: tuple[int, ...], edges: tuple[tuple[int, int], ...], apart: in
     if not apart:
         found = positions(keys, edges).items()  # a page's y runs downwards
         return {key: [round(float(x), 3), round(-float(y), 3)] for key, (x, y) in found}
-    sides = [key for key in sorted(keys) if key < apart], [k for k in sorted(keys) if k >= apart]
-    return {
-        key: [x, (2 * i + 1) / len(side) - 1]
-        for x, side in zip((-1, 1), sides)
-        for i, key in enumerate(side)
-    }
+    points: dict[int, list[float]] = {}
+    for x, side in (-1, [k for k in keys if k < apart]), (1, [k for k in keys if k >= apart]):
+        points |= {key: [x, (2 * i + 1) / len(side) - 1] for i, key in enumerate(sorted(side))}
+    return points

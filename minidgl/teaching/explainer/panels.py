@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from minidgl.core.udf import Fields
 from minidgl.record import Call
 from minidgl.teaching.explainer.step import Step, Traffic
 from minidgl.teaching.naming import Nodes
@@ -26,11 +27,8 @@ class Style(NamedTuple):
         return self.nodes.name(node, step.types[2 * (side == "dst")], side, bool(step.relation))
 
 
-class Total(NamedTuple):
-    """A line under a table: values by the heading of their column, or by None for no column."""
-
-    label: str
-    cells: Mapping[str | None, Tensor]
+Totals = Mapping[str, Mapping[str | None, Tensor]]
+"""The lines under a table, by label: values by the heading of their column, or None for none."""
 
 
 def heading(label: str, shape: Sequence[int], count: int = 4) -> str:
@@ -39,11 +37,11 @@ def heading(label: str, shape: Sequence[int], count: int = 4) -> str:
     return label if whole else f"{label} ({'×'.join(map(str, shape))})"
 
 
-def _prefixed(prefix: str, fields: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _prefixed(prefix: str, fields: Fields) -> dict[str, Tensor]:
     return {f"{prefix} {name}": x for name, x in fields.items()}
 
 
-def _listed(fields: Mapping[str, Tensor]) -> list[list[str]]:
+def _listed(fields: Fields) -> list[list[str]]:
     """A row for each field."""
     return [[heading(label, x.shape), numbers(x)] for label, x in fields.items()]
 
@@ -72,7 +70,7 @@ class Stages:
             caption += " The results stay on the edges."
         made = _prefixed("message" if step.reducer or step.later else "new", mail.values)
         columns = step.inputs(self.node).values | _prefixed("new edge", step.written(self.node))
-        return self._table("Message", caption, mail, columns | made, [*made][-1:])
+        return self._table(Panel("Message", caption), mail, columns | made, [*made][-1:], {})
 
     def reduce(self) -> Panel:
         step, mail = self.step, self.step.mailbox(self.node)
@@ -90,10 +88,10 @@ class Stages:
         place |= {line.label: line.label for line in lines if line.per_edge}
         below = [(x.label, x.value, x.source) for x in lines if not x.per_edge and not x.field]
         below += [(f"reduced {f}", x, sources.get(f)) for f, x in step.reduced(self.node).items()]
-        totals = [Total(label, {place.get(source or ""): x}) for label, x, source in below]
+        totals = {label: {place.get(source or ""): x} for label, x, source in below}
         drawn = [line.label for line in lines if line.per_edge]
         drawn += [place[source] for source in sources.values() if source in place]
-        return self._table("Reduce", caption, mail, columns, drawn, totals)
+        return self._table(Panel("Reduce", caption), mail, columns, drawn, totals)
 
     def update(self) -> Panel:
         step, node = self.step, self.node
@@ -125,24 +123,21 @@ class Stages:
                 if others := ", ".join(repr(name) for name, ids in step.others if node in ids):
                     caption += f" It does send along {others}, outside this step."
             return Panel("Backward", caption)
-        caption = f"Gradients return to {who} along its edges, reversed. " + (
-            "These are from your backward pass."
-            if step.arrived
-            else "No backward pass has come by, so each result's gradient is taken as 1."
-        )
+        caption = f"Gradients return to {who} along its edges, reversed. "
+        assumed = "No backward pass has come by, so each result's gradient is taken as 1."
+        caption += "These are from your backward pass." if step.arrived else assumed
         columns = _prefixed("∂ message" if step.later else "∂ new", step.arriving(node))
         columns |= _prefixed("∂", back.values)
         sums: dict = {key: x.sum(0) for key, x in columns.items() if key.startswith("∂ src")}
-        totals = [Total(f"sum at {short(name)}", sums)] if sums else []
+        totals = {f"sum at {short(name)}": sums} if sums and len(back.eids) == degree else {}
         if direct:
             caption += f" Besides these, it gets {shares}."
         if len(back.eids) < degree:
             kept = f"{len(back.eids):,} of its {degree:,} edges were kept"
             caption += f" The graph is large, so {kept}."
             caption += f" Call explain again with node={node}." * (node != step.node)
-            totals = []
         drawn = [f"∂ {label}" for label in step.features()]
-        return self._table("Backward", caption, back, columns, drawn, totals)
+        return self._table(Panel("Backward", caption), back, columns, drawn, totals)
 
     def _of(self) -> str:
         return f" of {self.step.types[1]!r}" if self.step.relation else ""
@@ -156,19 +151,13 @@ class Stages:
         return [f"#{eid:<{width}}  {u} → {v}" for eid, (u, v) in zip(eids, ends)]
 
     def _table(
-        self,
-        title: str,
-        caption: str,
-        edges: Traffic,
-        columns: Mapping[str, Tensor],
-        drawn: Sequence[str],
-        totals: Sequence[Total] = (),
+        self, panel: Panel, edges: Traffic, columns: Fields, drawn: list[str], totals: Totals
     ) -> Panel:
-        """A row per edge, with as many numbers as fit a line. The first of `drawn` is drawn."""
+        """`panel` with a row per edge, as wide as fits a line. The first of `drawn` is drawn."""
         if len(edges.eids) == 0:
-            found = {t.label: x for t in totals for x in t.cells.values()}
-            return Panel(title, caption, total=_listed(found))
-        labels = self.merged or self.labels(edges, backwards=title == "Backward")
+            found = {label: x for label, cells in totals.items() for x in cells.values()}
+            return replace(panel, total=_listed(found))
+        labels = self.merged or self.labels(edges, backwards=panel.title == "Backward")
 
         def row(i: int, count: int) -> list[str]:
             return [labels[i], *(numbers(x[i], count) for x in columns.values())]
@@ -189,7 +178,7 @@ class Stages:
 
         for count in range(4, self.style.numbers - 1, -1):
             head = ["edge", *(heading(key, x.shape[1:], count) for key, x in columns.items())]
-            total = [below(*line, count) for line in totals]
+            total = [below(*line, count) for line in totals.items()]
             sample = [head, *(row(i, count) for i in range(min(len(labels), MAX_ROWS))), *total]
             sample = [[*map(plain, line)] for line in sample if len(line) > 1]
             if sum(max(map(len, column)) + 3 for column in zip(*sample)) <= MAX_WIDTH:
@@ -197,7 +186,7 @@ class Stages:
         rows, eids = [row(i, count) for i in range(len(labels))], edges.eids[: len(labels)].tolist()
         column = next((1 + [*columns].index(key) for key in drawn if key in columns), len(columns))
         more, beyond = rest(MAX_ROWS, count), rest(self.style.rows, count)
-        return Panel(title, caption, head, rows, total, eids, column, more, beyond)
+        return Panel(panel.title, panel.caption, head, rows, total, eids, column, more, beyond)
 
 
 def backward(parts: Sequence[Step], kind: tuple[str, str], node: int, style: Style) -> list[Panel]:
@@ -207,15 +196,12 @@ def backward(parts: Sequence[Step], kind: tuple[str, str], node: int, style: Sty
     return [replace(Stages(parts[i], node, style).backward(), part=i) for i in senders]
 
 
-def _adds_up(column: Tensor, key: str, totals: Sequence[Total]) -> bool:
+def _adds_up(column: Tensor, key: str, totals: Totals) -> bool:
     """Whether a total under the column is its sum or its mean."""
     whole = column.double().sum(0).flatten()
-    found = [t.cells[key].double().flatten() for t in totals if key in t.cells]
-    return any(
-        x.shape == whole.shape and x.allclose(whole / count, rtol=1e-2, atol=1e-5)
-        for x in found
-        for count in (1, len(column))
-    )
+    found = [cells[key].double().flatten() for cells in totals.values() if key in cells]
+    pairs = [(x, y) for x in found for y in (whole, whole / len(column)) if x.shape == y.shape]
+    return any(x.allclose(y, rtol=1e-2, atol=1e-5) for x, y in pairs)
 
 
 def route(call: Call) -> list[list[str]]:

@@ -99,9 +99,8 @@ class Replay:
 
     def gives(self, result: Fields) -> bool:
         """Whether this run agrees with the call's `result`, but for rounding."""
-        return self.out.keys() == result.keys() and all(
-            _close(self.out[name], x[self.rows]) for name, x in result.items()
-        )
+        pairs = ((self.out[name], x[self.rows]) for name, x in result.items())
+        return self.out.keys() == result.keys() and all(_close(a, b) for a, b in pairs)
 
     def gradients(self, upstream: Fields) -> dict[str, Tensor]:
         """The gradient of each input in `read`, and of each message, as "message m"."""

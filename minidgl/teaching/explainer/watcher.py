@@ -74,13 +74,13 @@ class Watcher:
 
     def unfinished(self, failed: Observed) -> tuple[list[Step], str]:
         """As much of a failed call as will run, and the stage at which it stops."""
-        for stage in "update", "reduce":  # leave out the last function, and then the one before
-            if getattr(failed.definition, stage):
-                less: dict[str, Any] = {stage: None}
-                failed = failed._replace(definition=failed.definition._replace(**less))
-                if (step := Step(failed, self.nodes)).has(step.node):
-                    step.later = lambda _: {}  # so that its values are shown as messages
-                    return [step], stage.title()
+        name, on, message, reduce, update = failed.definition
+        # Leave out the last function, and then the one before.
+        for stage, last in [("Update", reduce)] * (update is not None) + [("Reduce", None)]:
+            step = Step(failed._replace(definition=Definition(name, on, message, last)), self.nodes)
+            if name == "update_all" and step.has(step.node):
+                step.later = lambda _: {}  # so that its values are shown as messages
+                return [step], stage
         return [], "Message"
 
     def _across(self, function: Callable[..., Any], g: Graph, *args: Any) -> None:

@@ -112,6 +112,8 @@ def powers(src, dst):
         (powers(-0.5, -1), "a square root is missing"),
         (looped(lambda g, x: dense(g).T / dense(g).sum(0).outer(dense(g).sum(1)) @ x), "root is"),
         (powers(0, -1), "one end's degree"),
+        (powers(0, 0), "scale by degree.pow(-0.5)"),
+        (powers(0.5, 0.5), "scale by degree.pow(-0.5)"),
         (early_degrees, "before the self-loops"),
         (gcn, "No self-loops"),
     ],
