@@ -14,8 +14,8 @@ from minidgl.structure.typed_state import DST, typed
 from minidgl.teaching.layout import TINTS, Looks, positions
 from minidgl.teaching.naming import Names, Nodes, at_least
 from minidgl.teaching.text import plural, short
-from minidgl.transforms.arguments import ordinary
 from minidgl.transforms.distances import shortest_dist
+from minidgl.transforms.input_checks import ordinary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
