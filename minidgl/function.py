@@ -5,6 +5,14 @@ multiplies the source's `h` by the edge's `w` and calls the result `m`. Features
 aligned from the right after the rows.
 
 `update_all` runs built-ins on fused kernels. They are also ordinary functions of a batch.
+
+>>> import torch, minidgl, minidgl.function as fn
+>>> g = minidgl.graph(([0, 1], [2, 2]))
+>>> g.ndata["h"], g.edata["w"] = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([10.0, 100.0])
+>>> g.update_all(fn.copy_u("h", "m"), fn.sum("m", "plain"))
+>>> g.update_all(fn.u_mul_e("h", "w", "m"), fn.sum("m", "weighted"))
+>>> g.ndata["plain"].tolist(), g.ndata["weighted"].tolist()
+([0.0, 0.0, 3.0], [0.0, 0.0, 210.0])
 """
 
 from typing import Protocol
@@ -15,6 +23,10 @@ from minidgl.core.builtins import copy_u as copy_u
 from minidgl.core.builtins import sum as sum
 from minidgl.core.builtins import u_mul_e as u_mul_e
 
+# The core is kept short, so its three built-ins borrow the example above.
+for _builtin in copy_u, u_mul_e, sum:
+    _builtin.__doc__ = f"{_builtin.__doc__}\n\n>>>{str(__doc__).partition('>>>')[2]}"
+
 
 def copy_e(e: str, out: str) -> Message:
     """Send the edge's field `e` as the message `out`."""
@@ -22,17 +34,41 @@ def copy_e(e: str, out: str) -> Message:
 
 
 def mean(msg: str, out: str) -> Reduce:
-    """Store the mean of each node's messages `msg` as its field `out`."""
+    """Store the mean of each node's messages `msg` as its field `out`.
+
+    >>> import torch, minidgl
+    >>> g = minidgl.graph(([0, 1], [2, 2]))
+    >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+    >>> g.update_all(copy_u("h", "m"), mean("m", "h"))
+    >>> g.ndata["h"]  # a node without messages gets 0
+    tensor([0.0000, 0.0000, 1.5000])
+    """
     return Reduce("mean", msg, out)
 
 
 def max(msg: str, out: str) -> Reduce:
-    """Store the element-wise maximum of each node's messages `msg` as its field `out`."""
+    """Store the element-wise maximum of each node's messages `msg` as its field `out`.
+
+    >>> import torch, minidgl
+    >>> g = minidgl.graph(([0, 1], [2, 2]))
+    >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+    >>> g.update_all(copy_u("h", "m"), max("m", "h"))
+    >>> g.ndata["h"]  # a node without messages gets 0
+    tensor([0., 0., 2.])
+    """
     return Reduce("max", msg, out)
 
 
 def min(msg: str, out: str) -> Reduce:
-    """Store the element-wise minimum of each node's messages `msg` as its field `out`."""
+    """Store the element-wise minimum of each node's messages `msg` as its field `out`.
+
+    >>> import torch, minidgl
+    >>> g = minidgl.graph(([0, 1], [2, 2]))
+    >>> g.ndata["h"] = torch.tensor([1.0, 2.0, 4.0])
+    >>> g.update_all(copy_u("h", "m"), min("m", "h"))
+    >>> g.ndata["h"]  # a node without messages gets 0
+    tensor([0., 0., 1.])
+    """
     return Reduce("min", msg, out)
 
 

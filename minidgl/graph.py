@@ -1,5 +1,7 @@
 """`Graph`: the core's basic graph, with the rest of DGL's methods."""
 
+from contextlib import AbstractContextManager
+
 from torch.serialization import add_safe_globals
 
 from minidgl.core import engine
@@ -44,6 +46,19 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
         if not isinstance(data, State):
             data = State.bare(*topology_from([] if data is None else data, (None,), None, None))
         self._hold(data)
+
+    def local_scope(self) -> AbstractContextManager[None]:
+        """Undo, on leaving the block, all that it did to this graph's fields and structure.
+
+        Other threads never see those changes. Editing a tensor in place is not undone.
+
+        >>> g = Graph(([0, 1], [2, 2]))
+        >>> with g.local_scope():
+        ...     g.ndata["degree"] = g.in_degrees()
+        >>> "degree" in g.ndata
+        False
+        """
+        return super().local_scope()
 
     @property
     def ndata(self) -> Data:

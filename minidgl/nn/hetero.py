@@ -70,7 +70,7 @@ class HeteroGraphConv(Layer):
         mod_args: Mapping[Key, tuple] | None = None,
         mod_kwargs: Mapping[Key, dict] | None = None,
     ) -> dict[str, Tensor]:
-        """A dict of features by node type, or a (source, destination) pair of them, to a dict.
+        """`inputs`, features by node type or a (source, destination) pair of them, to a dict.
 
         Any mapping will do, such as a `ParameterDict`. A relation is skipped if its source type
         has no input. So it is if its destination type has none, given a block or a pair; on a

@@ -58,7 +58,7 @@ def edge_softmax(
 ) -> dict[CanonicalEType, Tensor]: ...
 @defined_by(_definition)
 def edge_softmax(graph: Any, logits: Any, eids: Ids = ALL, norm_by: str = "dst") -> Any:
-    """Softmax of `logits`, `(num_edges, ...)`, over the edges that share a destination.
+    """Softmax of `logits`, `(num_edges, ...)`, over `graph`'s edges that share a destination.
 
     With `norm_by="src"` it is over those that share a source. With `eids`, only those edges
     take part, and `logits` has a row for each of them. On a graph of several relations, `logits`

@@ -21,7 +21,7 @@ def graph_html(g: Graph) -> str:
     frames = [(key.replace(DST, "destination "), "node", x) for key, x in whole.nodes.items()]
     frames += [(RELATION.format(*e), "edge", x.edges) for e, x in whole.relations.items()]
     places = {plural(x.rows, noun) + f" ({k})" * (not g.is_homogeneous): x for k, noun, x in frames}
-    for place, fields in (places | {plural(g.batch_size, "graph"): g.gdata}).items():
+    for place, fields in (places | {"each graph": g.state.gdata or {}}).items():
         found = [(place, f, tuple(x.shape), x.dtype) for f, x in fields.items()]
         rows += found or [(place, "no fields", "", "")] * (place in places)
     if len(rows) > MAX_ROWS:

@@ -39,7 +39,8 @@ def test_any_graph_has_a_table(make, text, pictured):
 def test_the_fields_of_the_whole_graph_are_listed():
     g = minidgl.batch([minidgl.graph(([0], [1]))] * 2)
     g.gdata["energy"] = torch.ones(2)
-    assert "<td>2 graphs</td><td>energy</td><td>(2,)</td>" in g._repr_html_()
+    assert "<td>each graph</td><td>energy</td><td>(2,)</td>" in g._repr_html_()
+    assert "<table>" in g.subgraph([3, 0, 2])._repr_html_()  # its gdata can no longer be read
 
 
 def test_without_matplotlib_there_is_the_table_alone(monkeypatch):
