@@ -191,7 +191,14 @@ def from_scipy(
     idtype: torch.dtype | None = None,
     device: Device | None = None,
 ) -> Graph:
-    """An edge row → column for each stored entry, with its value in `edata[eweight_name]`."""
+    """An edge row → column for each stored entry, with its value in `edata[eweight_name]`.
+
+    `sp_mat` is a square SciPy sparse matrix or array. `idtype` and `device` are as for `graph`.
+
+    >>> from scipy.sparse import coo_array
+    >>> from_scipy(coo_array([[0, 5], [0, 0]]), "w").edata["w"]
+    tensor([5])
+    """
     return bipartite_from_scipy(sp_mat, "_N", "_E", "_N", eweight_name, idtype, device)
 
 
@@ -228,11 +235,16 @@ def from_networkx(
     idtype: torch.dtype | None = None,
     device: Device | None = None,
 ) -> Graph:
-    """A graph from networkx, with the named attributes as fields.
+    """`nx_graph` as a graph, with the attributes `node_attrs` and `edge_attrs` as fields.
 
     Nodes are numbered by sorted label, or in networkx's order if labels cannot be sorted. An
     undirected edge becomes two, and an undirected loop one. `edge_id_attr_name` names an
-    attribute that holds each edge's id, as `"id"` does after `to_networkx`.
+    attribute that holds each edge's id, as `"id"` does after `to_networkx`. `idtype` and `device`
+    are as for `graph`.
+
+    >>> import networkx
+    >>> from_networkx(networkx.path_graph(3)).edges()
+    (tensor([0, 1, 1, 2]), tensor([1, 0, 2, 1]))
     """
     import networkx
 

@@ -19,8 +19,10 @@ def test_at_most_ten_methods_have_a_bare_any():
 
 
 FUNCTIONS = "graph heterograph batch unbatch mean_nodes sum_nodes save_graphs load_graphs"
+FUNCTIONS += " from_networkx from_scipy to_homogeneous"
 METHODS = "add_self_loop add_edges in_degrees out_degrees num_nodes subgraph to to_bidirected"
 METHODS += " update_all apply_edges apply_nodes num_edges multi_update_all sample_neighbors"
+METHODS += " remove_self_loop remove_edges reverse edge_subgraph batch_num_nodes"
 
 
 @pytest.mark.parametrize(

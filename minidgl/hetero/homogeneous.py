@@ -10,7 +10,7 @@ from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.flat import end_to_end, on_joined_nodes
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import numpy_view, renumber
+from minidgl.structure import numpy_view
 from minidgl.structure.extract import rows_of
 from minidgl.structure.members import sizes_among
 from minidgl.structure.numpy_view import Array
@@ -27,7 +27,7 @@ def to_homogeneous(
     store_type: bool = True,
     return_count: bool = False,
 ) -> Any:
-    """One set of nodes and one of edges, type after type, with the fields `ndata` and `edata`.
+    """`G` as one set of nodes and one of edges, type after type, with fields `ndata` and `edata`.
 
     `NID` and `EID` hold each row's id within its type and, with `store_type`, `NTYPE` and `ETYPE`
     that type's position in `ntypes` or `canonical_etypes`. With `return_count`, returns the graph
@@ -68,7 +68,7 @@ def to_heterogeneous(
     positions = np.array([names.index(name) for name in etypes], np.int64)
     edge_types = positions.take(_codes(state.edges, etype_field, etypes, "etypes"))
     local, nodes = np.empty(len(node_types), np.int32), {}
-    members, whole, sizes = renumber.groups(node_types), typed(state), {}
+    members, whole, sizes = _groups(node_types), typed(state), {}
     for name, code in sorted(zip(ntypes, range(len(ntypes)))):
         ids = members.get(code, numpy_view.NONE)
         local[ids], nodes[name] = np.arange(len(ids)), _rows(G, state.src, ids, ntype_field)
@@ -76,7 +76,7 @@ def to_heterogeneous(
             [sizes[name]] = found_sizes.values()
     (src, dst), n, found = numpy_view.ends(state.topology), len(ntypes), {}
     codes = (edge_types * n + node_types.take(src)) * n + node_types.take(dst)
-    for code, eids in renumber.groups(codes).items():
+    for code, eids in _groups(codes).items():
         found[ntypes[code // n % n], names[code // n**2], ntypes[code % n]] = eids
     wanted = found if metagraph is None else {(u, e, v) for u, v, e in metagraph.edges(keys=True)}
     if not wanted or any(u not in nodes or v not in nodes for u, _, v in wanted):
@@ -97,6 +97,15 @@ def _codes(frame: Frame, field: str, names: Sequence[str], what: str) -> Array:
     frame.check(field, frame[field], frame.rows)
     name = f"{frame.name}[{field!r}]"
     return numpy_view.checked(frame[field], name, len(names), f"{what}, {list(names)}")
+
+
+def _groups(codes: Array) -> dict[int, Array]:
+    """The positions of each distinct code, in order."""
+    small = codes.max(initial=0) < 2**16  # then NumPy sorts by radix
+    order = (codes.astype(np.uint16) if small else codes).argsort(kind="stable")
+    ranked = codes.take(order)
+    starts = np.flatnonzero(np.diff(ranked, prepend=-1))
+    return dict(zip(ranked.take(starts).tolist(), np.split(order, starts[1:])))
 
 
 def _rows(g: Graph, frame: Frame, ids: Array, without: str) -> Frame:

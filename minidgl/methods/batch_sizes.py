@@ -41,7 +41,12 @@ class Batches:
         return GraphData(self, None)
 
     def batch_num_nodes(self: Graph, ntype: NType | None = None) -> Tensor:
-        """The number of nodes in each graph, `(batch_size,)`."""
+        """The number of nodes in each graph, `(batch_size,)`: of the type `ntype`, if several.
+
+        >>> import minidgl
+        >>> minidgl.batch([minidgl.graph(([0], [1])), minidgl.graph(([0], [2]))]).batch_num_nodes()
+        tensor([2, 3])
+        """
         whole = typed(self.state)
         return whole.sizes_of(whole.node_place(ntype)).clone()
 

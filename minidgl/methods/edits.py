@@ -100,7 +100,16 @@ class Edits:
     def remove_edges(
         self: Graph, eids: Ids, etype: EType | None = None, store_ids: bool = False
     ) -> None:
-        """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids."""
+        """Remove the edges `eids`, in place. With `store_ids`, `edata[EID]` holds the old ids.
+
+        `etype` names the relation, if there are several.
+
+        >>> import minidgl
+        >>> g = minidgl.graph(([0, 1], [1, 2]))
+        >>> g.remove_edges([0])
+        >>> g.edges()
+        (tensor([1]), tensor([2]))
+        """
         old, etype = typed(self.state), self.to_canonical_etype(etype)
         kept = _all_but(eids, "eids", old.frame(etype).rows, "edges")
         new = old.edited({}, {etype: only(old.relations[etype], kept, store_ids)})
@@ -131,7 +140,12 @@ class Edits:
         return self._changed(change, [self.to_canonical_etype(etype)])
 
     def remove_self_loop(self: Graph, etype: EType | None = None) -> Graph:
-        """A new graph without the edges from a node to itself, in the relation `etype`."""
+        """A new graph without the edges from a node to itself, in the relation `etype`.
+
+        >>> import minidgl
+        >>> minidgl.graph(([0, 1], [1, 1])).remove_self_loop().edges()
+        (tensor([0]), tensor([1]))
+        """
         return self._changed(without_loops, [self.to_canonical_etype(etype)])
 
     def reverse(
@@ -144,7 +158,12 @@ class Edits:
     ) -> Graph:
         """A new graph whose edges point the other way and keep their ids.
 
-        `share_ndata` and `share_edata` are older names for the other two arguments.
+        It has the nodes' fields if `copy_ndata`, and the edges' if `copy_edata`. `share_ndata` and
+        `share_edata` are older names for those.
+
+        >>> import minidgl
+        >>> minidgl.graph(([0, 0], [1, 2])).reverse().edges()
+        (tensor([1, 2]), tensor([0, 0]))
         """
         old = typed(self.state)
         nodes, sizes = old.frames(copy_ndata if share_ndata is None else share_ndata), old.sizes

@@ -61,7 +61,15 @@ class Subgraphs:
         store_ids: bool = True,
         output_device: Device | None = None,
     ) -> Graph:
-        """The `edges`, in that order, and the nodes that they touch, in order of appearance."""
+        """The `edges`, in that order, and the nodes that they touch, in order of appearance.
+
+        `relabel_nodes`, `store_ids` and `output_device` are as for `subgraph`.
+
+        >>> import minidgl
+        >>> part = minidgl.graph(([0, 1, 2], [1, 2, 3])).edge_subgraph([2])
+        >>> part.edges(), part.ndata[minidgl.NID]
+        ((tensor([0]), tensor([1])), tensor([2, 3]))
+        """
         old = self._not_a_block("edge_subgraph") if relabel_nodes else typed(self.state)
         found = edges_of(old, old.edge_ids(edges, "edges", masks=True))
         return self._spanned(old, found, relabel_nodes, store_ids).to(output_device)

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -40,14 +41,8 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names, gdata: Names = ALL
     nodes, edges = {key: joined(frames[key], ndata) for key in first.nodes}, {}
     counts = {key: np.array([frame.rows for frame in frames[key]], np.int64) for key in nodes}
     for etype, parts in relations.items():
-        rows, keys = np.array([part.edges.rows for part in parts]), first.ends(etype)
-        numpy_view.check_size(rows.sum(), "The batch", 12)
-        # An empty piece would put `torch.cat` on its slow path.
-        some = [part.topology for part in parts if part.edges.rows] or [parts[0].topology]
-        u, v = (numpy_view.array(_cat(x)) for x in ([t.src for t in some], [t.dst for t in some]))
-        for ids, key in zip((u, v), keys):
-            ids += (counts[key].cumsum() - counts[key]).astype(np.int32).repeat(rows)
-        topology = numpy_view.topology_of(u, v, nodes[keys[0]].rows, nodes[keys[1]].rows, first)
+        sides = [counts[key] for key in first.ends(etype)]
+        topology = numpy_view.lasting(partial(_side_by_side, [p.topology for p in parts], *sides))
         edges[etype] = topology, joined([part.edges for part in parts], edata)
     sizes, runs = {key: numpy_view.tensor(x, first.device) for key, x in counts.items()}, {}
     if any([state.batch for state in states]):  # a batch counts as the graphs in it
@@ -58,6 +53,17 @@ def concat(states: Sequence[Any], ndata: Names, edata: Names, gdata: Names = ALL
     has_fields = gdata and any([state.gdata for state in states])
     fields = joined(list(map(graph_fields, states)), gdata) if has_fields else None
     return assemble(nodes, edges, first.idtype, False, sizes, runs, fields)
+
+
+def _side_by_side(parts: list[Topology], src: Array, dst: Array) -> Topology:
+    """The edges of all `parts`, which have `src[i]` sources and `dst[i]` destinations."""
+    rows, zero = np.array([t.num_edges for t in parts]), any([t.has_zero_in_degree for t in parts])
+    numpy_view.check_size(rows.sum(), "The batch", 12)
+    some = [t for t in parts if t.num_edges] or parts[:1]  # `torch.cat` is slow with empty pieces
+    u, v = _cat([t.src for t in some]), _cat([t.dst for t in some])
+    for ids, n in (u, src), (v, dst):
+        ids += numpy_view.tensor((n.cumsum() - n).astype(np.int32).repeat(rows), u.device, None)
+    return Topology.shared(u, v, int(src.sum()), int(dst.sum()), None, zero)
 
 
 def listed(names: Names) -> Sequence[str]:
@@ -84,9 +90,8 @@ def joined(frames: Sequence[Frame], names: Names, what: str = "graph") -> Frame:
         except (KeyError, TypeError, RuntimeError):
             _refuse_unlike(frames, name, what)
             raise
-        whole[name] = with_words(
-            column, shared_words([f[name] for f in used if f.categories], name)
-        )
+        words = shared_words([frame[name] for frame in used if frame.categories], name)
+        whole[name] = with_words(column, words)
     return whole
 
 

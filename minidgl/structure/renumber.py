@@ -88,15 +88,6 @@ def renumbered(ids: Array, count: int, first: Array = numpy_view.NONE) -> tuple[
     return nodes, table.take(ids)
 
 
-def groups(codes: Array) -> dict[int, Array]:
-    """The positions of each distinct code, in order."""
-    small = codes.max(initial=0) < 2**16  # then NumPy sorts by radix
-    order = (codes.astype(np.uint16) if small else codes).argsort(kind="stable")
-    ranked = codes.take(order)
-    starts = np.flatnonzero(np.diff(ranked, prepend=-1))
-    return dict(zip(ranked.take(starts).tolist(), np.split(order, starts[1:])))
-
-
 def distinct(ids: Array) -> Array:
     """The distinct `ids`, sorted."""
     ids = np.sort(ids)

@@ -206,10 +206,11 @@ class Typed:
 
     def remade(self, nodes: dict[str, Frame], edges: Wiring, **changes: Any) -> Any:
         """A state of these frames and edges. What `assemble` takes besides stays, or `changes`."""
-        same = {e for e, s in self.relations.items() if e in edges and edges[e][0] is s.topology}
-        runs = {etype: x for etype, x in self.runs().items() if etype in same}
-        kept = dict(idtype=self.idtype, is_block=self.is_block, sizes=self.sizes, gdata=self.gdata)
-        return assemble(nodes, edges, **dict[str, Any](kept, runs=runs) | changes)
+        runs = self.runs() if self.batch else {}  # they hold only for the same edges
+        same = [e for e in runs if e in edges and edges[e][0] is self.relations[e].topology]
+        kept: dict = {"idtype": self.idtype, "is_block": self.is_block, "gdata": self.gdata}
+        kept |= {"sizes": self.sizes, "runs": {etype: runs[etype] for etype in same}}
+        return assemble(nodes, edges, **kept | changes)
 
     def edited(self, nodes: dict[str, Frame], edges: Wiring, batched: bool = True) -> Any:
         """A state to replace this one, in which some sets of nodes and some relations are new.

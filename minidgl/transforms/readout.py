@@ -7,7 +7,6 @@ from numbers import Integral
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from minidgl.base import DGLError, check_option
@@ -17,7 +16,7 @@ from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.ops.operands import check_operand
-from minidgl.structure import numpy_view, renumber
+from minidgl.structure import numpy_view
 from minidgl.structure.members import segments
 from minidgl.structure.typed_state import check_divided, typed
 from minidgl.typing import EType, NType
@@ -244,16 +243,33 @@ def _topk(ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None)
     if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
         raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
     indptr, _, rows = numpy_view.compressed(members, "v")
-    sizes, keys = np.diff(indptr), x.detach() if sortby is None else x.detach()[:, sortby, None]
-    positions = torch.arange(k, device=x.device)[:, None].repeat(len(sizes), 1, keys.shape[1])
-    chosen = torch.full_like(positions, len(x))  # the rows of `x`, and for padding one past them
-    # Graphs of one size are ranked together. Padding all to the largest could take far more memory.
-    for size, graphs in renumber.groups(sizes).items():
-        table = numpy_view.tensor(rows[indptr[graphs, None] + np.arange(size)], x.device)
-        best = torch.embedding(keys, table).topk(min(k, size), 1, largest=descending).indices
-        at = numpy_view.tensor(graphs, x.device), slice(size)
-        positions[at], chosen[at] = best, table.gather(1, best.flatten(1)).view_as(best)
-    x = F.pad(x, (0, 0, 0, 1)) if sizes.min() < k else x
+    sizes = indptr[1:] - indptr[:-1]
+    if len(x) == 0:
+        x, rows = torch.cat([x, x.new_zeros(1, x.shape[1])]), indptr[:1]
+    keys = x.detach() if sortby is None else x.detach()[:, sortby, None]
+    if x.is_floating_point():
+        largest = torch.finfo(x.dtype).max  # padding must lose even to an infinite value
+        keys, worst = keys.clamp(-largest, largest), torch.inf
+    else:  # ranks, since padding could tie with the integers themselves, and a float would round
+        keys, worst = keys.unique(return_inverse=True)[1], 2**62
+    # Graphs are padded to one length. Those far above the mean go apart, to bound the memory.
+    lengths = np.maximum(sizes, k)
+    groups = np.log2(lengths / lengths.mean()).clip(0).astype(int) // 2
+    positions = torch.empty((len(sizes), k, keys.shape[1]), dtype=torch.int64, device=x.device)
+    chosen = torch.empty_like(positions)
+    for group in np.unique(groups):
+        [graphs] = (groups == group).nonzero()
+        slots, at = np.arange(lengths[graphs].max()), numpy_view.tensor(graphs, x.device)
+        table = numpy_view.tensor(rows.take(indptr[graphs, None] + slots, mode="clip"), x.device)
+        padding = torch.from_numpy(slots >= sizes[graphs, None]).to(x.device)[..., None]
+        padded = torch.embedding(keys, table).masked_fill_(padding, -worst if descending else worst)
+        positions[at] = best = padded.topk(k, 1, largest=descending).indices
+        chosen[at] = table.gather(1, best.flatten(1)).view_as(best)
     if sortby is None:
-        return x.gather(0, chosen.flatten(0, 1)).view(chosen.shape), positions
-    return torch.embedding(x, chosen[..., 0]), positions[..., 0]
+        top = x.gather(0, chosen.flatten(0, 1)).view(positions.shape)
+    else:
+        top, positions = torch.embedding(x, chosen[..., 0]), positions[..., 0]
+    if sizes.min() < k:
+        missing = torch.from_numpy(np.arange(k) >= sizes[:, None]).to(x.device)
+        top = top.masked_fill(missing[..., None], 0)
+    return top, positions
