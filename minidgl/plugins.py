@@ -24,7 +24,7 @@ from minidgl.runtime.imports import optional
 from minidgl.structure import sorting
 from minidgl.structure.traced_topology import Traced
 
-COMPILER = "minidgl.lowering"
+COMPILER = "minidgl.compiler"
 LARGE = 50_000  # edges from which fusing a message beats torch.compile of it as it is written
 
 

@@ -67,6 +67,8 @@ class Call(hooks.Call):
     """What prevented fusion."""
     tiles: int = 0
     """How many tiles of edges ran torch code that was never stored whole."""
+    schedules: list[Any] = field(default_factory=list)
+    """What the compiler made of custom functions. Each has the formulas `before` and `after`."""
 
     def on_edges(self, x: torch.Tensor) -> torch.Tensor:
         """Note that `x` was made, and return it."""
@@ -93,6 +95,7 @@ class Call(hooks.Call):
             lines.append(
                 f"on edges: {', '.join(map(str, self.edge_shapes))}; {self.edge_bytes:,} bytes"
             )
+        lines += map(str, self.schedules)
         return "\n".join(lines + [f"not fused: {stop}" for stop in self.stops])
 
 

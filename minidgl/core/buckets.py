@@ -49,7 +49,7 @@ def node_batches(on: Selection, sent: Frame) -> Iterator[NodeBatch]:
         yield NodeBatch(fields, mailbox, partial(on.node_ids, rows), on.graph)
 
 
-class _ScratchFrame(Frame):
+class ScratchFrame(Frame):
     def check(self, field: str, value: object, rows: int) -> None:
         """Nothing that a reducer writes to its batch is kept, so it may have any shape."""
 
@@ -69,7 +69,7 @@ def _split(name: str, source: Frame, shapes: list) -> Iterator[Frame]:
         return pieces[field][i]
 
     for i, shape in enumerate(shapes):
-        frame = _ScratchFrame(name, shape[0], source.device)
+        frame = ScratchFrame(name, shape[0], source.device)
         frame.columns = {field: partial(piece, field, i) for field in source}
         yield frame
 

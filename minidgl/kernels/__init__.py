@@ -43,6 +43,9 @@ def choose(plan: Plan, topology: Topology, operands: Sequence[Tensor]) -> portab
         fast = None
     else:
         fast = _compiled(like)
+    for x in operands:
+        if type(x) is not Tensor:
+            x.is_leaf  # noqa: B018 (asking makes a message function's lazy tensor real)
     for x, place in zip(operands, plan.places) if fast else ():
         # Compiled code checks no bounds, and a tensor can be changed in place at any time.
         if not has_memory(x) or x.shape[0] != topology.count(place) or x.is_cpu != topology.is_cpu:

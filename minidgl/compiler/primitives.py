@@ -1,0 +1,193 @@
+"""What a schedule calls, besides torch and the kernels."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from minidgl.compiler.tape import PerBucket
+from minidgl.core import hooks
+from minidgl.core.buckets import bucket_order, bucket_sizes
+from minidgl.core.formula import Plan
+from minidgl.core.reference import aligned
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
+from minidgl.ops import ranks
+from minidgl.ops.recurrence import recur
+from minidgl.ops.typed_products import Pairs, by_segments, pairs_of
+from minidgl.structure.traced_topology import Traced
+
+
+def alike(part: Topology, whole: Topology) -> Topology:
+    """`part`, which is derived from `whole`. If that is a probe, they choose the same kernels."""
+    if hasattr(whole, "like"):
+        part.like = whole.like  # type: ignore[attr-defined]
+    return part
+
+
+def degrees(topology: Topology, dtype: torch.dtype) -> Tensor:
+    return hooks.degrees(topology, "v").to(dtype)
+
+
+def full(topology: Topology, shape: Sequence[int], fill: int, dtype: torch.dtype) -> Tensor:
+    return torch.full((topology.num_dst, *shape), fill, dtype=dtype, device=topology.device)
+
+
+def scalar(topology: Topology, x: Any, dtype: torch.dtype) -> Tensor:
+    """A number as a kernel's operand. As a constant, each new value would compile a kernel."""
+    if isinstance(x, Tensor):
+        return x.to(topology.device, dtype, copy=True).view(1)
+    return _scalar(x, repr(x), dtype, topology.device)
+
+
+@lru_cache(maxsize=256)
+def _scalar(x: float, spelling: str, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """`spelling` tells 0.0 from -0.0."""
+    wide = torch.float64 if dtype.is_floating_point else dtype
+    with torch.inference_mode(False):
+        return torch.tensor([x], dtype=wide, device="cpu").to(dtype).to(device, non_blocking=True)
+
+
+def per_node(topology: Topology, numbers: PerBucket, dtype: torch.dtype) -> Tensor:
+    """Each bucket's number, for each of its nodes."""
+    if type(topology) is Traced:
+        return numbers.formula(degrees(topology, torch.float64).clamp(min=1)).to(dtype)  # type: ignore[misc]
+    wide = torch.float64 if dtype.is_floating_point else dtype
+    values = [numbers.values[bucket] for bucket in range(len(numbers.values))]
+    table = torch.tensor(values, dtype=wide, device="cpu").to(dtype)
+    return table.to(topology.device, non_blocking=True)[topology.cached("v", _bucket_numbers)]
+
+
+def _bucket_numbers(topology: Topology, end: str) -> Tensor:
+    distinct = torch.tensor(bucket_sizes(topology)[0], device=topology.device)
+    return torch.searchsorted(distinct, topology.degrees(end))
+
+
+def from_buckets(topology: Topology, parts: PerBucket, place: str) -> Tensor:
+    """Each bucket's tensor, as one with a row for each node or edge."""
+    rows = torch.cat([x.flatten(0, 1) if place == "e" else x for x in parts.values])
+    ids = bucket_order(topology)[place == "e"]
+    return rows.new_zeros(topology.count(place), *rows.shape[1:]).index_copy_(0, ids, rows)
+
+
+class _WithValue(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, value: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return grad, None
+
+
+def with_value(x: Tensor, value: Tensor) -> Tensor:
+    """`value`, with the gradient of `x`, which equals it but for rounding."""
+    return _WithValue.apply(x, value)
+
+
+def must_be_finite(x: Tensor) -> Tensor:
+    """Marks `x` for `guards`."""
+    return x
+
+
+# Selection
+
+
+class Window(NamedTuple):
+    """Which of each node's messages are wanted. An int is the same for all nodes."""
+
+    first: int | Tensor
+    count: int | Tensor
+    most: int
+
+    def padding(self, x: Tensor, axis: int) -> Tensor:
+        """Where the ragged `axis` of `x` holds no message."""
+        slots = torch.arange(self.most, device=x.device).view(-1, *[1] * (x.dim() - 1 - axis))
+        return slots >= aligned(self.count, x.dim())  # type: ignore[arg-type]
+
+    def padded(self, ids: Tensor) -> Tensor:
+        return ids if isinstance(self.count, int) else ids.where(~self.padding(ids, 1), ids[:, :1])
+
+
+class Ranking(NamedTuple):
+    """The options of a `rank`. With `plan`, its keys are a formula; see `ranks.ranked`."""
+
+    descending: bool
+    mode: str
+    ids: str | None = None
+    plan: Plan | None = None
+
+
+def spans(function: Callable, numbers: Sequence[Any], degrees: dict[int, int]) -> dict[int, Any]:
+    """A window's first position and count in each bucket, given their degrees."""
+    return {
+        bucket: function(
+            degree, *[n.values[bucket] if type(n) is PerBucket else n for n in numbers]
+        )
+        for bucket, degree in degrees.items()
+    }
+
+
+def window(topology: Topology, function: Callable, count: int | None, *numbers: Any) -> Window:
+    columns = list(
+        zip(*spans(function, numbers, dict(enumerate(bucket_sizes(topology)[0]))).values())
+    )
+    first, counts = [
+        x[0] if len(set(x)) == 1 else per_node(topology, PerBucket(x), torch.int64) for x in columns
+    ]
+    return Window(first, counts, max(columns[1]))
+
+
+def positions(topology: Topology, window: Window) -> Tensor:
+    slots = torch.arange(window.most, device=topology.device).expand(topology.num_dst, -1)
+    first = window.first
+    return window.padded(slots + (first if isinstance(first, int) else first[:, None]))
+
+
+def rank(order: Ranking, topology: Topology, *inputs: Any) -> Tensor:
+    *operands, window = inputs
+    keys = (order.plan, operands) if order.plan else operands[0]
+    return window.padded(ranks.ranked(topology, keys, "e", window.first, window.most, *order[:3]))
+
+
+def by_node(topology: Topology, picked: Tensor) -> Tensor:
+    return picked.unflatten(0, (topology.num_dst, -1))
+
+
+def recurrent(topology: Topology, kind: str, x: Tensor, state: list, *rest: Any) -> tuple:
+    """`recur`, with the nodes first in its states."""
+    outputs, *last = recur(kind, topology, x, "e", [s.transpose(0, 1) for s in state], *rest)
+    return outputs, *[s.transpose(0, 1) for s in last]  # type: ignore[union-attr]
+
+
+# Products that have left the edges
+
+
+def pairs(topology: Topology, kinds: Tensor, weights: Tensor, run: int) -> Pairs:
+    found = pairs_of(topology, kinds, len(weights), run)
+    alike(found.into, topology)
+    return found
+
+
+def typed_sum(sums: Tensor, weights: Tensor, pairs: Pairs) -> Tensor:
+    """Each (kind, destination) pair's sum times its kind's matrix, summed at the destination."""
+    rows = by_segments(sums.flatten(1), weights, pairs.lengths)
+    return send(pairs.onto, "copy", "u", [rows], "sum")
+
+
+class InFloat64(torch.autograd.Function):
+    """`rows @ weight.T`. Only its value can cancel badly, so its gradients are in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weight if ctx.needs_input_grad[0] else None)
+        return rows @ weight.double().T
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (rows, weight), grad = ctx.saved_tensors, grad.float()
+        wanted = ctx.needs_input_grad[1]
+        by_weight = grad.flatten(0, -2).T @ rows.float().flatten(0, -2) if wanted else None
+        return None if weight is None else grad @ weight, by_weight

@@ -1,0 +1,179 @@
+"""One custom reducer on the messages of one call: fused if its runs agree, and else in buckets."""
+
+from typing import Any
+
+from torch import Tensor
+
+from minidgl.base import DGLError
+from minidgl.compiler import costs
+from minidgl.compiler.tape import PerBucket, Step, Tape
+from minidgl.compiler.tracer.effects import Effects
+from minidgl.compiler.tracer.lazy import Escaped
+from minidgl.compiler.tracer.message import MessageTrace, Sent
+from minidgl.compiler.tracer.reducer import ReducerTrace
+from minidgl.compiler.tracer.sizes import BRANCHES
+from minidgl.core import buckets
+from minidgl.core.frame import Frame
+from minidgl.core.udf import Fields, NodeBatch, NodeFn, Selection
+from minidgl.diagnostics.memory_limits import check_fits
+from minidgl.diagnostics.user_functions import checked
+from minidgl.runtime.private_compiler import untraced
+
+
+class Reduction:
+    too_many = "tracing it for each degree would be slower than buckets"
+
+    def __init__(self, on: Selection, message: MessageTrace, sent: Sent, reduce: NodeFn) -> None:
+        self.on, self.message, self.sent, self.reduce = on, message, sent, reduce
+        self.degrees, self.counts = self.bucket_sizes()
+        self.effects, self.runs = Effects(on.topology.device), list[ReducerTrace]()
+        self.results: list[Fields] = []  # of the first buckets
+        self._batches: list[NodeBatch] = []
+
+    def bucket_sizes(self) -> tuple[list[int], list[int]]:
+        return buckets.bucket_sizes(self.on.topology)
+
+    def most_runs(self) -> int:
+        """How often the reducer can be traced in the time that buckets would take."""
+        values = self.message.tape.values
+        width = sum(values[i].op.width for i in self.sent.values() if type(i) is int)
+        return max(costs.FEW_DEGREES, self.on.topology.num_edges * width // costs.TRACE)
+
+    def can_compute(self, numbers: PerBucket) -> bool:
+        return True
+
+    def can_run(self, step: Step | None) -> bool:
+        return True
+
+    def run(self) -> Fields:
+        try:
+            tape = self._traced()
+        except (Escaped, Exception) as error:
+            if not blames_stand_in(error, any(run.gave_sizes for run in self.runs)):
+                raise
+            self.runs[-1].note(f"it raised {error!r}", self.reduce)
+            tape = self.results = None  # type: ignore[assignment]
+        finally:
+            runs, self.runs = self.runs, []
+            for run in runs:
+                run.finish()
+        if tape:
+            return self.fused(tape, runs[0].outputs)
+        if self.results is None:
+            self.effects.undo()
+            return buckets.reduce_messages(*self._messages(), self.reduce, self.message.call)
+        for result, batch in zip(self.results, self.batches()):
+            checked(result, "reduce", self.reduce, len(batch), batch.mailbox)
+        rest = [buckets.reduce_bucket(self.reduce, x) for x in self.batches()[len(self.results) :]]
+        self.message.call.buckets = len(self.degrees)
+        return buckets.merge(self.on, self.reduce, self.results + rest)
+
+    def _traced(self) -> Tape | None:
+        """The tape that stands for all buckets; or None, and `results` has the first ones'."""
+        left = list(range(len(self.degrees)))
+        while left:
+            self.runs.append(run := ReducerTrace(self, left))
+            result = run.reduce()
+            if run.is_recording and not _same_program(
+                self.runs[0], run, len(self.message.tape.data)
+            ):
+                run.stop(BRANCHES, self.reduce)
+            if not run.is_recording:
+                lazy_result = {name: run.tape.data[i] for name, i in run.outputs.items()}
+                self.results.append(lazy_result or result)
+                return None
+            left = sorted(set(left) - set(run.buckets))
+        self.runs[0].draw_the_rest()
+        return self._merged()
+
+    def _merged(self) -> Tape:
+        """The first run's tape, with a number for each bucket wherever the runs differ."""
+        tape, owners = self.runs[0].tape, {i: run for run in self.runs[1:] for i in run.buckets}
+        for i in range(len(self.message.tape.data), len(tape.data)) if owners else ():
+            if tape.values[i].role is True:
+                column = [
+                    owners.get(b, self.runs[0]).tape.data[i] for b in range(len(self.degrees))
+                ]
+                if any(type(x) is PerBucket or x != column[0] for x in column):
+                    column = [
+                        x.values[b] if type(x) is PerBucket else x for b, x in enumerate(column)
+                    ]
+                    tape.data[i] = PerBucket(column)
+        return tape
+
+    def fused(self, tape: Tape, outputs: dict[str, int]) -> Fields:
+        frame, numbers = self.on.dst, list(dict.fromkeys(outputs.values()))
+        names, start = {i: name for name, i in outputs.items()}, len(self.message.tape.data)
+        options = {"reducer": start, "ends": "v" if frame.initializers else ""}
+        tensors, nodes = self.message.compute(tape, numbers, self.on.topology, names, **options)
+        fields = {name: tensors[numbers.index(i)] for name, i in outputs.items()}
+        if nodes is not None:
+            return {name: buckets.filled(frame, name, nodes, x) for name, x in fields.items()}
+        return {
+            name: x if names[outputs[name]] == name else x.clone() for name, x in fields.items()
+        }
+
+    def catch_up(self, bucket: int) -> None:
+        """Make the mailboxes, and the results that earlier runs stood for, before `bucket` goes on
+        and can change what they read."""
+        self.batches()
+        for earlier in range(bucket):
+            run = next(run for run in self.runs if earlier in run.buckets)
+            values = run.evaluate(list(run.outputs.values()), earlier)
+            self.results.append({name: values[i] for name, i in run.outputs.items()})
+
+    def batches(self) -> list[NodeBatch]:
+        """The real buckets."""
+        self._batches = self._batches or list(buckets.node_batches(*self._messages()))
+        return self._batches
+
+    def _messages(self) -> tuple[Selection, Frame]:
+        """The messages. If that moves fewer numbers, they are made in the order of the buckets."""
+        on, tape = self.on, self.message.tape.branch()
+        lazy = sorted({i for i in self.sent.values() if type(i) is int and tape.data[i] is None})
+        for i in lazy:
+            value, device = tape.values[i], on.topology.device
+            check_fits(self.message.call, (on.edges.rows, *value.op.shape), value.dtype, device, 2)
+        with untraced():
+            given = [
+                i
+                for i, x in enumerate(tape.data)
+                if x is not None and tape.values[i].op.place == "e"
+            ]
+            widths = [sum(tape.values[i].op.width for i in group) for group in (given, lazy)]
+            if widths[0] < widths[1] and all(type(i) is int for i in self.sent.values()):
+                on, eids = buckets.in_bucket_order(on), buckets.bucket_order(on.topology)[1]
+                for i in given:
+                    tape.data[i] = tape.data[i].index_select(0, eids)
+            names = {i: name for name, i in self.sent.items() if type(i) is int}
+            for i, x in zip(lazy, self.message.compute(tape, lazy, on.topology, names).tensors):
+                tape.data[i] = x
+        frame = on.edges.empty(on.edges.rows, "the messages")
+        frame.columns = {
+            name: tape.data[i] if type(i) is int else i for name, i in self.sent.items()
+        }
+        return on, frame
+
+
+def _same_program(first: ReducerTrace, other: ReducerTrace, start: int) -> bool:
+    """Whether two runs made the same calls, but for numbers that can differ from node to node."""
+    if first.tape.last is not other.tape.last or list(first.outputs.items()) != list(
+        other.outputs.items()
+    ):
+        return False
+    inputs = zip(first.tape.values[start:], first.tape.data[start:], other.tape.data[start:])
+    return all(a is b or value.role is True or _equal(a, b) for value, a, b in inputs)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return not a.numel() and not b.numel() if isinstance(a, Tensor) else a == b
+
+
+def blames_stand_in(error: BaseException, gave_sizes: bool = False) -> bool:
+    """Whether a function may have failed only because it was given stand-ins.
+
+    C code cannot be given a lazy tensor's memory, and may refuse a symbolic size in any way.
+    """
+    if isinstance(error, DGLError | MemoryError) or type(error).__module__.startswith("torch"):
+        return False  # among them, how a checkpoint ends its second pass
+    return gave_sizes or type(error) is Escaped or "access data pointer" in str(error)

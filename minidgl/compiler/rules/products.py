@@ -1,0 +1,128 @@
+"""Rules for joins and matrix products."""
+
+from string import ascii_uppercase
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.compiler import build
+from minidgl.compiler.calls import flattened
+from minidgl.compiler.ir import Op, broadcast
+from minidgl.compiler.rules.table import (
+    Call,
+    are_features,
+    axes_of,
+    defined,
+    place_of,
+    require,
+    row_axis,
+    rule,
+)
+from minidgl.compiler.rules.views import permuted
+from minidgl.compiler.tape import MESSAGES, Axis, Value, is_lead, row_of
+
+
+@rule("cat concat=cat concatenate=cat stack hstack column_stack dstack")
+def _join(call: Call) -> Value:
+    out, parts = call.results(), call.argument(0, "tensors")
+    axis = {"hstack": 1, "column_stack": 1, "dstack": 2}.get(call.name)
+    [axis] = axes_of(axis or call.argument(1, "dim", "axis", default=0), len(out.shape))
+    require(list(parts) == call.rows and type(out.shape[axis]) is int)
+    before, after = row_of(out.shape[:axis]), row_of(out.shape[axis + 1 :])
+    ops = []
+    for x in parts:  # some of these functions add the axis that they join along
+        size = x.shape[axis] if len(x.shape) == len(out.shape) else 1
+        ops.append(build.cast(build.reshape(x.op, (*before, size, *after)), out.dtype))
+    if not after:
+        return defined(out, build.cat(ops, call.origin))
+    args, shape = (ops, row_axis(out.shape, axis)), row_of(out.shape)
+    joined = build.call("rows", torch.cat, args, ops[0].place, shape, out.dtype, origin=call.origin)
+    return defined(out, joined)
+
+
+@rule("linear")
+def _linear(call: Call) -> Value:
+    weight, bias = call.argument(1, "weight"), call.argument(2, "bias")
+    require(bias is None or bias.shape == weight.shape[:1] != weight.shape)
+    return _by_weight(call, weight.op, *([bias.op] if bias else []))
+
+
+def _by_weight(call: Call, weight: Op, *bias: Op) -> Value:
+    x, out = call.subject(), call.results()
+    require(type(x.shape[-1]) is int and len(x.shape) > 1)
+    if len(weight.shape) == 1:
+        weight = build.view(torch.unsqueeze, weight, 0, shape=(1, *weight.shape))
+    return defined(out, build.linear(x.op, weight, *bias, dtype=out.dtype, origin=call.origin))
+
+
+@rule("matmul __matmul__=matmul mm bmm mv")
+def _matmul(call: Call) -> Value:
+    a, b = call.args
+    if b.op.place == "w" and len(b.shape) <= 2:
+        return _by_weight(call, build.view(Tensor.t, b.op, shape=b.shape[::-1]))
+    require(len(a.shape) > 1 and len(b.shape) > 1)
+    return _contracted(call, "...ij,...jk->...ik", [a, b])
+
+
+@rule("einsum")
+def _einsum(call: Call) -> Value:
+    equation, *operands = flattened(call.args)
+    return _contracted(call, equation.replace(" ", ""), operands)
+
+
+def _contracted(call: Call, equation: str, operands: list[Value]) -> Value:
+    out, spare = call.results(), "".join(x for x in ascii_uppercase if x not in equation)
+    require(type(out) is Value and out.base is None and operands == call.tensors)
+    given, result = equation.split("->")
+    labels, sizes = [], dict[str, Any]()
+    for label, x in zip([*given.split(","), result], [*operands, out]):
+        label = label.replace("...", spare[len(spare) - len(x.shape) + len(label) - 3 :])
+        require(len(set(label)) == len(label) == len(x.shape))
+        labels.append(label)
+        sizes |= {axis: n for axis, n in zip(label, x.shape) if n != 1}
+    leads = [axis for axis, n in sizes.items() if is_lead(n)]
+    summed = [n for axis, n in sizes.items() if type(n) is Axis and axis not in labels[-1]]
+    require(len({sizes[axis] for axis in leads}) == len(leads) and summed in ([], [MESSAGES]))
+
+    # From here on, labels name the features alone.
+    ops, place = [], "e" if summed else place_of(out.shape)
+    for label, x in zip(labels, operands):
+        require(x in call.rows or not set(label) & set(leads))
+        row = row_of(tuple(n for axis, n in zip(label, x.shape) if axis not in leads))
+        op = build.reshape(x.op, row) if x in call.rows else x.op
+        ops.append(build.gather(op) if place == "e" else op)
+    *inputs, result = ["".join(axis for axis in label if axis not in leads) for label in labels]
+    wide = [set(label) & set(sizes) for label in inputs]
+    pair = len(ops) == len(call.rows) == 2 and ops[0].dtype is ops[1].dtype is out.dtype
+    if (
+        pair
+        and out.dtype.is_floating_point
+        and (summed or wide[0] <= wide[1] or wide[1] <= wide[0])
+    ):
+        return defined(out, _as_dot(call, ops, inputs, result, bool(summed)))
+    require(not summed and are_features([n for n in sizes.values() if not is_lead(n)]))
+    named = [leads[0] * (x in call.rows) + label for x, label in zip(operands, inputs)]
+    args = f"{','.join(named)}->{leads[0]}{result}", *ops
+    options: Any = {"name": call.name, "origin": call.origin}
+    op = build.call("rows", torch.einsum, args, place, row_of(out.shape), out.dtype, **options)
+    return defined(out, op)
+
+
+def _as_dot(call: Call, ops: list[Op], inputs: list[str], result: str, reduces: bool) -> Op:
+    """A product of two tensors and a sum over some of its axes, perhaps over the messages too."""
+    longest = max(inputs, key=len)  # its order of axes stays, so that it need not be copied
+    axes = list(dict.fromkeys(longest + "".join(inputs)))
+    factors = []
+    for op, label in zip(ops, inputs):
+        op = permuted(op, [label.index(axis) for axis in axes if axis in label])
+        sizes = iter(op.shape)
+        factors.append(build.reshape(op, tuple(next(sizes) if x in label else 1 for x in axes)))
+    shape = broadcast(x.shape for x in factors)
+    kept = tuple(n if axis in result else 1 for axis, n in zip(axes, shape))
+    if kept == shape:
+        op = build.elementwise(torch.mul, *factors, origin=call.origin)
+    else:
+        op = build.dot(factors, kept, call.origin)
+    op = build.reduce("sum", op) if reduces else op
+    return permuted(op, [axes.index(x) for x in [*result, *[x for x in axes if x not in result]]])

@@ -1,0 +1,131 @@
+"""Rules for views, which move numbers within a row and compute nothing."""
+
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidgl.compiler import build
+from minidgl.compiler.calls import flattened
+from minidgl.compiler.ir import Op
+from minidgl.compiler.rules import lookups, selection
+from minidgl.compiler.rules.table import (
+    RULES,
+    Call,
+    are_features,
+    axes_of,
+    defined,
+    lined_up,
+    place_of,
+    require,
+    rule,
+)
+from minidgl.compiler.tape import EDGES, NODES, Axis, Layout, Value, is_lead, row_of
+
+
+def _view(x: Value, out: Value, op: Op) -> Value:
+    out.role = x.role
+    return x if out is x else defined(out, op)
+
+
+def _offsets(layout: Layout) -> list[tuple[Axis, int]]:
+    """Each symbolic axis, and how many features come before it."""
+    axes = [i for i, n in enumerate(layout) if type(n) is Axis]
+    return [(layout[i], prod(n for n in layout[:i] if type(n) is int)) for i in axes]
+
+
+@rule("view reshape unsqueeze squeeze flatten unflatten")
+def _reshape(call: Call) -> Value:
+    x, out = call.subject(), call.results()
+    require(_offsets(x.shape) == _offsets(out.shape) and len(call.tensors) == 1)
+    if call.name == "squeeze" and EDGES not in x.shape:  # a bucket may have one node or message
+        axes = axes_of(call.argument(1, "dim", "axis"), len(x.shape))
+        require(are_features([x.shape[axis] for axis in axes]))
+    return _view(x, out, x.op)
+
+
+@rule("detach")
+def _detach(call: Call) -> Value:
+    x = call.subject()
+    return _view(x, call.results(), build.detach(x.op))
+
+
+@rule("transpose swapaxes=transpose permute movedim")
+def _permute(call: Call) -> Value:
+    x, out = call.subject(), call.results()
+    numbered = torch.empty(*range(2, 2 + len(x.shape)), device="meta")
+    order = [n - 2 for n in call.func(numbered, *call.args[1:], **call.kwargs).shape]
+    features = [axis for axis, n in enumerate(x.shape) if not is_lead(n)]
+    return _view(x, out, permuted(x.op, [features.index(i) for i in order if i in features]))
+
+
+RULES[Tensor.mT.__get__] = "transpose", _permute  # type: ignore[attr-defined]
+
+
+def permuted(x: Op, order: list[int]) -> Op:
+    """`x`, with the axes of its rows in this order."""
+    shape, wide = tuple(x.shape[i] for i in order), [i for i in order if x.shape[i] != 1]
+    if wide == sorted(wide):
+        return build.reshape(x, shape)
+    return build.view(torch.permute, x, (0, *[i + 1 for i in order]), shape=shape)
+
+
+@rule("chunk split unbind narrow select")
+def _cut(call: Call) -> Any:
+    x, position = call.args[0], 2 if call.name in ("chunk", "split") else 1
+    axis = call.argument(position, "dim", default=0)
+    if call.name == "select" and axes_of(axis, len(x.shape)) == [1] and type(x.shape[1]) is Axis:
+        return selection.indexed(call, x, call.argument(2, "index"))
+    require(call.tensors == [call.subject()] and type(x.shape[axis]) is int)
+    out = call.results()
+    call.set_axes(x.shape, axis, position, "dim")
+    return call.row_wise(out, "view")
+
+
+@rule("__getitem__")
+def _index(call: Call) -> Value:
+    x, index = call.args
+    index = list(index) if type(index) is tuple else [index]
+    if x.op.place == "w":
+        require(all(i is ... or i == slice(None) for i in index[1:]))
+        return lookups.looked_up(call, x, index[0])
+    if type(index[0]) is Value:
+        return selection.by_own_row(call, x, *index)
+    taken = sum(i is not None and i is not ... for i in index)
+    at = index.index(...) if ... in index else len(index)
+    index[at : at + 1] = [slice(None)] * (len(x.shape) - taken)
+    if index[0] == slice(None) != index[1:2] and selection.chooses(x, *index[1:2]):
+        return selection.indexed(call, x, index[1], index[2:])
+    require(all(type(i) in (int, type(None)) for i in flattened(index)))
+    require(sum(type(i) is list for i in index) == 0 or all(type(i) is not int for i in index))
+    sizes, kept = iter(x.shape), []
+    for i in index:
+        size = 1 if i is None else next(sizes)
+        require(type(size) is int or i == slice(None))
+        kept += [] if is_lead(size) else [i]
+    require(sum(type(i) in (list, tuple) for i in kept) < 2)
+    out = call.results()
+    return _view(x, out, sliced(x.op, kept, row_of(out.shape)))
+
+
+def sliced(x: Op, index: list[Any], shape: Any) -> Op:
+    if all(i is None or i == slice(None) for i in index):
+        return x
+    return build.view(Tensor.__getitem__, x, (slice(None), *index), shape=shape)
+
+
+@rule("expand repeat")
+def _expand(call: Call) -> Value:
+    """Along features; or a node's row along its messages."""
+    x, out = call.subject(), call.results()
+    require(len(out.shape) == len(x.shape) and (NODES in x.shape or EDGES in x.shape))
+    op, row = lined_up(x, out.shape), row_of(out.shape)
+    op = build.gather(op) if place_of(out.shape) == "e" else op
+    if op.shape != row and all(old in (1, new) for old, new in zip(op.shape, row)):
+        op = build.view(Tensor.expand, op, -1, *row, shape=row)
+    elif op.shape != row:
+        times = [new // old for old, new in zip(op.shape, row)]
+        op = build.call("rows", Tensor.repeat, (op, 1, *times), op.place, row, op.dtype)
+    require(row.count(-1) == row_of(x.shape).count(-1))
+    return _view(x, out, op)

@@ -1,0 +1,174 @@
+"""Run a program on a few thousand edges at a time, and reduce each tile at once.
+
+Nothing that is made on a tile outlives it, so it stays in the cache, and memory does not grow with
+the edges. The backward pass computes each tile again. It is itself a pass in tiles, of the
+program's derivative, and so has a derivative in turn.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from minidgl.compiler.build import exact
+from minidgl.compiler.costs import is_narrow, most_edges
+from minidgl.compiler.ir import Op
+from minidgl.compiler.tile_layout import Segments, Tiling, Whole, hub_slots, sources_of, tiling_of
+from minidgl.core.reference import aligned
+from minidgl.core.spmm import send
+from minidgl.core.topology import Topology
+from minidgl.runtime.private import top_hooks
+
+
+class Tiled(NamedTuple):
+    """A program for one tile, and how its tensors relate to those of the whole graph."""
+
+    outputs: tuple[Op, ...]
+    inputs: tuple[tuple[Op, int], ...]  # each is read from one argument, or from a table by ids
+    results: tuple[tuple[str | None, torch.dtype, bool], ...]  # reducer, dtype, and gradient
+    size: int
+    run: int
+    item: int | None = None
+
+    def size_for(self, topology: Topology) -> int:
+        """Even the check's small graph gets several tiles."""
+        return (
+            min(self.size, topology.num_edges // 3 + 1) if hasattr(topology, "like") else self.size
+        )
+
+
+def is_copied(x: Op, tracked: bool) -> bool:
+    """Whether this argument is copied into the tiles' order, once for both passes."""
+    return x.place == "v" or (x.place == "e" and (is_narrow(x) or (tracked and not x.grad)))
+
+
+def run(tiled: Tiled, program: Any, args: Sequence[Op], topology: Topology, *values: Any) -> list:
+    size, given = tiled.size_for(topology), iter(zip(args, values))
+    tiling, tracked = topology.cached("v", tiling_of, size), any(x[2] for x in tiled.results)
+    data: dict[int, Any] = {}
+    numbers, places, tensors = [], [], []
+    for op, count in tiled.inputs:
+        source, x = next(given)
+        if op.kind == "number":
+            data[op.attr[0]] = x
+            continue
+        if count == 2:
+            place: Whole = tiling.by(next(given)[1], len(x))
+        elif source.place == "u":
+            place, spread = (
+                topology.cached("v", sources_of, size, tiled.run),
+                topology.cached("u", hub_slots, tiled.run)[1],
+            )
+            x = _across(spread, "v", x) if spread else x
+        else:
+            place, x = _placed(source, x, tiling, tracked)
+        numbers.append(op.attr[0])
+        places.append(place)
+        tensors.append(x)
+    outs = [
+        Segments(
+            tiling.segments, tiling.tiles if reducer in ("sum", "mean") else None, exact(dtype)
+        )
+        if reducer
+        else tiling.edges
+        for reducer, dtype, _ in tiled.results
+    ]
+    device = topology.device.type
+    cast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+    def on_tile(tile: Topology, *inputs: Tensor) -> list[Tensor]:
+        plain = cast is None and not torch.is_autocast_enabled(device)
+        with nullcontext() if plain else torch.autocast(device, cast, cast is not None, False):
+            return program.run(tile, data | dict(zip(numbers, inputs)))
+
+    results = []
+    with nullcontext() if tracked else torch.no_grad():
+        totals = _Tiles.apply(on_tile, tiling.tiles, places, outs, *tensors)
+    for out, (reducer, dtype, grad) in zip(totals, tiled.results):
+        out = out if grad else out.detach()
+        if reducer:
+            out = _across(tiling.onto, "u", out, "sum" if reducer == "mean" else reducer)
+        if reducer == "mean":
+            out = out / aligned(topology.degrees("v").clamp(min=1), out.dim())
+        results.append(out.to(dtype))
+    return results
+
+
+def _placed(source: Op, x: Tensor, tiling: Tiling, tracked: bool) -> tuple[Whole, Tensor]:
+    if source.place == "v":
+        return Segments(tiling.segments, tiling.tiles), _across(tiling.onto, "v", x)
+    if source.place == "e" and is_copied(source, tracked):
+        return Segments(tiling.spans), send(tiling.sorter, "copy", "u", [x])
+    return tiling.edges if source.place == "e" else Whole(), x
+
+
+def _across(parts: Topology, place: str, x: Tensor, reduce: str | None = None) -> Tensor:
+    """From nodes to their segments or slots, or back. A hub's many are summed in float64."""
+    exactly = x.dtype is torch.float32 and x.is_cpu and parts.cached("v", most_edges) > 4
+    return send(parts, "copy", place, [x.double() if exactly else x], reduce).to(x.dtype)
+
+
+def _derivative(
+    program: Callable[..., Any],
+    wanted: Sequence[bool],
+    given: list[int],
+    tile: Topology,
+    *tensors: Tensor,
+) -> list[Tensor | None]:
+    """The program that takes the inputs of `program`, and the gradients of its outputs `given`."""
+    again = torch.is_grad_enabled()  # this is being differentiated in turn
+    inputs = [
+        x.detach().requires_grad_() if wants and not x.requires_grad else x
+        for x, wants in zip(tensors, wanted)
+    ]
+    # What a tile saves must not reach the hooks of a checkpoint.
+    hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)
+    with torch.enable_grad(), hooks if top_hooks(True) else nullcontext():
+        outs = program(tile, *inputs)
+        pairs = [
+            (outs[i], x) for i, x in zip(given, tensors[len(wanted) :]) if outs[i].requires_grad
+        ]
+        leaves = [x for x, wants in zip(inputs, wanted) if wants]
+        if not pairs:
+            return [None] * len(leaves)
+        ends, grads = [y for y, _ in pairs], [grad for _, grad in pairs]
+        return list(torch.autograd.grad(ends, leaves, grads, again, again, allow_unused=True))
+
+
+class _Tiles(torch.autograd.Function):
+    """`program` on each tile. `ins` and `outs` are the places of its inputs and outputs."""
+
+    @staticmethod
+    def forward(ctx: Any, program: Any, tiles: Any, ins: Any, outs: Any, *inputs: Tensor) -> Any:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs)
+        ctx.rest = program, tiles, ins, outs
+        inputs, totals = tuple(x.detach() for x in inputs), [None] * len(outs)
+        for i, tile in enumerate(tiles):
+            results = program(tile, *[place.read(i, x) for place, x in zip(ins, inputs)])
+            totals = [
+                None if x is None else place.write(i, total, x)
+                for place, total, x in zip(outs, totals, results)
+            ]
+            ctx.dtypes = [None if x is None else x.dtype for x in results]
+            del results
+        return tuple(totals)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        (program, tiles, ins, outs), wanted = ctx.rest, ctx.needs_input_grad[4:]
+        given = [i for i, grad in enumerate(grads) if grad is not None]
+        found: Iterator[Tensor | None] = iter(
+            _Tiles.apply(
+                partial(_derivative, program, wanted, given),
+                tiles,
+                [*ins, *(outs[i] for i in given)],
+                [place for place, wants in zip(ins, wanted) if wants],
+                *ctx.saved_tensors,
+                *(grads[i].to(ctx.dtypes[i]) for i in given),  # type: ignore[union-attr]
+            )
+        )
+        return None, None, None, None, *[next(found) if wants else None for wants in wanted]

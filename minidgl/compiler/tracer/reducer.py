@@ -1,0 +1,312 @@
+"""Trace a reducer on its first bucket, which stands for all; go on in buckets only if it must."""
+
+import weakref
+from collections.abc import Iterator, Mapping
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minidgl.compiler import build, costs, primitives, written
+from minidgl.compiler.calls import GRAPH, Fn
+from minidgl.compiler.ir import make
+from minidgl.compiler.rules import ARITHMETIC, Refused
+from minidgl.compiler.tape import (
+    MESSAGES,
+    NODES,
+    Axis,
+    PerBucket,
+    Step,
+    Value,
+    number_input,
+    strides_of,
+)
+from minidgl.compiler.tracer.lazy import SIZES, Lazy, make_real
+from minidgl.compiler.tracer.sizes import BRANCHES, Size
+from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain
+from minidgl.core.buckets import ScratchFrame
+from minidgl.core.frame import Frame
+from minidgl.core.udf import NodeBatch
+from minidgl.runtime.private_compiler import untraced
+
+
+class _Count(int):
+    """An int that is an input, so that `min(k, degree)` gives one program whichever it is."""
+
+
+class ReducerTrace(Trace):
+    """One run of a reducer. It stands for `buckets`; if it stops, it goes on in the first."""
+
+    in_reducer = True
+
+    def __init__(self, of: Any, buckets: list[int]) -> None:
+        message = of.message
+        super().__init__(
+            message.tape.branch(), message.topology, message.call, message.modes, of.effects
+        )
+        self.of, self.buckets, self.statistics = of, buckets, message.statistics
+        self.is_later, self.has_branched = buckets[0] > 0, False
+        self.fields: dict[int, tuple[str, str]] = {}  # what each value read from the batch is
+        self.noises: list[tuple[int, Value, float]] = []
+        self.handed_out: list[weakref.ref] = []
+        self.gave_sizes = False
+        self.outputs: dict[str, int] = {}
+
+    def reduce(self) -> Any:
+        """Call the reducer. If it stays lazy, `outputs` is its result; if not, that is returned."""
+        of, rows = self.of, self.of.counts[self.buckets[0]]
+        frames = [
+            ScratchFrame(name, rows, self.topology.device) for name in ("nodes.data", "nodes.mailbox")
+        ]
+        for frame, part, fields in zip(frames, ("data", "mailbox"), (of.on.dst, of.sent)):
+            frame.columns = {name: partial(self._read, part, name) for name in fields}
+            self.handed_out.append(weakref.ref(frame))
+        result = self.run(of.reduce, _Bucket(self, *frames))
+        del frames, frame
+        if self.has_escaped:
+            self.escape()
+        if not (
+            self.is_recording
+            and isinstance(result, Mapping)
+            and all(map(self._is_row, result.values()))
+        ):
+            self.stop("the result is not computed from the mailbox alone", of.reduce)
+            return result
+        self.outputs = {name: x._number for name, x in result.items()}
+        del result
+        if self.held() or any(thing() is not None for thing in self.handed_out):
+            self.stop("something from this bucket is kept after the call", of.reduce)
+        return None
+
+    def _is_row(self, x: Any) -> bool:
+        if type(x) is not Lazy or x._trace is not self:
+            return False
+        value = self.tape.values[x._number]
+        return (
+            value.shape[:1] == (NODES,)
+            and Axis not in map(type, value.shape[1:])
+            and value.role != "own row"
+        )
+
+    def finish(self) -> None:
+        self.is_running = False
+        for thing in self.handed_out:
+            if type(kept := thing()) is Size:
+                self.is_recording = False
+                kept.settle()
+
+    def _read(self, part: str, name: str) -> Tensor:
+        with untraced(), self.modes.restored():
+            if part == "mailbox":
+                number = self.of.sent[name]
+            else:
+                make_real([x := self.of.on.dst[name]])
+                self.of.on.dst.check(name, x, self.of.on.dst.rows)
+                number = self.add_tensor(x, "v") if is_plain(x) else x
+            if type(number) is not int:
+                self.stop(f"{name}: it is not a plain, dense tensor")
+            if not self.is_recording:
+                return getattr(self.of.batches()[self.buckets[0]], part)[name]
+            self.tape.labels.setdefault(number, name)
+            self.tape.append((part, number), _in_bucket, part, self.tape.values[number])
+            self.fields[number := len(self.tape.values) - 1] = part, name
+            return self.lazy(number)
+
+    # Sizes
+
+    def hand_out(self, size: object) -> None:
+        self.gave_sizes = True
+        self.handed_out.append(weakref.ref(size))
+
+    def size(self, axis: Axis) -> Size:
+        if axis.window:
+            spans = self._spans(axis.window)
+            return Size(
+                self, PerBucket({bucket: count for bucket, (_, count) in spans.items()}), axis
+            )
+        sizes = (
+            PerBucket(self.of.degrees, lambda d: d)
+            if axis is MESSAGES
+            else PerBucket(self.of.counts)
+        )
+        return Size(self, sizes, axis)
+
+    def sizes_of(self, layout: Any) -> list[int]:
+        sizes = {NODES: self.of.counts[self.buckets[0]], MESSAGES: self.of.degrees[self.buckets[0]]}
+        return [n if type(n) is int else sizes.get(n, 1) for n in layout]
+
+    def answer(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        if name not in SIZES or type(args[0]) is not Lazy or args[0]._trace is not self:
+            return func(*args, **kwargs)
+        layout, axis = self.tape.values[args[0]._number].shape, (*args[1:], kwargs.get("dim"))[0]
+        if name == "size" and axis is not None:
+            func(*args, **kwargs)  # raises if there is no such axis
+            return layout[axis] if type(layout[axis]) is int else self.size(layout[axis])
+        shape = torch.Size([n if type(n) is int else self.size(n) for n in layout])
+        return prod(shape) if name == "numel" else int(shape[0]) if name == "__len__" else shape
+
+    def branch(self, answers: Any, is_order: bool = False) -> Any:
+        """The first bucket's answer. From here on, this run stands for those that agree."""
+        first = answers[self.buckets[0]]
+        agreeing = [bucket for bucket in self.buckets if answers[bucket] == first]
+        self.has_branched |= is_order and self.is_later
+        if len(agreeing) < len(self.buckets):
+            self.buckets, self.has_branched = agreeing, self.has_branched or is_order
+            if self.noises or len(self.of.runs) > self.of.most_runs():
+                self.stop(BRANCHES)
+        return first
+
+    def plain_float(self, values: Any) -> Any:
+        """`math.sqrt(degree)` is a plain float, so the others can be learnt only by calling."""
+        if len({values[bucket] for bucket in self.buckets}) > self.of.most_runs():
+            self.stop(self.of.too_many)
+        return self.branch(values) if self.is_recording else values[self.buckets[0]]
+
+    # Putting calls off
+
+    def readings(self, name: str, args: Any, kwargs: Any) -> Iterator[tuple]:
+        """A number of messages is part of the program, unless it differs between buckets."""
+        literal = partial(self.describe, name), args, kwargs
+        index = args[1] if args[1:] else None
+        if name in ("topk", "kthvalue"):
+            counted = (args[0], *map(_counted, args[1:2]), *args[2:]), {**kwargs}
+            counted[1].update({"k": _counted(kwargs["k"])} if "k" in kwargs else {})
+        elif name == "__getitem__" and type(index) is tuple and len(index) > 1:
+            counted = (args[0], (index[0], _counted(index[1]), *index[2:])), kwargs
+        else:
+            return iter([literal])
+        both = literal, (literal[0], *counted)
+        return iter(both[::-1] if self.has_branched else both)
+
+    def describe(self, name: str, x: Any) -> Any:
+        if type(x) is _Count:
+            return self.tape.add_input(int(x), (int, True), number_input)
+        if type(x) is not Size:
+            return super().describe(name, x)
+        counts = name in ("topk", "kthvalue", "select", "__getitem__") and isinstance(x, int)
+        if x.run is self and (name in ARITHMETIC or counts) and self.of.can_compute(x.numbers):
+            return self.tape.add_input(
+                x.numbers, (int if isinstance(x, int) else float, True), number_input
+            )
+        if x.run is not self or x.axis is None:
+            raise Refused
+        return x.axis
+
+    def _spans(self, window: Any) -> dict[int, tuple[int, int]]:
+        (_, function, _, *numbers), _ = window.attr.on(
+            [self.tape.data[x.attr[0]] for x in window.args]
+        )
+        return primitives.spans(function, numbers, {i: self.of.degrees[i] for i in self.buckets})
+
+    def allows(self, name: str, step: Step, is_lazy: bool) -> bool:
+        """A selection must find its messages in every bucket, and not be mostly padding."""
+        if not self.of.can_run(step):
+            return False
+        if step.window is None:
+            return True
+        try:
+            counts = {count for _, count in self._spans(step.window).values()}
+        except (IndexError, ValueError):
+            return False
+        literal = step.window.attr.on(step.window.args)[0][2]
+        slots = max(counts) * sum(self.of.counts)
+        fits = min(counts) > 0 and slots <= costs.PADDING * self.topology.num_edges
+        return fits and literal in (None, *counts) and (literal is None or len(counts) == 1)
+
+    def draw(self, like: Value, p: float) -> Any:
+        """For the first bucket now, and for the others once the reducer has stayed lazy."""
+        is_whole = len(self.buckets) == len(self.of.degrees) and self.of.can_run(None)
+        leads = like.shape[: 1 + (like.op.place == "e")]
+        if not is_whole or leads != (NODES, MESSAGES)[: len(leads)] or -1 in like.op.shape:
+            return NOTHING
+        self.effects.before_draw()
+        drawn = PerBucket([self._factors(like, p, 0)])
+        self.noises.append((number := self.tape.add_input(drawn, (like,), _noise_input), like, p))
+        self.tape.append(("noise", number), _noise, self.tape.values[number], like)
+        return self.lazy(number + 1)
+
+    def _factors(self, like: Value, p: float, bucket: int) -> Tensor:
+        sizes = {NODES: self.of.counts[bucket], MESSAGES: self.of.degrees[bucket]}
+        shape = [sizes.get(n, n) for n in like.shape]
+        return F.dropout(torch.ones(shape, dtype=like.dtype, device=self.topology.device), p)
+
+    def draw_the_rest(self) -> None:
+        """In the generic path's order: bucket by bucket."""
+        for bucket in self.buckets[1:] if self.noises else ():
+            for number, like, p in self.noises:
+                self.tape.data[number].values.append(self._factors(like, p, bucket))
+
+    # Going on in buckets
+
+    def force(self, numbers: list[int], why: str) -> None:
+        self.stop(why)
+
+    def stop(self, why: str, where: Any = None) -> None:
+        """Give up: from here on, the reducer works on its first bucket, for real."""
+        if self.is_recording:
+            self.is_recording = False
+            self.note(why, where)
+            with untraced(), self.modes.restored():
+                self.of.catch_up(self.buckets[0])
+                self.become(self.evaluate([*self.held(), *self.outputs.values()], self.buckets[0]))
+
+    def evaluate(self, numbers: list[int], bucket: int) -> dict[int, Tensor]:
+        """These values, as written, on one real bucket."""
+        batch, needed = self.of.batches()[bucket], self.tape.needed(numbers, self.fields)
+        known: dict = {NODES: len(batch), MESSAGES: self.of.degrees[bucket]}
+        for i in self.fields.keys() & needed:
+            x = getattr(batch, self.fields[i][0])[self.fields[i][1]]
+            known[i] = x.view_as(x)
+        for axis in {
+            n for i in needed for n in self.tape.values[i].shape if getattr(n, "window", 0)
+        }:
+            known[axis] = self._spans(axis.window)[bucket][1]
+        written.evaluate(self.tape, numbers, known, bucket)
+        return {i: known[i] for i in numbers}
+
+
+def _counted(x: Any) -> Any:
+    if type(x) is slice:
+        return slice(_counted(x.start), _counted(x.stop), x.step)
+    return _Count(x) if type(x) is int else x
+
+
+def _in_bucket(part: str, source: Value) -> Step:
+    layout = (NODES, *[MESSAGES] * (part == "mailbox"), *source.shape[1:])
+    value = Value(layout, source.dtype, strides_of(layout), source.op)
+    return Step(Fn(part, None, (), ()), (source.number,), (value,))
+
+
+def _noise_input(like: Value) -> Value:
+    return Value(like.shape, like.dtype, (), make("number", (), None, "w", (), None))
+
+
+def _noise(drawn: Value, like: Value) -> Step:
+    place, shape, args = like.op.place, like.op.shape, (GRAPH, drawn.op, like.op.place)
+    op = build.call(
+        "whole", primitives.from_buckets, args, place, shape, like.dtype, name="dropout"
+    )
+    fn = Fn("dropout", torch.clone, (tuple, drawn.number), (dict,))
+    return Step(fn, (drawn.number,), (Value(like.shape, like.dtype, like.strides, op),))
+
+
+class _Bucket(NodeBatch):
+    """What the reducer is given."""
+
+    def __init__(self, trace: ReducerTrace, data: Frame, mailbox: Frame) -> None:
+        super().__init__(data, mailbox, self.nodes, trace.of.on.graph)
+        self._trace, self._ids = trace, None  # type: ignore[assignment]
+
+    def nodes(self) -> Tensor:
+        self._trace.stop("nodes(): the ids differ from bucket to bucket")
+        with untraced():
+            return self._trace.of.batches()[self._trace.buckets[0]].nodes()
+
+    def batch_size(self) -> Any:
+        return self._trace.size(NODES)
+
+    def __len__(self) -> int:
+        return int(self.batch_size())
