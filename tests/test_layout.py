@@ -80,7 +80,7 @@ WITHOUT = """
 """
 
 
-@pytest.mark.parametrize("part", ["compat", "teaching", "lowering"])
+@pytest.mark.parametrize("part", ["compat", "teaching", "compiler"])
 def test_the_rest_works_without(part, tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "minidgl")
     shutil.rmtree(tmp_path / "minidgl" / part)

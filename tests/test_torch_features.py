@@ -17,7 +17,7 @@ from torch.utils.checkpoint import (
 import minidgl
 import minidgl.function as fn
 from minidgl import kernels, nn, ops
-from minidgl.lowering import tiles
+from minidgl.compiler import costs
 from tests.reference import assert_same, awkward_graph, skewed_graph
 
 
@@ -300,8 +300,8 @@ class Typed(nn.RelGraphConv):
 def everything_large(monkeypatch):
     """Take the routes of large graphs, and compile every kernel."""
     monkeypatch.setattr(kernels, "should_compile", lambda edges: True)
-    for name, value in {"LARGE": 1, "TILE": 1, "FEWEST": 16}.items():
-        monkeypatch.setattr(tiles, name, value)
+    with costs.using(costs.Costs(large=1, tile=1, fewest=16)):
+        yield
 
 
 @pytest.mark.usefixtures("everything_large")

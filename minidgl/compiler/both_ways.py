@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.core.udf import Fields, Selection
 from minidgl.compiler.tracer.effects import Effects
+from minidgl.core.udf import Fields, Selection
 from minidgl.record import Call
 
 

@@ -1,6 +1,6 @@
 """Torch's modes, every private name of its that minidgl uses, and what happens if one is gone.
 
-Lowering's are in `private_lowering.py`. A feature lists its names with `need`,
+The compiler's are in `private_compiler.py`. A feature lists its names with `need`,
 and asks `has(feature)` before it uses them.
 """
 

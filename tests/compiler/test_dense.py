@@ -14,11 +14,11 @@ from torch.utils.checkpoint import checkpoint
 import minidgl
 import minidgl.function as fn
 from minidgl import record
+from minidgl.compiler import advice, costs
 from minidgl.core.autograd import run
 from minidgl.core.formula import OPERATORS, Plan
-from minidgl.compiler import advice, costs
-from tests.conftest import needed
 from tests.compiler.test_same_result import graph, message_of, reducer_of, same, send, total
+from tests.conftest import needed
 from tests.reference import assert_same, skewed_graph
 
 torch.manual_seed(0)
@@ -309,7 +309,12 @@ def test_tiles_step_aside_from_small_graphs_and_wide_products():
         (message_of(lambda u, v, w: u - u.mean(0)), total, "mean: it does not", "within a row"),
         (message_of(lambda u, v, w: u.diag_embed()), total, "diag_embed: no rule", "one end"),
         (message_of(mlp), total, "linear: storing it", "Nothing needs"),
-        (send, reducer_of(lambda m, _: m.sum(1) * int(m.shape[1])), "plain number", "nothing helps"),
+        (
+            send,
+            reducer_of(lambda m, _: m.sum(1) * int(m.shape[1])),
+            "plain number",
+            "nothing helps",
+        ),
         (send, reducer_of(lambda m, _: m.prod(1)), "prod: it does not", "side by side"),
     ],
 )

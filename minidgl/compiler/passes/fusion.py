@@ -108,10 +108,8 @@ class _Fuser:
     def _viewed(self, op: Op) -> Term | None:
         """A view of a formula is the same formula of views."""
         x = op.args[0]
-        if (
-            x not in self.terms
-            or (term := self.term(x)).formula == 0
-            and term.operands[0].place == "e"
+        if x not in self.terms or (
+            (term := self.term(x)).formula == 0 and term.operands[0].place == "e"
         ):
             return None
         if op.name == "expand":

@@ -201,6 +201,10 @@ class MessageTrace(Trace):
             if is_slice and list(bases.values()).count(bases[i]) == 1 and bases[i] not in known:
                 bases[i] = i
         outputs = sorted({bases[i] for i in wanted} - known.keys())
+        history = wanted.intersection(tape.needed(outputs, known))
+        if earlier := [i for i in history if bases[i] != i and tape.values[i].op.grad]:
+            self.realise(earlier, names)  # a schedule knows no views, so these need their own
+            return self.realise(wanted, names)
         with untraced(), self.modes.restored():
             known |= zip(outputs, self.compute(tape, outputs, self.topology, names or {}).tensors)
             views = [i for i, base in bases.items() if base in known and i not in known]

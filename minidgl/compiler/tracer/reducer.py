@@ -59,7 +59,8 @@ class ReducerTrace(Trace):
         """Call the reducer. If it stays lazy, `outputs` is its result; if not, that is returned."""
         of, rows = self.of, self.of.counts[self.buckets[0]]
         frames = [
-            ScratchFrame(name, rows, self.topology.device) for name in ("nodes.data", "nodes.mailbox")
+            ScratchFrame(name, rows, self.topology.device)
+            for name in ("nodes.data", "nodes.mailbox")
         ]
         for frame, part, fields in zip(frames, ("data", "mailbox"), (of.on.dst, of.sent)):
             frame.columns = {name: partial(self._read, part, name) for name in fields}
