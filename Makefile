@@ -51,7 +51,7 @@ $(NEWEST)/bin/python:
 # install nothing, so that they work offline. MINIDGL_SIMULATE=1 stands in for CUDA. See docs/gpu.md.
 test-gpu:
 	$(PYTHON) -c "from tests.device import DEVICE; assert DEVICE, 'torch finds no CUDA device'"
-	CI=1 $(PYTHON) -m pytest -q -m gpu tests/gpu tests/ops $(ARGS)
+	CI=1 $(PYTHON) -m pytest -q -m gpu tests/gpu tests/ops tests/hetero/test_typed_devices.py $(ARGS)
 
 bench-gpu:
 	$(PYTHON) -m benchmarks.gpu $(ARGS)

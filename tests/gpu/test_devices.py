@@ -1,7 +1,7 @@
 """Everything gives on another device what it gives on the CPU.
 
-That device is CUDA. Without one, the first test runs the others on `simulator.py`, in a process of
-their own; to pick among them, run pytest on this file with MINIDGL_SIMULATE=1.
+That device is CUDA. Without one, the first test runs `make test-gpu` on `simulator.py`; to pick
+among its tests, run pytest on this file with MINIDGL_SIMULATE=1.
 """
 
 import copy
@@ -22,6 +22,7 @@ import pytest
 import torch
 from torch import Tensor
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint
 
@@ -30,23 +31,24 @@ import minidgl.function as fn
 from benchmarks.zoo import ZOO
 from examples import fastgcn, graphsage, lightgcn
 from minidgl import DGLError, dataloading, demo, nn, ops, record, sampling
+from tests.conftest import needed
+from tests.device import DEVICE
 from tests.methods import test_against_dgl as calls
 from tests.nn import cases as library
 
 ROOT = Path(__file__).parents[2]
-DEVICE = "cuda" if torch.cuda.is_available() else None  # without an index, as users write it
-if os.environ.get("MINIDGL_SIMULATE"):
+if DEVICE == "sim":
     from tests.gpu import simulator
-
-    DEVICE = "sim"
 only_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="the simulator cannot do this")
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore", "error:minidgl could not")
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(DEVICE is not None, reason="there is a device")
 def test_on_the_simulator():
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", __file__]
+    # Without a device, tests/ops has run on both back ends already, so a few of its tests will do.
+    options = "--tb=short -k 'not (test_spmm and triton) and not test_triton'"
+    command = ["make", "test-gpu", f"PYTHON={sys.executable}", f"ARGS={options}"]
     env = os.environ | {"MINIDGL_SIMULATE": "1"}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
@@ -68,23 +70,51 @@ def no_waiting():
         torch.cuda.set_sync_debug_mode("default")
 
 
+class Operators(TorchDispatchMode):
+    """The names of torch's operators that made floats on the device, and the floats' dtypes."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        for x in tree_leaves(result):
+            if isinstance(x, Tensor) and not x.is_cpu and x.is_floating_point():
+                self.seen.add((op.overloadpacket.__name__.rstrip("_"), x.dtype))
+        return result
+
+
+ATOMIC = {"scatter_add", "index_add"}  # on CUDA, unless deterministic algorithms are on
+NEVER_DETERMINISTIC = {"cumsum", "bincount", "histc", "median", "put"}
+
+
+@pytest.fixture(params=["auto", "triton"])
+def both_backends(request):
+    if request.param == "triton":
+        needed("triton")
+    with minidgl.config.using(backend=request.param):
+        yield
+
+
 def same(work, stays=True, **tolerance):
     """Compare `work(device)` on both devices. If it `stays`, no tensor of it is on the host."""
     results = []
     for device in "cpu", DEVICE:
         torch.manual_seed(0)
-        results.append(calls.plain(work(device)))
+        with minidgl.config.using(backend="auto" if device == "cpu" else minidgl.config.backend):
+            results.append(calls.plain(work(device)))
     if stays:
         found = {x.device.type for x in tree_leaves(results[1]) if isinstance(x, Tensor)}
         assert found <= {DEVICE}
     assert_close(results[1], results[0], check_device=False, **tolerance)
 
 
-def moved(value, device):
+def moved(value, device, floats=torch.float64):
     """Tensors as float64 leaves, so that the order of a sum does not show."""
 
     def move(x):
-        dtype = torch.float64 if x.is_floating_point() else x.dtype
+        dtype = floats if x.is_floating_point() else x.dtype
         return x.detach().to(device, dtype).requires_grad_(x.requires_grad)
 
     return tree_map_only(Tensor, move, value)
@@ -280,6 +310,27 @@ def zoo_layer(name, device, dtype=torch.float64):
     return with_gradients(out, h, e, list(layer.parameters())), [call.route for call in made]
 
 
+def float32_step(name):
+    """A warm training step on the device, of one of the layers or custom functions."""
+    if name not in LAYERS:
+        g, layer = minidgl.rand_graph(20, 400), ZOO[name](8)  # every node has 20 in-edges
+        args = [torch.randn(20, 8), torch.randn(400, 8) if layer.edge_features else None]
+    else:
+        kind = LAYERS[name].graphs[0]
+        g, layer = library.build(minidgl, kind), LAYERS[name].make(nn)
+        args = library.arguments(LAYERS[name], kind)
+    g, layer = minidgl.to_float(g).to(DEVICE), layer.to(DEVICE, torch.float32)
+    args = moved(args, DEVICE, torch.float32)
+
+    def step():
+        torch.manual_seed(0)
+        return with_gradients(layer(g, *args), args, list(layer.parameters()))
+
+    step()
+    return step
+
+
+@pytest.mark.gpu
 class TestOnDevice:
     __test__ = DEVICE is not None
 
@@ -373,24 +424,28 @@ class TestOnDevice:
             with pytest.raises(DGLError, match=f"{here}.*{there}|{there}.*{here}"):
                 mistake(example(here), torch.ones(9, 3, device=there))
 
+    @pytest.mark.usefixtures("both_backends")
     @pytest.mark.parametrize("name", BUILT_INS)
     def test_built_ins_repeat_exactly_and_never_wait_when_warm(self, name):
         def work(device):
             g = hub(device)
             cold = with_gradients(BUILT_INS[name](g), dict(g.ndata), dict(g.edata))
-            with no_waiting():
+            with no_waiting(), Operators() as operators:
                 warm = with_gradients(BUILT_INS[name](g), dict(g.ndata), dict(g.edata))
+            assert not ATOMIC & {name for name, _ in operators.seen}
             assert_close(warm, cold, rtol=0, atol=0)
             return warm
 
         same(work)
 
+    @pytest.mark.usefixtures("both_backends")
     @pytest.mark.parametrize("lowering", ["on", "off"])
     @pytest.mark.parametrize("name", ZOO)
     def test_custom_functions(self, name, lowering):
         with minidgl.config.using(lowering=lowering):
             same(partial(zoo_layer, name, dtype=torch.float32), rtol=1e-4, atol=1e-4)
 
+    @pytest.mark.usefixtures("both_backends")
     @pytest.mark.parametrize("name", ZOO)
     def test_lowering_under_autocast(self, name):
         results = []
@@ -400,11 +455,53 @@ class TestOnDevice:
                 results.append(zoo_layer(name, DEVICE, torch.float32)[0][0])
         assert_close(*results, rtol=1e-2, atol=1e-2)  # ten times the precision of float16
 
+    def test_tiny_graphs_use_no_atomic_additions(self):
+        g = example(DEVICE, "batch")
+        with Operators() as operators:
+            ops.copy_u_sum(g, g.ndata["x"]), minidgl.sum_nodes(g, "x")
+        assert operators.seen and not ATOMIC & {name for name, _ in operators.seen}
+
+    @pytest.mark.usefixtures("both_backends")
+    def test_integers_are_averaged_in_float32(self):
+        g = example(DEVICE)
+        with Operators() as operators:
+            ops.copy_u_mean(g, g.ndata["n"]), ops.u_div_v(g, g.ndata["n"], g.ndata["n"])
+        assert {dtype for _, dtype in operators.seen} == {torch.float32}
+
+    @pytest.mark.parametrize("name", [*LAYERS, *ZOO])
+    def test_float32_stays_so_and_repeats_with_deterministic_algorithms(self, name):
+        step = float32_step(name)
+        torch.use_deterministic_algorithms(True)
+        try:
+            with Operators() as operators:
+                first = step()
+            assert_close(step(), first, rtol=0, atol=0)
+        finally:
+            torch.use_deterministic_algorithms(False)
+        assert {dtype for _, dtype in operators.seen} == {torch.float32}
+        assert not NEVER_DETERMINISTIC & {name for name, _ in operators.seen}
+
+    def test_tiles(self):
+        """At the size from which a device computes dense messages in tiles: 512 MB on the edges."""
+        g, x = minidgl.rand_graph(2**12, 2**20).to(DEVICE), torch.randn(2**12, 2).to(DEVICE)
+        mlp = torch.nn.Sequential(torch.nn.Linear(4, 129), torch.nn.Tanh(), torch.nn.Linear(129, 2))
+        mlp, results, g.ndata["x"] = mlp.to(DEVICE), [], x.requires_grad_()
+
+        def message(edges):
+            return {"m": mlp(torch.cat([edges.src["x"], edges.dst["x"]], 1)).sin()}
+
+        for lowering in "off", "on":
+            with minidgl.config.using(lowering=lowering):
+                results.append(with_gradients(sent(message, fn.mean, g), x))
+        assert record.last().tiles
+        assert_close(*results, rtol=1e-4, atol=1e-4)
+
     @only_cuda
     def test_the_check_of_lowering(self):
         with minidgl.config.using(lowering="check"):
             same(partial(zoo_layer, "GCN", dtype=torch.float32), rtol=1e-4, atol=1e-4)
 
+    @pytest.mark.usefixtures("both_backends")
     @pytest.mark.parametrize(
         ("name", "kind"), [(name, kind) for name in LAYERS for kind in LAYERS[name].graphs[:2]]
     )
@@ -421,6 +518,7 @@ class TestOnDevice:
 
         same(work)
 
+    @pytest.mark.usefixtures("both_backends")
     @pytest.mark.parametrize("name", OTHER_LAYERS)
     def test_other_layers(self, name):
         same(lambda device: OTHER_LAYERS[name](example(device)))

@@ -1,26 +1,14 @@
 """Typed graphs give on another device what they give on the CPU. See `tests/gpu`."""
 
-import os
 import random
-import subprocess
-import sys
 
 import pytest
 import torch
 
 import minidgl
-from tests.gpu.test_devices import DEVICE, ROOT
+from tests.device import DEVICE
 from tests.hetero.test_typed_against_dgl import CASES
 from tests.hetero.twins import plain, twins
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(DEVICE is not None, reason="there is a device")
-def test_on_the_simulator():
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", __file__]
-    env = os.environ | {"MINIDGL_SIMULATE": "1"}
-    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
 
 
 def batched(lib, g, rng):
@@ -40,7 +28,8 @@ def loaded(lib, g, rng):
     ]
 
 
-@pytest.mark.skipif(DEVICE is None, reason="needs a GPU")
+@pytest.mark.gpu
+@pytest.mark.skipif(DEVICE is None, reason="needs a GPU, or MINIDGL_SIMULATE=1")
 @pytest.mark.parametrize("call", [*CASES.values(), batched, loaded])
 def test_same_on_both_devices(call):
     for seed in range(4):
