@@ -14,6 +14,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 _setup_privateuseone_for_python_backend("sim")
 aten, DEVICE, waits = torch.ops.aten, torch.device("sim:0"), []
+floats = set()  # the name of each operator that has made a float, and its dtype
 CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
 storage_at = torch._C._construct_storage_from_data_pointer
 VIEWS = {"as_strided", "view", "_reshape_alias", "unfold", "set_", "view_as_real"}
@@ -74,6 +75,8 @@ def kernel(op, *args, **kwargs):
     given = {id(h): x for h, x in zip(tree_leaves(host), tree_leaves((args, kwargs)))}
 
     def returned(h):
+        if h.is_floating_point():
+            floats.add((name.rstrip("_"), h.dtype))
         x = given.get(id(h))  # an argument that was written to, and perhaps resized
         return x if x is not None and x.shape == h.shape else on_device(h, x)
 
