@@ -11,6 +11,7 @@ import minidgl
 import minidgl.function as fn
 from minidgl import DGLError, ops
 from tests import reference
+from tests.device import DEVICE
 from tests.reference import assert_same, awkward_graph, features, skewed_graph
 
 pytestmark = pytest.mark.usefixtures("every_backend")
@@ -237,7 +238,10 @@ def test_half_precision_rounds_as_torch_does(dtype):
         lambda x: x[:1].expand_as(x),
         lambda x: x[:, :1].expand_as(x),
         lambda x: x[0, 0].expand_as(x),
-        lambda x: torch.complex(x, x).conj().imag,
+        pytest.param(
+            lambda x: torch.complex(x, x).conj().imag,
+            marks=pytest.mark.skipif(DEVICE == "sim", reason="the simulator has no lazy negation"),
+        ),
     ],
 )
 def test_strided_inputs(view):
