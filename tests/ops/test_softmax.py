@@ -93,8 +93,8 @@ def test_attention_dropout_drops_each_weight_alone_and_rescales():
     out = ops.attention(loops, scores, scores, ones, dropout=0.75)
     assert out.unique().tolist() == [0, 4]
     kept = out[..., 0] > 0
-    assert kept.float().mean() == pytest.approx(0.25, abs=0.01)
-    assert kept.all(1).float().mean() == pytest.approx(0.25**2, abs=0.01)
+    assert kept.float().mean().item() == pytest.approx(0.25, abs=0.01)
+    assert kept.all(1).float().mean().item() == pytest.approx(0.25**2, abs=0.01)
     assert not ops.attention(loops, scores, scores, ones, dropout=1).any()
     with pytest.raises(DGLError, match="dropout"):
         ops.attention(loops, scores, scores, ones, dropout=1.5)

@@ -273,7 +273,7 @@ def test_results_can_be_changed_in_place():
         (lambda g, x, w: ops.u_mul_e_sum(g, x, w[:, :2]), "do not broadcast"),
         (lambda g, x, w: ops.u_dot_e(g, x, w[:, :1]), "last axes"),
         (lambda g, x, w: ops.copy_u_sum(g, x.to("meta")), "is on meta"),
-        (lambda g, x, w: ops.copy_u_sum(g, x.to_sparse()), "dense"),
+        (lambda g, x, w: ops.copy_u_sum(g.cpu(), x.cpu().to_sparse()), "dense"),
         (lambda g, x, w: ops.copy_u_sum(g, x.cfloat()), "real"),
         (lambda g, x, w: ops.copy_u_sum(x, x), "minidgl graph"),
     ],
