@@ -72,7 +72,7 @@ def test_bad_arguments(g):
         (lambda: draw(g, "missing"), "no field 'missing'"),
         (lambda: draw(g, names="ab"), "each of the 5"),
         (lambda: draw(minidgl.rand_graph(5000, 1)), "Draw a part"),
-        (lambda: draw(nx.path_graph(2)), "must be a graph"),
+        (lambda: draw(nx.path_graph(2)), "Expected a minidgl graph"),
         (lambda: draw_formats(minidgl.rand_graph(8, 30)), "30 edges"),
         (lambda: draw_influence(g, 5), "from 0 to 4"),
     ]:
