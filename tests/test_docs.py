@@ -15,6 +15,7 @@ from tests.conftest import needed
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "docs/course/index.md"]
 OPTIONAL = {"torch_geometric": "to_pyg", "duckdb": "from_tables", "matplotlib": "draw"}
+OPTIONAL["ase"] = "from ase"
 
 
 def blocks(page, opening):

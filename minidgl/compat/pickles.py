@@ -17,6 +17,7 @@ from minidgl.files.dgl_format import MISFIT, Records, checked_edges, checked_sta
 from minidgl.graph import Graph
 from minidgl.hetero import HeteroGraph, graph_of
 from minidgl.init import zero_initializer
+from minidgl.runtime import private
 from minidgl.structure.typed_state import typed
 
 COO, CSR = 1, 2  # DGL turns CSC into CSR to pickle it
@@ -87,7 +88,7 @@ def new_object(cls: type) -> Any:
 
 def install() -> None:
     """Let graphs and the built-in data sets take DGL's pickled state, besides our own."""
-    restore_ours, legacy_load = Graph.__setstate__, torch.serialization._legacy_load
+    restore_ours, legacy_load = Graph.__setstate__, private.legacy_load
 
     def restore(g: Graph, saved: Any) -> None:
         if isinstance(saved, tuple):
@@ -112,7 +113,7 @@ def install() -> None:
 
     Graph.__setstate__ = restore  # type: ignore[assignment]
     Parsed.__setstate__ = _restore_dataset  # type: ignore[attr-defined]
-    torch.serialization._legacy_load = load_then_restore
+    private.replace_legacy_load(load_then_restore)
 
 
 def _restore_checked(g: Graph, saved: dict[str, Any]) -> None:

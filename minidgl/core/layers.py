@@ -85,7 +85,7 @@ class GraphConv(NeedsInEdges):
             h, weight = hooks.sparse_matmul(h, weight), None
         elif weight is not None and self._in_feats > self._out_feats:
             h, weight = torch.matmul(h, weight), None
-        dtype, h = h.dtype, h.to_dense()
+        dtype, h = h.dtype, h if h.layout is torch.strided else h.to_dense()
         h = h.float() if dtype is torch.float16 else h  # or a hub's sum would overflow
         # 2. Scale each source by its out-degree^-½
         if self._norm in ("both", "left"):

@@ -8,7 +8,7 @@ import ctypes
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
@@ -233,6 +233,11 @@ def timeout_of(group: Any) -> Any:
         return group._get_backend(group._device_types[0]).options._timeout
     except AttributeError:
         return None
+
+
+# What reads torch's format from before zip files. If it is gone, so is that format.
+legacy_load: Any = getattr(torch.serialization, "_legacy_load", None)
+replace_legacy_load = partial(setattr, torch.serialization, "_legacy_load")
 
 
 def openmp_parallel() -> Any:

@@ -45,8 +45,8 @@ pytestmark = pytest.mark.filterwarnings("ignore", "error:minidgl could not")
 @pytest.mark.slow
 @pytest.mark.skipif(DEVICE is not None, reason="there is a device")
 def test_on_the_simulator():
-    # Without a device, tests/ops has run on both back ends already, so a few of its tests will do.
-    options = "--tb=short -k 'not (test_spmm and triton) and not test_triton'"
+    # The slowest tests of Triton run without a device too, and once is enough.
+    options = "--tb=short -k 'not (test_spmm and triton) and not compiles_for'"
     command = ["make", "test-gpu", f"PYTHON={sys.executable}", f"ARGS={options}"]
     env = os.environ | {"MINIDGL_SIMULATE": "1"}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
