@@ -33,9 +33,10 @@ def unexplained(function, doc):
 @pytest.mark.parametrize("name", MOST_USED)
 def test_every_argument_is_explained_and_there_is_an_example(name):
     x = attrgetter(name)(minidgl)
+    x = x.fget if isinstance(x, property) else x
     doc = inspect.getdoc(x)
     missing = unexplained(x, doc)
-    if hasattr(minidgl.Graph, name):  # a method as a function: its first argument is `self`
+    if hasattr(minidgl.Graph, name.removeprefix("node_")):  # a method, whose graph is `self`
         missing = [a for a in missing if a != next(iter(inspect.signature(x).parameters))]
     if hasattr(x, "forward"):  # every layer takes a graph and features, and gives their shapes
         call = f"{inspect.getdoc(x.forward)}\n{doc}"
