@@ -1,11 +1,12 @@
 """The example gives one result on any number of ranks and machines."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import numpy as np
 import pytest
@@ -86,3 +87,15 @@ def test_two_machines(namespaces, tmp_path):
     assert [process.returncode for process in started] == [0, 0, 0], "\n".join(said)
     assert "rank 0 of 3" in said[1]
     assert_same_scores(tmp_path, "alone", "split")
+
+
+def manual(folder):
+    page = (ROOT / "docs" / "distributed.md").read_text("utf-8")
+    with chdir(folder):
+        exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.M | re.S)), names := {})
+    return names["loss"].item()
+
+
+def test_the_manuals_code_runs(ranks, tmp_path):
+    assert max(ranks(2, manual, tmp_path)) < 0.3
+    assert np.load(tmp_path / "scores.npy").shape == (34, 2)
