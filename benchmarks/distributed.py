@@ -90,7 +90,8 @@ def formulas(nodes, edges, halo, sent, ranks):
     """The manual's MB for a rank: while it is built, in a step, and on the wire in a step."""
     row, weights = 4 * WIDTH, 4 * LAYERS * WIDTH * (WIDTH + 1)
     build = 64 * edges + 32 * nodes + 64 * halo
-    memory = 32 * edges + 48 * nodes + row * ((2 * LAYERS + 4) * nodes + 2 * (halo + sent))
+    rows = (2 * LAYERS - 1) * nodes + max(5 * nodes, 2 * (halo + sent))
+    memory = 32 * edges + 48 * nodes + row * rows
     traffic = row * (LAYERS * sent + (LAYERS - 1) * halo) + 2 * weights * (1 - 1 / ranks)
     return build / 1e6, memory / 1e6, traffic / 1e6
 

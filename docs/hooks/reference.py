@@ -25,6 +25,7 @@ PAGES = {
         "Sampling and loaders",
         ["sampling", "dataloading", "dataloading.negative_sampler"],
     ),
+    "distributed": ("Split graphs", ["distributed"]),
     "serving": ("Serving", ["serving"]),
     "teaching": ("Teaching", ["teaching"]),
 }

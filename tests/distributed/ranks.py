@@ -67,7 +67,7 @@ def _serve():
         torch.manual_seed(0)
         try:
             answer = function(*args), None
-        except Exception:
+        except BaseException:  # pytest's own failures are no Exceptions
             answer = None, traceback.format_exc()
         pickle.dump(answer, answers)
         answers.flush()

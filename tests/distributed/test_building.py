@@ -50,6 +50,17 @@ def test_ranges_balance_nodes_and_edges_together(ranks):
         assert nodes / 50_000 + edges / 200_000 == pytest.approx(2 / 3, abs=0.01)
 
 
+def huge_ids():
+    rank = dist.get_rank()
+    mine, other = (torch.tensor([2**40 + r]) for r in (rank, 1 - rank))
+    part = distributed.Part(building.Split.of(mine, other, mine, mine, torch.tensor([1 - rank])))
+    return ops.copy_u_sum(part, part.ndata[NID]).item(), part.global_edges()[0].item()
+
+
+def test_global_ids_need_not_fit_32_bits(ranks):
+    assert ranks(2, huge_ids) == [(2**40 + 1,) * 2, (2**40,) * 2]
+
+
 def shuffled_grid(side=20):
     ids = torch.randperm(side * side).view(side, side)
     src = torch.cat([ids[1:].flatten(), ids[:, 1:].flatten()])

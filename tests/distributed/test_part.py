@@ -3,11 +3,13 @@
 import copy
 import pickle
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils.checkpoint import checkpoint
 
 import minidgl
 import minidgl.function as fn
@@ -123,6 +125,21 @@ def test_functions_and_operators(ranks, count, layout):
 
 def test_each_rank_may_take_its_own_route(ranks):
     ranks(3, functions, "scattered", [{}, {"backend": "reference"}, {"lowering": "off"}])
+
+
+def recomputed():
+    g, part = split("scattered")
+    for function in ON_NODES["sum"], ON_NODES["custom message"], ON_NODES["mailbox order"]:
+
+        def scoped(graph, x, w, function=function):
+            return function(graph.local_var(), x, w)
+
+        compare(g, part, partial(checkpoint, scoped, use_reentrant=False), order=1)
+
+
+@pytest.mark.slow
+def test_activation_checkpoints(ranks):
+    ranks(2, recomputed)
 
 
 def reads_more(edges):
@@ -315,7 +332,10 @@ def layers(layout):
     torch.testing.assert_close(found, nn.LabelPropagation(2, 0.5)(g, scores, mask)[own])
 
 
-@layouts
+@pytest.mark.parametrize(
+    ("count", "layout"),
+    [pytest.param(*x, marks=[] if x[1] == "no edges" else pytest.mark.slow) for x in LAYOUTS],
+)
 def test_layers(ranks, count, layout):
     ranks(count, layers, layout)
 
