@@ -166,8 +166,8 @@ def _is_valid(op: Op) -> bool:
         case "linear":
             return op.args[1].shape == (op.shape[-1], x.shape[-1]) and x.shape[:-1] == op.shape[:-1]
         case "cat":
-            alike = all(y.shape[:-1] == op.shape[:-1] and y.dtype is op.dtype for y in rows)
-            return alike and sum(y.shape[-1] for y in rows) == op.shape[-1]
+            alike = all(y.shape[:-1] == op.shape[:-1] and y.dtype is op.dtype for y in op.args)
+            return alike and sum(y.shape[-1] for y in op.args) == op.shape[-1]
         case "kernel":
             fits = broadcast([op.attr.shape, *[y.shape for y in rows]]) == op.attr.shape
             return fits and op.attr.places == "".join(y.place for y in rows)

@@ -1,11 +1,10 @@
 """Programs as a few lines of formulas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from minidgl.compiler.calls import GRAPH, mapped
+from minidgl.compiler.calls import GRAPH, flattened
 from minidgl.compiler.ir import VIEWS, Op, ordered, uses
-from minidgl.core.formula import Plan, evaluate
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 _SIGNS |= {"lt": "<", "le": "<=", "eq": "==", "gt": ">", "ge": ">="}
@@ -35,36 +34,37 @@ class Listing(NamedTuple):
         return show(self.final, self.labels, self.names)
 
     def __repr__(self) -> str:
-        before, after = (text.replace("\n", "\n  ") for text in (self.before, self.after))
-        return f"as written:\n  {before}\nas run:\n  {after}"
+        return f"as written:\n{self.before}\fas run:\n{self.after}".replace("\n", "\n  ").replace("\f", "\n")
 
 
 def show(outputs: Sequence[Op], labels: Mapping[int, str], names: Sequence[str]) -> str:
     """A line for each value that is used twice, or at another place than its own."""
-    ops, count, lines = ordered(outputs), uses(outputs), list[tuple[str, str]]()
-    named = {_shown(op): name for op, name in zip(outputs, names)}
-    alone = {x for op in ops for x in op.args if x.place != op.place or count[x] > 1}
-    alone |= {x for op in ops if op.kind in ("kernel", "softmax") for x in op.args}
-    alone = {_shown(x) for x in (*alone, *outputs)}
+    named = {_shown(op): name for op, name in zip(outputs, names or [""] * len(outputs))}
+    ops, count, lines = ordered(named), uses(list(named)), list[tuple[str, str]]()
+    alone = {
+        _shown(x)
+        for op in ops
+        for x in op.args
+        if x.place != op.place or count[x] > 1 or op.kind in ("kernel", "softmax")
+    }
     texts: dict[Op, str] = {}
     for op in ops:
         if op.kind in ("input", "number"):
             letter = "c" if op.kind == "number" else "W" if op.place == "w" else "x"
-            same = [text for text in texts.values() if text[0] == letter and text[1:].isdigit()]
-            texts[op] = labels.get(op.attr[0]) or f"{letter}{len(set(same)) + 1}"
-            continue
-        texts[op] = _text(op, [texts[x] for x in op.args])
-        is_simple = op.kind in ("gather", "copy", *VIEWS) or op.place not in _PLACES
-        if op in named or (op in alone and (not is_simple or op in map(_shown, outputs))):
+            texts[op] = labels.get(op.attr[0]) or f"{letter}{op.attr[0]}"
+        else:
+            texts[op] = _text(op, [texts[x] for x in op.args])
+        is_plain = op.kind in ("input", "gather", *VIEWS) or op.place not in _PLACES
+        if op in named or (op in alone and not is_plain):
             name = named.get(op) or f"t{len(lines) + 1}"
-            lines.append((f"{name} = {_bare(texts[op])}", _PLACES.get(op.place, "graph")))
+            lines.append((f"{name} = {_bare(texts[op])}", _PLACES[op.place]))
             texts[op] = name
     width = max((len(text) for text, _ in lines if len(text) <= 70), default=0)
     return "\n".join(f"{text:{width}}  # per {place}" for text, place in lines)
 
 
 def _shown(op: Op) -> Op:
-    return _shown(op.args[0]) if op.name in _SILENT and op.args[0].args else op
+    return _shown(op.args[0]) if op.name in _SILENT else op
 
 
 def _text(op: Op, args: list[str]) -> str:
@@ -72,62 +72,48 @@ def _text(op: Op, args: list[str]) -> str:
         return args[0]
     match op.kind:
         case "gather":
-            return f"{args[0]}[{op.args[0].place}]"
+            return _at(args[0], op.args[0].place)
         case "lookup" | "pick":
             return f"{args[0]}[{_bare(args[1])}]"
         case "kernel" | "rank" if plan := getattr(op.attr, "plan", op.attr):
-            operands = [x + f"[{place}]" * (place in "uv") for x, place in zip(args, plan.places)]
-            text = _formula(plan, operands)
+            text = _kernel(plan, list(map(_at, args, plan.places)))
             return text if op.kind == "kernel" else _apply("rank", text, args[-1])
         case "reduce":
             return _apply(op.attr, args[0])
         case "dot":
-            return _apply("dot", args[0] if len(args) == 1 else _apply("mul", *args))
+            return _apply("dot", _apply("mul", *args) if args[1:] else args[0])
         case "tiles":
-            return _tiled(op, iter(zip(op.args, args)))
+            return _apply("in_tiles", _in_tile(op.attr, zip(op.args, args)))
     if not hasattr(op.attr, "func"):
         return _apply(op.kind, *args)
-    given, options = mapped(lambda x: _Text(_spelt(x)), op.attr.on([*map(_Text, args)]))
-    shown = [str(x) for x in given if x != "graph"]
+    given = [x for x in op.attr.on(args)[0] if x is not GRAPH and x is not None]
     if op.name == "getitem":
-        return f"{shown[0]}[{_index(op.attr.on(args)[0][1])}]"
-    shown += [f"{_bare(k)}={x}" for k, x in options.items() if x not in ("None", "False")]
-    text = _apply(op.name, *shown)
-    return text if op.attr.item is None else f"{text}[{op.attr.item}]"
+        return f"{given[0]}[{', '.join(map(_spelt, given[1]))}]"
+    options = [x for x in flattened(op.attr.on(args)[1]) if x is not None and x is not False]
+    text = _apply(op.name, *map(_spelt, given + options))
+    return text if op.attr.item is None or op.kind == "whole" else f"{text}[{op.attr.item}]"
 
 
-class _Text(str):
-    __repr__ = str.__str__
+def _at(text: str, place: str) -> str:
+    return f"{text}[{place}]" if place in "uv" else text
 
 
 def _spelt(x: Any) -> str:
-    return (
-        "graph" if x is GRAPH else getattr(x, "__name__", str(x)).removeprefix("torch.").lstrip("_")
-    )
+    if type(x) is slice:
+        return ":".join(str(n or "") for n in (x.start, x.stop, x.step)).removesuffix(":")
+    if type(x) in (list, tuple):
+        return f"[{', '.join(map(_spelt, x))}]"
+    return "..." if x is ... else getattr(x, "__name__", str(x)).removeprefix("torch.").lstrip("_")
 
 
-def _index(index: Any) -> str:
-    def one(i: Any) -> str:
-        if type(i) is slice:
-            return ":".join(str(n or "") for n in (i.start, i.stop, i.step)).removesuffix(":")
-        return "..." if i is ... else str(i)
-
-    return ", ".join(map(one, index))
-
-
-def _tiled(op: Op, given: Any) -> str:
-    texts = {}
-    for inner, count in op.attr.inputs:
+def _in_tile(tiled: Any, given: Iterator[tuple[Op, str]]) -> str:
+    texts, out, reducer = {}, tiled.outputs[tiled.item], tiled.results[tiled.item][0]
+    for op, count in tiled.inputs:
         x, text = next(given)
-        texts[inner] = text + (
-            f"[{next(given)[1]}]" if count == 2 else f"[{x.place}]" * (x.place in "uv")
-        )
-    for inner in ordered([out := op.attr.outputs[op.attr.item]]):
-        texts[inner] = texts.get(inner) or _text(inner, [texts[x] for x in inner.args])[:400]
-    reducer = op.attr.results[op.attr.item][0]
-    return _apply(
-        "in_tiles", _apply(reducer, texts[out]) if reducer in ("sum", "mean") else texts[out]
-    )
+        texts[op] = f"{text}[{next(given)[1]}]" if count == 2 else _at(text, x.place)
+    for op in ordered([out]):  # a value that is used twice is written twice, so there is a limit
+        texts[op] = texts.get(op) or _text(op, [texts[x] for x in op.args])[:400]
+    return _apply(reducer, texts[out]) if reducer in ("sum", "mean") else texts[out]
 
 
 def _apply(name: str, *args: str) -> str:
@@ -138,30 +124,25 @@ def _apply(name: str, *args: str) -> str:
 
 
 def _bare(text: str) -> str:
-    depths = [text.count("(", 0, i) - text.count(")", 0, i) for i in range(1, len(text))]
-    return text[1:-1] if text.startswith("(") and all(depths) else text
+    return text[1:-1] if text.startswith("(") and text.endswith(")") else text
 
 
-def _formula(plan: Plan, operands: Sequence[str]) -> str:
-    text = evaluate(
-        plan.formula, lambda x: operands[x] if isinstance(x, int) else f"{x[1]:.4g}", _apply
-    )
-    text = text if plan.shape == plan.out_shape else _apply("dot", text)
+def _kernel(plan: Any, operands: Sequence[str]) -> str:
+    def spelt(x: Any) -> str:
+        if isinstance(x, int):
+            return operands[x]
+        return _spelt(x[1]) if x[0] == "const" else _apply(x[0], *map(spelt, x[1:]))
+
+    text = spelt(plan.spelt) if plan.shape == plan.out_shape else _apply("dot", spelt(plan.spelt))
     return text if plan.to == "e" else _apply(plan.reduce, text)
 
 
 def describe(op: Op) -> str | None:
     """For `Call.kernels`, such as `sum(u0 * e1)`: operands are named by place and number."""
     if op.kind == "kernel":
-        return _bare(_formula(op.attr, [f"{place}{i}" for i, place in enumerate(op.attr.places)]))
+        return _bare(_kernel(op.attr, [f"{place}{i}" for i, place in enumerate(op.attr.places)]))
     if op.kind == "tiles":
-        reducer = op.attr.results[op.attr.item][0]
-        return f"{reducer}(tiles)" if reducer else "tiles"
-    if op.kind in ("reduce", "softmax", "rank", "pick") or op.name in (
-        "gru",
-        "lstm",
-        "rnn_tanh",
-        "rnn_relu",
-    ):
+        return f"{op.attr.results[op.attr.item][0] or 'store'}(tiles)"
+    if op.kind in ("reduce", "softmax", "rank", "pick") or op.name.startswith(("gru", "lstm", "rnn")):
         return f"{op.attr if op.kind == 'reduce' else op.name}({op.args[0].place}0)"
     return None

@@ -99,6 +99,21 @@ def computed_in(op: Op) -> Any:
     return reduce(torch.promote_types, rows) if op.name in TESTS and rows else op.dtype
 
 
+def _arguments(op: Op) -> tuple[list[Any], dict[str, Any]]:
+    def leaf(x: Any) -> Any:
+        return op.args.index(x) if type(x) is Op else x if x is None else ("const", x)
+
+    args, kwargs = op.attr.on(op.args)
+    args = (args[1], args[0], *args[2:]) if op.attr.func is Tensor.where and args[1:] else args
+    return [*map(leaf, args)], {k: leaf(x) for k, x in kwargs.items() if k != "inplace"}
+
+
+def spelling(op: Op) -> Formula:
+    """An element-wise op as a formula that only people read."""
+    args, kwargs = _arguments(op)
+    return op.name, *[("const", x) if x is None else x for x in (*args, *kwargs.values())]
+
+
 @lru_cache(maxsize=4096)
 def formula_of(op: Op) -> Formula | None:
     """An element-wise op as a formula of its arguments, by number."""
@@ -113,14 +128,9 @@ def formula_of(op: Op) -> Formula | None:
     if op.name.startswith("clamp") and len(tensors) > 1:  # such bounds have gradients of their own
         return None
 
-    def leaf(x: Any) -> Any:
-        return op.args.index(x) if type(x) is Op else x if x is None else ("const", x)
-
-    args, kwargs = op.attr.on(op.args)
-    args = (args[1], args[0], *args[2:]) if op.attr.func is Tensor.where and args[1:] else args
-    kwargs.pop("inplace", None)
+    args, kwargs = _arguments(op)
     try:
-        formula = FORMULAS[op.name](*map(leaf, args), **{k: leaf(x) for k, x in kwargs.items()})
+        formula = FORMULAS[op.name](*args, **kwargs)
     except TypeError:
         return None
     if op.dtype in (torch.float16, torch.bfloat16):  # or ties and overflows would differ

@@ -11,8 +11,17 @@ from minidgl.compiler.build import exact
 from minidgl.compiler.calls import GRAPH
 from minidgl.compiler.costs import Target, is_narrow
 from minidgl.compiler.ir import VIEWS, Op, Shape, broadcast, make, ordered, padded
-from minidgl.compiler.passes.formulas import ARITHMETIC, TESTS, computed_in, formula_of
+from minidgl.compiler.passes.formulas import ARITHMETIC, TESTS, computed_in, formula_of, spelling
 from minidgl.core.formula import Formula, Plan, evaluate, renumber
+
+
+_PRODUCT = "mul", 0, 1
+
+
+class Fused(Plan):
+    """A plan that knows its `Term.spelt`."""
+
+    spelt: Formula
 
 
 class Term(NamedTuple):
@@ -20,6 +29,7 @@ class Term(NamedTuple):
 
     formula: Formula
     operands: tuple[Op, ...]
+    spelt: Formula = 0  # the same in torch's names, for people to read
     calls: int = 0  # how many of the user's it holds
 
     @property
@@ -92,7 +102,7 @@ class _Fuser:
             else Term(0, (_scalar(self.tensor(x), dtype if op.name in TESTS else exact(dtype)),))
             for x in op.args
         ]  # fmt: skip
-        return _combined(formula, terms)
+        return _combined(formula, terms, spelling(op))
 
     def _is_better_stored(self, x: Op, user: Op) -> bool:
         dtype = computed_in(user)
@@ -155,7 +165,7 @@ class _Fuser:
             return op.replace(
                 args=[*keys.args, self.tensor(rest[0])], attr=op.attr._replace(plan=keys.attr)
             )
-        term = _combined(("mul", 0, 1), [term, self.term(rest[0])]) if rest else term
+        term = _combined(_PRODUCT, [term, self.term(rest[0])], _PRODUCT) if rest else term
         if term.formula == 0 and not term.gathers:
             return None
         return _kernel(term, op, "e", broadcast(y.shape for y in op.args))
@@ -164,8 +174,9 @@ class _Fuser:
         """Whether a kernel stores `op` more quickly than torch's own calls would."""
         if self.in_tile:
             return len(term.wide) <= 1 and term.length >= 4 and self.target.compiled
-        large = self.target.is_large(op.width)
-        return term.gathers or (self.target.compiled and (large or term.calls >= costs.CHAIN))
+        if not self.target.compiled:  # a view of a formula stays one, or all its rows are stored
+            return term.gathers and (term.calls == 1 or op.kind in VIEWS)
+        return term.gathers or term.calls >= costs.CHAIN or self.target.is_large(op.width)
 
 
 def _scalar(x: Op, dtype: torch.dtype) -> Op:
@@ -176,19 +187,22 @@ def _without_ones(shape: Shape) -> list[int]:
     return [n for n in shape if n != 1]
 
 
-def _combined(formula: Formula, terms: Sequence[Term]) -> Term:
+def _combined(formula: Formula, terms: Sequence[Term], spelt: Formula) -> Term:
     """`formula`, with each operand `i` replaced by `terms[i]`."""
     operands: dict[Op, int] = {}
-    inner = []
-    for term in terms:
-        numbers = [operands.setdefault(x, len(operands)) for x in term.operands]
-        inner.append(renumber(term.formula, numbers.__getitem__))
-    merged = renumber(formula, inner.__getitem__)  # type: ignore[arg-type]
-    return Term(merged, tuple(operands), 1 + sum(term.calls for term in terms))
+    numbers = [[operands.setdefault(x, len(operands)) for x in term.operands] for term in terms]
+
+    def merged(outer: Formula, field: str) -> Formula:
+        inner = [renumber(getattr(x, field), new.__getitem__) for x, new in zip(terms, numbers)]
+        return renumber(outer, inner.__getitem__)  # type: ignore[arg-type]
+
+    calls = 1 + sum(term.calls for term in terms)
+    return Term(merged(formula, "formula"), tuple(operands), merged(spelt, "spelt"), calls)
 
 
 def _kernel(term: Term, op: Op, to: str, shape: Shape, reduce: str = "sum", *pairs: Op) -> Op:
     places = "".join(x.place for x in term.operands)
-    plan = Plan(term.formula, places, to, reduce, shape, op.shape, op.dtype)
+    plan = Fused(term.formula, places, to, reduce, shape, op.shape, op.dtype)
+    plan.spelt = term.spelt
     operands = term.operands if op.grad else map(build.detach, term.operands)
     return make("kernel", [*operands, *pairs], plan, to, op.shape, op.dtype)

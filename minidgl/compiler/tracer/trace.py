@@ -4,6 +4,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -50,9 +51,14 @@ def is_plain(x: Tensor) -> bool:
     return plain and x.layout is torch.strided and x.dtype in DTYPES and 0 not in x.shape[1:]
 
 
+@cache
+def _is_users(file: str) -> bool:
+    return not file.startswith(_NOT_USERS)
+
+
 def user_line() -> tuple[str, int]:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_USERS):
+    frame = sys._getframe(3)
+    while not _is_users(frame.f_code.co_filename) and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
