@@ -5,7 +5,6 @@ for any number of types (`structure/typed_state.py`). So little is left to say h
 """
 
 import threading
-from types import SimpleNamespace
 from typing import Any
 
 from torch.serialization import add_safe_globals
@@ -66,13 +65,16 @@ class HeteroGraph(Graph):
         return ("Block(" if whole.is_block else "Graph(") + ",\n      ".join(lines) + ")"
 
 
+class _Scope:
+    """For a thread-local, which torch.compile cannot make. What it makes has one thread anyway."""
+
+
 class Relation(Graph):
     """`parent[etype]`. It looks its frames up on each access, as scopes and edits replace them."""
 
     def __init__(self, parent: HeteroGraph, etype: Etype) -> None:
         self._parent, self._etype = parent, etype
-        # torch.compile cannot make a thread-local, and what it makes belongs to one thread anyway.
-        self._scope = SimpleNamespace() if private.in_dynamo() else threading.local()  # type: ignore[assignment]
+        self._scope = _Scope() if private.in_dynamo() else threading.local()  # type: ignore[assignment]
         self._scope.state = None
 
     @property

@@ -185,7 +185,9 @@ def test_version_2_opens():
 def test_pyg():
     pyg = pytest.importorskip("torch_geometric.data")
     for g in member(0), three(), member(1, True), three(True):
-        back = minidgl.from_pyg(minidgl.to_pyg(g))
+        # With as many edges as nodes, PyG takes a field for the nodes' unless it is listed.
+        back = minidgl.from_pyg(minidgl.to_pyg(g), edge_attrs=list(g.edata))
+        assert set(back.edata) == set(g.edata)
         assert back.batch_size == g.batch_size and set(back.ndata) == set(g.ndata)
         torch.testing.assert_close(dict(back.gdata), dict(g.gdata))
 
