@@ -7,7 +7,6 @@ types, and an index whose state is a version, some bytes, and two or three id te
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
