@@ -159,8 +159,8 @@ minidgl.explain(with_custom_functions, g, X, node=4).show()
 #
 # The two views are one computation. Each entry $S_{vu}$ of a sparse matrix is an edge $u \to v$
 # with a weight, and the product $SX$ sends $S_{vu} X_u$ along it and sums the mailbox. minidgl runs
-# both on the same kernel, as its record of each call shows. In the explanation, `lhs` is the sender's
-# row of $X$, and `rhs` is the entry of $S$.
+# both on the same kernel, as its record of each call shows. In the explanation, `lhs` is the
+# sender's row of $X$, and `rhs` is the entry of $S$.
 
 # %%
 A = g.adj().T

@@ -47,7 +47,7 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
             data = State.bare(*topology_from([] if data is None else data, (None,), None, None))
         self._hold(data)
 
-    def local_scope(self) -> AbstractContextManager[None]:
+    def local_scope(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """Undo, on leaving the block, all that it did to this graph's fields and structure.
 
         Other threads never see those changes. Editing a tensor in place is not undone.

@@ -6,6 +6,7 @@ import warnings
 from html import escape
 from importlib.util import find_spec
 
+from minidgl.core.udf import Fields
 from minidgl.graph import Graph
 from minidgl.structure.typed_state import DST, typed
 from minidgl.teaching import pictures
@@ -21,8 +22,9 @@ def graph_html(g: Graph) -> str:
     frames = [(key.replace(DST, "destination "), "node", x) for key, x in whole.nodes.items()]
     frames += [(RELATION.format(*e), "edge", x.edges) for e, x in whole.relations.items()]
     places = {plural(x.rows, noun) + f" ({k})" * (not g.is_homogeneous): x for k, noun, x in frames}
-    for place, fields in (places | {"each graph": g.state.gdata or {}}).items():
-        found = [(place, f, tuple(x.shape), x.dtype) for f, x in fields.items()]
+    everywhere: dict[str, Fields] = {**places, "each graph": g.state.gdata or {}}
+    for place, fields in everywhere.items():
+        found: list[tuple] = [(place, f, tuple(x.shape), x.dtype) for f, x in fields.items()]
         rows += found or [(place, "no fields", "", "")] * (place in places)
     if len(rows) > MAX_ROWS:
         rows[MAX_ROWS:] = [(f"and {len(rows) - MAX_ROWS:,} more", "", "", "")]

@@ -346,12 +346,12 @@ def test_the_route_of_custom_functions_that_fuse(g):
     assert lines[-3].startswith("kernels sum(")
 
 
-def middle(nodes):
-    return {"s": nodes.mailbox["m"].median(1).values}
+def running(nodes):
+    return {"s": nodes.mailbox["m"].cummax(1).values.sum(1)}
 
 
-def dropped(edges):
-    return {"m": F.dropout(edges.src["h"])}
+def in_numpy(edges):
+    return {"m": torch.from_numpy(edges.src["h"].numpy() * 2)}
 
 
 def branching(nodes):
@@ -360,7 +360,7 @@ def branching(nodes):
 
 @pytest.mark.parametrize(
     ("message", "reduce", "culprit"),
-    [(COPY, middle, middle), (dropped, SUM, dropped), (COPY, branching, branching)],
+    [(COPY, running, running), (in_numpy, SUM, in_numpy), (COPY, branching, branching)],
 )
 def test_the_route_names_the_line_that_prevented_fusion_with_its_advice(
     g, message, reduce, culprit
