@@ -38,6 +38,8 @@ def _group(world: Any, nccl: bool) -> Any:
 
 def collective(call: Callable[..., Any], what: str, *args: Any, nccl: bool = False) -> None:
     """`call(*args)` of `torch.distributed`, as a step of `what`."""
+    if private.transforming():
+        raise DGLError("torch.func is not available on a part; use minidgl.distributed.grad.")
     try:
         call(*args, group=_group(dist.group.WORLD, nccl))
     except RuntimeError as error:

@@ -97,6 +97,8 @@ class Part(Graph):
     def _on_nodes(self, func: Any, v: Any = ALL, ntype: Any = None) -> Any:
         return super()._on_nodes(func, v, ntype) if is_all(v) else self._ids()
 
+    _require_ordinary: Any = staticmethod(refuse)  # algorithms ask that, and need the whole graph
+
     def _ids(self, *_: Any) -> Any:
         refuse("a choice by id")
 

@@ -1,7 +1,6 @@
 """Topologies that are split over the ranks. An operator on one calls its `run`."""
 
-import sys
-import traceback
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -19,12 +18,12 @@ from minidgl.distributed.training import shared
 def refuse(name: str = "") -> NoReturn:
     """Raise for the method `name`, and name the function or layer of ours that the user called."""
     names = [name]
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame, *_ in inspect.stack(0):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package not in ("minidgl", "torch", "contextlib"):
             break
         if package == "minidgl" and "<" not in frame.f_code.co_qualname:  # or it is a wrapper
-            names = [frame.f_code.co_qualname, name]
+            names = list(dict.fromkeys([frame.f_code.co_qualname, name]))
     raise DGLError(
         f"{': '.join(filter(None, names))} is not available on a part of a graph, as it would see "
         "one rank's share alone. Use it on the whole graph, before splitting that. A part gives "

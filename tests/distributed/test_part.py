@@ -410,11 +410,14 @@ def refusals(folder):
         "laplacian_lambda_max": lambda: minidgl.laplacian_lambda_max(part),
         "save_graphs": lambda: minidgl.save_graphs(folder / "part.bin", [part]),
         "__getstate__": lambda: pickle.dumps(part),
+        "propagate_to_file": lambda: minidgl.dataloading.propagate_to_file(part, x, folder / "x"),
         "partition": lambda: distributed.partition(part),
     }
     for name, call in refused.items():
         with pytest.raises(DGLError, match=rf"{name}.* not available on a part.*global_edges"):
             call()
+    with pytest.raises(DGLError, match=r"torch\.func is not available on a part"):
+        torch.func.grad(lambda x: ops.copy_u_sum(part, x).sum())(x)
 
 
 def test_what_would_see_one_share_is_refused_by_name(ranks, tmp_path):
