@@ -71,7 +71,10 @@ def _difference(found: list, expected: list, coarsest: torch.dtype) -> str:
         return "other results have gradients"
     for (what, a), (_, b) in zip(found, expected):
         rounded = [x.to(coarsest) if x.is_floating_point() else x for x in (a, b)]
-        if a.dtype is not b.dtype or not probe.agree(*rounded):
+        alike = a.dtype is b.dtype and a.shape == b.shape
+        # The inputs are about 1, so where they cancel, as in Σ (m - mean), noise is all there is.
+        noise = probe.TOLERANCE[coarsest] / 10
+        if not (alike and (probe.agree(*rounded) or torch.allclose(a, b, rtol=0, atol=noise))):
             return f"{what} differs, as {a.dtype} {tuple(a.shape)} from {b.dtype} {tuple(b.shape)}"
     return ""
 

@@ -22,6 +22,7 @@ from minidgl.runtime.private_compiler import untraced
 
 class Reduction:
     too_many = "tracing it for each degree would be slower than buckets"
+    branched_at: Any = None  # the line at which the buckets last disagreed
 
     def __init__(self, on: Selection, message: MessageTrace, sent: Sent, reduce: NodeFn) -> None:
         self.on, self.message, self.sent, self.reduce = on, message, sent, reduce
@@ -77,7 +78,7 @@ class Reduction:
             if run.is_recording and not _same_program(
                 self.runs[0], run, len(self.message.tape.data)
             ):
-                run.stop(BRANCHES, self.reduce)
+                run.stop(BRANCHES, self.branched_at)
             if not run.is_recording:
                 lazy_result = {name: run.tape.data[i] for name, i in run.outputs.items()}
                 self.results.append(lazy_result or result)

@@ -26,7 +26,7 @@ from minidgl.compiler.tape import (
 )
 from minidgl.compiler.tracer.lazy import SIZES, Lazy, make_real
 from minidgl.compiler.tracer.sizes import BRANCHES, Size
-from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain
+from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain, user_line
 from minidgl.core.buckets import ScratchFrame
 from minidgl.core.frame import Frame
 from minidgl.core.udf import NodeBatch
@@ -156,6 +156,7 @@ class ReducerTrace(Trace):
         self.has_branched |= is_order and self.is_later
         if len(agreeing) < len(self.buckets):
             self.buckets, self.has_branched = agreeing, self.has_branched or is_order
+            self.of.branched_at = user_line()
             if self.noises or len(self.of.runs) > self.of.most_runs():
                 self.stop(BRANCHES)
         return first
