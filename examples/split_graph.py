@@ -92,7 +92,7 @@ def resume(path, model, optimiser):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(description="Train on a mesh that is split over the ranks.")
     parser.add_argument("--model", choices=MODELS, default="gcn")
     parser.add_argument("--side", type=int, default=100, help="the mesh has side² nodes")
     parser.add_argument("--epochs", type=int, default=30)
