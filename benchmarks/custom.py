@@ -32,7 +32,7 @@ def total(nodes):
     return {"y": nodes.mailbox["m"].sum(1)}
 
 
-def median(nodes):
+def product(nodes):
     ordered = nodes.mailbox["m"].sort(dim=1).values
     return {"y": ordered[:, ordered.shape[1] // 2]}
 
@@ -61,6 +61,6 @@ def cases():
         where = " ".join(f"{graph}:{cls.width}" for graph in ("cora", "100k", "1M"))
         found += rows("zoo", name, partial(zoo_layer, cls), where, kinked=True)
     fusable = partial(on_and_off, total, with_dgl=True)
-    unfusable = partial(on_and_off, median, with_dgl=False)
+    unfusable = partial(on_and_off, product, with_dgl=False)
     found += rows("fusable", "copy and sum", fusable, "cora:32 100k:32 1M:32")
     return found + rows("unfusable", "copy and sort", unfusable, "100k:16 1M:16", effort=15)

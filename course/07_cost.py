@@ -113,6 +113,16 @@ torch.testing.assert_close([fast, same], [slow, slow], atol=1e-4, rtol=0)
 assert stored > 0 and by_hand == lowered == 0
 
 # %% [markdown]
+# The record shows what it did, as formulas. `h[u]` is the row of each edge's source, and the `W`s
+# are the layers' weights and biases. Compare the lines under "as run" with the formula above: none
+# of them is stored per edge.
+
+# %%
+schedule = record.last().schedules[0]
+print(schedule)
+assert "per edge" in schedule.before and "per edge" not in schedule.after
+
+# %% [markdown]
 # ## Dense layers on the edges
 #
 # Published layers often run a small network on each edge. Say it has two layers, and reads both
@@ -149,6 +159,16 @@ fast, by_hand = measure("rewritten by hand", rewritten)
 same, lowered = measure("rewritten for you", lambda: g.update_all(network, total))
 torch.testing.assert_close([fast, same], [slow, slow], atol=1e-4, rtol=0)
 assert stored > 0 and by_hand == lowered == 0
+
+# %% [markdown]
+# The record shows what it did, as formulas. `h[u]` is the row of each edge's source, and the `W`s
+# are the layers' weights and biases. Compare the lines under "as run" with the formula above: none
+# of them is stored per edge.
+
+# %%
+schedule = record.last().schedules[0]
+print(schedule)
+assert "per edge" in schedule.before and "per edge" not in schedule.after
 
 # %% [markdown]
 # **A matrix for each kind of edge.** `W[kind]` copies a whole matrix onto every edge. (That is made
@@ -203,21 +223,21 @@ plt.show()
 # %% [markdown]
 # ## What cannot be fused
 #
-# A median needs all of a node's messages side by side. The call still works, but is only **partly
+# No kernel multiplies a node's messages together. Such a call still works, but is only **partly
 # fused**: a kernel makes the messages, and then they are stored and go into buckets. `explain`
 # names the line that did it, and gives advice: look under the table. On a graph of this size, the
 # picture is of one node's neighbourhood.
 
 
 # %%
-def middle(nodes):
-    return {"out": nodes.mailbox["m"].median(dim=1).values}
+def product(nodes):
+    return {"out": nodes.mailbox["m"].prod(dim=1)}
 
 
-report = minidgl.explain(g, message, middle, node=0)
+report = minidgl.explain(g, message, product, node=0)
 report.show()
 call = report.steps[0].call
-assert call.route == "partly fused" and call.buckets and "median" in call.stops[0].code
+assert call.route == "partly fused" and call.buckets and "prod" in call.stops[0].code
 
 # %% [markdown]
 # ## Exercise

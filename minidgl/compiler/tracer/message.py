@@ -155,8 +155,6 @@ class MessageTrace(Trace):
         if not is_lazy and name not in PRODUCTS and all(costs.is_narrow(x.op) for x in step.values):
             return False
         inputs = [self.tape.values[i] for i in step.inputs]
-        if all(x.op.place == "w" for x in inputs):
-            return False
         tables = [len(self.tape.data[x.number]) for x in inputs if x.op.place == "w" and x.shape]
         if name in LOOKUPS and (tables or name == "one_hot"):
             [ids] = [self._ids_of(x.number) for x in inputs if x.op.place == "e"]

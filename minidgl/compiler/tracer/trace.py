@@ -152,6 +152,8 @@ class Trace(TorchFunctionMode):
                 pass
             tape.truncate(last, count)
             self.inputs = {key: i for key, i in self.inputs.items() if i < count}
+            if not is_lazy:
+                break
         return None
 
     def describe(self, name: str, x: Any) -> Any:

@@ -127,6 +127,7 @@ def _joined(calls: list[Call]) -> Call:
         whole.kernels += [kernel for kernel in call.kernels if kernel not in whole.kernels]
         whole.stops += [stop for stop in call.stops if stop not in whole.stops]
         whole.edge_shapes += call.edge_shapes
+        whole.schedules += call.schedules[: not whole.schedules]  # relations mostly share one
         whole.tiles += call.tiles
         whole.buckets += call.buckets
         whole.edge_bytes += call.edge_bytes

@@ -217,6 +217,9 @@ def route(call: Call) -> list[list[str]]:
         ["buckets", buckets],
         ["on edges", f"{least}{call.edge_bytes:,} bytes" + (f" ({shapes})" if shapes else "")],
     ]
+    for schedule in call.schedules:
+        for label, text in ("as written", schedule.before), ("as run", schedule.after):
+            lines += [[label * (not i), line] for i, line in enumerate(text.splitlines())]
     for stop in call.stops:
         place = f"{Path(stop.file).name}:{stop.line}: {stop.code}"
         lines += [["not fused", stop.reason], ["at", place]]
