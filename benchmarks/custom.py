@@ -33,8 +33,7 @@ def total(nodes):
 
 
 def product(nodes):
-    ordered = nodes.mailbox["m"].sort(dim=1).values
-    return {"y": ordered[:, ordered.shape[1] // 2]}
+    return {"y": nodes.mailbox["m"].prod(1)}
 
 
 def on_and_off(reduce, graph, width, with_dgl):
@@ -63,4 +62,4 @@ def cases():
     fusable = partial(on_and_off, total, with_dgl=True)
     unfusable = partial(on_and_off, product, with_dgl=False)
     found += rows("fusable", "copy and sum", fusable, "cora:32 100k:32 1M:32")
-    return found + rows("unfusable", "copy and sort", unfusable, "100k:16 1M:16", effort=15)
+    return found + rows("unfusable", "copy and prod", unfusable, "100k:16 1M:16", effort=15)

@@ -34,7 +34,9 @@ class Listing(NamedTuple):
         return show(self.final, self.labels, self.names)
 
     def __repr__(self) -> str:
-        return f"as written:\n{self.before}\fas run:\n{self.after}".replace("\n", "\n  ").replace("\f", "\n")
+        return f"as written:\n{self.before}\fas run:\n{self.after}".replace("\n", "\n  ").replace(
+            "\f", "\n"
+        )
 
 
 def show(outputs: Sequence[Op], labels: Mapping[int, str], names: Sequence[str]) -> str:
@@ -143,6 +145,8 @@ def describe(op: Op) -> str | None:
         return _bare(_kernel(op.attr, [f"{place}{i}" for i, place in enumerate(op.attr.places)]))
     if op.kind == "tiles":
         return f"{op.attr.results[op.attr.item][0] or 'store'}(tiles)"
-    if op.kind in ("reduce", "softmax", "rank", "pick") or op.name.startswith(("gru", "lstm", "rnn")):
+    if op.kind in ("reduce", "softmax", "rank", "pick") or op.name.startswith(
+        ("gru", "lstm", "rnn")
+    ):
         return f"{op.attr if op.kind == 'reduce' else op.name}({op.args[0].place}0)"
     return None

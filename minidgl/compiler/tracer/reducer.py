@@ -27,9 +27,9 @@ from minidgl.compiler.tape import (
 from minidgl.compiler.tracer.lazy import SIZES, Lazy, make_real
 from minidgl.compiler.tracer.sizes import BRANCHES, Size
 from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain, user_line
+from minidgl.core import udf
 from minidgl.core.buckets import ScratchFrame
 from minidgl.core.frame import Frame
-from minidgl.core.udf import NodeBatch
 from minidgl.runtime.private_compiler import untraced
 
 
@@ -65,7 +65,7 @@ class ReducerTrace(Trace):
         for frame, part, fields in zip(frames, ("data", "mailbox"), (of.on.dst, of.sent)):
             frame.columns = {name: partial(self._read, part, name) for name in fields}
             self.handed_out.append(weakref.ref(frame))
-        result = self.run(of.reduce, _Bucket(self, *frames))
+        result = self.run(of.reduce, NodeBatch(self, *frames))
         del frames, frame
         if self.has_escaped:
             self.escape()
@@ -295,8 +295,8 @@ def _noise(drawn: Value, like: Value) -> Step:
     return Step(fn, (drawn.number,), (Value(like.shape, like.dtype, like.strides, op),))
 
 
-class _Bucket(NodeBatch):
-    """What the reducer is given."""
+class NodeBatch(udf.NodeBatch):
+    """What the reducer is given. It has the same name, since errors quote that."""
 
     def __init__(self, trace: ReducerTrace, data: Frame, mailbox: Frame) -> None:
         super().__init__(data, mailbox, self.nodes, trace.of.on.graph)
