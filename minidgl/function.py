@@ -76,44 +76,25 @@ class _Binary(Protocol):
     def __call__(self, lhs_field: str, rhs_field: str, out: str) -> Message: ...
 
 
-def _binary(lhs: str, op: str, rhs: str) -> _Binary:
+def _binary(op: str, places: str) -> _Binary:
     def make(lhs_field: str, rhs_field: str, out: str) -> Message:
-        return Message(op, lhs + rhs, (lhs_field, rhs_field), out)
+        return Message(op, places, (lhs_field, rhs_field), out)
 
+    lhs, rhs = places[0], places[1]
     make.__name__ = make.__qualname__ = f"{lhs}_{op}_{rhs}"
     make.__doc__ = f"Send `{op}({lhs}[lhs_field], {rhs}[rhs_field])` as the message `out`."
     return make
 
 
-u_add_v = _binary("u", "add", "v")
-u_add_e = _binary("u", "add", "e")
-v_add_u = _binary("v", "add", "u")
-v_add_e = _binary("v", "add", "e")
-e_add_u = _binary("e", "add", "u")
-e_add_v = _binary("e", "add", "v")
-u_sub_v = _binary("u", "sub", "v")
-u_sub_e = _binary("u", "sub", "e")
-v_sub_u = _binary("v", "sub", "u")
-v_sub_e = _binary("v", "sub", "e")
-e_sub_u = _binary("e", "sub", "u")
-e_sub_v = _binary("e", "sub", "v")
-u_mul_v = _binary("u", "mul", "v")
-v_mul_u = _binary("v", "mul", "u")
-v_mul_e = _binary("v", "mul", "e")
-e_mul_u = _binary("e", "mul", "u")
-e_mul_v = _binary("e", "mul", "v")
-u_div_v = _binary("u", "div", "v")
-u_div_e = _binary("u", "div", "e")
-v_div_u = _binary("v", "div", "u")
-v_div_e = _binary("v", "div", "e")
-e_div_u = _binary("e", "div", "u")
-e_div_v = _binary("e", "div", "v")
-u_dot_v = _binary("u", "dot", "v")
-u_dot_e = _binary("u", "dot", "e")
-v_dot_u = _binary("v", "dot", "u")
-v_dot_e = _binary("v", "dot", "e")
-e_dot_u = _binary("e", "dot", "u")
-e_dot_v = _binary("e", "dot", "v")
+def _family(op: str) -> list[_Binary]:
+    return [_binary(op, places) for places in ("uv", "ue", "vu", "ve", "eu", "ev")]
+
+
+u_add_v, u_add_e, v_add_u, v_add_e, e_add_u, e_add_v = _family("add")
+u_sub_v, u_sub_e, v_sub_u, v_sub_e, e_sub_u, e_sub_v = _family("sub")
+u_mul_v, _, v_mul_u, v_mul_e, e_mul_u, e_mul_v = _family("mul")  # u_mul_e is the core's
+u_div_v, u_div_e, v_div_u, v_div_e, e_div_u, e_div_v = _family("div")
+u_dot_v, u_dot_e, v_dot_u, v_dot_e, e_dot_u, e_dot_v = _family("dot")
 
 
 # The spellings of DGL's older tutorials.

@@ -9,8 +9,14 @@ from minidgl.core.graph import Graph as BasicGraph
 from minidgl.core.state import State
 from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.init import zero_initializer
-from minidgl.methods import Batches, Copies, Edits, Matrices, Queries, Selections, Subgraphs, Types
-from minidgl.methods.selections import named_functions
+from minidgl.methods.batch_sizes import Batches
+from minidgl.methods.copies import Copies
+from minidgl.methods.edits import Edits
+from minidgl.methods.matrices import Matrices
+from minidgl.methods.queries import Queries
+from minidgl.methods.selections import Selections, named_functions
+from minidgl.methods.subgraphs import Subgraphs
+from minidgl.methods.types import Types
 from minidgl.methods.views import Data, fields_at
 from minidgl.ops.operands import topology_of
 from minidgl.structure.parse import topology_from

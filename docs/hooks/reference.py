@@ -206,11 +206,7 @@ def entry(x, paths):
     if ours(x.__init__) and not dataclasses.is_dataclass(x):
         body.insert(1, markdown(x.__init__.__doc__, x.__init__.__module__))
     # The classes that a call returns are not made by hand.
-    made = (
-        dataclasses.is_dataclass(x)
-        or issubclass(x, tuple)
-        or module in ("minidgl.teaching", "minidgl.udf")
-    )
+    made = issubclass(x, tuple) or module in ("minidgl.record", "minidgl.teaching", "minidgl.udf")
     head = paths[0] + ("" if made else signature(x))
     return directive("class", head, "\n\n".join(filter(None, body + members(x))), "`````")
 

@@ -3,51 +3,15 @@
 A name is suggested only if it does the same job. One that merely looks alike would mislead.
 """
 
+import tomllib
 from functools import cache
+from pathlib import Path
 
 from minidgl.compat.catalogue import MODULES, added_to, dotted, find, our_module
 
-# What DGL itself removed before 1.1.3, and the alias does not bring back.
-REMOVED = {
-    "NodeFlow": "the blocks of minidgl.dataloading.NeighborSampler",
-    "contrib": "minidgl.dataloading for sampling",
-    "prod": "a reduce function of your own",
-    "src_mul_dst": "fn.u_mul_v",
-}
-REMOVED_METHODS = {
-    "copy_to_parent": "parent.nodes[g.ndata[minidgl.NID]].data.update(fields)",
-    "map_to_subgraph_nid": "g.ndata[minidgl.NID], which has the parent's id of each node",
-} | dict.fromkeys(["multi_pull", "multi_recv", "multi_send_and_recv"], "g.multi_update_all")
-
-# Names that DGL has, and whose job something else does here.
-REPLACED = {
-    "DGLBlock": "minidgl.Graph, whose is_block tells a block apart",
-    "AmazonCoBuy": "minidgl.data.AmazonCoBuyComputerDataset or AmazonCoBuyPhotoDataset",
-    "Coauthor": "minidgl.data.CoauthorCSDataset or minidgl.data.CoauthorPhysicsDataset",
-    "CoraFull": "minidgl.data.CoraFullDataset",
-    "KHopGraph": "minidgl.khop_graph",
-    "LineGraph": "minidgl.line_graph",
-    "KarateClub": "minidgl.data.KarateClubDataset",
-    "NodeEmbedding": "torch.nn.Embedding",
-    "SparseAdagrad": "torch.optim.Adagrad on a torch.nn.Embedding(sparse=True)",
-    "SparseAdam": "torch.optim.SparseAdam on a torch.nn.Embedding(sparse=True)",
-    "set_dst_lazy_features": "prefetch_labels= of the sampler",
-    "set_edge_lazy_features": "prefetch_edge_feats= of the sampler",
-    "set_src_lazy_features": "prefetch_node_feats= of the sampler",
-}
-# Whole subjects that are left out: the reason, and the modules, names and methods that it covers.
-LEFT_OUT = {
-    "GraphBolt is not supported; minidgl.dataloading samples blocks": "graphbolt",
-    "DistDGL is not supported; see minidgl.distributed, or DataLoader(use_ddp=True)": (
-        "distributed distgnn dist_dataloader network partition_graph_with_halo"
-    ),
-    "The MXNet and TensorFlow back ends are not supported, only torch": "mxnet tensorflow",
-    "Graphs are not kept in shared memory or in cuGraph; g.to(device) moves one": (
-        "from_cugraph hetero_from_shared_memory shared_memory to_cugraph cugraph_base "
-        "cugraph_gatconv cugraph_relgraphconv cugraph_sageconv"
-    ),
-    "DGL's internals are not here": "_ffi _graph graph_index heterograph_index ndarray",
-}
+_TABLES = tomllib.loads(Path(__file__).with_name("advice.toml").read_text("utf-8"))
+REMOVED, REMOVED_METHODS = _TABLES["removed"], _TABLES["removed_methods"]
+REPLACED, LEFT_OUT = _TABLES["replaced"], _TABLES["left_out"]
 _REASON = {word: reason for reason, words in LEFT_OUT.items() for word in words.split()}
 
 

@@ -13,6 +13,7 @@ from minidgl.base import DGLError
 from minidgl.core import frame
 from minidgl.data.dataset import Parsed
 from minidgl.files.dgl_format import MISFIT, Records, checked_edges, checked_state
+from minidgl.files.paths import blamed
 from minidgl.graph import Graph
 from minidgl.hetero import HeteroGraph, graph_of
 from minidgl.init import zero_initializer
@@ -97,7 +98,7 @@ def install() -> None:
         elif (waiting := _WAITING.get(None)) is not None:
             waiting.append((g, saved))
         else:
-            _restore_checked(g, saved)
+            _restore_graph(g, dict(saved))
 
     def load_then_restore(*args: Any, **kwargs: Any) -> Any:
         """In torch's format from before zip files, tensors get their values after unpickling."""
@@ -107,7 +108,7 @@ def install() -> None:
         finally:
             _WAITING.reset(token)
         for g, saved in waiting:
-            _restore_checked(g, saved)
+            _restore_graph(g, dict(saved))
         return loaded
 
     Graph.__setstate__ = restore  # type: ignore[assignment]
@@ -115,16 +116,7 @@ def install() -> None:
     private.replace_legacy_load(load_then_restore)
 
 
-def _restore_checked(g: Graph, saved: dict[str, Any]) -> None:
-    try:
-        _restore_graph(g, dict(saved))
-    except MemoryError:
-        raise
-    except Exception as error:  # damaged data can make a parser raise anything
-        cause = str(error) if type(error) in (ValueError, DGLError) else repr(error)
-        raise DGLError(f"This pickle of a DGL graph is damaged: {cause.rstrip('.')}.") from error
-
-
+@blamed("This pickle of a DGL graph is damaged")
 def _restore_graph(g: Graph, saved: dict[str, Any]) -> None:
     """Fill `g`, taking DGL's attributes out of `saved`. Those that are left are the user's."""
     version, header, tensors = saved.pop("_graph").state.state

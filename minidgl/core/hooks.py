@@ -22,7 +22,7 @@ class Call:
         return x
 
 
-def _sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+def plain_sort(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
     keys, eids = keys.sort(stable=True)
     starts = torch.arange(rows + 1, dtype=torch.int32, device=keys.device)
     return torch.searchsorted(keys, starts, out_int32=True), values[eids], eids.int()
@@ -32,7 +32,7 @@ def _sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor
 kernel: Hook = _nothing  # (plan, topology, operands): one that is quicker than the reference
 compiler: Hook = _nothing  # (on, reduce): what fuses custom functions, if it applies
 count: Hook = lambda keys, rows: torch.bincount(keys, minlength=rows)
-sort_edges: Hook = _sort_edges
+sort_edges: Hook = plain_sort
 softmax_derivative: Hook = _nothing  # (plan, topology, y, grad): for kernels that have a softmax
 sparse_matmul: Hook = torch.matmul
 result_cache: Hook = lambda enabled: lambda compute, graph, feat, *_: compute(feat)  # SGConv's

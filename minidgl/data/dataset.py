@@ -1,8 +1,8 @@
 """What the built-in data sets have in common."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLBuiltinDataset
 from minidgl.data.utils import default_dir
-from minidgl.files.paths import as_path
+from minidgl.files.paths import as_path, blamed
 from minidgl.graph import Graph
 from minidgl.structure.concat import collector_paused, split
 
@@ -83,19 +83,10 @@ class Collection(Parsed):
         return g if self._transform is None else self._transform(g), self.labels[idx]
 
 
-@contextmanager
-def published(path: Path) -> Iterator[None]:
+def published(path: Path) -> AbstractContextManager[None]:
     """Blame whatever goes wrong in the block on `path`, a data set's file or folder."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # a damaged file can make a parser raise anything
-        cause = error if isinstance(error, ValueError | DGLError) else repr(error)
-        raise DGLError(
-            f"{path} is not the published file: {str(cause).rstrip('.')}. "
-            "Replace it, or delete it to download it again."
-        ) from error
+    advice = " Replace it, or delete it to download it again."
+    return blamed(f"{path} is not the published file", advice)
 
 
 def numbered(values: Iterable[T], known: Iterable[T] = ()) -> tuple[dict[T, int], np.ndarray]:

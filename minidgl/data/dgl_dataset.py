@@ -13,6 +13,12 @@ from minidgl.graph import Graph
 Transform = Callable[[Graph], Graph]
 
 
+def alias(attribute: str, doc: str, settable: bool = False) -> Any:
+    """A property that is another name for `attribute`."""
+    setter = (lambda self, value: setattr(self, attribute, value)) if settable else None
+    return property(lambda self: getattr(self, attribute), setter, doc=doc)
+
+
 class DGLDataset:
     """A data set that builds itself when it is made. Define `process`, `__getitem__` and `__len__`.
 
@@ -94,45 +100,27 @@ class DGLDataset:
     def __len__(self) -> int:
         raise TypeError(f"{type(self).__name__} must define __len__.")  # list() goes on after this
 
-    @property
-    def name(self) -> str:
-        """The data set's name."""
-        return self._name
+    name: str = alias("_name", "The data set's name.")
 
-    @property
-    def url(self) -> str | None:
-        """Where the raw files come from."""
-        return self._url
+    url: str | None = alias("_url", "Where the raw files come from.")
 
-    @property
-    def raw_dir(self) -> AnyPath:
-        """The folder that holds `raw_path`; by default `get_download_dir()`."""
-        return self._raw_dir
+    raw_dir: AnyPath = alias("_raw_dir", "The folder that holds `raw_path`.")
 
     @property
     def raw_path(self) -> str:
         """The folder of the raw files."""
         return os.path.join(self.raw_dir, self._folder_name())
 
-    @property
-    def save_dir(self) -> AnyPath:
-        """The folder that holds `save_path`; by default `raw_dir`."""
-        return self._save_dir
+    save_dir: AnyPath = alias("_save_dir", "The folder that holds `save_path`.")
 
     @property
     def save_path(self) -> str:
         """The folder of the cache."""
         return os.path.join(self.save_dir, self._folder_name())
 
-    @property
-    def verbose(self) -> bool:
-        """Whether to print progress."""
-        return self._verbose
+    verbose: bool = alias("_verbose", "Whether to print progress.")
 
-    @property
-    def hash(self) -> str:
-        """Eight characters that stand for `hash_key`, to name caches with."""
-        return self._hash
+    hash: str = alias("_hash", "Eight characters that stand for `hash_key`, to name caches with.")
 
     def _folder_name(self) -> str:
         """The same as DGL's, so that what it has downloaded is found."""

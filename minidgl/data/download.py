@@ -3,7 +3,8 @@
 import hashlib
 import os
 import time
-from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,6 +13,13 @@ from minidgl.files.paths import AnyPath, as_path, replacing
 
 PAUSE = 0.25  # seconds before the second try; each later one waits twice as long, up to 8 s
 PASSING = 408, 425, 429  # the only refusals of a request that may end by themselves
+
+
+@cache
+def checksums() -> dict[str, str]:
+    """The SHA-256 of the files that the data sets download, by name."""
+    lines = files(__package__).joinpath("checksums.txt").read_text("ascii").splitlines()
+    return {name: sha256 for sha256, name in map(str.split, lines)}
 
 
 def download(
@@ -72,31 +80,30 @@ def _retrieve(
             time.sleep(PAUSE * 2 ** min(attempt, 5))
 
 
-def fetch(
-    url: str, folder: str, checksums: Mapping[str, str | None], raw_dir: AnyPath | None = None
-) -> dict[str, Path]:
-    """Return the path of each file in `checksums`, a map from names to SHA-256 where known.
+def fetch(url: str, folder: str, names: list[str], raw_dir: AnyPath | None) -> dict[str, Path]:
+    """Return the path of each of the files `names`. A download must match `checksums`.
 
     A file is taken from `$MINIDGL_DATA/folder`, which is never written to. Failing that it is
     kept in `raw_dir/folder`, by default in the user's cache, and comes once from `url/name`.
     """
     import pooch
 
-    cache = Path(raw_dir or pooch.os_cache("minidgl"), folder).expanduser().absolute()
-    paths = {name: cache / name for name in checksums}
+    store = Path(raw_dir or pooch.os_cache("minidgl"), folder).expanduser().absolute()
+    paths = {name: store / name for name in names}
     if root := os.environ.get("MINIDGL_DATA"):
         local = Path(root, folder).expanduser().absolute()
-        paths |= {name: local / name for name in checksums if (local / name).is_file()}
+        paths |= {name: local / name for name in names if (local / name).is_file()}
 
     missing = [name for name, path in paths.items() if not path.is_file()]
     for i, name in enumerate(missing):
+        sha256 = checksums().get(name)
         try:
-            _retrieve(f"{url}/{name}", cache / name, "sha256", checksums[name], progressbar=True)
+            _retrieve(f"{url}/{name}", store / name, "sha256", sha256, progressbar=True)
         except OSError as error:
-            files = "".join(f"    {name}\n" for name in missing[i:])
+            wanted = "".join(f"    {name}\n" for name in missing[i:])
             raise DGLError(
-                f"Could not download {name}. To go on without a download, get\n{files}"
-                f"from {url}/\nand put them in {cache}\n"
+                f"Could not download {name}. To go on without a download, get\n{wanted}"
+                f"from {url}/\nand put them in {store}\n"
                 f"or in $MINIDGL_DATA/{folder} (MINIDGL_DATA is {root or 'not set'}).\n"
                 f"The cause: {error}"
             ) from error

@@ -10,7 +10,7 @@ import torch
 
 from minidgl.base import DGLError
 from minidgl.data.dataset import Collection, numbered
-from minidgl.data.dgl_dataset import Transform
+from minidgl.data.dgl_dataset import Transform, alias
 from minidgl.files.paths import AnyPath
 from minidgl.structure.ids import checked_count
 
@@ -100,10 +100,7 @@ class GINDataset(Collection):
         attr[np.arange(len(label)), column_of[label]] = 1
         return attr
 
-    @property
-    def num_classes(self) -> int:
-        """The number of classes of graphs."""
-        return self.gclasses
+    num_classes: int = alias("gclasses", "The number of classes of graphs.")
 
 
 class Node(NamedTuple):

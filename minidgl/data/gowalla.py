@@ -29,7 +29,7 @@ class GowallaDataset(Parsed):
     _num_pairs = (("train.txt", 810_128), ("test.txt", 217_242))
 
     def __init__(self, raw_dir: AnyPath | None = None, transform: Transform | None = None) -> None:
-        paths = fetch(URL, "gowalla", {name: None for name, _ in self._num_pairs}, raw_dir)
+        paths = fetch(URL, "gowalla", [name for name, _ in self._num_pairs], raw_dir)
         self.train_pairs, self.test_pairs = (self._read(paths[k], n) for k, n in self._num_pairs)
         users, items = self.train_pairs[0], self.train_pairs[1] + self.num_users
         edges = torch.cat([users, items]), torch.cat([items, users])
@@ -43,7 +43,6 @@ class GowallaDataset(Parsed):
             users = [int(line[0]) for line in lines for _ in line[1:]]
             items = [int(item) for line in lines for item in line[1:]]
             expect("the number of pairs", len(items), count)
-            return (
-                torch.from_numpy(checked(users, "it", self.num_users, "users")),
-                torch.from_numpy(checked(items, "it", self.num_items, "items")),
-            )
+            u = checked(users, "it", self.num_users, "users")
+            v = checked(items, "it", self.num_items, "items")
+            return torch.from_numpy(u), torch.from_numpy(v)

@@ -9,7 +9,6 @@ import torch
 
 from minidgl.base import check_option
 from minidgl.convert import graph
-from minidgl.data.checksums import FB15K237
 from minidgl.data.dataset import Parsed, expect, numbered, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
@@ -51,7 +50,7 @@ class FB15k237Dataset(Parsed):
                 known = [_names(folder / f"{kind}.dict") for kind in ("entities", "relations")]
                 self._read(lambda name: (folder / name).read_bytes(), *known)
         else:
-            [path] = fetch(URL, "fb15k-237", FB15K237, self._cache_dir).values()
+            [path] = fetch(URL, "fb15k-237", ["FB15k-237.tar.gz"], self._cache_dir).values()
             with published(path), tarfile.open(path) as tar:
                 self._read(lambda name: tar.extractfile(name).read(), [], [])  # type: ignore[union-attr]
                 counts = self.num_nodes, self.num_rels, *(len(getattr(self, p)) for p in PARTS)

@@ -13,10 +13,9 @@ import torch
 
 from minidgl.base import check_option
 from minidgl.convert import graph
-from minidgl.data.checksums import PLANETOID
 from minidgl.data.dataset import Parsed, published
 from minidgl.data.dgl_dataset import Transform
-from minidgl.data.download import fetch
+from minidgl.data.download import checksums, fetch
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
 from minidgl.transforms import reorder_graph
@@ -77,8 +76,8 @@ class CitationGraphDataset(Parsed):
         check_option("name", name := str(name).lower(), COUNTS)
         self.num_classes = self.num_labels = COUNTS[name].classes
         self.reverse_edge = reverse_edge
-        sums = {file: PLANETOID[file] for file in (f"ind.{name}.{part}" for part in PARTS)}
-        files = map(_read, fetch(URL, "planetoid", sums, raw_dir).values())
+        names = [f"ind.{name}.{part}" for part in PARTS]
+        files = map(_read, fetch(URL, "planetoid", names, raw_dir).values())
         g = _build(dict(zip(PARTS, files)), COUNTS[name], reverse_edge)
         self.graphs = [reordered(g) if reorder else g]
         super().__init__(name, None, raw_dir, (), force_reload, verbose, transform)
@@ -176,7 +175,7 @@ def _read(path: Path) -> Any:
         content = path.read_bytes()
         if path.suffix == ".index":  # git and editors change line ends
             content = "".join(f"{word}\n" for word in content.decode("utf-8-sig").split()).encode()
-        if hashlib.sha256(content).hexdigest() != PLANETOID[path.name]:
+        if hashlib.sha256(content).hexdigest() != checksums()[path.name]:
             raise ValueError("its checksum differs")
         if path.suffix == ".index":
             return np.array(content.split(), np.int64)

@@ -10,7 +10,6 @@ import torch
 
 from minidgl.base import ETYPE, NID, NTYPE
 from minidgl.convert import graph
-from minidgl.data.checksums import AIFB
 from minidgl.data.dataset import Parsed, expect, numbered, published
 from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
@@ -97,7 +96,7 @@ class AIFBDataset(Parsed):
 
 def _read(raw_dir: AnyPath | None) -> list[Rows]:
     """The triples, with their terms as N-Triples writes them; the training and test rows."""
-    return [_rows(path) for path in fetch(URL, "aifb", AIFB, raw_dir).values()]
+    return [_rows(path) for path in fetch(URL, "aifb", list(COUNTS), raw_dir).values()]
 
 
 def _rows(path: Path) -> Rows:

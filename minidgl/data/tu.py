@@ -8,7 +8,7 @@ from torch import Tensor
 
 from minidgl.base import EID, NID, DGLError
 from minidgl.data.dataset import Collection
-from minidgl.data.dgl_dataset import Transform
+from minidgl.data.dgl_dataset import Transform, alias
 from minidgl.data.utils import loadtxt
 from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
@@ -117,28 +117,11 @@ class TUDataset(Collection):
             raise DGLError(f"{self._file(part)} has {x.shape[1]} numbers a line, not {width}.")
         return x.astype(np.int64, copy=False).reshape(-1, width or x.shape[1])
 
-    @property
-    def num_classes(self) -> int | None:
-        """The number of classes, or None if the labels are attributes."""
-        return self.num_labels
+    num_classes: int | None = alias("num_labels", "How many; None if the labels are attributes.")
 
-    @property
-    def graph_lists(self) -> list[Graph]:
-        """The graphs, without `transform`."""
-        return self.graphs
+    graph_lists: list[Graph] = alias("graphs", "The graphs, without `transform`.", settable=True)
 
-    @graph_lists.setter
-    def graph_lists(self, graphs: list[Graph]) -> None:
-        self.graphs = graphs
-
-    @property
-    def graph_labels(self) -> Tensor:
-        """All labels, `(graphs, 1)`."""
-        return self.labels
-
-    @graph_labels.setter
-    def graph_labels(self, labels: Tensor) -> None:
-        self.labels = labels
+    graph_labels: Tensor = alias("labels", "All labels, `(graphs, 1)`.", settable=True)
 
     def statistics(self) -> tuple[int, int | None, int]:
         """The width of `ndata["feat"]`, which you must have set; the classes; the most nodes."""

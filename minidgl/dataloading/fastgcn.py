@@ -8,9 +8,10 @@ import torch
 
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
-from minidgl.dataloading.samplers import Excluded, LayerSampler, at_least_one, per_layer
+from minidgl.dataloading.samplers import Excluded, LayerSampler, per_layer
 from minidgl.random import generator
 from minidgl.structure.extract import Nodes
+from minidgl.structure.ids import checked_count
 from minidgl.structure.neighbor_sampling import block_of, pick
 from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Typed
@@ -36,7 +37,7 @@ class FastGCNSampler(LayerSampler):
 
     def __init__(self, sizes: Sequence[int], neighbors_only: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.sizes = [at_least_one(*named) for named in per_layer(sizes, "sizes")]
+        self.sizes = [checked_count(size, name, 1) for size, name in per_layer(sizes, "sizes")]
         self.neighbors_only = neighbors_only
 
     def block(self, old: Typed, nodes: Nodes, size: Any, excluded: Excluded) -> tuple[Any, Nodes]:

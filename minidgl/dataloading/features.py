@@ -12,8 +12,8 @@ from torch import Tensor
 
 from minidgl import ops
 from minidgl.base import DGLError
-from minidgl.dataloading.ranks import cpu_group, gathered, local_rank, rank_and_size
-from minidgl.dataloading.samplers import at_least_one
+from minidgl.dataloading.ranks import local_rank, rank_and_size
+from minidgl.distributed.exchange import agree, collective
 from minidgl.files.paths import AnyPath, as_path, mapped, replacing
 from minidgl.graph import Graph
 from minidgl.structure.ids import checked_count
@@ -55,7 +55,7 @@ def propagate_to_file(
     """
     x = feat if isinstance(feat, Tensor) else open_features(as_path(feat, "feat"))
     path, k = as_path(path, "path"), checked_count(k, "k")
-    columns = at_least_one(columns, "columns")
+    columns = checked_count(columns, "columns", 1)
     rows = ordinary(g, "propagate_to_file").num_nodes()
     if x.dim() != 2 or len(x) != rows or x.layout is not torch.strided or x.is_complex():
         raise DGLError(
@@ -89,12 +89,12 @@ def propagate_to_file(
                     for file, part in zip(files, mine):
                         whole[:, part] = _read(file, whole[:, part].shape, dtype)
                     if use_ddp:  # each column is zero on all ranks but one
-                        dist.all_reduce(whole, group=cpu_group())
+                        collective(dist.all_reduce, "propagate_to_file", whole)
                     out.write(whole.numpy().data)
     except OSError as error:
         raise DGLError(f"Cannot write {path}: {error}") from error
     if use_ddp:
-        gathered(None)  # wait for the file
+        agree("the end of propagate_to_file")  # wait for the file
     return open_features(path)
 
 

@@ -13,10 +13,10 @@ import torch
 from minidgl.base import DGLError
 from minidgl.dataloading import transport
 from minidgl.dataloading.ranks import compare_indices, rank_and_size
-from minidgl.dataloading.samplers import Sampler, at_least_one
+from minidgl.dataloading.samplers import Sampler
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import next_seed, seeded
-from minidgl.structure.ids import as_ids, extent
+from minidgl.structure.ids import as_ids, checked_count, extent
 from minidgl.structure.typed_state import typed
 from minidgl.typing import Device, IdsByType
 
@@ -174,14 +174,8 @@ class DataLoader(torch.utils.data.DataLoader):
         if self._pin and not workers:  # torch would gather and pin the fields that nobody reads
             kwargs["pin_memory"] = False
         self.use_ddp, self._own_generator = use_ddp, kwargs.get("generator") is None
-        self._tasks = _Tasks(
-            ids,
-            at_least_one(batch_size, "batch_size"),
-            shuffle,
-            drop_last,
-            *rank_and_size(use_ddp),
-            ddp_seed if use_ddp else None,
-        )
+        size, seed = checked_count(batch_size, "batch_size", 1), ddp_seed if use_ddp else None
+        self._tasks = _Tasks(ids, size, shuffle, drop_last, *rank_and_size(use_ddp), seed)
         if use_ddp:
             compare_indices(ids)
         self._job = _Job(graph, graph_sampler, len(ids), types, packs=workers)

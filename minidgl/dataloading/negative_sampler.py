@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.dataloading.samplers import at_least_one
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import generator
 from minidgl.sampling.negative import global_uniform_negative_sampling
 from minidgl.structure import numpy_view
+from minidgl.structure.ids import checked_count
 from minidgl.structure.typed_state import Etype, typed
 from minidgl.typing import IdsByType
 
@@ -36,7 +36,7 @@ class PerSourceUniform(_BaseNegativeSampler):
     """
 
     def __init__(self, k: int) -> None:
-        self.k = at_least_one(k, "k")
+        self.k = checked_count(k, "k", 1)
 
     def _generate(self, g: Graph, eids: Tensor, canonical_etype: Etype) -> tuple[Tensor, Tensor]:
         topology = g[canonical_etype].topology
@@ -53,7 +53,7 @@ class GlobalUniform(_BaseNegativeSampler):
     """For each edge, `k` pairs from all those that have no edge of its relation."""
 
     def __init__(self, k: int, exclude_self_loops: bool = True, replace: bool = False) -> None:
-        self.k = at_least_one(k, "k")
+        self.k = checked_count(k, "k", 1)
         self.exclude_self_loops, self.replace = exclude_self_loops, replace
 
     def _generate(self, g: Graph, eids: Tensor, canonical_etype: Etype) -> tuple[Tensor, Tensor]:

@@ -3,14 +3,13 @@
 import os
 import warnings
 import zlib
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch.distributed as dist
 
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
+from minidgl.distributed.exchange import agree
 from minidgl.files import checked
 from minidgl.files.paths import scratch
 from minidgl.graph import Graph, checked_graph
@@ -34,27 +33,9 @@ def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
 
-def cpu_group() -> Any:
-    """All ranks, over a back end that takes CPU tensors. They must all ask for it together."""
-    return None if "cpu:" in dist.get_backend_config() else _gloo_beside(dist.group.WORLD)
-
-
-@lru_cache(1)
-def _gloo_beside(world: Any) -> Any:
-    """NCCL takes only CUDA tensors, and needs each rank to have chosen its GPU."""
-    return dist.new_group(backend="gloo")
-
-
-def gathered(value: Any) -> list[Any]:
-    """Every rank's `value`, once all have come this far."""
-    found = [None] * dist.get_world_size()
-    dist.all_gather_object(found, value, cpu_group())
-    return found
-
-
 def compare_indices(ids: np.ndarray) -> None:
     """Check that the ranks divide one list, as each takes its share of its own copy."""
-    found = gathered((len(ids), zlib.crc32(ids.data)))
+    found = agree("DataLoader(use_ddp=True)", (len(ids), zlib.crc32(ids.data)))
     advice = "With use_ddp=True, give every rank the same indices: the loader divides them."
     if len(set(counts := [count for count, _ in found])) > 1:
         raise DGLError(f"The ranks have {counts} indices, so some could wait forever. {advice}")
@@ -79,7 +60,7 @@ def share_graph(g: Graph) -> Graph:
         if local_rank() == 0:
             arrays = [ids for t in own for ids in (t.src, t.dst, *t.compressed("v"))]
             checked.write(path, {str(i): ids for i, ids in enumerate(arrays)}, {})
-        found = gathered((path, sizes, sums))
+        found = agree("share_graph", (path, sizes, sums))
         if any(other[1:] != (sizes, sums) for other in found):
             raise DGLError(
                 "All ranks must pass the same graph, but their edges differ. They have (sources, "
@@ -87,7 +68,9 @@ def share_graph(g: Graph) -> Graph:
                 "torch.manual_seed with one seed on all ranks before making it."
             )
         file = checked.File(found[rank - local_rank()][0])
-        gathered(None)  # then the file loses its name, and goes when the last rank does
+        agree(
+            "the end of share_graph"
+        )  # then the file loses its name, and goes when the last rank does
     for i, (state, (num_src, num_dst, _)) in enumerate(zip(states, sizes)):
         src, dst, *csc = (file.tensor(str(5 * i + j), lazy=True) for j in range(5))
         state.topology = Topology.shared(src, dst, num_src, num_dst, csc)

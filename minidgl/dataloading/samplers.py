@@ -1,7 +1,7 @@
 """Samplers: what turns a batch of seeds into blocks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Sampler:
         raise NotImplementedError(f"{type(self).__name__} must define sample(g, indices).")
 
 
+@dataclass(eq=False, repr=False)
 class BlockSampler(Sampler):
     """A sampler of one block for each layer. Subclasses write `sample_blocks`.
 
@@ -45,21 +46,11 @@ class BlockSampler(Sampler):
     """
 
     seed_place = "v"
-    # For subclasses that do not call __init__.
+    # As defaults of the class, these also serve subclasses that do not call __init__.
     prefetch_node_feats: Fields = None
     prefetch_labels: Fields = None
     prefetch_edge_feats: Fields = None
     output_device: Device | None = None
-
-    def __init__(
-        self,
-        prefetch_node_feats: Fields = None,
-        prefetch_labels: Fields = None,
-        prefetch_edge_feats: Fields = None,
-        output_device: Device | None = None,
-    ) -> None:
-        self.prefetch_node_feats, self.prefetch_labels = prefetch_node_feats, prefetch_labels
-        self.prefetch_edge_feats, self.output_device = prefetch_edge_feats, output_device
 
     def sample_blocks(self, g: Graph, seed_nodes: IdsByType, exclude_eids: Hidden = None) -> Sample:
         """`(input_nodes, output_nodes, blocks)`, with the first layer's block first."""
@@ -214,12 +205,4 @@ class MultiLayerFullNeighborSampler(NeighborSampler):
     """
 
     def __init__(self, num_layers: int, **kwargs: Any) -> None:
-        super().__init__([-1] * at_least_one(num_layers, "num_layers"), **kwargs)
-
-
-def at_least_one(count: Any, name: str) -> int:
-    """`count` as a positive int."""
-    with suppress(DGLError):
-        if found := checked_count(count, name):
-            return found
-    raise DGLError(f"{name} must be a whole number, 1 or more, but is {count!r}.")
+        super().__init__([-1] * checked_count(num_layers, "num_layers", 1), **kwargs)

@@ -9,15 +9,7 @@ from torch import Tensor
 
 from minidgl.base import EID, DGLError, check_option
 from minidgl.core.topology import Topology
-from minidgl.dataloading.samplers import (
-    Fanouts,
-    Fields,
-    Hidden,
-    NeighborSampler,
-    Sampler,
-    at_least_one,
-    prefetch,
-)
+from minidgl.dataloading.samplers import Fanouts, Fields, Hidden, NeighborSampler, Sampler, prefetch
 from minidgl.files.paths import AnyPath, as_path
 from minidgl.files.saved import Saved, cached, may_hold_cache
 from minidgl.graph import Graph
@@ -97,9 +89,9 @@ class SAINTSampler(Sampler):
     ) -> None:
         check_option("mode", mode, ("node", "edge", "walk"))
         if mode != "walk":
-            budget = at_least_one(budget, "budget")
+            budget = checked_count(budget, "budget", 1)
         elif np.shape(budget) == (2,):
-            budget = at_least_one(budget[0], "budget[0]"), checked_count(budget[1], "budget[1]")
+            budget = checked_count(budget[0], "budget[0]", 1), checked_count(budget[1], "budget[1]")
         else:
             raise DGLError(f"For mode='walk', budget must be (walks, length), but is {budget!r}.")
         self.mode, self.budget, self.cache, self.output_device = mode, budget, cache, output_device
@@ -150,7 +142,7 @@ class ClusterGCNSampler(Sampler):
         output_device: Device | None = None,
     ) -> None:
         ordinary(g, "ClusterGCNSampler")
-        k = at_least_one(k, "k")
+        k = checked_count(k, "k", 1)
         parts = _parts(g, k, cache_path, balance_ntypes, balance_edges, mode)
         self.partition_node_ids = parts.argsort(stable=True)
         self.partition_offset = torch.bincount(parts + 1, minlength=k + 1).cumsum(0)

@@ -121,3 +121,16 @@ def replacing(path: Path) -> Iterator[Path]:
             finally:
                 if not path.exists():
                     old.rename(path)
+
+
+@contextmanager
+def blamed(before: str, after: str = "") -> Iterator[None]:
+    """Report whatever the block raises between these texts. Damaged data can raise anything."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        worded = type(error) in (ValueError, PermissionError) or isinstance(error, DGLError)
+        cause = str(error) if worded else repr(error)
+        raise DGLError(f"{before}: {cause.rstrip('.')}.{after}") from error

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.files import dgl_format, own_format
-from minidgl.files.paths import AnyPath, as_path, replacing
+from minidgl.files.paths import AnyPath, as_path, blamed, replacing
 from minidgl.graph import Graph
 from minidgl.hetero import graph_of
 from minidgl.structure.concat import collector_paused
@@ -135,7 +135,7 @@ def _reading(filename: AnyPath, mmap: bool) -> Iterator[dgl_format.Reader | own_
     path = as_path(filename, "filename")
     if not path.is_file():
         raise DGLError(f"Cannot load graphs from {path}: there is no such file.")
-    try:
+    with blamed(f"Cannot load graphs from {path}"):
         with path.open("rb") as file:
             start = file.read(9)
         if int.from_bytes(start[:8], "little") in (dgl_format.GRAPH_FILE, dgl_format.TENSOR_FILE):
@@ -144,8 +144,3 @@ def _reading(filename: AnyPath, mmap: bool) -> Iterator[dgl_format.Reader | own_
             yield own_format.Reader(path, mmap)
         else:
             raise ValueError("it is not a file that save_graphs wrote")
-    except MemoryError:
-        raise
-    except Exception as error:  # a damaged file can make a parser raise anything
-        cause = error if type(error) in (ValueError, PermissionError) else f"{error!r}"
-        raise DGLError(f"Cannot load graphs from {path}: {cause}.") from error

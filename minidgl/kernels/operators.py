@@ -16,9 +16,8 @@ def _sigmoid_derivative(g: Formula, a: Formula) -> list[Formula | None]:
 
 
 def _abs_derivative(g: Formula, a: Formula) -> list[Formula | None]:
-    return [
-        ("mul", g, ("where", ("lt", a, ZERO), ("const", -1), ("where", ("lt", ZERO, a), ONE, ZERO)))
-    ]
+    sign = "where", ("lt", a, ZERO), ("const", -1), ("where", ("lt", ZERO, a), ONE, ZERO)
+    return [("mul", g, sign)]
 
 
 ELEMENTWISE = {

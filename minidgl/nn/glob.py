@@ -105,10 +105,9 @@ class Set2Set(Layer):
 
     def __init__(self, input_dim: int, n_iters: int, n_layers: int) -> None:
         super().__init__()
-        check_count("n_iters", n_iters, 0)
-        check_count("n_layers", n_layers, 1)
         self.input_dim, self.output_dim = input_dim, 2 * input_dim
-        self.n_iters, self.n_layers = n_iters, n_layers
+        self.n_iters = check_count("n_iters", n_iters, 0)
+        self.n_layers = check_count("n_layers", n_layers, 1)
         self.lstm = nn.LSTM(self.output_dim, input_dim, n_layers)
         self.reset_parameters()
 
@@ -141,8 +140,7 @@ class SortPooling(Layer):
 
     def __init__(self, k: int) -> None:
         super().__init__()
-        check_count("k", k, 1)
-        self.k = k
+        self.k = check_count("k", k, 1)
 
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
         """`(num_nodes, width)` to `(batch_size, k * width)`."""

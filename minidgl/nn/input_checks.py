@@ -10,7 +10,7 @@ from minidgl.base import check_count as check_count
 from minidgl.core.layers import GraphConv, SGConv
 from minidgl.graph import Graph
 from minidgl.nn.layer import Features
-from minidgl.ops.operands import check_operand, topology_of
+from minidgl.ops.operands import check_operand, check_tensor, topology_of
 from minidgl.runtime import private
 from minidgl.utils import expand_as_pair
 
@@ -56,17 +56,12 @@ def check_nodes(layer: nn.Module, graph: Graph, feat: Tensor, width: int | None 
 
 
 def _check_rows(layer: nn.Module, graph: Graph, x: Tensor, rows: int, width: int | None) -> None:
-    if not isinstance(x, Tensor):
-        raise DGLError(f"feat must be a tensor, but is a {type(x).__name__}.")
+    check_tensor(x, "feat", graph.device)
     if x.dim() == 0 or x.shape[0] != rows:
         raise DGLError(
             f"feat has shape {tuple(x.shape)}, but this graph and layer need ({rows}, "
             f"{width or '...'}): a row per node. "
             "For two sets of nodes, give a pair: (sources, destinations)."
-        )
-    if x.device != graph.device:
-        raise DGLError(
-            f"feat is on {x.device}, but the graph is on {graph.device}. Move one with .to()."
         )
     check_input(layer, x, "feat", width)
 
@@ -131,18 +126,6 @@ def check_weights(graph: Graph, weight: Tensor, roots: bool) -> None:
         private.assert_when_run(~(weight < 0).any(), message)
     elif roots and (values := torch.func.debug_unwrap(weight).detach()).lt(0).any():
         raise DGLError(f"{message}, but holds {values.min().item()}.")
-
-
-def check_types(types: Tensor, name: str, rows: int, device: torch.device) -> Tensor:
-    """`types` as `(rows,)` on the `device`, if it holds an integer for each row."""
-    if not isinstance(types, Tensor):
-        raise DGLError(f"{name} must be a tensor of types, but is a {type(types).__name__}.")
-    if types.shape not in ((rows,), (rows, 1)) or types.dtype not in (torch.int32, torch.int64):
-        raise DGLError(
-            f"{name} must hold {rows} types, as int32 or int64, but is {types.dtype} of shape "
-            f"{tuple(types.shape)}."
-        )
-    return types.reshape(-1).to(device)
 
 
 def check_layer(layer: Any, graph: Graph, feat: Any, weight: Tensor | None) -> None:

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from minidgl.base import DGLError, check_option
-from minidgl.nn.input_checks import check_count, check_types
+from minidgl.nn.input_checks import check_count
 from minidgl.nn.layer import RELU_GAIN, Layer
 from minidgl.nn.second_body import all_finite, can_read_values, may_skip
 from minidgl.ops.typed_products import Segments, by_kinds
+from minidgl.structure.ids import as_kinds
 
 __all__ = ["TypedLinear", "WeightBasis"]
 
@@ -77,7 +78,7 @@ class TypedLinear(Layer):
                 f"x has shape {tuple(x.shape)}, but needs (rows, {self.in_size}), as in_size says."
             )
         if not isinstance(x_type, Segments):
-            x_type = check_types(x_type, "x_type", x.shape[0], x.device)
+            x_type = as_kinds(x_type, "x_type", x.shape[0], x.device)
         weight = self.matrices(x)
         return by_kinds(rows_for(weight, x), weight, x_type, "x_type").flatten(1)
 

@@ -1,18 +1,13 @@
 """What the kernels take on trust: rows, devices, dtypes and shapes that broadcast."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.core.formula import Shape
 from minidgl.core.graph import Graph
-from minidgl.core.spmm import DTYPES as DTYPES
-from minidgl.core.spmm import FLOATS as FLOATS
-from minidgl.core.spmm import joint_shape as joint_shape
-from minidgl.core.spmm import reduced_dtype as reduced_dtype
+from minidgl.core.spmm import DTYPES, reduced_dtype
 from minidgl.core.topology import Topology
 
 Edges = Graph | Topology  # what an operator runs on
@@ -32,32 +27,27 @@ def topology_of(graph: Any) -> Topology:
     return topology
 
 
-def check_operand(topology: Topology, x: Any, place: str, name: str) -> None:
-    """Raise unless `x` is a dense tensor with a row for each of the nodes or edges at `place`."""
+def check_tensor(x: Any, name: str, device: torch.device | None, of: str = "the graph") -> None:
+    """Raise unless `x` is a tensor, on the `device` of `of` if one is given."""
     if not isinstance(x, Tensor):
         raise DGLError(f"{name} must be a tensor, but is a {type(x).__name__}.")
+    if device is not None and x.device != device:
+        raise DGLError(f"{name} is on {x.device}, but {of} is on {device}. Move one with .to().")
+
+
+def check_operand(topology: Topology, x: Any, place: str, name: str) -> None:
+    """Raise unless `x` is a dense tensor with a row for each of the nodes or edges at `place`."""
+    check_tensor(x, name, topology.device)
     if x.dim() == 0 or x.shape[0] != topology.count(place):
         raise DGLError(
             f"{name} has shape {tuple(x.shape)}, but needs a row for each of the graph's "
             f"{topology.count(place)} {PLACES[place]}."
-        )
-    if x.device != topology.device:
-        raise DGLError(
-            f"{name} is on {x.device}, but the graph is on {topology.device}. Move one with .to()."
         )
     if x.dtype not in DTYPES or x.layout is not torch.strided:
         raise DGLError(
             f"{name} is a {x.layout} tensor of {x.dtype}, but built-ins take dense tensors of real "
             "numbers. Convert it, with .to_dense(), .float() or torch.view_as_real()."
         )
-
-
-def broadcast(shapes: Sequence[Shape]) -> Shape:
-    """The shape that these shapes of one row broadcast to, aligned from the right."""
-    result = tuple(shapes[0])
-    for shape in shapes[1:]:
-        result = result if shape == result else joint_shape("add", [result, shape])
-    return result
 
 
 def as_float(dtype: torch.dtype) -> torch.dtype:

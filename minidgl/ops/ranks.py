@@ -64,12 +64,8 @@ def ranked(
 
 def _compiles(topology: Topology, tensors: Sequence[Tensor]) -> bool:
     eager = not private.tracing() and not private.transforming() and private.has("kernels")
-    return (
-        eager
-        and topology.is_cpu
-        and should_compile(topology.num_edges)
-        and all(map(has_memory, tensors))
-    )
+    suits = eager and topology.is_cpu and should_compile(topology.num_edges)
+    return suits and all(map(has_memory, tensors))
 
 
 def _by_sorting(
@@ -89,10 +85,8 @@ def _by_sorting(
         slots = torch.where(_take(keys, last).isnan(), last, slots)
     slots = slots.clamp(0, keys.shape[0] - 1)
     if mode != "sort":  # back to the start of the run of equal keys
-        before, here = (
-            keys.roll(1, 0),
-            aligned(torch.arange(keys.shape[0], device=keys.device), keys.dim()),
-        )
+        before = keys.roll(1, 0)
+        here = aligned(torch.arange(keys.shape[0], device=keys.device), keys.dim())
         same = (keys == before) | (keys.isnan() & before.isnan())
         slots = _take(torch.where(same, 0, here).cummax(0).values, slots).maximum(starts)
     return torch.where(exists, _take(order, slots.clamp(max=keys.shape[0] - 1)) - starts, 0)

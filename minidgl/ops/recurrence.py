@@ -67,9 +67,8 @@ def recur(
                 on_edges.append(_unsorted(torch.cat(outs), 0, eids))
         if on_edges:
             x, place = torch.cat(on_edges, 1), "e"
-    return x if outputs else None, *[
-        _unsorted(torch.cat(s), 1, packing.nodes) for s in zip(*finals)
-    ]
+    last = [_unsorted(torch.cat(s), 1, packing.nodes) for s in zip(*finals)]
+    return x if outputs else None, *last
 
 
 def _scan(
@@ -101,11 +100,8 @@ def _pack(topology: Topology, end: str) -> Packing:
     active = len(nodes) - degrees.bincount().cumsum(0)[:-1]  # nodes with a message at each step
     step = torch.repeat_interleave(active)
     node = nodes[torch.arange(len(step), device=step.device) - (active.cumsum(0) - active)[step]]
-    (indptr, _, eids), (sizes, steps) = (
-        topology.compressed(end),
-        active.unique_consecutive(return_counts=True),
-    )
+    indptr, _, eids = topology.compressed(end)
+    sizes, steps = active.unique_consecutive(return_counts=True)
     forwards, backwards = eids[indptr[node] + step], eids[indptr[node + 1] - 1 - step]
-    return Packing(
-        nodes, list(zip(steps.tolist(), sizes.tolist())), (forwards.long(), backwards.long())
-    )
+    blocks = list(zip(steps.tolist(), sizes.tolist()))
+    return Packing(nodes, blocks, (forwards.long(), backwards.long()))

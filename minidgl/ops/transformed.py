@@ -71,12 +71,8 @@ def _tangent(
             if reduce in ("max", "min"):
                 formula, reduce = REDUCERS[reduce].share(formula, count + 1), "sum"
             formula, reads = compact(formula)
-            tensors, places = (
-                [*saved[:count], tangent, *saved[count + 1 :]],
-                plan.places + plan.places[i] + plan.to,
-            )
-            step = plan._replace(
-                formula=formula, places="".join([places[j] for j in reads]), reduce=reduce
-            )
+            tensors = [*saved[:count], tangent, *saved[count + 1 :]]
+            places = "".join([(plan.places + plan.places[i] + plan.to)[j] for j in reads])
+            step = plan._replace(formula=formula, places=places, reduce=reduce)
             total = total + autograd.run(step, topology, [tensors[j] for j in reads])
     return total if total.is_floating_point() else None

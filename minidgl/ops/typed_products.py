@@ -14,11 +14,11 @@ from minidgl.core.topology import Topology
 from minidgl.core.udf import EdgeBatch, Fields
 from minidgl.ops import traced
 from minidgl.ops.definition import Definition, defined_by, selection
-from minidgl.ops.operands import Edges, as_float, check_operand, topology_of
+from minidgl.ops.operands import Edges, as_float, check_operand, check_tensor, topology_of
 from minidgl.runtime import private
 from minidgl.runtime.memory import empty, has_memory
 from minidgl.structure import numpy_view
-from minidgl.structure.ids import as_ids
+from minidgl.structure.ids import as_ids, as_kinds
 from minidgl.structure.traced_topology import run_of_each
 from minidgl.typing import Ids
 
@@ -60,7 +60,7 @@ def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
             [2.]])
     """
     _check_factors(a, b, "a", "b")
-    kinds = idx_b if private.tracing() else _as_kinds(idx_b, "idx_b", len(a), a.device)
+    kinds = idx_b if private.tracing() else as_kinds(idx_b, "idx_b", len(a), a.device)
     return by_kinds(a, b, kinds, "idx_b")
 
 
@@ -145,7 +145,7 @@ def typed_pairs(g: Edges, kinds: Tensor, num_kinds: int, name: str = "kinds") ->
     if private.compiling():  # the pairs depend on values
         return torch.compiler.disable(typed_pairs)(g, kinds, num_kinds, name)
     topology = topology_of(g)
-    kinds = _as_kinds(kinds, name, topology.num_edges, topology.device)
+    kinds = as_kinds(kinds, name, topology.num_edges, topology.device)
     return remembered(topology, kinds, grouped, num_kinds, RUN, name)
 
 
@@ -161,7 +161,7 @@ def remembered(topology: Topology, kinds: Tensor, make: Callable[..., T], *args:
     """
 
     def find() -> T:
-        recent = topology.cached("v", _recent, make, *args)
+        recent = topology.cached("v", numpy_view.new_cache, make, *args).setdefault("recent", [])
         entry = next((entry for entry in recent[:] if torch.equal(entry[0], kinds)), None)
         if entry is None:
             with torch.inference_mode(False), private.outside_func_transforms():
@@ -171,10 +171,6 @@ def remembered(topology: Topology, kinds: Tensor, make: Callable[..., T], *args:
         return entry[1]
 
     return private.unseen(find)()
-
-
-def _recent(topology: Topology, end: str, *key: object) -> list[tuple[Tensor, Any]]:
-    return []
 
 
 def grouped(
@@ -280,28 +276,14 @@ def _each_row(a: Tensor, b: Tensor, kinds: Tensor) -> Tensor:
 
 
 def _check_factors(a: Any, b: Any, a_name: str, b_name: str) -> None:
-    for x, name in (a, a_name), (b, b_name):
-        if not isinstance(x, Tensor):
-            raise DGLError(f"{name} must be a tensor, but is a {type(x).__name__}.")
+    check_tensor(b, b_name, None)
+    check_tensor(a, a_name, b.device, b_name)
     if a.dim() not in (2, 3) or b.shape[1:-1] != a.shape[1:] or b.shape[0] == 0:
         raise DGLError(
             f"{a_name} and {b_name} must have shapes (rows, in) and (kinds, in, out), or (rows, "
             f"heads, in) and (kinds, heads, in, out), with at least one kind, but have "
             f"{tuple(a.shape)} and {tuple(b.shape)}."
         )
-    if a.device != b.device:
-        raise DGLError(
-            f"{a_name} is on {a.device}, but {b_name} on {b.device}. Move one with .to()."
-        )
-
-
-def _as_kinds(kinds: Any, name: str, rows: int, device: torch.device) -> Tensor:
-    if isinstance(kinds, Tensor) and kinds.shape == (rows, 1):
-        kinds = kinds.flatten()
-    kinds = as_ids(kinds, name, device)
-    if len(kinds) != rows:
-        raise DGLError(f"{name} must hold {rows} ids, one for each row, but holds {len(kinds)}.")
-    return kinds
 
 
 def check_range(kinds: Tensor, name: str, count: int) -> None:

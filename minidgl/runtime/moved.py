@@ -33,14 +33,14 @@ _PATHS = {
     "nn.layer": "nn.linear",
     "nn.typed_linear": "nn.typed",
     "nn.utils": "nn.utils.jumpingknowledge nn.utils.labelpropagation nn.utils.sequential",
-    "ops": "ops.attend ops.rows ops.typed",
+    "ops": "ops.attend ops.dense ops.rows ops.typed",
     "sampling": "sampling.neighbor sampling.randomwalks",
     "structure.typed_state": "structure.typed",
     "teaching.demo": "demo",
-    "transforms": "transforms.algebra transforms.bipartite transforms.module",
+    "transforms": "transforms.algebra transforms.bipartite transforms.module transforms.norms",
     "transforms.batching": "batching",
     "transforms.readout": "readout",
-    "transforms.traversal": "traversal",
+    "transforms.traversal": "traversal transforms.searches",
 }
 HOME = {
     f"minidgl.{path}": f"minidgl.{home}".rstrip(".")

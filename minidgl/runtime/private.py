@@ -72,6 +72,7 @@ _without_modes = need("kernels", "utils._python_dispatch._disable_current_modes"
 
 
 compiling = torch.compiler.is_compiling  # by torch.compile or torch.export
+in_export = torch.compiler.is_exporting
 in_dynamo = torch.compiler.is_dynamo_compiling
 _jit_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
 
@@ -123,11 +124,6 @@ def without_modes() -> Iterator[None]:
             stack.callback(push_hooks, *hooks)
         with _without_modes(), outside_func_transforms():
             yield
-
-
-def in_export() -> bool:
-    """Whether `torch.export` is tracing."""
-    return torch.compiler.is_exporting()
 
 
 def exporting() -> bool:

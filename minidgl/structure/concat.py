@@ -202,8 +202,7 @@ def _cut_ids(ids: Tensor, counts: Array, limits: Array) -> Sequence[Tensor]:
         raise ValueError(f"the edges have {tuple(ids.shape)} ids of {ids.dtype}")
     pieces = numpy_view.lasting(lambda: _cut(ids, counts.tolist(), "the list of edges", copy=True))
     found = numpy_view.array(ids).view(np.uint32)  # unsigned, a negative id is too large
-    if (
-        found >= (limits[0] if len(counts) == 1 else limits.astype(np.uint32).repeat(counts))
-    ).any():
+    limit = limits[0] if len(counts) == 1 else limits.astype(np.uint32).repeat(counts)
+    if (found >= limit).any():
         raise ValueError("an edge leaves its graph, and ends at a node that it does not have")
     return pieces

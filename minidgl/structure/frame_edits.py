@@ -10,8 +10,6 @@ from minidgl.core.frame import Frame
 from minidgl.runtime import private
 from minidgl.structure.categories import shared_words, with_words
 
-initial = Frame.initial
-
 
 def write_rows(frame: Frame, values: Mapping[str, Tensor], ids: Tensor | None) -> None:
     """`frame.write`, for the rows `ids` or for all. Of repeated ids, the last write wins."""

@@ -66,9 +66,9 @@ def extent(ids: Tensor, name: str) -> int:
     return int(high) + 1
 
 
-def checked_count(count: Any, name: str) -> int:
-    """`count` as an int that a graph can hold."""
-    if type(count) is int and 0 <= count <= MAX_COUNT:
+def checked_count(count: Any, name: str, least: int = 0) -> int:
+    """`count` as an int, from `least` up to what a graph can hold."""
+    if type(count) is int and least <= count <= MAX_COUNT:
         return count
     if private.exporting() and isinstance(count, Tensor | torch.SymInt):
         return count  # type: ignore[return-value]
@@ -76,8 +76,10 @@ def checked_count(count: Any, name: str) -> int:
         count = count.item()
     if isinstance(count, float) and count.is_integer():
         count = int(count)
-    if not isinstance(count, Integral) or not 0 <= int(count) <= MAX_COUNT:
-        raise DGLError(f"{name} must be an integer from 0 to {MAX_COUNT:,}, but is {count!r}.")
+    if not isinstance(count, Integral) or not least <= int(count) <= MAX_COUNT:
+        raise DGLError(
+            f"{name} must be an integer from {least} to {MAX_COUNT:,}, but is {count!r}."
+        )
     return int(count)
 
 
@@ -123,3 +125,13 @@ def checked_idtype(idtype: Any) -> torch.dtype:
     if idtype is not torch.int64 and idtype is not torch.int32:
         raise DGLError(f"idtype must be torch.int32 or torch.int64, but is {idtype!r}.")
     return idtype
+
+
+def as_kinds(kinds: Any, name: str, rows: int, device: torch.device) -> Tensor:
+    """`kinds` as `(rows,)` integers on the `device`. Their range is not checked."""
+    if isinstance(kinds, Tensor) and kinds.shape == (rows, 1):
+        kinds = kinds.flatten()
+    kinds = as_ids(kinds, name, device)
+    if kinds.shape[0] != rows:
+        raise DGLError(f"{name} must hold {rows} ids, one for each row, but holds {len(kinds)}.")
+    return kinds

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minidgl.core.hooks import plain_sort
 from minidgl.runtime import compiling, threads
 from minidgl.runtime.memory import empty, has_memory
 
@@ -28,10 +29,7 @@ def sort_edges(
     """
     edges = keys.shape[0]
     if not _compiles(keys):
-        keys, eids = keys.sort(stable=True)
-        starts = torch.arange(rows + 1, dtype=torch.int32, device=keys.device)
-        indptr = torch.searchsorted(keys, starts, out_int32=True)
-        return indptr, values.index_select(0, eids), eids.int()
+        return plain_sort(keys, values, rows)
     slots = _histograms(keys, rows)
     indptr, indices = (empty((size,), torch.int32) for size in (rows + 1, edges))
     eids = empty((edges,), torch.int32) if with_ids else indices

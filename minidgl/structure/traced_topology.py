@@ -65,9 +65,7 @@ def find(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Topology:
     reference = alive.get((*addresses, src.shape[0], num_src, num_dst))
     found = reference and reference()
     # Sharing a tensor with another process moves it, and frees its address for others.
-    if found and (found.src.data_ptr(), found.dst.data_ptr(), found.device) == (
-        *addresses,
-        src.device,
-    ):
+    now = found and (found.src.data_ptr(), found.dst.data_ptr(), found.device)
+    if now == (*addresses, src.device):
         return found
     return Topology(src, dst, num_src, num_dst)

@@ -75,13 +75,6 @@ class Nodes:
         return " ".join(str(name.item() if isinstance(name, Tensor) else name).split())
 
 
-def at_least(least: int, value: int, name: str) -> int:
-    """`value`, the argument `name`, if it is an integer of at least `least`."""
-    if not isinstance(value, Integral) or value < least:
-        raise DGLError(f"{name} is {value!r}; give an integer of at least {least}.")
-    return int(value)
-
-
 def name_of_module(module: nn.Module, root: object) -> str:
     """Such as "conv1 (GraphConv)": its class, and its path in the model `root` if it has one."""
     named = root.named_modules() if isinstance(root, nn.Module) else ()

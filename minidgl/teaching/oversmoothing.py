@@ -10,11 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from minidgl import ops
-from minidgl.base import DGLError
+from minidgl.base import DGLError, check_count
 from minidgl.graph import Graph
 from minidgl.nn import SGConv
 from minidgl.teaching.layout import around, positions, typical
-from minidgl.teaching.naming import at_least
 from minidgl.teaching.sandbox import sandbox
 from minidgl.teaching.text import Panel
 from minidgl.teaching.view import View
@@ -57,7 +56,7 @@ def smoothing(
             raise DGLError(f"{name} must be a tensor with a row for each of {g.num_nodes()} nodes.")
     if labels is not None and (labels.is_floating_point() or labels.numel() != g.num_nodes()):
         raise DGLError("labels must hold one integer for each node: its class.")
-    if not (ks := sorted({at_least(0, k, "One of ks") for k in ks})):
+    if not (ks := sorted({check_count("One of ks", k, 0) for k in ks})):
         raise DGLError("ks is empty; give one or more numbers of hops.")
     labels = None if labels is None else labels.flatten().long().cpu()
     tested = slice(None) if mask is None else mask.flatten().bool().cpu()

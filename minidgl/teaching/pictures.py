@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError
+from minidgl.base import DGLError, check_count
 from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
 from minidgl.structure.typed_state import DST, typed
 from minidgl.teaching.layout import TINTS, Looks, positions
-from minidgl.teaching.naming import Names, Nodes, at_least
+from minidgl.teaching.naming import Names, Nodes
 from minidgl.teaching.text import plural, short
 from minidgl.transforms.distances import shortest_dist
 from minidgl.transforms.input_checks import ordinary
@@ -246,7 +246,7 @@ def draw_influence(g: Graph, node: int, hops: int = 2, *, ax: "Axes | None" = No
     """Draw which nodes can influence `node` in `hops` rounds of messages, coloured by depth."""
     plt = _pyplot()
     _check_size(ordinary(g, "draw_influence"), MAX_NODES)
-    node, hops = Nodes([g], None).at(node).chosen[1], at_least(0, hops, "hops")
+    node, hops = Nodes([g], None).at(node).chosen[1], check_count("hops", hops, 0)
     ax = ax or _axes(g)
     depth = [d if d <= hops else -1 for d in shortest_dist(g.reverse(), node).tolist()]
     shades = {d: plt.get_cmap("plasma")(0.9 * d / max(max(depth), 1)) for d in sorted({*depth})}

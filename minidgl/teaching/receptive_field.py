@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from minidgl import record
-from minidgl.base import DGLError
+from minidgl.base import DGLError, check_count
 from minidgl.graph import Graph
 from minidgl.nn import HeteroGraphConv
-from minidgl.teaching.naming import Names, Node, Nodes, at_least, name_of_module
+from minidgl.teaching.naming import Names, Node, Nodes, name_of_module
 from minidgl.teaching.sandbox import hooked, sandbox
 from minidgl.teaching.text import MAX_ROWS, Panel, hanging, numbers, plain, plural, short
 from minidgl.teaching.view import View
@@ -77,7 +77,7 @@ def follow(
     """
     if not callable(model):
         raise DGLError(f"follow cannot run a {type(model).__name__}: use follow(model, g, x).")
-    at_least(1, limit, "limit")
+    check_count("limit", limit, 1)
     nodes = Nodes([*args, *kwargs.values()], names).at(node)
     cuts, v = _Cuts(model, nodes.sizes), nodes.chosen[1]
     with torch.inference_mode(False), torch.enable_grad(), sandbox(model):

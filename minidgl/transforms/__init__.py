@@ -9,7 +9,6 @@ from minidgl.transforms.distances import khop_adj, shortest_dist
 from minidgl.transforms.encodings import *
 from minidgl.transforms.functional import *
 from minidgl.transforms.modules import *
-from minidgl.transforms.norms import norm_by_dst
 from minidgl.transforms.partition import metis_partition, metis_partition_assignment
 from minidgl.transforms.points import knn_graph, radius_graph, segmented_knn_graph
 
@@ -22,7 +21,6 @@ __all__ = [
     "merge",
     "metis_partition",
     "metis_partition_assignment",
-    "norm_by_dst",
     "radius_graph",
     "reorder_graph",
     "segmented_knn_graph",

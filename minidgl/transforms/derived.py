@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from torch import Tensor
+
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph
@@ -21,6 +23,7 @@ __all__ = [
     "khop_graph",
     "laplacian_lambda_max",
     "metapath_reachable_graph",
+    "norm_by_dst",
 ]
 
 
@@ -110,3 +113,13 @@ def laplacian_lambda_max(g: Graph) -> list[float]:
     if crossing(typed(g.state), g.state.types, *numpy_view.ends(g.topology)):
         raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
     return spectrum.lambda_max(g.topology, numpy_view.array(g.batch_num_nodes())).tolist()
+
+
+def norm_by_dst(g: Graph, etype: EType | None = None) -> Tensor:
+    """For each edge of the relation, 1 over its destination's in-degree: `(num_edges,)`.
+
+    >>> norm_by_dst(Graph(([0, 1, 2], [2, 2, 0])))
+    tensor([0.5000, 0.5000, 1.0000])
+    """
+    relation = checked_graph(g)[g.to_canonical_etype(etype)]
+    return relation.in_degrees().float().reciprocal().index_select(0, relation.topology.dst)

@@ -12,7 +12,7 @@ from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
 from minidgl.structure.numpy_view import Array
 from minidgl.transforms.input_checks import ordinary
-from minidgl.transforms.searches import distances
+from minidgl.transforms.traversal import distances
 
 
 def adjacency(g: Graph, dense: bool, weights: Array | None = None) -> Any:

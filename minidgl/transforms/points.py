@@ -90,8 +90,7 @@ def _compared(points: Tensor, k: int, algorithm: str, dist: str) -> Tensor:
     """Points whose Euclidean distances are in the order that `dist` asks for."""
     check_option("algorithm", algorithm, ALGORITHMS)
     check_option("dist", dist, ("euclidean", "cosine"))
-    if checked_count(k, "k") == 0:
-        raise DGLError("k is 0, but each point needs at least one neighbour.")
+    checked_count(k, "k", 1)
     return F.normalize(points.to(widest(points)), dim=-1, eps=1e-37) if dist == "cosine" else points
 
 

@@ -3,19 +3,18 @@
 A readout is message passing too: each row sends itself to the graph that it belongs to.
 """
 
-from numbers import Integral
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError, check_option
+from minidgl.base import DGLError, check_count, check_option
 from minidgl.core.formula import REDUCERS
 from minidgl.core.frame import Frame
+from minidgl.core.reference import aligned
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.ops import edge_softmax, gsddmm, gspmm
-from minidgl.ops.operands import check_operand
+from minidgl.ops.operands import check_operand, check_tensor
 from minidgl.structure import numpy_view
 from minidgl.structure.members import segments
 from minidgl.structure.typed_state import check_divided, typed
@@ -207,8 +206,7 @@ def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
     x = data[feat]
     if weight is not None:
         w = data[weight]  # rows line up with rows, and the rest from the right, as in built-ins
-        rank = max(x.dim(), w.dim())
-        x, w = (t[(slice(None),) + (None,) * (rank - t.dim())] for t in (x, w))
+        x, w = (aligned(t, max(x.dim(), w.dim())) for t in (x, w))
         if any(a != b and a != 1 and b != 1 for a, b in zip(x.shape, w.shape)):
             raise DGLError(
                 f"The weight {weight!r} has shape {tuple(data[weight].shape)}, which does not "
@@ -219,8 +217,7 @@ def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
 
 
 def _broadcast(members: Topology, x: Tensor) -> Tensor:
-    if not isinstance(x, Tensor):
-        raise DGLError(f"graph_feat must be a tensor, but is a {type(x).__name__}.")
+    check_tensor(x, "graph_feat", members.device)
     if x.shape[:1] != (members.num_dst,):
         if members.num_dst != 1:
             raise DGLError(
@@ -238,8 +235,7 @@ def _topk(ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None)
     data.check(feat, x, data.rows)
     if x.dim() != 2:
         raise DGLError(f"{feat!r} must be (rows, columns) to rank, but is {tuple(x.shape)}.")
-    if not isinstance(k, Integral) or k < 1:
-        raise DGLError(f"k must be a positive integer, but is {k!r}.")
+    check_count("k", k, 1)
     if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
         raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
     indptr, _, rows = numpy_view.compressed(members, "v")

@@ -48,7 +48,7 @@ def toy(tmp_path, monkeypatch):
     files = {f"ind.toy.{part}": old_pickle(value) for part, value in parts.items()}
     files["ind.toy.test.index"] = b"6\n4\n"
     for name, content in files.items():
-        monkeypatch.setitem(planetoid.PLANETOID, name, hashlib.sha256(content).hexdigest())
+        monkeypatch.setitem(planetoid.checksums(), name, hashlib.sha256(content).hexdigest())
     counts = planetoid.Counts(nodes=7, edges=9, features=3, classes=2, train=2, val=1, test=2)
     monkeypatch.setitem(planetoid.COUNTS, "toy", counts)
     monkeypatch.delenv("MINIDGL_DATA", raising=False)
@@ -64,7 +64,7 @@ def toy(tmp_path, monkeypatch):
         """Take the files that are there for the published ones."""
         for path in folder.iterdir():
             checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-            monkeypatch.setitem(planetoid.PLANETOID, path.name, checksum)
+            monkeypatch.setitem(planetoid.checksums(), path.name, checksum)
 
     return SimpleNamespace(
         load=partial(planetoid.CitationGraphDataset, "toy"),

@@ -47,7 +47,7 @@ def test_minidgl_data_is_read_and_never_written(toy, server, tmp_path, monkeypat
 def test_a_broken_connection_is_noticed_without_a_checksum(server, tmp_path):
     server.files, server.cut = {"pairs.txt": b"0 1\n2 3\n"}, {"pairs.txt"}
     with pytest.raises(DGLError, match=r"Could not download pairs\.txt"):
-        download.fetch(server.url, "toy", {"pairs.txt": None}, tmp_path)
+        download.fetch(server.url, "toy", ["pairs.txt"], tmp_path)
     assert contents(tmp_path / "toy") == {}
 
 
@@ -132,7 +132,7 @@ def test_others_may_read_downloads_if_the_umask_lets_them(toy, server, tmp_path,
 
 def test_every_planetoid_file_has_a_checksum(toy, server):
     names = [f"ind.{n}.{p}" for n in ("cora", "citeseer", "pubmed") for p in planetoid.PARTS]
-    assert set(names) <= set(planetoid.PLANETOID)
+    assert set(names) <= set(planetoid.checksums())
     server.files = {"ind.pubmed.allx": toy.files["ind.toy.allx"]}
     with pytest.raises(DGLError, match="SHA256 is not 508e538e"):
         planetoid.PubmedGraphDataset()

@@ -76,7 +76,7 @@ def test_sums_by_bands_of_sources(monkeypatch, width):
     monkeypatch.setattr(cpu, "L2", 2**12 * torch.Size(width).numel() // 16)
     g, x, w = skewed_graph(400, 60_000), torch.randn(400, *width), torch.rand(60_000)
     used = []
-    monkeypatch.setattr(cpu, "_by_bands", lambda *a, f=cpu._by_bands: (used.append(a[3]), f(*a))[1])
+    monkeypatch.setattr(cpu, "_banded", lambda *a, f=cpu._banded: (used.append(a[2]), f(*a))[1])
     matrix = torch.zeros(400, 400).double().index_put_(g.edges()[::-1], w.double(), accumulate=True)
     expected = (matrix @ x.flatten(1).double()).view_as(x)
     torch.testing.assert_close(ops.u_mul_e_sum(g, x, w).double(), expected, atol=1e-4, rtol=1e-5)

@@ -41,21 +41,21 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     out, end = empty(shape, plan.dtype), prepared.end
     outs = [out, empty(shape, torch.int32)] if track else [out]
     words, alive = [out.data_ptr(), outs[-1].data_ptr(), 0, *words], (topology, alive, outs)
-    if end is None:
+    bands = _bands(prepared, like, end) if many and end else 1
+    if end is None:  # the words from ROWS to EIDS
         index = [edges, 0, edges, topology.src.data_ptr(), topology.dst.data_ptr()]
-    elif many and (bands := _bands(prepared, like, end)) > 1:
-        return _by_bands(prepared, topology, end, bands, words, outs, alive)
-    elif many and not prepared.reads_ids and not topology.has_compressed(end):
-        index = _grouped(topology.cached(end, _banded, 1, False), topology.count(end), edges)
     else:
-        index = _grouped(topology.compressed(end), topology.count(end), edges)
-    launch(prepared.loop, index + words, (edges + shape[0]) * prepared.cost, alive)
+        sorts = many and not prepared.reads_ids and not topology.has_compressed(end)
+        if bands > 1 or sorts:
+            indptr, indices, eids = topology.cached(end, _banded, bands, prepared.reads_ids)
+        else:
+            indptr, indices, eids = topology.compressed(end)
+        index = [topology.count(end), indptr.data_ptr(), edges, indices.data_ptr(), eids.data_ptr()]
+    words = index + words
+    for _ in range(bands):  # cache blocking: each band of far nodes adds to the same result
+        launch(prepared.loop, words, (edges // bands + shape[0]) * prepared.cost, alive)
+        words[INDPTR], words[ACCUMULATE] = words[INDPTR] + 4 * shape[0], 1
     return outs
-
-
-def _grouped(index: Compressed, rows: int, edges: int) -> list[int]:
-    """The words from ROWS to EIDS."""
-    return [rows, index.indptr.data_ptr(), edges, index.indices.data_ptr(), index.eids.data_ptr()]
 
 
 def _bands(prepared: Prepared, topology: Topology, end: str) -> int:
@@ -66,24 +66,6 @@ def _bands(prepared: Prepared, topology: Topology, end: str) -> int:
     if size < 1.5 * L2 or size > 4 * L2 * most:
         return 1
     return 1 << min((size // L2).bit_length(), most.bit_length() - 1)  # so widths share an index
-
-
-def _by_bands(
-    prepared: Prepared,
-    topology: Topology,
-    end: str,
-    bands: int,
-    words: list[int],
-    outs: list,
-    alive: Any,
-) -> list[Tensor]:
-    """Cache blocking: sum the edges from one band of far nodes at a time, into the same result."""
-    rows, edges = topology.count(end), topology.num_edges
-    words = _grouped(topology.cached(end, _banded, bands, prepared.reads_ids), rows, edges) + words
-    for _ in range(bands):
-        launch(prepared.loop, words, (edges // bands + rows) * prepared.cost, alive)
-        words[INDPTR], words[ACCUMULATE] = words[INDPTR] + 4 * rows, 1
-    return outs
 
 
 def _banded(topology: Topology, end: str, bands: int, with_ids: bool) -> Compressed:

@@ -7,14 +7,7 @@ from its edges in order, so results never depend on the threads. Nothing checks 
 
 from math import inf
 
-from minidgl.kernels.cpu.loop_writer import (
-    ACCUMULATE,
-    EIDS,
-    INDICES,
-    INDPTR,
-    WINNERS,
-    LoopWriter,
-)
+from minidgl.kernels.cpu.loop_writer import ACCUMULATE, EIDS, INDICES, INDPTR, WINNERS, LoopWriter
 from minidgl.kernels.cpu.vector import F64, I32, I64, Vector
 from minidgl.runtime.llvm_builder import Int
 

@@ -122,9 +122,8 @@ def ranks(k: LoopWriter, *unused: Int) -> None:
                     if k.spec.reduce != "sort":  # the first edge that has this key
                         for j in k.range(k.least(kept, degree) - 1, -1, -1):
                             other, position = load(j)
-                            other.eq(key).where(
-                                position.to(I64), Vector.load(out, tile_shape, False)
-                            ).store(out)
+                            found = Vector.load(out, tile_shape, False)
+                            other.eq(key).where(position.to(I64), found).store(out)
                 with k.when(has_ids != 0), k.when(degree > 0):
                     for lane in k.range(0, lanes):
                         out[lane] = ids[start + out[lane]]

@@ -60,11 +60,8 @@ class Vector:
 
     def __init__(self, builder: ir.IRBuilder, parts: list[ir.Value], tile: Tile) -> None:
         self.builder, self.parts, self.tile = builder, parts, tile
-        self.kind, self.step, self.lanes = (
-            parts[0].type.element,
-            parts[0].type.count,
-            math.prod(tile),
-        )
+        self.kind, self.step = parts[0].type.element, parts[0].type.count
+        self.lanes = math.prod(tile)
         self.is_float = not isinstance(self.kind, ir.IntType)
 
     @staticmethod
@@ -72,11 +69,8 @@ class Vector:
         builder: ir.IRBuilder, kind: ir.Type, number: float, tile: Tile = (1, 1)
     ) -> Vector:
         whole = part_type(kind, tile)
-        return Vector(
-            builder,
-            [ir.Constant(whole.element, [kind(number)] * whole.element.count)] * whole.count,
-            tile,
-        )
+        part = ir.Constant(whole.element, [kind(number)] * whole.element.count)
+        return Vector(builder, [part] * whole.count, tile)
 
     @staticmethod
     def scalar(builder: ir.IRBuilder, value: ir.Value) -> Vector:
@@ -128,9 +122,8 @@ class Vector:
         heads, width = self.tile
         if tile == self.tile:
             return self
-        return self._pick(
-            [h % heads * width + w % width for h in range(tile[0]) for w in range(tile[1])], tile
-        )
+        lanes = [h % heads * width + w % width for h in range(tile[0]) for w in range(tile[1])]
+        return self._pick(lanes, tile)
 
     def sum_to(self, tile: Tile) -> Vector:
         """Sum over the axes where `tile` is 1, by adding halves."""
@@ -180,9 +173,8 @@ class Vector:
             return self._cast("fpext" if kind == F64 else "fptrunc", kind)
         if not isinstance(kind, ir.IntType):
             return self._cast("sitofp" if signed else "uitofp", kind)
-        return self._cast(
-            "trunc" if kind.width < self.kind.width else "sext" if signed else "zext", kind
-        )
+        widen = "sext" if signed else "zext"
+        return self._cast("trunc" if kind.width < self.kind.width else widen, kind)
 
     def decode(self, dtype: torch.dtype, kind: ir.Type) -> Vector:
         """The numbers that these stored values of `dtype` stand for, as `kind`."""
@@ -191,11 +183,8 @@ class Vector:
             size = bits._int("and_", 0x7FFF)._int("shl", 13)
             scaled = size._cast("bitcast", F32).mul(2.0**112)._cast("bitcast", I32)
             size = size.lt(0x7C00 << 13).where(scaled, size._int("or_", 0x7F800000))
-            return (
-                size._int("or_", bits._int("lshr", 15)._int("shl", 31))
-                ._cast("bitcast", F32)
-                .to(kind)
-            )
+            sign = bits._int("lshr", 15)._int("shl", 31)
+            return size._int("or_", sign)._cast("bitcast", F32).to(kind)
         if dtype is torch.bfloat16:
             return self.to(I32, signed=False)._int("shl", 16)._cast("bitcast", F32).to(kind)
         return self.to(kind, dtype.is_signed)
@@ -205,11 +194,8 @@ class Vector:
         if dtype is torch.float16:
             size = self.to(F32).abs()
             bits = size._cast("bitcast", I32)
-            normal = (
-                bits.add(bits._int("lshr", 13)._int("and_", 1))
-                .add(0xFFF - (112 << 23))
-                ._int("lshr", 13)
-            )
+            odd = bits._int("lshr", 13)._int("and_", 1)
+            normal = bits.add(odd).add(0xFFF - (112 << 23))._int("lshr", 13)
             tiny = size.add(0.5)._cast("bitcast", I32).sub(0x3F000000)  # the addition rounds it
             finite = size.lt(2.0**16).where(size.lt(2.0**-14).where(tiny, normal), 0x7C00)
             sign = self.to(F32)._cast("bitcast", I32)._int("lshr", 31)._int("shl", 15)
@@ -223,9 +209,8 @@ class Vector:
         return self.to(element(dtype))
 
     def _cast(self, instruction: str, kind: ir.Type) -> Vector:
-        return self._emit(
-            lambda x: getattr(self.builder, instruction)(x, ir.VectorType(kind, self.step))
-        )
+        cast, vector = getattr(self.builder, instruction), ir.VectorType(kind, self.step)
+        return self._emit(lambda x: cast(x, vector))
 
     # Operators
 
@@ -295,9 +280,8 @@ class Vector:
         tiny = self.lt(2.0**-100)  # scaled up, since subnormal numbers have no exponent to read
         x = tiny.where(self.mul(2.0**100), self)._cast("bitcast", bits)
         n = x.sub(self._full(0.5**0.5)._cast("bitcast", bits))._int("ashr", mantissa)
-        m = x.sub(n._int("shl", mantissa))._cast(
-            "bitcast", self.kind
-        )  # x = m · 2**n, with m near 1
+        # x = m · 2**n, with m near 1
+        m = x.sub(n._int("shl", mantissa))._cast("bitcast", self.kind)
         s = m.sub(1).div(m.add(1))
         series = self._full(2 / terms)  # log m = 2 (s + s³/3 + s⁵/5 + ...)
         for k in range(terms - 2, 0, -2):
@@ -344,10 +328,8 @@ class Vector:
 
         def unless_huge(quick: ir.Value, x: ir.Value, huge: ir.Value) -> ir.Value:
             builder, lanes = self.builder, ir.IntType(self.step)
-            before, some = (
-                builder.block,
-                builder.icmp_unsigned("!=", builder.bitcast(huge, lanes), lanes(0)),
-            )
+            before = builder.block
+            some = builder.icmp_unsigned("!=", builder.bitcast(huge, lanes), lanes(0))
             with builder.if_then(some, likely=False):
                 slow, rare = builder.select(huge, self._from_library(name, x), quick), builder.block
             result = builder.phi(quick.type)
@@ -381,9 +363,8 @@ class Vector:
     def _split_exp(self) -> tuple[Vector, Vector]:
         """`rest` and an integer `n` with exp(x) = (1 + rest) · 2**n."""
         mantissa, terms, bits = (23, 7, I32) if self.kind == F32 else (52, 13, I64)
-        magic = self._full(
-            1.5 * 2**mantissa
-        )  # adding it leaves the nearest integer in the low bits
+        # Adding this leaves the nearest integer in the low bits.
+        magic = self._full(1.5 * 2**mantissa)
         shifted = self.mul_add(1 / math.log(2), magic)
         n = shifted.sub(magic)
         # log 2 in two parts, the first so short that n times it is exact

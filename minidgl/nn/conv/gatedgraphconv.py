@@ -27,10 +27,9 @@ class GatedGraphConv(Layer):
     ) -> None:
         super().__init__()
         check_count("out_feats, which the input is padded to,", out_feats, in_feats)
-        check_count("n_steps", n_steps, 0)
-        check_count("n_etypes", n_etypes, 1)
         self._in_feats, self._out_feats = in_feats, out_feats
-        self._n_steps, self._n_etypes = n_steps, n_etypes
+        self._n_steps = check_count("n_steps", n_steps, 0)
+        self._n_etypes = check_count("n_etypes", n_etypes, 1)
         self.linears = nn.ModuleList(nn.Linear(out_feats, out_feats) for _ in range(n_etypes))
         self.gru = nn.GRUCell(out_feats, out_feats, bias=bias)
         self.reset_parameters()

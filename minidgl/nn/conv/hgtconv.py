@@ -9,12 +9,13 @@ from minidgl.core.topology import Topology
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
 from minidgl.nn.functional import edge_softmax
-from minidgl.nn.input_checks import both_ends, check_types
+from minidgl.nn.input_checks import both_ends
 from minidgl.nn.layer import Layer
 from minidgl.nn.second_body import may_skip
 from minidgl.nn.typed_linear import TypedLinear, rows_for, widened
 from minidgl.ops.typed_products import Pairs, Segments, check_range, remembered, segments_of
 from minidgl.runtime import private
+from minidgl.structure.ids import as_kinds
 
 
 class HGTConv(Layer):
@@ -79,8 +80,8 @@ class HGTConv(Layer):
         `ntype` is `(num_src,)` and `etype` is `(num_edges,)`. `presorted` is not needed.
         """
         x, own = both_ends(self, g, x, self.in_size, self.in_size)
-        ntype = check_types(ntype, "ntype", g.num_src_nodes(), g.device)
-        etype = check_types(etype, "etype", g.num_edges(), g.device)
+        ntype = as_kinds(ntype, "ntype", g.num_src_nodes(), g.device)
+        etype = as_kinds(etype, "etype", g.num_edges(), g.device)
         counts, own_type = (len(self.skip), len(self.relation_pri[0])), ntype[: g.num_dst_nodes()]
         parts = [self.linear_k, self.linear_q, self.linear_v, self.linear_a]
         stock = may_skip([*parts, *self.relation_att, *self.relation_msg], TypedLinear)

@@ -26,8 +26,7 @@ class LightGCN(Layer):
 
     def __init__(self, k: int = 3) -> None:
         super().__init__()
-        check_count("k", k, 0)
-        self._k = k
+        self._k = check_count("k", k, 0)
 
     def forward(self, graph: Graph, feat: Tensor) -> Tensor:
         """`(num_nodes, ...)` to the same shape."""

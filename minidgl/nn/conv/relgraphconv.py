@@ -8,12 +8,13 @@ import minidgl.function as fn
 from minidgl import ops
 from minidgl.core.udf import EdgeBatch
 from minidgl.graph import Graph
-from minidgl.nn.input_checks import both_ends, check_edges, check_types, sources, width_of
+from minidgl.nn.input_checks import both_ends, check_edges, sources, width_of
 from minidgl.nn.layer import RELU_GAIN, Layer, RowFn
 from minidgl.nn.second_body import may_skip
 from minidgl.nn.typed_linear import TypedLinear, rows_for
 from minidgl.ops.typed_products import check_range
 from minidgl.runtime import private
+from minidgl.structure.ids import as_kinds
 
 
 class RelGraphConv(Layer):
@@ -82,7 +83,7 @@ class RelGraphConv(Layer):
         `norm`, `(num_edges, 1)`, holds each c, or they are 1. `presorted` is not needed.
         """
         h = sources(self, g, feat, width := width_of(self.linear_r))
-        etypes = check_types(etypes, "etypes", g.num_edges(), g.device)
+        etypes = as_kinds(etypes, "etypes", g.num_edges(), g.device)
         norm = None if norm is None else check_edges(g, norm, "norm", 1).reshape(-1, 1)
         is_stock = type(self).message is RelGraphConv.message
         if is_stock and may_skip([self.linear_r], TypedLinear):

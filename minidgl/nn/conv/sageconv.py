@@ -8,16 +8,7 @@ from minidgl.base import check_option
 from minidgl.core.udf import NodeBatch
 from minidgl.graph import Graph
 from minidgl.nn.input_checks import both_ends, check_edges
-from minidgl.nn.layer import (
-    RELU_GAIN,
-    Features,
-    Layer,
-    RowFn,
-    Size,
-    apply_to_each,
-    degree_power,
-    summable,
-)
+from minidgl.nn.layer import Features, Layer, RowFn, Size, apply_to_each, degree_power, summable
 from minidgl.nn.second_body import RelationForm, drop_rate
 from minidgl.utils import check_eq_shape, expand_as_pair
 
@@ -72,7 +63,7 @@ class SAGEConv(Layer):
             self.lstm.reset_parameters()
         for name in "fc_pool", "fc_self", "fc_neigh":
             if hasattr(self, name):
-                nn.init.xavier_uniform_(getattr(self, name).weight, RELU_GAIN)
+                nn.init.xavier_uniform_(getattr(self, name).weight, nn.init.calculate_gain("relu"))
 
     def forward(self, graph: Graph, feat: Features, edge_weight: Tensor | None = None) -> Tensor:
         """`(num_src, in_feats)`, or a (source, destination) pair, to `(num_dst, out_feats)`.

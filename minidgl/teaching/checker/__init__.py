@@ -14,13 +14,12 @@ from typing import NamedTuple, get_args
 import torch
 from torch import Tensor, nn
 
-from minidgl.base import DGLError, check_option
+from minidgl.base import DGLError, check_count, check_option
 from minidgl.graph import Graph
 from minidgl.teaching.checker import causes, properties
 from minidgl.teaching.checker.cases import Case, Cases, Per
 from minidgl.teaching.checker.properties import CHECKS, Fault
 from minidgl.teaching.checker.trial import Crashed, Forbidden, Layer, Refused, Trial, rows_of
-from minidgl.teaching.naming import at_least
 from minidgl.teaching.sandbox import sandbox
 from minidgl.teaching.text import hanging, plural, printable
 
@@ -98,9 +97,9 @@ def check_layer(
     for name, value in ("layer", layer), ("reference", wanted):
         if not callable(value) or isinstance(value, type):
             raise DGLError(f"{name} is {value!r}; give a layer, such as GraphConv(3, 2).")
-    at_least(1, in_feats, "in_feats")
-    at_least(0, hops or 0, "hops")
-    at_least(1, 1 if edge_feats is None else edge_feats, "edge_feats")
+    check_count("in_feats", in_feats, 1)
+    check_count("hops", hops or 0, 0)
+    check_count("edge_feats", 1 if edge_feats is None else edge_feats, 1)
     skip = [skip] if isinstance(skip, str) else list(skip)
     for name in skip:
         check_option("skip", name, CHECKS)

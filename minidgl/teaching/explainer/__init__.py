@@ -12,14 +12,14 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.base import DGLError
+from minidgl.base import DGLError, check_count
 from minidgl.graph import Graph
 from minidgl.teaching.explainer.combination import Combination, forward, origin
 from minidgl.teaching.explainer.page import scene
 from minidgl.teaching.explainer.panels import Style, backward, route
 from minidgl.teaching.explainer.step import Step
 from minidgl.teaching.explainer.watcher import Watcher
-from minidgl.teaching.naming import Names, Node, Nodes, at_least
+from minidgl.teaching.naming import Names, Node, Nodes
 from minidgl.teaching.sandbox import hooked
 from minidgl.teaching.text import MAX_ROWS, hanging, plain, plural
 from minidgl.teaching.view import View
@@ -114,7 +114,7 @@ class Explanation(View):
 
     def text(self, rows: int = MAX_ROWS) -> str:
         """What `print` shows, with up to `rows` edges in each table."""
-        style = Style(self._nodes, at_least(1, rows, "rows"))
+        style = Style(self._nodes, check_count("rows", rows, 1))
         parts = [self._text(i, step, style) for i, step in enumerate(self.steps[:MAX_PRINTED])]
         if (more := len(self.steps) - MAX_PRINTED) > 0:
             parts.append(f"And {plural(more, 'more step')}: see .step({MAX_PRINTED}) and so on.")

@@ -1,3 +1,0 @@
-"""`ops.linear` is torch's."""
-
-from torch.nn.functional import linear as linear
