@@ -131,7 +131,8 @@ def as_kinds(kinds: Any, name: str, rows: int, device: torch.device) -> Tensor:
     """`kinds` as `(rows,)` integers on the `device`. Their range is not checked."""
     if isinstance(kinds, Tensor) and kinds.shape == (rows, 1):
         kinds = kinds.flatten()
-    kinds = as_ids(kinds, name, device)
-    if kinds.shape[0] != rows:
-        raise DGLError(f"{name} must hold {rows} ids, one for each row, but holds {len(kinds)}.")
-    return kinds
+    found = as_ids(kinds, name, device)
+    given = kinds.dtype if isinstance(kinds, Tensor) else found.dtype
+    if found.shape[0] != rows or given.is_floating_point:  # weights, perhaps
+        raise DGLError(f"{name} must hold {rows} types, as integers, not {len(found)} of {given}.")
+    return found

@@ -66,6 +66,6 @@ def find(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Topology:
     found = reference and reference()
     # Sharing a tensor with another process moves it, and frees its address for others.
     now = found and (found.src.data_ptr(), found.dst.data_ptr(), found.device)
-    if now == (*addresses, src.device):
+    if found and now == (*addresses, src.device):
         return found
     return Topology(src, dst, num_src, num_dst)

@@ -16,6 +16,7 @@ import pytest
 from scipy.sparse import csr_matrix
 
 from minidgl.data import download, knowledge_graph, planetoid, rdf
+from minidgl.data.download import checksums
 
 
 class Python2Pickler(pickle._Pickler):
@@ -48,7 +49,7 @@ def toy(tmp_path, monkeypatch):
     files = {f"ind.toy.{part}": old_pickle(value) for part, value in parts.items()}
     files["ind.toy.test.index"] = b"6\n4\n"
     for name, content in files.items():
-        monkeypatch.setitem(planetoid.checksums(), name, hashlib.sha256(content).hexdigest())
+        monkeypatch.setitem(checksums(), name, hashlib.sha256(content).hexdigest())
     counts = planetoid.Counts(nodes=7, edges=9, features=3, classes=2, train=2, val=1, test=2)
     monkeypatch.setitem(planetoid.COUNTS, "toy", counts)
     monkeypatch.delenv("MINIDGL_DATA", raising=False)
@@ -64,7 +65,7 @@ def toy(tmp_path, monkeypatch):
         """Take the files that are there for the published ones."""
         for path in folder.iterdir():
             checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-            monkeypatch.setitem(planetoid.checksums(), path.name, checksum)
+            monkeypatch.setitem(checksums(), path.name, checksum)
 
     return SimpleNamespace(
         load=partial(planetoid.CitationGraphDataset, "toy"),

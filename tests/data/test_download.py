@@ -6,7 +6,7 @@ import requests
 
 import minidgl
 from minidgl import DGLError
-from minidgl.data import download, planetoid, utils
+from minidgl.data import download, planetoid, rdf, utils
 
 
 def contents(folder):
@@ -130,9 +130,9 @@ def test_others_may_read_downloads_if_the_umask_lets_them(toy, server, tmp_path,
         assert path.stat().st_mode & 0o777 == (0o777 if path.is_dir() else 0o666) & ~umask
 
 
-def test_every_planetoid_file_has_a_checksum(toy, server):
+def test_the_published_files_have_checksums(toy, server):
     names = [f"ind.{n}.{p}" for n in ("cora", "citeseer", "pubmed") for p in planetoid.PARTS]
-    assert set(names) <= set(planetoid.checksums())
+    assert {*names, *rdf.COUNTS, "FB15k-237.tar.gz"} == set(download.checksums()) - set(toy.files)
     server.files = {"ind.pubmed.allx": toy.files["ind.toy.allx"]}
     with pytest.raises(DGLError, match="SHA256 is not 508e538e"):
         planetoid.PubmedGraphDataset()

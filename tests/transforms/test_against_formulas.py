@@ -69,7 +69,7 @@ FAILURES = {
     "nan or inf": lambda: minidgl.knn_graph(torch.full((3, 2), torch.nan), 1),
     "dist='l2'": lambda: minidgl.knn_graph(torch.ones(3, 2), 1, dist="l2"),
     r"shape \(0, 2\)": lambda: minidgl.knn_graph(torch.ones(0, 2), 1),
-    "k is 0": lambda: minidgl.knn_graph(torch.ones(3, 2), 0),
+    "k must be an integer from 1": lambda: minidgl.knn_graph(torch.ones(3, 2), 0),
     "same nodes": lambda: minidgl.compact_graphs([awkward_graph(0), awkward_graph(0, 9)]),
     "Expected a minidgl graph": lambda: minidgl.to_half(nx.Graph()),
 }

@@ -70,7 +70,7 @@ MISTAKES = {
     r"\(points, D\).*\(0, 2\)": lambda: minidgl.radius_graph(X[:0], 1),
     "nan or inf": lambda: minidgl.radius_graph(X / 0, 1),
     "add up to the 5 rows": lambda: minidgl.segmented_knn_graph(X, 1, [2, 2]),
-    "k is 0": lambda: minidgl.segmented_knn_graph(X, 0, [5]),
+    "k must be an integer from 1": lambda: minidgl.segmented_knn_graph(X, 0, [5]),
 }
 
 
