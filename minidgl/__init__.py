@@ -35,8 +35,8 @@ from minidgl.convert import (
 from minidgl.files import *
 from minidgl.hetero import *
 from minidgl.random import seed
+from minidgl.runtime import imports as _imports
 from minidgl.runtime import moved as _moved
-from minidgl.runtime.imports import optional as _optional
 from minidgl.sampling import *
 from minidgl.transforms import *
 from minidgl.transforms import batching, readout, traversal
@@ -85,12 +85,9 @@ else:
         """Load compat/ and teaching/ on first use. Either may have been removed."""
         path = f"minidgl.{_LATER.get(name, name)}"
         if path in ("minidgl.compat", "minidgl.teaching", *_moved.HOME):
-            if module := _optional(path := _moved.HOME.get(path, path)):
-                return getattr(module, name) if name in _LATER else module
-            raise AttributeError(
-                f"{name!r} needs {path}, which was removed from this installation."
-            )
-        if not name.startswith("_") and (advice := _optional("minidgl.compat.advice")):
+            module = _imports.required(_moved.HOME.get(path, path), repr(name), AttributeError)
+            return getattr(module, name) if name in _LATER else module
+        if not name.startswith("_") and (advice := _imports.optional("minidgl.compat.advice")):
             raise AttributeError(advice.no_name("", name), name=name, obj=None)
         raise AttributeError(f"module 'minidgl' has no attribute {name!r}")
 

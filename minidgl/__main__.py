@@ -7,14 +7,12 @@ from pathlib import Path
 from types import ModuleType
 
 from minidgl.base import DGLError
-from minidgl.runtime.imports import optional
+from minidgl.runtime.imports import optional, required
 
 
 def _part(name: str) -> ModuleType:
     """The module that a command needs. The other commands work without it."""
-    if (module := optional(f"minidgl.{name}")) is None:
-        sys.exit(f"error: this needs minidgl.{name}, which was removed from this installation.")
-    return module
+    return required(f"minidgl.{name}", "error: this", SystemExit)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

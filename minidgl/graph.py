@@ -20,6 +20,7 @@ from minidgl.methods.types import Types
 from minidgl.methods.views import Data, fields_at
 from minidgl.ops.operands import topology_of
 from minidgl.structure.parse import topology_from
+from minidgl.structure.typed_state import Typed, typed
 from minidgl.typing import EdgeData, EType
 
 
@@ -138,3 +139,14 @@ def checked_graph(g: Graph) -> Graph:
     if not isinstance(g, Graph):
         topology_of(g)  # raises, and says what `g` is instead
     return g
+
+
+def ordinary(g: Graph, action: str) -> Graph:
+    """`g`, if it has one set of nodes and one relation."""
+    checked_graph(g)._require_ordinary(action)
+    return g
+
+
+def typed_state(g: Graph) -> Typed:
+    """The frames by node type and the states by relation of `g`, which must be a graph."""
+    return typed(checked_graph(g).state)

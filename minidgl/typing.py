@@ -1,6 +1,7 @@
 """Named types for the arguments that many calls take."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
 
 import numpy as np
@@ -10,6 +11,8 @@ from torch import Tensor
 if TYPE_CHECKING:
     import networkx
     from scipy.sparse import sparray, spmatrix
+
+    from minidgl.graph import Graph
 
 __all__ = ["CanonicalEType", "Device", "EType", "EdgeData", "Ids", "IdsByType", "ManyIds", "NType"]
 
@@ -39,3 +42,10 @@ EdgeData: TypeAlias = Union[Sequence[Any], NetworkXGraph, SciPyMatrix]  # noqa: 
 
 Device: TypeAlias = torch.device | str | int
 """What `Tensor.to` takes as a device."""
+
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+"""The path of a file or a folder."""
+
+Transform: TypeAlias = Callable[["Graph"], "Graph"]
+"""A function from a graph to a graph, such as `AddSelfLoop()`."""

@@ -9,8 +9,7 @@ from torch import Tensor
 from minidgl import convert, dataloading
 from minidgl.base import ALL, EID, NID
 from minidgl.compat.pickles import refuse_old
-from minidgl.graph import Graph
-from minidgl.structure.typed_state import typed
+from minidgl.graph import Graph, typed_state
 from minidgl.transforms.batching import batch
 
 Maker = Callable[..., Graph]
@@ -21,7 +20,7 @@ _PARENTS: weakref.WeakKeyDictionary[Graph, weakref.ref[Graph]] = weakref.WeakKey
 
 class _IsBatch(type):
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, Graph) and typed(value.state).sizes is not None
+        return isinstance(value, Graph) and typed_state(value).sizes is not None
 
 
 class BatchedDGLGraph(metaclass=_IsBatch):

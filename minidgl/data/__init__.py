@@ -7,6 +7,10 @@ from minidgl.data import utils as utils
 from minidgl.data.adapter import AsGraphPredDataset as AsGraphPredDataset
 from minidgl.data.adapter import AsLinkPredDataset as AsLinkPredDataset
 from minidgl.data.adapter import AsNodePredDataset as AsNodePredDataset
+from minidgl.data.citation_graph import CitationGraphDataset as CitationGraphDataset
+from minidgl.data.citation_graph import CiteseerGraphDataset as CiteseerGraphDataset
+from minidgl.data.citation_graph import CoraGraphDataset as CoraGraphDataset
+from minidgl.data.citation_graph import PubmedGraphDataset as PubmedGraphDataset
 from minidgl.data.citation_graph import load_data as load_data
 from minidgl.data.citation_graph import register_data_args as register_data_args
 from minidgl.data.csv_dataset import CSVDataset as CSVDataset
@@ -22,10 +26,6 @@ from minidgl.data.gowalla import GowallaDataset as GowallaDataset
 from minidgl.data.karate import KarateClubDataset as KarateClubDataset
 from minidgl.data.knowledge_graph import FB15k237Dataset as FB15k237Dataset
 from minidgl.data.minigc import MiniGCDataset as MiniGCDataset
-from minidgl.data.planetoid import CitationGraphDataset as CitationGraphDataset
-from minidgl.data.planetoid import CiteseerGraphDataset as CiteseerGraphDataset
-from minidgl.data.planetoid import CoraGraphDataset as CoraGraphDataset
-from minidgl.data.planetoid import PubmedGraphDataset as PubmedGraphDataset
 from minidgl.data.ppi import LegacyPPIDataset as LegacyPPIDataset
 from minidgl.data.ppi import PPIDataset as PPIDataset
 from minidgl.data.rdf import AIFBDataset as AIFBDataset

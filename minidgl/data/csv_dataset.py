@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.data.dgl_dataset import DGLDataset, Transform
+from minidgl.data.dgl_dataset import DGLDataset
 from minidgl.data.download import digest
 from minidgl.data.utils import Subset
-from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.paths import as_path
 from minidgl.files.saved import Saved, cached
 from minidgl.files.tables.cells import field, narrowed, numbers
 from minidgl.files.tables.dialect import Dialect
@@ -22,6 +22,7 @@ from minidgl.graph import Graph
 from minidgl.hetero import graph_of
 from minidgl.structure.concat import split
 from minidgl.structure.typed_state import Etype
+from minidgl.typing import AnyPath, Transform
 
 Parser = Callable[[Any], Mapping[str, Any]]
 CACHE_VERSION = 2  # raise it when the same files come to give another result

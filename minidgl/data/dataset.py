@@ -16,6 +16,7 @@ from minidgl.data.utils import default_dir
 from minidgl.files.paths import as_path, blamed
 from minidgl.graph import Graph
 from minidgl.structure.concat import collector_paused, split
+from minidgl.transforms import reorder_graph
 
 T = TypeVar("T")
 
@@ -99,3 +100,8 @@ def expect(what: str, found: object, expected: object) -> None:
     """Raise `ValueError` unless a count is the published one."""
     if found != expected:
         raise ValueError(f"{what} is {found}, not {expected}")
+
+
+def reordered(g: Graph) -> Graph:
+    """With neighbours close together (reverse Cuthill-McKee), and edges by destination."""
+    return reorder_graph(g, "rcmk", "dst", store_ids=False)

@@ -2,15 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Callable
 from typing import Any
 
 from minidgl.base import DGLError
 from minidgl.data import utils
-from minidgl.files.paths import AnyPath
-from minidgl.graph import Graph
-
-Transform = Callable[[Graph], Graph]
+from minidgl.typing import AnyPath, Transform
 
 
 def alias(attribute: str, doc: str, settable: bool = False) -> Any:

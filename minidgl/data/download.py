@@ -9,7 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from minidgl.base import DGLError
-from minidgl.files.paths import AnyPath, as_path, replacing
+from minidgl.files.paths import as_path, replacing
+from minidgl.typing import AnyPath
 
 PAUSE = 0.25  # seconds before the second try; each later one waits twice as long, up to 8 s
 PASSING = 408, 425, 429  # the only refusals of a request that may end by themselves

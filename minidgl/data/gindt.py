@@ -10,9 +10,9 @@ import torch
 
 from minidgl.base import DGLError
 from minidgl.data.dataset import Collection, numbered
-from minidgl.data.dgl_dataset import Transform, alias
-from minidgl.files.paths import AnyPath
+from minidgl.data.dgl_dataset import alias
 from minidgl.structure.ids import checked_count
+from minidgl.typing import AnyPath, Transform
 
 URL = "https://raw.githubusercontent.com/weihua916/powerful-gnns/master/dataset.zip"
 NODE = "a tag, a count, that many neighbours below {}, and the first node's number of attributes"

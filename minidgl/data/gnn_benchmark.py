@@ -6,12 +6,10 @@ import numpy as np
 import torch
 
 from minidgl.convert import from_scipy
-from minidgl.data.dataset import Parsed, published
-from minidgl.data.dgl_dataset import Transform
-from minidgl.data.planetoid import reordered
+from minidgl.data.dataset import Parsed, published, reordered
 from minidgl.data.utils import _get_dgl_url
-from minidgl.files.paths import AnyPath
 from minidgl.transforms import to_bidirected
+from minidgl.typing import AnyPath, Transform
 
 
 class GNNBenchmarkDataset(Parsed):

@@ -7,10 +7,9 @@ from torch import Tensor
 
 from minidgl.convert import graph
 from minidgl.data.dataset import Parsed, expect, published
-from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
-from minidgl.files.paths import AnyPath
 from minidgl.structure.numpy_view import checked
+from minidgl.typing import AnyPath, Transform
 
 URL = "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/master/data/gowalla"
 

@@ -4,7 +4,7 @@ import torch
 
 from minidgl.convert import from_networkx
 from minidgl.data.dataset import Parsed
-from minidgl.data.dgl_dataset import Transform
+from minidgl.typing import Transform
 
 
 class KarateClubDataset(Parsed):

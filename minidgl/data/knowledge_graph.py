@@ -10,10 +10,9 @@ import torch
 from minidgl.base import check_option
 from minidgl.convert import graph
 from minidgl.data.dataset import Parsed, expect, numbered, published
-from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
 from minidgl.data.utils import MASKS, _get_dgl_url
-from minidgl.files.paths import AnyPath
+from minidgl.typing import AnyPath, Transform
 
 URL = "https://raw.githubusercontent.com/TimDettmers/ConvE/f3c0eb286025410fa5b4c04696c918264163d0ca"
 PARTS = "train", "valid", "test"

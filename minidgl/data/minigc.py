@@ -8,8 +8,8 @@ import torch
 from minidgl.base import DGLError
 from minidgl.convert import from_networkx
 from minidgl.data.dataset import Collection
-from minidgl.data.dgl_dataset import Transform
 from minidgl.structure.ids import checked_count
+from minidgl.typing import Transform
 
 
 class MiniGCDataset(Collection):

@@ -9,10 +9,9 @@ from torch import Tensor
 from minidgl.base import check_option
 from minidgl.convert import from_networkx
 from minidgl.data.dataset import Parsed, published
-from minidgl.data.dgl_dataset import Transform
 from minidgl.data.utils import _get_dgl_url
-from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
+from minidgl.typing import AnyPath, Transform
 
 TISSUES = {"train": range(1, 21), "valid": range(21, 23), "test": range(23, 25)}
 

@@ -11,10 +11,9 @@ import torch
 from minidgl.base import ETYPE, NID, NTYPE
 from minidgl.convert import graph
 from minidgl.data.dataset import Parsed, expect, numbered, published
-from minidgl.data.dgl_dataset import Transform
 from minidgl.data.download import fetch
-from minidgl.files.paths import AnyPath
 from minidgl.hetero import to_heterogeneous
+from minidgl.typing import AnyPath, Transform
 
 COMMIT = "44d9324f9a6821fb12dcea98f669ed0aa6ab401b"
 URL = f"https://raw.githubusercontent.com/pbloem/gated-rgcn/{COMMIT}/data/aifb"

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from minidgl.base import EID, NID, DGLError
 from minidgl.data.dataset import Collection
-from minidgl.data.dgl_dataset import Transform, alias
+from minidgl.data.dgl_dataset import alias
 from minidgl.data.utils import loadtxt
-from minidgl.files.paths import AnyPath
 from minidgl.graph import Graph
+from minidgl.typing import AnyPath, Transform
 
 # File and field. DGL keeps the edges' attributes under that odd name, and programs read it.
 NODE_FILES = {"node_labels": "node_labels", "node_attributes": "node_attr"}

@@ -3,7 +3,6 @@
 from minidgl.dataloading import negative_sampler as negative_sampler
 from minidgl.dataloading.edges import EdgePredictionSampler as EdgePredictionSampler
 from minidgl.dataloading.edges import as_edge_prediction_sampler as as_edge_prediction_sampler
-from minidgl.dataloading.fastgcn import FastGCNSampler as FastGCNSampler
 from minidgl.dataloading.features import open_features as open_features
 from minidgl.dataloading.features import propagate_to_file as propagate_to_file
 from minidgl.dataloading.graph_loader import GraphCollator as GraphCollator
@@ -11,6 +10,7 @@ from minidgl.dataloading.graph_loader import GraphDataLoader as GraphDataLoader
 from minidgl.dataloading.loader import DataLoader as DataLoader
 from minidgl.dataloading.ranks import share_graph as share_graph
 from minidgl.dataloading.samplers import BlockSampler as BlockSampler
+from minidgl.dataloading.samplers import FastGCNSampler as FastGCNSampler
 from minidgl.dataloading.samplers import (
     MultiLayerFullNeighborSampler as MultiLayerFullNeighborSampler,
 )

@@ -11,10 +11,9 @@ from minidgl.base import DGLError, check_option
 from minidgl.dataloading.samplers import BlockSampler, Fields, Sampler, prefetch
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import edge_lookup, numpy_view
+from minidgl.structure import Array, edge_lookup, numpy_view
 from minidgl.structure.extract import Edges, compacted, edges_at, take
 from minidgl.structure.ids import as_ids
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Etype, Typed
 from minidgl.typing import IdsByType
 from minidgl.utils import apply_each

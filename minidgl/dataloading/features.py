@@ -14,10 +14,10 @@ from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.dataloading.ranks import local_rank, rank_and_size
 from minidgl.distributed.exchange import agree, collective
-from minidgl.files.paths import AnyPath, as_path, mapped, replacing
-from minidgl.graph import Graph
+from minidgl.files.paths import as_path, mapped, replacing
+from minidgl.graph import Graph, ordinary
 from minidgl.structure.ids import checked_count
-from minidgl.transforms.input_checks import ordinary
+from minidgl.typing import AnyPath
 
 CHUNK = 2**23  # numbers that are copied between files at once
 

@@ -14,10 +14,9 @@ from minidgl.base import DGLError
 from minidgl.dataloading import transport
 from minidgl.dataloading.ranks import compare_indices, rank_and_size
 from minidgl.dataloading.samplers import Sampler
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.random import next_seed, seeded
 from minidgl.structure.ids import as_ids, checked_count, extent
-from minidgl.structure.typed_state import typed
 from minidgl.typing import Device, IdsByType
 
 Task = tuple[np.ndarray, tuple[int, ...]]  # a batch's ids, and the seed of its random numbers
@@ -219,7 +218,7 @@ class DataLoader(torch.utils.data.DataLoader):
 
 def _flat(g: Graph, indices: IdsByType, place: str | None) -> tuple[list[Any] | None, np.ndarray]:
     """The keys of `indices`, if it is a dict, and all its ids in one array."""
-    whole, given = typed(g.state), indices if isinstance(indices, Mapping) else {None: indices}
+    whole, given = typed_state(g), indices if isinstance(indices, Mapping) else {None: indices}
     found = []
     for key, ids in given.items():
         if place is None:  # they may number anything, such as clusters

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, typed_state
 from minidgl.random import generator
 from minidgl.sampling.negative import global_uniform_negative_sampling
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.typed_state import Etype, typed
+from minidgl.structure.typed_state import Etype
 from minidgl.typing import IdsByType
 
 
@@ -21,7 +21,7 @@ class _BaseNegativeSampler:
         raise NotImplementedError
 
     def __call__(self, g: Graph, eids: IdsByType) -> Any:
-        whole = typed(checked_graph(g).state)
+        whole = typed_state(g)
         given, checked = whole.by_etype(eids, "eids"), whole.edge_ids(eids, "eids")
         found = {etype: self._generate(g, g._tensor(checked[etype]), etype) for etype in given}
         return found if isinstance(eids, Mapping) else found.popitem()[1]

@@ -12,8 +12,7 @@ from minidgl.core.topology import Topology
 from minidgl.distributed.exchange import agree
 from minidgl.files import checked
 from minidgl.files.paths import scratch
-from minidgl.graph import Graph, checked_graph
-from minidgl.structure.typed_state import typed
+from minidgl.graph import Graph, checked_graph, typed_state
 
 
 def rank_and_size(use_ddp: bool) -> tuple[int, int]:
@@ -52,7 +51,7 @@ def share_graph(g: Graph) -> Graph:
     shared, (rank, _) = checked_graph(g).clone(), rank_and_size(True)
     if g.device.type != "cpu":
         raise DGLError(f"g is on {g.device}, but only a graph on the CPU can be shared.")
-    states = list(typed(shared.state).relations.values())
+    states = list(typed_state(shared).relations.values())
     own = [state.topology for state in states]
     sizes = [(t.num_src, t.num_dst, t.num_edges) for t in own]
     sums = [zlib.crc32(ids.numpy().data) for t in own for ids in (t.src, t.dst)]

@@ -10,18 +10,15 @@ from torch import Tensor
 from minidgl.base import EID, DGLError, check_option
 from minidgl.core.topology import Topology
 from minidgl.dataloading.samplers import Fanouts, Fields, Hidden, NeighborSampler, Sampler, prefetch
-from minidgl.files.paths import AnyPath, as_path
+from minidgl.files.paths import as_path
 from minidgl.files.saved import Saved, cached, may_hold_cache
-from minidgl.graph import Graph
+from minidgl.graph import Graph, ordinary, typed_state
 from minidgl.random import generator
 from minidgl.sampling import node2vec_random_walk
-from minidgl.structure import numpy_view, renumber
+from minidgl.structure import Array, numpy_view, renumber
 from minidgl.structure.ids import checked_count
-from minidgl.structure.numpy_view import Array
-from minidgl.structure.typed_state import typed
-from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
-from minidgl.typing import Device, Ids, IdsByType
+from minidgl.typing import AnyPath, Device, Ids, IdsByType
 
 
 def _ready(part: Graph, on_nodes: Fields, on_edges: Fields, device: Any) -> Graph:
@@ -63,7 +60,7 @@ class ShaDowKHopSampler(Sampler):
         inputs, outputs, _ = sampler.sample_blocks(g, seed_nodes, exclude_eids)
         part = g.subgraph(inputs)
         if exclude_eids is not None:
-            for etype, eids in typed(g.state).edge_ids(exclude_eids, "exclude_eids").items():
+            for etype, eids in typed_state(g).edge_ids(exclude_eids, "exclude_eids").items():
                 found = np.isin(numpy_view.array(part.edges[etype].data[EID]), eids)
                 part.remove_edges(np.flatnonzero(found), etype)
         part = _ready(part, self.prefetch_node_feats, self.prefetch_edge_feats, self.output_device)

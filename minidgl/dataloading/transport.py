@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from minidgl.core.topology import Topology
-from minidgl.graph import Graph
+from minidgl.graph import Graph, typed_state
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.pickling import lent
-from minidgl.structure.typed_state import Typed, typed
+from minidgl.structure.typed_state import Typed
 
 
 class Packed(NamedTuple):
@@ -25,7 +25,7 @@ class Packed(NamedTuple):
 
 def parts(g: Graph) -> dict[Any, Any]:
     """What a worker and its parent both hold, under names that mean the same in both."""
-    whole = typed(g.state)
+    whole = typed_state(g)
     found: dict[Any, Any] = {("edges", e): s.topology for e, s in whole.relations.items()}
     for place in *whole.nodes, *whole.relations:
         frame = whole.frame(place)
@@ -88,7 +88,7 @@ def to_device(batch: Any, device: torch.device, pin: bool = False) -> Any:
         return (x.pin_memory() if pin and x.is_cpu else x).to(device, non_blocking=pin)
 
     if isinstance(batch, Graph) and batch.device != device:
-        return graph_of(typed(batch.state).mapped(move, move, device, lazy=True))
+        return graph_of(typed_state(batch).mapped(move, move, device, lazy=True))
     if isinstance(batch, Tensor):
         return move(batch)
     if isinstance(batch, Mapping):

@@ -14,10 +14,11 @@ from minidgl.base import ALL, EID, NID, check_option, is_all
 from minidgl.core import state, topology
 from minidgl.distributed.exchange import agree, routed, start, together
 from minidgl.distributed.split import Split, refuse
-from minidgl.files.paths import AnyPath, as_path, replacing
+from minidgl.files.paths import as_path, replacing
 from minidgl.graph import Graph
 from minidgl.ops.operands import check_operand
 from minidgl.structure.typed_state import Members
+from minidgl.typing import AnyPath
 
 CHUNK = 2**22  # numbers that `gather` and `save` move at once
 

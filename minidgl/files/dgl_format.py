@@ -20,6 +20,7 @@ from torch import Tensor
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.files.paths import mapped
+from minidgl.structure import Array
 from minidgl.structure.ids import MAX_COUNT
 from minidgl.structure.typed_state import DST, assemble, ends_of
 
@@ -43,8 +44,8 @@ DTYPES = {  # by kind and bits
 class Edges(NamedTuple):
     """One relation's checked ids, in order of edge id."""
 
-    src: np.ndarray
-    dst: np.ndarray
+    src: Array
+    dst: Array
     num_src: int
     num_dst: int
     idtype: torch.dtype
@@ -90,7 +91,7 @@ class Records:
             found[name] = x
         return found
 
-    def array(self) -> np.ndarray:
+    def array(self) -> Array:
         """A view into the file."""
         magic, ndim, kind, bits, lanes = self.numbers("<Q16xIBBH")
         dtype = DTYPES.get((kind, bits))
@@ -182,12 +183,7 @@ class Reader(Records):
 
 
 def checked_edges(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    eids: np.ndarray | None,
-    height: int,
-    width: int,
-    compressed: bool,
+    rows: Array, columns: Array, eids: Array | None, height: int, width: int, compressed: bool
 ) -> Edges:
     """The entries of a COO matrix, or of a CSR matrix whose `rows` are offsets."""
     _expect(0 <= width <= MAX_COUNT and 0 <= height <= MAX_COUNT, "a node count is invalid")
@@ -249,7 +245,7 @@ def checked_state(
     return assemble(nodes, wiring, relations[0].idtype, bool(block_dst))
 
 
-def _ids(ids: np.ndarray, count: int) -> np.ndarray:
+def _ids(ids: Array, count: int) -> Array:
     """A copy in int32, after checking that all are from 0 to `count - 1`."""
     _expect(ids.ndim == 1 and ids.dtype.kind == "i", "ids are not a list of integers")
     # Read as unsigned, a negative id is too large.

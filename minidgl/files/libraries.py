@@ -7,10 +7,10 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.sparse import SparseMatrix, to_torch_sparse_coo
 from minidgl.structure.concat import Names
-from minidgl.structure.typed_state import DST, graph_fields, typed
+from minidgl.structure.typed_state import DST, graph_fields
 
 LAYOUTS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}
 
@@ -25,7 +25,7 @@ def to_pyg(g: Graph) -> Any:
         from torch_geometric.data import Data, HeteroData
     except ImportError:
         raise DGLError("to_pyg needs PyG: pip install torch_geometric.") from None
-    whole = typed(checked_graph(g).state)
+    whole = typed_state(g)
     plain = len(whole.nodes) == len(whole.relations) == 1
     data, names, stores = Data() if plain else HeteroData(), {}, []
     for key, frame in whole.nodes.items():
@@ -96,7 +96,7 @@ def from_pyg(
         # PyG has joined the graphs' values on their first axis.
         fits = len(x) == g.batch_size or len(x) % g.batch_size
         g.gdata[name] = x if fits else x.unflatten(0, (g.batch_size, len(x) // g.batch_size))
-    whole = typed(g.state)
+    whole = typed_state(g)
     for stores, names, test in zip((nodes, edges), listed, ("is_node_attr", "is_edge_attr")):
         known = list(dict.fromkeys(name for store in stores.values() for name in store))
         if absent := [name for name in names or () if name not in known]:

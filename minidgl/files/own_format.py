@@ -40,13 +40,8 @@ def write(path: Path, states: Sequence[Any], labels: Mapping[str, Tensor]) -> No
     wholes = list(map(typed, states))
     frames = list(map(_frames, wholes))
     for i, (whole, own) in enumerate(zip(wholes, frames)):
-        key: list[Any] = [
-            *whole.nodes,
-            *whole.relations,
-            whole.idtype,
-            whole.is_block,
-            not whole.sizes,
-        ]
+        options = whole.idtype, whole.is_block, not whole.sizes
+        key: list[Any] = [*whole.nodes, *whole.relations, *options]
         for frame in own:
             key.append(None)
             for name in frame.columns:
@@ -87,11 +82,8 @@ def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[st
     if first.sizes is not None:
         lists, none = [], torch.zeros(0, dtype=torch.int64)
         for whole, runs in zip(wholes, map(Typed.runs, wholes)):
-            lists += [
-                *map(whole.sizes_of, whole.nodes),
-                *[runs.get(r, none) for r in whole.relations],
-                *[none] * bool(whole.gdata),
-            ]
+            lists += map(whole.sizes_of, whole.nodes)
+            lists += [runs.get(r, none) for r in whole.relations] + [none] * bool(whole.gdata)
         tensors |= {"batch_lengths": torch.tensor([*map(len, lists)]), "batch": _joined(lists, "")}
     kind = {"idtype": str(first.idtype), "block": first.is_block, "batched": "batch" in tensors}
     return kind | {"parts": parts}, tensors
@@ -117,12 +109,8 @@ class Part(NamedTuple):
 
 def _parts(k: int, kind: dict[str, Any]) -> list[Part]:
     if "parts" in kind:
-        return [
-            Part(
-                tuple(key) if isinstance(key, list) else key, p, f"{k}/{p}/", f"{k}/{p}/data/", data
-            )
-            for p, (key, data) in enumerate(kind["parts"])
-        ]
+        saved = [(tuple(key) if isinstance(key, list) else key, x) for key, x in kind["parts"]]
+        return [Part(key, p, f"{k}/{p}/", f"{k}/{p}/data/", x) for p, (key, x) in enumerate(saved)]
     # Version 1: `sizes` is sources, destinations and edges, and the frames go by their names.
     u, _, v = etype = tuple(kind["types"])
     frames = [(u, 0, "ndata"), (etype, 2, "edata")]

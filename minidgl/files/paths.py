@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO
 
 from minidgl.base import DGLError
+from minidgl.typing import AnyPath
 
-AnyPath = str | os.PathLike[str]
 SCRATCH = ".writing-minidgl-"
 OWN_SCRATCH = f"{SCRATCH}{zlib.crc32(platform.node().encode()):08x}-"  # this machine's
 PATIENCE = 3600  # seconds for which a scratch folder is left alone if its lock proves nothing

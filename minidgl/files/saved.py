@@ -10,12 +10,12 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.files import dgl_format, own_format
-from minidgl.files.paths import AnyPath, as_path, blamed, replacing
+from minidgl.files.paths import as_path, blamed, replacing
 from minidgl.graph import Graph
 from minidgl.hetero import graph_of
 from minidgl.structure.concat import collector_paused
 from minidgl.structure.ids import as_ids
-from minidgl.typing import Ids
+from minidgl.typing import AnyPath, Ids
 
 Saved = tuple[list[Graph], dict[str, Tensor]]
 STAMP = ""  # the label that says what a cache was made from

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.random import generator
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.numpy_view import PIECE, Array
-from minidgl.transforms.input_checks import checked_points, measurable
+from minidgl.structure.numpy_view import PIECE
+from minidgl.transforms.points import checked_points, measurable
 
 
 def farthest_point_sampler(pos: Tensor, npoints: int, start_idx: int | None = None) -> Tensor:

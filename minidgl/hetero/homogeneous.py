@@ -7,13 +7,12 @@ import numpy as np
 
 from minidgl.base import ETYPE, NID, NTYPE, DGLError
 from minidgl.core.frame import Frame
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.hetero.flat import end_to_end, on_joined_nodes
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.extract import rows_of
 from minidgl.structure.members import sizes_among
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import assemble, typed
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def to_homogeneous(
     >>> g.edges(), g.ndata[minidgl.NTYPE]
     ((tensor([0, 1]), tensor([2, 2])), tensor([0, 0, 1]))
     """
-    whole = typed(checked_graph(G).state)
+    whole = typed_state(G)
     keys, etypes = list(whole.nodes), list(whole.relations)
     edges = whole.merged(etypes, keys)[0], end_to_end(whole, etypes, edata, store_type)
     g = Graph(on_joined_nodes(whole, {"_N": keys}, {("_N", "_E", "_N"): edges}, ndata, store_type))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -16,14 +16,14 @@ from minidgl.core.formula import REDUCERS
 from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.core.topology import Topology
+from minidgl.core.udf import Fields
 from minidgl.ops import gspmm
 from minidgl.runtime import private
-from minidgl.structure import edge_lookup, numpy_view, reachability
+from minidgl.structure import Array, edge_lookup, numpy_view, reachability
 from minidgl.structure.extract import edges_at, edges_of, induced, rows_of, take
 from minidgl.structure.frame_edits import extended
 from minidgl.structure.ids import as_ids, checked_count, extent, node_count, paired
 from minidgl.structure.members import crossing, owners
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.traced_topology import Traced
 from minidgl.structure.typed_state import DST, Etype, Members, assemble, typed, undivided
 from minidgl.typing import EType, Ids, NType
@@ -39,7 +39,7 @@ class Edits:
     """The methods of `Graph` that change its structure, in place or in a new graph, as DGL's do."""
 
     def add_nodes(
-        self: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: NType | None = None
+        self: Graph, num: int, data: Fields | None = None, ntype: NType | None = None
     ) -> None:
         """Add `num` nodes in place. Their fields come from `data`, or the initialisers."""
         old = typed(self.state)
@@ -48,11 +48,7 @@ class Edits:
         self.state = old.edited({key: _with_rows(old.nodes[key], num, data)}, {}, batched=not num)
 
     def add_edges(
-        self: Graph,
-        u: Ids,
-        v: Ids,
-        data: Mapping[str, Tensor] | None = None,
-        etype: EType | None = None,
+        self: Graph, u: Ids, v: Ids, data: Fields | None = None, etype: EType | None = None
     ) -> None:
         """Add the edges `u[i]` → `v[i]` in place, and any nodes that they need.
 
@@ -360,7 +356,7 @@ def _one_set(state: State, action: str) -> int:
     return state.src.rows
 
 
-def _with_rows(frame: Frame, count: int, data: Mapping[str, Tensor] | None) -> Frame:
+def _with_rows(frame: Frame, count: int, data: Fields | None) -> Frame:
     if data is not None and not hasattr(data, "items"):  # a ParameterDict is no Mapping
         raise DGLError(f"data must be a dict of tensors, but is a {type(data).__name__}.")
     rows = checked_count(frame.rows + count, "The new number of nodes or edges")

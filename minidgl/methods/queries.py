@@ -11,10 +11,9 @@ from torch import Tensor
 from minidgl.base import ALL, DGLError, check_option, is_all
 from minidgl.methods.views import Edges, Eid, Ends, Form, Nodes
 from minidgl.ops.traced import degrees
-from minidgl.structure import edge_lookup, numpy_view, renumber
+from minidgl.structure import Array, edge_lookup, numpy_view, renumber
 from minidgl.structure.extract import edges_at
 from minidgl.structure.ids import as_ids, paired
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import typed
 from minidgl.typing import EType, Ids, ManyIds, NType
 

@@ -18,10 +18,9 @@ from minidgl.core.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Se
 from minidgl.methods.across_relations import having
 from minidgl.methods.views import OfType
 from minidgl.runtime import private
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.extract import edges_at
 from minidgl.structure.frame_edits import write_rows
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.renumber import distinct, incident, numbered
 from minidgl.structure.typed_state import typed
 from minidgl.typing import EType, Ids, NType

@@ -173,8 +173,7 @@ class Subgraphs:
         tensor([2, 1, 0, 0])
         """
         old, end, edges = typed(self.state), neighbor_sampling.seed_end(edge_dir), {}
-        nodes = old.only_type(nodes, next(iter(old.relations))[0 if end == "u" else 2])
-        seeds = old.node_ids(nodes, "nodes", side=end if old.is_block else None)
+        seeds = old.seeds(nodes, end)
         excluded = None if exclude_edges is None else old.edge_ids(exclude_edges, "exclude_edges")
         with seeded():
             picked = neighbor_sampling.pick_all(old, end, seeds, fanout, replace, prob, excluded)

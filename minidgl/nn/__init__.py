@@ -11,7 +11,6 @@ from minidgl.nn.factory import *
 from minidgl.nn.functional import edge_softmax as edge_softmax
 from minidgl.nn.glob import *
 from minidgl.nn.hetero import *
-from minidgl.nn.link import *
 from minidgl.nn.typed_linear import *
 from minidgl.nn.utils import *
 from minidgl.utils import expand_as_pair as expand_as_pair

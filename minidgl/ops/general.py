@@ -13,6 +13,7 @@ from minidgl.core.udf import Selection
 from minidgl.ops.definition import Definition, defined_by, selection
 from minidgl.ops.operands import PLACES, Edges, check_operand, topology_of
 
+Operand = Tensor | None  # None for the one that a copy ignores
 _OPS = ("add", "sub", "mul", "div", "dot", "copy_lhs", "copy_rhs")
 
 
@@ -40,8 +41,8 @@ def gspmm(
     g: Edges,
     op: str,
     reduce_op: str,
-    lhs_data: Tensor | None,
-    rhs_data: Tensor | None,
+    lhs_data: Operand,
+    rhs_data: Operand,
     *,
     reverse: bool = False,
 ) -> Tensor:
@@ -67,8 +68,8 @@ def gspmm(
 def gsddmm(
     g: Edges,
     op: str,
-    lhs_data: Tensor | None,
-    rhs_data: Tensor | None,
+    lhs_data: Operand,
+    rhs_data: Operand,
     lhs_target: str = "u",
     rhs_target: str = "v",
 ) -> Tensor:

@@ -25,3 +25,10 @@ def optional(name: str) -> ModuleType | None:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
             return None
+
+
+def required(name: str, user: str, error: type[BaseException]) -> ModuleType:
+    """`optional(name)`, or an `error` which says that `user` needs it."""
+    if (module := optional(name)) is None:
+        raise error(f"{user} needs {name}, which was removed from this installation.")
+    return module

@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from typing import Any
 
-from minidgl.runtime.imports import optional
+from minidgl.runtime.imports import required
 
 _PATHS = {
     "": "batch generators heterograph propagate subgraph transform",
@@ -21,9 +21,11 @@ _PATHS = {
     "core.state": "structure.state",
     "core.topology": "structure.topology",
     "core.udf": "udf",
+    "data.citation_graph": "data.planetoid",
     "data.utils": "data.graph_serialize",
     "dataloading": "dataloading.base dataloading.dataloader dataloading.neighbor_sampler",
     "dataloading.graph_loader": "dataloading.graphs",
+    "dataloading.samplers": "dataloading.fastgcn",
     "dataloading.subgraph_samplers": "dataloading.subgraphs",
     "files": "files.tables.graphs structure.codes",
     "function": "function.message function.reducer",
@@ -32,7 +34,7 @@ _PATHS = {
     " nn.glob.weighted",
     "nn.layer": "nn.linear",
     "nn.typed_linear": "nn.typed",
-    "nn.utils": "nn.utils.jumpingknowledge nn.utils.labelpropagation nn.utils.sequential",
+    "nn.utils": "nn.link nn.utils.jumpingknowledge nn.utils.labelpropagation nn.utils.sequential",
     "ops": "ops.attend ops.dense ops.rows ops.typed",
     "sampling": "sampling.neighbor sampling.randomwalks",
     "structure.typed_state": "structure.typed",
@@ -62,8 +64,7 @@ def _forward(home: str, name: str) -> Any:
     # Tools ask every module for `__file__` and the like, which should load nothing.
     if name.startswith("__") and name != "__all__":
         raise AttributeError(name)
-    if (module := optional(home)) is None:
-        raise AttributeError(f"{name!r} needs {home}, which was removed from this installation.")
+    module = required(home, repr(name), AttributeError)
     if name == "__all__":  # for `import *`
         return getattr(module, name, [known for known in vars(module) if known[0] != "_"])
     return getattr(module, name)

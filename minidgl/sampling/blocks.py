@@ -8,8 +8,7 @@ import numpy as np
 from minidgl.base import DGLError
 from minidgl.graph import Graph, checked_graph
 from minidgl.hetero.graph import graph_of
-from minidgl.structure import extract, numpy_view
-from minidgl.structure.numpy_view import Array
+from minidgl.structure import Array, extract, numpy_view
 from minidgl.structure.typed_state import Typed
 from minidgl.typing import IdsByType
 

@@ -6,9 +6,8 @@ from torch import Tensor
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph
 from minidgl.random import generator
-from minidgl.structure import edge_lookup, numpy_view
+from minidgl.structure import Array, edge_lookup, numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.renumber import distinct
 from minidgl.typing import EType
 

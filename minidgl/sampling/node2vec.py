@@ -1,6 +1,6 @@
 """The second-order walks of Grover and Leskovec (2016), and walks without their padding."""
 
-from typing import Any, Literal, overload
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,41 +8,20 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
-from minidgl.graph import Graph
+from minidgl.graph import Graph, ordinary
 from minidgl.random import generator
 from minidgl.runtime import threads
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.ids import checked_count
 from minidgl.structure.neighbor_sampling import bad_weight, edge_numbers
-from minidgl.structure.numpy_view import PIECE, Array
+from minidgl.structure.numpy_view import PIECE
 from minidgl.structure.sampling_loops import HEAVIEST
-from minidgl.transforms.input_checks import ordinary
 from minidgl.typing import Ids
 
 SHARE = 1024  # walks that draw from one generator, whichever thread runs them
 TRIES = 24  # rejected proposals, after which a step weighs all of its edges
 
 
-@overload
-def node2vec_random_walk(
-    g: Graph,
-    nodes: Ids,
-    p: float,
-    q: float,
-    walk_length: int,
-    prob: str | None = None,
-    return_eids: Literal[False] = False,
-) -> Tensor: ...
-@overload
-def node2vec_random_walk(
-    g: Graph,
-    nodes: Ids,
-    p: float,
-    q: float,
-    walk_length: int,
-    prob: str | None = None,
-    return_eids: bool = ...,
-) -> tuple[Tensor, ...]: ...
 def node2vec_random_walk(
     g: Graph,
     nodes: Ids,
@@ -51,7 +30,7 @@ def node2vec_random_walk(
     walk_length: int,
     prob: str | None = None,
     return_eids: bool = False,
-) -> Tensor | tuple[Tensor, ...]:
+) -> Tensor | Any:  # a pair, with `return_eids`
     """From each of `nodes`, a walk of `walk_length` out-edges: `(walks, walk_length + 1)`.
 
     An edge's weight, the field `prob` or else 1, is divided by `p` if it leads back to the previous

@@ -6,11 +6,10 @@ import numpy as np
 
 from minidgl.base import DGLError
 from minidgl.convert import heterograph
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.sampling.walks import random_walk
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.typed_state import typed
 from minidgl.typing import EType, Ids
 
 
@@ -33,7 +32,7 @@ class RandomWalkNeighborSampler:
         weight_column: str = "weights",
     ) -> None:
         self.G, self.weight_column = checked_graph(G), weight_column
-        self.metapath = typed(G.state).metapath([None] if metapath is None else metapath)
+        self.metapath = typed_state(G).metapath([None] if metapath is None else metapath)
         self.ntype = self.metapath[0][0]
         if self.metapath[-1][2] != self.ntype:
             raise DGLError(f"metapath must end at the type where it starts, but is {metapath}.")
@@ -83,7 +82,7 @@ class PinSAGESampler(RandomWalkNeighborSampler):
         num_neighbors: int,
         weight_column: str = "weights",
     ) -> None:
-        whole, any_name = typed(checked_graph(G).state), slice(None)
+        whole, any_name = typed_state(G), slice(None)
         there, back = (ntype, any_name, other_type), (other_type, any_name, ntype)
         metapath = [whole.matching(there)[0], whole.matching(back)[0]]
         sizes = num_traversals, termination_prob, num_random_walks, num_neighbors

@@ -7,13 +7,11 @@ import numpy as np
 
 from minidgl.base import DGLError
 from minidgl.core.state import State
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, typed_state
 from minidgl.hetero import graph_of
-from minidgl.structure import numpy_view, renumber
+from minidgl.structure import Array, numpy_view, renumber
 from minidgl.structure.extract import edges_at, take
 from minidgl.structure.neighbor_sampling import edge_numbers, fanouts_by_relation, seed_end
-from minidgl.structure.numpy_view import Array
-from minidgl.structure.typed_state import typed
 from minidgl.typing import Device, IdsByType
 
 
@@ -40,14 +38,12 @@ def select_topk(
     >>> select_topk(g, 2, "w").edges()[0]
     tensor([3, 1])
     """
-    old, end = typed(checked_graph(g).state), seed_end(edge_dir)
+    old, end = typed_state(g), seed_end(edge_dir)
     counts = fanouts_by_relation(old, k, "k")
     if nodes is None:
         seeds = {key: np.arange(frame.rows) for key, frame in old.nodes.items()}
     else:
-        only = next(iter(old.relations))[2 * (end == "v")]
-        side = end if old.is_block else None
-        seeds = old.node_ids(old.only_type(nodes, only), "nodes", side=side)
+        seeds = old.seeds(nodes, end)
     chosen = {}
     for etype, state in old.relations.items():
         at = seeds[old.ends(etype)[end == "v"]]

@@ -81,9 +81,8 @@ def export(
     `model(g, *args)` is the example. `ndata` and `edata` name the fields that the model reads.
     `batched` is by default whether `g` is a batch. The result holds only torch's own operators.
     """
-    batched = (
-        getattr(checked_graph(g).state, "batch", None) is not None if batched is None else batched
-    )
+    if batched is None:
+        batched = checked_graph(g).state.batch is not None
     plain = TensorModel(model, ndata, edata, batched)
     inputs = plain.inputs(g, *args)
     if min(g.num_nodes(), g.num_edges(), g.batch_size if batched else 2) < 2:

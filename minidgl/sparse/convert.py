@@ -10,6 +10,7 @@ from minidgl.core.topology import Topology
 from minidgl.sparse.matrix import SparseMatrix, checked_matrix, checked_tensor
 from minidgl.sparse.pattern import Pattern
 from minidgl.structure.ids import as_ids, checked_count, extent
+from minidgl.structure.parse import entry_rows
 from minidgl.typing import Device, Ids
 
 Values = Tensor | None  # by default, ones
@@ -63,15 +64,12 @@ def _from_compressed(
     dim: int, indptr: Ids, indices: Ids, val: Values, shape: Shape
 ) -> SparseMatrix:
     indptr, indices = as_ids(indptr, "indptr"), as_ids(indices, "indices")
-    counts, nnz = indptr.diff(), len(indices)
-    if not len(indptr) or indptr[0] != 0 or indptr[-1] != nnz or (counts < 0).any():
-        raise DGLError(f"indptr must rise from 0 to the {nnz} indices, but is {indptr}.")
+    owners = entry_rows(indptr, len(indices))
     if shape is None:
         shape = [extent(indices, "indices")] * 2
-        shape[dim] = len(counts)
+        shape[dim] = len(indptr) - 1
     elif (needed := _checked_shape(shape)[dim] + 1) != len(indptr):
         raise DGLError(f"indptr has shape ({len(indptr)},), but shape {shape} needs ({needed},).")
-    owners = torch.repeat_interleave(counts, output_size=nnz)
     row, col = (indices, owners) if dim else (owners, indices)
     A = from_coo(row, col, val, shape)
     A.pattern.keep_index(("csr", "csc")[dim], indptr, indices, None)

@@ -16,11 +16,10 @@ from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.core.topology import Topology
 from minidgl.runtime import memory
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.categories import shared_words, with_words, words_of
 from minidgl.structure.ids import MAX_COUNT, checked_count
 from minidgl.structure.members import edge_counts
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import Etype, assemble, ends_of, graph_fields, typed
 
 Names = Sequence[str] | str | None

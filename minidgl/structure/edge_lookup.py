@@ -6,8 +6,7 @@ import numpy as np
 
 from minidgl.core.topology import Topology
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import loops, numpy_view
-from minidgl.structure.numpy_view import Array
+from minidgl.structure import Array, loops, numpy_view
 from minidgl.structure.renumber import distinct
 
 

@@ -12,9 +12,8 @@ from minidgl.base import NID
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.runtime import memory, private
-from minidgl.structure import numpy_view, renumber
+from minidgl.structure import Array, numpy_view, renumber
 from minidgl.structure.members import sizes_among
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.typed_state import DST, Etype, Typed, assemble, ends_of, undivided
 
 Nodes = dict[str, Array]

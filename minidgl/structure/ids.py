@@ -109,10 +109,10 @@ def node_count(given: Any, needed: int, num_edges: int) -> int:
     return count
 
 
-def paired(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """Sources and destinations of equal length; a single id on one side is repeated."""
+def paired(u: Tensor, v: Tensor, repeat: bool = True) -> tuple[Tensor, Tensor]:
+    """Sources and destinations of equal length; with `repeat`, a single id is repeated."""
     if len(u) != len(v):
-        if len(u) != 1 and len(v) != 1:
+        if not repeat or 1 not in (len(u), len(v)):
             raise DGLError(
                 f"Got {len(u)} sources but {len(v)} destinations; give one of each per edge."
             )

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from minidgl.core.topology import Topology
 from minidgl.runtime import private
-from minidgl.structure import numpy_view
-from minidgl.structure.numpy_view import Array
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.traced_topology import Traced, run_of_each
 from minidgl.structure.typed_state import Etype, Place, Typed, batch_size
 

@@ -15,9 +15,8 @@ from minidgl.base import DGLError, check_option
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.random import generator
-from minidgl.structure import edge_lookup, extract, numpy_view, sampling_loops
+from minidgl.structure import Array, edge_lookup, extract, numpy_view, sampling_loops
 from minidgl.structure.ids import MAX_COUNT, checked_count
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.sampling_loops import COUNT, DEGREE, SEED, START
 from minidgl.structure.typed_state import Etype, Typed
 

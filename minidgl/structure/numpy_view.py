@@ -16,10 +16,10 @@ from minidgl.core.topology import Topology
 from minidgl.runtime import memory, private, threads
 from minidgl.runtime.compiling import compiled
 from minidgl.runtime.memory import lasting
+from minidgl.structure import Array
 from minidgl.structure.ids import MAX_COUNT, Ids, as_ids, extent
 from minidgl.structure.traced_topology import refuse_export
 
-Array = np.ndarray
 T = TypeVar("T")
 NONE = np.empty(0, np.int64)
 PIECE = 2**22  # steps of a compiled loop between two chances for Ctrl-C: well under a second

@@ -10,7 +10,7 @@ from torch import Tensor
 from minidgl.base import DGLError, check_option
 from minidgl.core.topology import Topology
 from minidgl.runtime import private
-from minidgl.structure.ids import as_ids, checked_idtype, extent, node_count
+from minidgl.structure.ids import as_ids, checked_idtype, extent, node_count, paired
 from minidgl.structure.traced_topology import Traced
 
 
@@ -49,10 +49,7 @@ def parsed(data: Any) -> tuple[Parsed, list[int]]:
     src, dst, num_src, num_dst, _ = edges = _parse(data)
     if private.exporting():  # there are no values to check
         return edges, [0, 0]
-    if len(src) != len(dst):
-        raise DGLError(
-            f"Got {len(src)} sources but {len(dst)} destinations; give one of each per edge."
-        )
+    paired(src, dst, repeat=False)
     if src.device != dst.device:
         raise DGLError(f"The sources are on {src.device}, but the destinations on {dst.device}.")
     return edges, [max(extent(src, "src"), num_src or 0), max(extent(dst, "dst"), num_dst or 0)]
@@ -109,10 +106,7 @@ def _compressed(form: str, arrays: Any) -> Parsed:
     if len(arrays) != 3:
         raise DGLError(f"{form!r} needs (indptr, indices, edge_ids), where edge_ids may be empty.")
     indptr, indices, eids = map(as_ids, arrays, ("indptr", "indices", "edge_ids"))
-    falls = (indptr[1:] < indptr[:-1]).any()
-    if len(indptr) == 0 or indptr[0] != 0 or indptr[-1] != len(indices) or falls:
-        raise DGLError(f"indptr must rise from 0 to the {len(indices)} indices, but is {indptr}.")
-    rows = torch.repeat_interleave(indptr.diff())
+    rows = entry_rows(indptr, len(indices))
     if len(eids):
         order = inverse_permutation(eids, len(indices), "edge_ids").to(rows.device)
         rows, indices = rows[order], indices[order]
@@ -147,3 +141,10 @@ def networkx_edges(graph: Any) -> tuple[Parsed, list[Any], Tensor]:
         pairs, origin = pairs[order], origin[order]
     src, dst = torch.from_numpy(pairs).unbind(1)
     return Parsed(src, dst, len(labels), len(labels)), labels, torch.from_numpy(origin)
+
+
+def entry_rows(indptr: Tensor, count: int) -> Tensor:
+    """The row of each of the `count` entries of a CSR matrix."""
+    if not len(indptr) or indptr[0] != 0 or indptr[-1] != count or (indptr.diff() < 0).any():
+        raise DGLError(f"indptr must rise from 0 to the {count} indices, but is {indptr}.")
+    return torch.repeat_interleave(indptr.diff(), output_size=count)

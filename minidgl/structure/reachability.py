@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from minidgl.core.topology import Topology
-from minidgl.structure import numpy_view
-from minidgl.structure.numpy_view import Array
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.renumber import incident
 
 

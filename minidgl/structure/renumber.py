@@ -5,8 +5,7 @@ import numpy as np
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import loops, numpy_view
-from minidgl.structure.numpy_view import Array
+from minidgl.structure import Array, loops, numpy_view
 
 _tables: list[Array] = []  # a pool of zeroed scratch arrays for `renumbered`
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
-from minidgl.structure import numpy_view
-from minidgl.structure.numpy_view import Array
+from minidgl.structure import Array, numpy_view
 
 DENSE = 128  # nodes up to which finding every eigenvalue is quicker than iterating for one
 STEPS = 3000  # of Lanczos's method, whose error is about 2 / STEPS² however close eigenvalues lie

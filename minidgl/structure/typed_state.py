@@ -17,9 +17,8 @@ from minidgl.core.frame import Frame
 from minidgl.core.state import State
 from minidgl.core.topology import Topology
 from minidgl.runtime import private
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.traced_topology import Traced
 from minidgl.typing import CanonicalEType
 
@@ -179,6 +178,11 @@ class Typed:
     ) -> dict[str, Array]:
         """Checked ids for every type. One that `ids` leaves out has none."""
         return self._checked(self.nodes, self.by_ntype(ids, name, side), name, masks, "nodes")
+
+    def seeds(self, nodes: Any, end: str) -> dict[str, Array]:
+        """`node_ids` for a sampler's `nodes`, which are at that `end` of the edges."""
+        nodes = self.only_type(nodes, next(iter(self.relations))[0 if end == "u" else 2])
+        return self.node_ids(nodes, "nodes", side=end if self.is_block else None)
 
     def edge_ids(self, ids: Any, name: str, masks: bool = False) -> dict[Etype, Array]:
         """`node_ids`, for every relation."""

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from minidgl.convert import graph
-from minidgl.data.planetoid import PARTS, CoraGraphDataset
+from minidgl.data.citation_graph import PARTS, CoraGraphDataset
 from minidgl.graph import Graph
 from minidgl.teaching import view
 from minidgl.teaching.text import printable
@@ -55,10 +55,8 @@ def planted_partition(seed: int = 0) -> Graph:
         return torch.where(loyal, ids - ids % classes + label, ids)
 
     ids = torch.arange(n)
-    label, src = (
-        ids % classes,
-        torch.cat([ids, torch.randint(n, (links - n,), generator=generator)]),
-    )
+    label = ids % classes
+    src = torch.cat([ids, torch.randint(n, (links - n,), generator=generator)])
     dst = pick(label[src], n, 0.75)
     g = graph((src, dst), num_nodes=n).remove_self_loop().to_bidirected()
     feat = torch.zeros(n, words).scatter_(1, pick(label[:, None].expand(n, 18), words, 0.23), 1.0)

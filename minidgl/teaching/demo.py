@@ -18,11 +18,7 @@ from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
 from minidgl.nn import GraphConv, SGConv
 
-CITATIONS = {
-    "cora": data.CoraGraphDataset,
-    "citeseer": data.CiteseerGraphDataset,
-    "pubmed": data.PubmedGraphDataset,
-}
+CITATIONS = "cora", "citeseer", "pubmed"
 DATASETS = ("karate", *CITATIONS)
 
 # Test accuracy in Kipf and Welling (2017) and in Wu et al. (2019).
@@ -49,7 +45,7 @@ def load(dataset: str) -> tuple[Graph, int]:
         g.ndata["train_mask"] = torch.isin(g.nodes(), torch.tensor([0, 33]))
         g.ndata["test_mask"] = ~g.ndata["train_mask"]
     else:
-        g = CITATIONS[dataset](verbose=False)[0]
+        g = data.CitationGraphDataset(dataset, verbose=False)[0]
     return g.add_self_loop(), int(g.ndata["label"].max()) + 1
 
 

@@ -7,8 +7,8 @@ from html import escape
 from importlib.util import find_spec
 
 from minidgl.core.udf import Fields
-from minidgl.graph import Graph
-from minidgl.structure.typed_state import DST, typed
+from minidgl.graph import Graph, typed_state
+from minidgl.structure.typed_state import DST
 from minidgl.teaching import pictures
 from minidgl.teaching.layout import RELATION
 from minidgl.teaching.text import plural
@@ -18,7 +18,7 @@ MAX_ROWS, MAX_NODES, MAX_EDGES = 60, 40, 200
 
 def graph_html(g: Graph) -> str:
     """A table of the fields of `g`; and a picture, if it is small and matplotlib is installed."""
-    whole, rows = typed(g.state), list[tuple]()
+    whole, rows = typed_state(g), list[tuple]()
     frames = [(key.replace(DST, "destination "), "node", x) for key, x in whole.nodes.items()]
     frames += [(RELATION.format(*e), "edge", x.edges) for e, x in whole.relations.items()]
     places = {plural(x.rows, noun) + f" ({k})" * (not g.is_homogeneous): x for k, noun, x in frames}

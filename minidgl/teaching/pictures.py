@@ -9,13 +9,12 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_count
 from minidgl.core.frame import Frame
-from minidgl.graph import Graph, checked_graph
-from minidgl.structure.typed_state import DST, typed
+from minidgl.graph import Graph, checked_graph, ordinary, typed_state
+from minidgl.structure.typed_state import DST
 from minidgl.teaching.layout import TINTS, Looks, positions
 from minidgl.teaching.naming import Names, Nodes
 from minidgl.teaching.text import plural, short
 from minidgl.transforms.distances import shortest_dist
-from minidgl.transforms.input_checks import ordinary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,7 +65,7 @@ def draw(
     """
     plt = _pyplot()
     _check_size(checked_graph(g), MAX_NODES)
-    whole, looks, called = typed(g.state), Looks(g), Nodes([g], names).name
+    whole, looks, called = typed_state(g), Looks(g), Nodes([g], names).name
     nodes = [(key, v) for key, frame in whole.nodes.items() for v in range(frame.rows)]
     ntypes = {key: key.removeprefix(DST) for key in whole.nodes}
     values = None if color is None else _values(color, whole.nodes)

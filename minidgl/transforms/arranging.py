@@ -10,16 +10,15 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, ordinary, typed_state
 from minidgl.hetero import graph_of
 from minidgl.structure import numpy_view, renumber
 from minidgl.structure.concat import joined
 from minidgl.structure.extract import Edges, edges_at, edges_of, take
 from minidgl.structure.frame_edits import extended
 from minidgl.structure.members import owners, segments
-from minidgl.structure.typed_state import Place, graph_fields, typed
+from minidgl.structure.typed_state import Place, graph_fields
 from minidgl.transforms.batching import batched_like
-from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.partition import metis_partition_assignment
 
 
@@ -53,7 +52,7 @@ def reorder_graph(
     else:
         nodes = np.arange(n)
     if g.batch_size > 1 and node_permute_algo in ("rcmk", "metis"):
-        nodes = nodes[owners(typed(g.state), g.ntypes[0])[nodes].argsort(kind="stable")]
+        nodes = nodes[owners(typed_state(g), g.ntypes[0])[nodes].argsort(kind="stable")]
     if edge_permute_algo == "custom":
         eids = _permutation(config, "edges_perm", g.num_edges(), "edges")
         src, dst = edges_at(g.topology, eids)[:2]
@@ -64,7 +63,7 @@ def reorder_graph(
         places = renumber.numbered(nodes, n)
         src, dst = places.take(src), places.take(dst)
     edges = {g.canonical_etypes[0]: Edges(src, dst, eids)}
-    return graph_of(take(typed(g.state), {g.ntypes[0]: nodes}, edges, store_ids, batched=True))
+    return graph_of(take(typed_state(g), {g.ntypes[0]: nodes}, edges, store_ids, batched=True))
 
 
 def _reverse_cuthill_mckee(g: Graph) -> np.ndarray:
@@ -124,10 +123,10 @@ def merge(graphs: Sequence[Graph]) -> Graph:
     edges = {r: tuple(map(torch.cat, zip(*[g.edges(etype=r) for g in graphs]))) for r in relations}
     out = heterograph(edges, counts, first.idtype, first.device)
     for relation in relations:
-        frames = [typed(g.state).frame(relation) for g in graphs]
+        frames = [typed_state(g).frame(relation) for g in graphs]
         out.edges[relation].data.update(joined(frames, list(frames[0])))
     for ntype, count in counts.items():
-        frames = [typed(g.state).frame(ntype) for g in reversed(graphs)]
+        frames = [typed_state(g).frame(ntype) for g in reversed(graphs)]
         for name in dict.fromkeys(name for frame in reversed(frames) for name in frame):
             pieces, covered = [], 0  # each graph gives the rows that those after it lack
             for frame in [frame for frame in frames if name in frame]:

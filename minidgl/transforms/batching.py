@@ -9,7 +9,7 @@ import torch
 
 from minidgl.base import ALL, DGLError
 from minidgl.core.state import State
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.hetero.graph import graph_of
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, concat, split
@@ -85,7 +85,7 @@ def unbatch(
         g.set_batch_num_nodes(node_split)
     if edge_split is not None:
         g.set_batch_num_edges(edge_split)
-    whole, edges = typed(g.state), {}
+    whole, edges = typed_state(g), {}
     nodes = {key: (numpy_view.array(whole.sizes_of(key)), x) for key, x in whole.nodes.items()}
     for etype, state in whole.relations.items():
         counts, owner = numpy_view.array(edge_counts(whole, etype)), owners(whole, etype)

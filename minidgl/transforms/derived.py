@@ -7,14 +7,14 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, ordinary, typed_state
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import rewired
 from minidgl.structure import numpy_view, reachability, spectrum
 from minidgl.structure.extract import Edges, compacted, take
 from minidgl.structure.ids import checked_count
 from minidgl.structure.members import crossing
-from minidgl.structure.typed_state import DST, typed
+from minidgl.structure.typed_state import DST
 from minidgl.typing import EType, IdsByType
 
 __all__ = [
@@ -64,7 +64,7 @@ def block_to_graph(block: Graph) -> Graph:
     """A block as a graph with the same fields, whose node types end in `_src` and `_dst`."""
     if not checked_graph(block).is_block:
         raise DGLError("block_to_graph needs a block, as to_block and the samplers make.")
-    old = typed(block.state)
+    old = typed_state(block)
     names = {k: f"{k[len(DST) :]}_dst" if k.startswith(DST) else f"{k}_src" for k in old.nodes}
     nodes = {names[key]: frame for key, frame in old.frames().items()}
     edges = {(f"{u}_src", e, f"{v}_dst"): wires for (u, e, v), wires in old.wiring().items()}
@@ -98,7 +98,7 @@ def khop_graph(g: Graph, k: int, copy_ndata: bool = True) -> Graph:
     >>> khop_graph(Graph(([0, 1, 2], [1, 2, 3])), 2).edges()
     (tensor([0, 1]), tensor([2, 3]))
     """
-    checked_graph(g)._require_ordinary("khop_graph")
+    ordinary(g, "khop_graph")
     ends = reachability.path_edges(g.topology, checked_count(k, "k"))
     return g._changed(lambda state: rewired(state, *ends), copy_ndata=copy_ndata)
 
@@ -109,8 +109,8 @@ def laplacian_lambda_max(g: Graph) -> list[float]:
     >>> [round(x, 6) for x in laplacian_lambda_max(Graph(([0, 1], [1, 0])))]
     [2.0]
     """
-    checked_graph(g)._require_ordinary("laplacian_lambda_max")
-    if crossing(typed(g.state), g.state.types, *numpy_view.ends(g.topology)):
+    ordinary(g, "laplacian_lambda_max")
+    if crossing(typed_state(g), g.state.types, *numpy_view.ends(g.topology)):
         raise DGLError("Some edges leave their graph, so batch_num_nodes does not divide g.")
     return spectrum.lambda_max(g.topology, numpy_view.array(g.batch_num_nodes())).tolist()
 

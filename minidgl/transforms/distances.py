@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.graph import Graph
-from minidgl.structure import numpy_view
+from minidgl.graph import Graph, ordinary
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.ids import checked_count
-from minidgl.structure.numpy_view import Array
-from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.traversal import distances
 
 

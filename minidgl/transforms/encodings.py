@@ -9,15 +9,13 @@ import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
-from minidgl.graph import Graph
+from minidgl.graph import Graph, ordinary
 from minidgl.random import generator
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.ids import checked_count
 from minidgl.structure.neighbor_sampling import edge_numbers
-from minidgl.structure.numpy_view import Array
 from minidgl.structure.sampling_loops import HEAVIEST
 from minidgl.transforms.distances import adjacency
-from minidgl.transforms.input_checks import ordinary
 from minidgl.transforms.modules import BaseTransform
 
 __all__ = ["LapPE", "LaplacianPE", "RandomWalkPE", "lap_pe", "laplacian_pe", "random_walk_pe"]

@@ -1,13 +1,11 @@
 """Functions from a graph to a new one. Most are methods of `Graph`, and are documented there."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
-from minidgl.graph import Graph, checked_graph
+from minidgl.core.udf import Fields
+from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.methods.as_function import as_function
-from minidgl.structure.typed_state import typed
 from minidgl.typing import EType, Ids, NType
 
 __all__ = [
@@ -53,9 +51,7 @@ node_type_subgraph = as_function(Graph.node_type_subgraph, __name__, "graph")
 out_subgraph = as_function(Graph.out_subgraph, __name__, "graph")
 
 
-def add_nodes(
-    g: Graph, num: int, data: Mapping[str, Tensor] | None = None, ntype: NType | None = None
-) -> Graph:
+def add_nodes(g: Graph, num: int, data: Fields | None = None, ntype: NType | None = None) -> Graph:
     """A new graph with `num` more nodes: `Graph.add_nodes` on a clone."""
     g = checked_graph(g).clone()
     g.add_nodes(num, data, ntype)
@@ -63,7 +59,7 @@ def add_nodes(
 
 
 def add_edges(
-    g: Graph, u: Ids, v: Ids, data: Mapping[str, Tensor] | None = None, etype: EType | None = None
+    g: Graph, u: Ids, v: Ids, data: Fields | None = None, etype: EType | None = None
 ) -> Graph:
     """A new graph with the edges `u[i]` → `v[i]` added: `Graph.add_edges` on a clone."""
     g = checked_graph(g).clone()
@@ -109,4 +105,4 @@ def _cast(g: Graph, dtype: torch.dtype) -> Graph:
     def convert(x: Tensor) -> Tensor:
         return x.to(dtype) if x.is_floating_point() else x
 
-    return checked_graph(g)._with(typed(g.state).mapped(convert))
+    return checked_graph(g)._with(typed_state(g).mapped(convert))

@@ -13,7 +13,7 @@ from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import only, with_loops, without_loops
 from minidgl.structure import numpy_view
@@ -94,7 +94,7 @@ class AddSelfLoop(BaseTransform):
             ids, n = np.arange(frame.rows), frame.rows
             topology = numpy_view.topology_of(ids, ids, n, n, g)
             loops[ntype, "self", ntype] = topology, Frame("", n, g.device)
-        return _with_relations(g, loops | typed(g.state).wiring())
+        return _with_relations(g, loops | typed_state(g).wiring())
 
 
 class RemoveSelfLoop(BaseTransform):
@@ -151,7 +151,7 @@ class AddMetaPaths(BaseTransform):
             raise DGLError(f"metapaths must be a dict of lists of relations, not {self.metapaths}.")
 
     def __call__(self, g: Graph) -> Graph:
-        edges = typed(checked_graph(g).state).wiring() if self.keep_orig_edges else {}
+        edges = typed_state(g).wiring() if self.keep_orig_edges else {}
         for name, metapath in self.metapaths.items():
             found = metapath_reachable_graph(g, metapath).state
             _add(edges, (found.types[0], name, found.types[2]), found.topology, found.edges)
@@ -270,7 +270,7 @@ def _add(edges: Wiring, etype: Etype, topology: Topology, frame: Frame) -> None:
 
 
 def _with_relations(g: Graph, edges: Wiring) -> Graph:
-    old = typed(g.state)
+    old = typed_state(g)
     return graph_of(old.remade(old.frames(), dict(sorted(edges.items()))))
 
 

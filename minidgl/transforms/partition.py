@@ -8,12 +8,10 @@ from torch import Tensor
 
 from minidgl.base import EID, NID, DGLError, check_option
 from minidgl.convert import graph
-from minidgl.graph import Graph
-from minidgl.structure import numpy_view, renumber
+from minidgl.graph import Graph, ordinary
+from minidgl.structure import Array, numpy_view, renumber
 from minidgl.structure.ids import checked_count
-from minidgl.structure.numpy_view import Array
 from minidgl.transforms.distances import adjacency
-from minidgl.transforms.input_checks import ordinary
 
 SLACK = 1.03  # how much a part may exceed its share, as in METIS
 

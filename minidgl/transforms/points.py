@@ -1,5 +1,6 @@
 """Graphs that join points to those near them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from minidgl.graph import Graph
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids, checked_count
 from minidgl.structure.nearest import nearest, widest
+from minidgl.structure.traced_topology import refuse_export
 from minidgl.structure.typed_state import Members
-from minidgl.transforms.input_checks import checked_points, measurable
 from minidgl.typing import ManyIds
 
 ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
@@ -172,3 +173,25 @@ def _by_blocks(points: Tensor, r: float, p: float, loops: bool, mode: str) -> tu
         found[-1][:, 0] += start
     pairs = torch.cat(found)
     return pairs[:, 0], pairs[:, 1]
+
+
+def checked_points(x: Any, name: str, *shapes: tuple[str, ...]) -> Tensor:
+    """`x` without its gradient, if it holds finite coordinates on the axes of one of `shapes`."""
+    if not isinstance(x, Tensor) or x.dim() not in map(len, shapes) or 0 in x.shape[:-1]:
+        wanted = " or ".join(f"({', '.join(axes)})" for axes in shapes)
+        found = (
+            f"has shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
+        )
+        raise DGLError(f"{name} must be a tensor, {wanted}, but {found}.")
+    refuse_export()
+    points = x.detach()
+    if points.numel() and not all(map(math.isfinite, points.aminmax())):
+        raise DGLError(f"{name} holds nan or inf, whose distances have no order.")
+    return points
+
+
+def measurable(points: Tensor) -> Tensor:
+    """`points` as floats of at least single precision, that hold them exactly if any can."""
+    if points.itemsize < 4:
+        return points.float()
+    return points if points.is_floating_point() else points.to(widest(points))

@@ -12,12 +12,12 @@ from minidgl.core.formula import REDUCERS
 from minidgl.core.frame import Frame
 from minidgl.core.reference import aligned
 from minidgl.core.topology import Topology
-from minidgl.graph import Graph, checked_graph
+from minidgl.graph import Graph, typed_state
 from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.ops.operands import check_operand, check_tensor
 from minidgl.structure import numpy_view
 from minidgl.structure.members import segments
-from minidgl.structure.typed_state import check_divided, typed
+from minidgl.structure.typed_state import check_divided
 from minidgl.typing import EType, NType
 
 __all__ = [
@@ -191,12 +191,12 @@ def topk_edges(
 
 
 def _nodes(graph: Graph, ntype: NType | None) -> Rows:
-    check_divided(whole := typed(checked_graph(graph).state))
+    check_divided(whole := typed_state(graph))
     return segments(whole, key := whole.node_place(ntype)), whole.nodes[key]
 
 
 def _edges(graph: Graph, etype: EType | None) -> Rows:
-    check_divided(whole := typed(checked_graph(graph).state))
+    check_divided(whole := typed_state(graph))
     return segments(whole, key := whole.etype(etype)), whole.frame(key)
 
 

@@ -13,12 +13,10 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
 from minidgl.core.udf import MessageFn, NodeFn
-from minidgl.graph import Graph
+from minidgl.graph import Graph, ordinary
 from minidgl.methods.as_function import as_function
-from minidgl.structure import numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.concat import collector_paused
-from minidgl.structure.numpy_view import Array
-from minidgl.transforms.input_checks import ordinary
 from minidgl.typing import Ids
 
 __all__ = [

@@ -15,7 +15,7 @@ import pooch
 import pytest
 from scipy.sparse import csr_matrix
 
-from minidgl.data import download, knowledge_graph, planetoid, rdf
+from minidgl.data import download, knowledge_graph, citation_graph, rdf
 from minidgl.data.download import checksums
 
 
@@ -50,8 +50,8 @@ def toy(tmp_path, monkeypatch):
     files["ind.toy.test.index"] = b"6\n4\n"
     for name, content in files.items():
         monkeypatch.setitem(checksums(), name, hashlib.sha256(content).hexdigest())
-    counts = planetoid.Counts(nodes=7, edges=9, features=3, classes=2, train=2, val=1, test=2)
-    monkeypatch.setitem(planetoid.COUNTS, "toy", counts)
+    counts = citation_graph.Counts(nodes=7, edges=9, features=3, classes=2, train=2, val=1, test=2)
+    monkeypatch.setitem(citation_graph.COUNTS, "toy", counts)
     monkeypatch.delenv("MINIDGL_DATA", raising=False)
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
 
@@ -68,7 +68,7 @@ def toy(tmp_path, monkeypatch):
             monkeypatch.setitem(checksums(), path.name, checksum)
 
     return SimpleNamespace(
-        load=partial(planetoid.CitationGraphDataset, "toy"),
+        load=partial(citation_graph.CitationGraphDataset, "toy"),
         files=files,
         cache=tmp_path / "cache" / "planetoid",
         install=install,
@@ -106,7 +106,7 @@ def server(monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.005,), daemon=True).start()
         state.url = f"http://127.0.0.1:{httpd.server_port}"
-        for module in planetoid, knowledge_graph, rdf:
+        for module in citation_graph, knowledge_graph, rdf:
             monkeypatch.setattr(module, "URL", state.url)
         monkeypatch.setenv("DGL_REPO", state.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")

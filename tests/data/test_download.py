@@ -6,7 +6,7 @@ import requests
 
 import minidgl
 from minidgl import DGLError
-from minidgl.data import download, planetoid, rdf, utils
+from minidgl.data import download, citation_graph, rdf, utils
 
 
 def contents(folder):
@@ -90,7 +90,7 @@ def test_offline_error_says_which_files_go_where(toy, monkeypatch):
     with socket.socket() as unanswered:  # ours, and not listening
         unanswered.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unanswered.getsockname()[1]}"
-        monkeypatch.setattr(planetoid, "URL", url)
+        monkeypatch.setattr(citation_graph, "URL", url)
         with pytest.raises(DGLError) as error:
             toy.load()
     message = str(error.value)
@@ -131,11 +131,11 @@ def test_others_may_read_downloads_if_the_umask_lets_them(toy, server, tmp_path,
 
 
 def test_the_published_files_have_checksums(toy, server):
-    names = [f"ind.{n}.{p}" for n in ("cora", "citeseer", "pubmed") for p in planetoid.PARTS]
+    names = [f"ind.{n}.{p}" for n in ("cora", "citeseer", "pubmed") for p in citation_graph.PARTS]
     assert {*names, *rdf.COUNTS, "FB15k-237.tar.gz"} == set(download.checksums()) - set(toy.files)
     server.files = {"ind.pubmed.allx": toy.files["ind.toy.allx"]}
     with pytest.raises(DGLError, match="SHA256 is not 508e538e"):
-        planetoid.PubmedGraphDataset()
+        citation_graph.PubmedGraphDataset()
 
 
 @pytest.mark.parametrize(

@@ -41,5 +41,5 @@ def test_is_dgls(dgl):
 def test_import_leaves_the_heavy_libraries_unloaded():
     code = "import sys, minidgl.data; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "minidgl.data.planetoid" in loaded
+    assert "minidgl.data.citation_graph" in loaded
     assert not {"pooch", "scipy", "networkx", "requests"} & set(loaded)

@@ -96,7 +96,7 @@ def test_with_the_rest_of_torch():
         (lambda a, b, g: ops.segment_mm(a, b, [4, -1]), "seglen_a"),
         (lambda a, b, g: ops.segment_mm(a, b.mT, [1, 2]), r"\(3, 4\) and \(2, 5, 4\)"),
         (lambda a, b, g: ops.gather_mm(a, b, idx_b=[0, 2, 1]), "idx_b holds 2"),
-        (lambda a, b, g: ops.gather_mm(a, b, idx_b=[0]), "3 ids"),
+        (lambda a, b, g: ops.gather_mm(a, b, idx_b=[0]), "3 types"),
         (lambda a, b, g: ops.typed_spmm(g, a, b, [0, -1]), "kinds holds -1"),
         (lambda a, b, g: ops.typed_spmm(g, a, b, [0, 0.5]), "ids are integers"),
         (lambda a, b, g: ops.typed_spmm(g, a, b, [0, 1], torch.ones(2, 2, 1)), "wider"),

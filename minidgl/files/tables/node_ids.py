@@ -7,8 +7,10 @@ import numpy as np
 from minidgl.files.tables.dialect import NULL
 from minidgl.files.tables.table import INTEGER, MISSING, Table, tidy
 
+Columns = Sequence[tuple[Table, str]]  # each with its name in SQL
 
-def encode(columns: Sequence[tuple[Table, str]]) -> tuple[list[np.ndarray], np.ndarray]:
+
+def encode(columns: Columns) -> tuple[list[np.ndarray], np.ndarray]:
     """Number the ids in all these columns together. Returns each column's codes, and the ids.
 
     Ids are sorted, by value if all are numbers. They are int64 if that loses nothing.
@@ -66,11 +68,7 @@ def _key(table: Table, column: str) -> str:
 
 
 def node_rows(
-    nodes: Table,
-    own: np.ndarray,
-    columns: Sequence[tuple[Table, str]],
-    codes: Sequence[np.ndarray],
-    count: int,
+    nodes: Table, own: np.ndarray, columns: Columns, codes: Sequence[np.ndarray], count: int
 ) -> list[np.ndarray]:
     """For the `codes` of each column of edge ends, the rows of `nodes`, whose codes are `own`."""
     row_of, rows = np.full(count, -1), np.arange(len(own))

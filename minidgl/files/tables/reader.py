@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.convert import heterograph
 from minidgl.files.tables.cells import Rules, field
 from minidgl.files.tables.dialect import Dialect, Keys, NoHeader, arguments, positions
-from minidgl.files.tables.node_ids import encode, node_rows
+from minidgl.files.tables.node_ids import Columns, encode, node_rows
 from minidgl.files.tables.table import MISSING, Table, database, literal
 from minidgl.files.tables.times import UNITS
 from minidgl.graph import Graph
@@ -132,7 +133,8 @@ def from_tables(
                 codes, ids[t] = encode(columns)
             else:
                 key = _key(_of(node_id, t), *NODE_IDS, *([f"{t}_id", t] if typed else []))
-                listed = _node_table(db, nodes[t], key, dialect, _of(node_names, t), columns)
+                read = partial(Table, db, nodes[t], "nodes")
+                listed = _node_table(read, key, dialect, _of(node_names, t), columns)
                 (mine, *codes), found = encode([(listed, listed.keys[0]), *columns])
                 codes, ids[t] = node_rows(listed, mine, columns, codes, len(found)), found[mine]
                 ndata[t] = _fields(listed, _of(node_attrs, t), "node_attrs", rules)
@@ -178,29 +180,24 @@ def _listed(names: Names) -> list[str]:
 
 
 def _node_table(
-    db: Any,
-    source: Any,
-    key: Sequence[str],
-    dialect: Dialect,
-    names: Names,
-    ends: list[tuple[Table, str]],
+    read: Any, key: Sequence[str], dialect: Dialect, names: Names, ends: Columns
 ) -> Table:
     """A file that starts with an id which the edges use has no header, and its ids come first."""
     if (names := _listed(names)) and len(key) > 1 and not positions(names, key):
         key = names[:1]
     try:
-        table = Table(db, source, "nodes", [key], dialect, names)
+        table = read([key], dialect, names)
     except NoHeader as error:
         for sep, start in error.starts.items():
             if _used(start, ends):
-                return Table(db, source, "nodes", [key], dialect._replace(sep=sep), [key[0], "*"])
+                return read([key], dialect._replace(sep=sep), [key[0], "*"])
         raise DGLError(f"{error} The argument for names is node_names.") from None
     if names and table.text and table.rows and not _used(table.first(table.keys[0])[0], ends):
         _refuse_header(table, "node_names", [key])
     return table
 
 
-def _used(node: str, ends: list[tuple[Table, str]]) -> bool:
+def _used(node: str, ends: Columns) -> bool:
     """Whether an edge has this id."""
     return any(t.first("1", f"{c}::VARCHAR = {literal(node)}") for t, c in ends)
 

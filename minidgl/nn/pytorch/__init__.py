@@ -3,7 +3,6 @@
 from minidgl.nn.explain import *
 from minidgl.nn.functional import edge_softmax as edge_softmax
 from minidgl.nn.hetero import *
-from minidgl.nn.link import *
 from minidgl.nn.pytorch import conv as conv
 from minidgl.nn.pytorch import factory as factory
 from minidgl.nn.pytorch import glob as glob

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from minidgl.core.udf import Fields, MessageFn, NodeBatch, NodeFn
 from minidgl.function import Message, Reduce
-from minidgl.graph import Graph
+from minidgl.graph import Graph, typed_state
 from minidgl.methods.across_relations import having
 from minidgl.ops.definition import Definition
 from minidgl.record import Call
-from minidgl.structure.typed_state import typed
 from minidgl.teaching.explainer.combination import Combination
 from minidgl.teaching.explainer.replay import Observed, snapshot
 from minidgl.teaching.explainer.step import Step, spelled, spelled_call
@@ -40,7 +39,7 @@ class Across:
     def _choose(self, ntype: str) -> tuple[int, Tensor]:
         """The node of this type to show, by default one that the most relations reach; and those
         to keep."""
-        whole = typed(self.before.state)
+        whole = typed_state(self.before)
         etypes = [etype for etype in whole.relations if etype[2] == ntype]
         topology = whole.merged(etypes)[0]
         ids = torch.arange(topology.num_dst, device=topology.device)
@@ -115,7 +114,7 @@ class Across:
     ) -> list[Combination]:
         """The engine made one reduction for each type; and before it, each custom message."""
         if isinstance(message, Message):  # it was fused, so only a replay makes its messages
-            for etype in having(typed(self.before.state), message):
+            for etype in having(typed_state(self.before), message):
                 definition = Definition("apply_edges", self.before[etype]._whole(), message)
                 steps.append(self.step(Observed(definition, None, Call("", None), RngState(), [])))
         found, title = [], spelled_call("update_all", message, reduce, update)

@@ -11,10 +11,9 @@ from torch import Tensor
 from minidgl.base import DGLError
 from minidgl.core.udf import Fields
 from minidgl.function import Message, Reduce
-from minidgl.graph import Graph
+from minidgl.graph import Graph, typed_state
 from minidgl.hetero.graph import Relation
 from minidgl.record import name_of
-from minidgl.structure.typed_state import typed
 from minidgl.teaching.explainer.reducer_steps import Line
 from minidgl.teaching.explainer.replay import Observed, Replay, replay, snapshot
 from minidgl.teaching.layout import RELATION, Looks, near, typical
@@ -55,7 +54,7 @@ class Step:
         self.relation = RELATION.format(*self.types) if isinstance(g, Relation) else ""
         self.looks = None if g is None else Looks(g)
         # The sources of each relation from this type, most of which may be no part of this call.
-        relations = typed(g._parent.state).relations if isinstance(g, Relation) else {}
+        relations = typed_state(g._parent).relations if isinstance(g, Relation) else {}
         self.others = [(e[1], x.topology.src) for e, x in relations.items() if e[0] == src]
         # A set of nodes that share a numbering is a type, and in a block also a side.
         apart = (g is not None and g.is_block) or (self.two_sided and src == self.ntype)
