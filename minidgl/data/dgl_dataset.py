@@ -31,8 +31,9 @@ class DGLDataset:
         verbose: Whether to print progress.
         transform: A function from a graph to a graph, kept as `_transform` for `__getitem__`.
 
+    >>> import minidgl
     >>> class Pair(DGLDataset):
-    ...     def process(self): self.graphs = [Graph(([0], [1]))]
+    ...     def process(self): self.graphs = [minidgl.graph(([0], [1]))]
     ...     def __getitem__(self, i): return self.graphs[i]
     ...     def __len__(self): return len(self.graphs)
     >>> Pair("pair", raw_dir=".")[0].num_edges()

@@ -80,7 +80,7 @@ def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[st
             tensors[f"{p}/src"] = _joined([t.src for t in topologies], "")
             tensors[f"{p}/dst"] = _joined([t.dst for t in topologies], "")
     if first.sizes is not None:
-        lists, none = [], torch.zeros(0, dtype=torch.int64)
+        lists, none = list[Tensor](), torch.zeros(0, dtype=torch.int64)
         for whole, runs in zip(wholes, map(Typed.runs, wholes)):
             lists += map(whole.sizes_of, whole.nodes)
             lists += [runs.get(r, none) for r in whole.relations] + [none] * bool(whole.gdata)

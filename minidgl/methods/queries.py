@@ -271,7 +271,8 @@ class Queries:
     def _pairs(self: Graph, u: Ids, v: Ids, names: Any = "uv") -> tuple[Array, Array]:
         src, dst = self._ids(u, "u", names[0]), self._ids(v, "v", names[1])
         if len(src) != len(dst):
-            src, dst = (x.contiguous().numpy() for x in paired(*map(torch.from_numpy, (src, dst))))
+            both = paired(torch.from_numpy(src), torch.from_numpy(dst))
+            src, dst = (x.contiguous().numpy() for x in both)
         return src, dst
 
     def _edge_selection(self: Graph, edges: Ids | tuple[Ids, Ids]) -> Array:

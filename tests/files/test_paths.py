@@ -17,7 +17,8 @@ from minidgl.files import paths
 # The module alone, which spares the child importing torch.
 WRITER = f"""
 import runpy, sys, types
-sys.modules["minidgl"] = sys.modules["minidgl.base"] = types.SimpleNamespace(DGLError=None)
+stub = types.SimpleNamespace(DGLError=None, AnyPath=None)
+sys.modules.update(dict.fromkeys(["minidgl", "minidgl.base", "minidgl.typing"], stub))
 paths = runpy.run_path({paths.__file__!r})
 with paths["replacing"](paths["Path"](sys.argv[1])) as temporary:
     temporary.write_bytes(b"new")
