@@ -96,7 +96,10 @@ class Call(hooks.Call):
                 f"on edges: {', '.join(map(str, self.edge_shapes))}; {self.edge_bytes:,} bytes"
             )
         lines += map(str, self.schedules)
-        return "\n".join(lines + [f"not fused: {stop}" for stop in self.stops])
+        for i, stop in enumerate(self.stops):
+            is_said = any(stop.advice == earlier.advice for earlier in self.stops[:i])
+            lines.append(f"not fused: {stop._replace(advice='') if is_said else stop}")
+        return "\n".join(lines)
 
 
 class _Log(threading.local):

@@ -16,10 +16,11 @@ from minidgl.base import check_option
 from minidgl.compiler import build, export, written
 from minidgl.compiler.both_ways import both_ways
 from minidgl.compiler.calls import GRAPH, Fn, literal
+from minidgl.compiler.layouts import NODES, Value
 from minidgl.compiler.reduction import Reduction, blames_stand_in
-from minidgl.compiler.tape import NODES, Step, Value
+from minidgl.compiler.tape import Step
 from minidgl.compiler.tracer.lazy import Escaped
-from minidgl.compiler.tracer.message import MessageTrace, Sent
+from minidgl.compiler.tracer.message import MessageTrace, Sent, tensors_of
 from minidgl.core import buckets, messages
 from minidgl.core.builtins import Message, Reduce
 from minidgl.core.spmm import joint_shape, reduced_dtype
@@ -55,7 +56,8 @@ def apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
 
 
 def _apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
-    return _real(*_traced(on, message, call, stored=True))
+    trace, sent = _traced(on, message, call, stored=True)
+    return tensors_of(trace.tape, sent)
 
 
 def _update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
@@ -101,8 +103,4 @@ def _traced(
     on.edges.columns.clear()
     on.edges.columns.update(before)
     trace = MessageTrace(on, call)
-    return trace, trace.adopt(messages.apply_edges(on, message, call))
-
-
-def _real(trace: MessageTrace, sent: Sent) -> dict[str, Any]:
-    return {name: trace.tape.data[x] if type(x) is int else x for name, x in sent.items()}
+    return trace, trace.adopt(messages.apply_edges(on, message, Call("", None)))

@@ -11,12 +11,12 @@ _ADVICE = {
         "edge alone, spell it with the functions that the manual lists under Custom functions."
     ),
     "it does not fuse with these arguments or axes": (
-        "Only work within a row fuses. Keep the leading axis as it is, and compute what mixes "
-        "edges outside the function."
+        "Only work within a row fuses, as the manual lists it under Custom functions, and not in "
+        "a no_grad or autocast block of its own. Compute what mixes edges outside the function."
     ),
     "it draws random numbers for all the edges at once": (
-        "Drawing them in tiles would change the result. Apply dropout to the node field or to the "
-        "reduced result instead. In evaluation mode this call fuses."
+        "Drawing them in tiles would change the result. Draw for the node field or the reduced "
+        "result instead. Dropout fuses in evaluation mode."
     ),
     "its statistics need all the edges at once": (
         "Normalise the reduced result, or use LayerNorm. In evaluation mode this call fuses."
@@ -59,7 +59,7 @@ _ADVICE = {
     ),
     "the degree or the number of nodes is used as a plain number": (
         "Arithmetic, min(k, degree), and math and NumPy functions of mailbox.shape[1] fuse; int(), "
-        "range(), len() and printing do not. For a loop over the messages, nothing helps."
+        "range() and printing do not. For a loop over the messages, nothing helps."
     ),
     "the code depends on the degree or the number of nodes": (
         "If both branches could run for every degree, store g.in_degrees() as a field and choose "
@@ -69,7 +69,7 @@ _ADVICE = {
         "NumPy's functions of mailbox.shape[1] are exported; those of math and float() cannot be."
     ),
     "tracing it for each degree would be slower than buckets": (
-        "math.sqrt and float() give plain numbers. Write np.sqrt or degree ** 0.5, and it fuses."
+        "math.sqrt, float() and len() give plain numbers. np.sqrt and m.shape[0] need one trace."
     ),
     "the ids differ from bucket to bucket": (
         "Store g.nodes(), or what you look up with them, as a field, and read it from nodes.data."
@@ -84,9 +84,9 @@ _ADVICE = {
 }
 _IN_REDUCER = dict.fromkeys(
     ["no rule fuses it", "it does not fuse with these arguments or axes"],
-    "It needs the messages side by side, so it runs in buckets. Unless it can be written with "
-    "sum, mean, max, min, var, logsumexp, softmax, topk, median, a sliced sort, a position or an "
-    "RNN over dim=1, nothing helps.",
+    "So the reducer runs in buckets. These fuse: work on each message alone, and sum, mean, max, "
+    "min, var, logsumexp, softmax, topk, median, a sliced sort, a position or an RNN over dim=1. "
+    "If it cannot be written with those, nothing helps.",
 )
 _OTHER = (
     "The result is right, but came from the generic path. If a degree or a tensor went to C code, "

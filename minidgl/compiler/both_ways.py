@@ -36,19 +36,15 @@ def both_ways(
     for name in names:
         x = actual[name]
         upstream = torch.randn(x.shape, generator=generator, device=device, dtype=x.dtype)
-        grads = [
-            torch.autograd.grad(
-                outs[name],
-                [*inputs, *(outs[other] for other in names)],
-                upstream,
-                retain_graph=True,
-                materialize_grads=True,
-            )
-            for outs in (actual, expected)
-        ]
-        flat = [torch.cat([grad.flatten() for grad in each]) for each in grads]
-        _compare(call, f"the gradient of {name!r}", *flat)
+        grads = [_gradient(outs, name, inputs, names, upstream) for outs in (actual, expected)]
+        _compare(call, f"the gradient of {name!r}", *grads)
     return result
+
+
+def _gradient(outs: Fields, name: str, inputs: list, names: list[str], upstream: Tensor) -> Tensor:
+    inputs = [*inputs, *(outs[other] for other in names)]
+    grads = torch.autograd.grad(outs[name], inputs, upstream, True, materialize_grads=True)
+    return torch.cat([grad.flatten() for grad in grads])
 
 
 def _with_writes(on: Selection, result: Fields) -> dict[str, Tensor]:
@@ -57,17 +53,13 @@ def _with_writes(on: Selection, result: Fields) -> dict[str, Tensor]:
 
 def _compare(call: Call, what: str, actual: Tensor, expected: Tensor) -> None:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        _fail(
-            call,
-            f"{what} is {actual.dtype} {tuple(actual.shape)}, not {expected.dtype} "
-            f"{tuple(expected.shape)}",
-        )
+        found, wanted = (f"{x.dtype} {tuple(x.shape)}" for x in (actual, expected))
+        _fail(call, f"{what} is {found}, not {wanted}")
     actual, expected = actual.detach(), expected.detach()
     tolerance = 0.0
     if expected.is_floating_point() and expected.numel():
-        tolerance = torch.finfo(expected.dtype).eps ** 0.5 * float(
-            expected.nan_to_num(0, 0, 0).abs().max()
-        )
+        largest = float(expected.nan_to_num(0, 0, 0).abs().max())
+        tolerance = torch.finfo(expected.dtype).eps ** 0.5 * largest
     differs = ~torch.isclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
     if differs.any():
         at = tuple(differs.nonzero()[0].tolist())

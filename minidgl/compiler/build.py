@@ -46,6 +46,11 @@ def view(func: Any, x: Op, *args: Any, shape: Shape, place: str | None = None) -
     return call("view", func, (x, *args), place or x.place, shape, x.dtype)
 
 
+def on_nodes(func: Any, args: Sequence[Any], shape: Shape, dtype: torch.dtype) -> Op:
+    """A call on whole tensors, which gives a row for each destination."""
+    return call("whole", func, args, "v", shape, dtype)
+
+
 def reshape(x: Op, shape: Shape) -> Op:
     x = x.args[0] if x.kind == "reshape" else x
     return x if x.shape == tuple(shape) else make("reshape", [x], None, x.place, shape, x.dtype)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from minidgl.compiler import costs, written
 from minidgl.compiler.ir import Op, ordered
+from minidgl.compiler.layouts import MESSAGES, NODES, Value
 from minidgl.compiler.program import Program
-from minidgl.compiler.tape import MESSAGES, NODES, PerBucket, Tape, Value
+from minidgl.compiler.tape import PerBucket, Tape
 from minidgl.compiler.written import Job, Results
 from minidgl.core.buckets import bucket_sizes
 from minidgl.core.topology import Topology
@@ -22,10 +23,11 @@ def first_use(tape: Tape, job: Job, schedule: Any, like: Topology) -> str:
     Rounding can tip a comparison or a maximum, so one of three seeded trials must agree.
     """
     ops, verdict = ordered(schedule.source), "unchecked"
-    floats = {op.dtype for op in ops} & probe.TOLERANCE.keys()
+    cast = _autocast(like.device.type)
+    floats = {cast["enabled"] and cast["dtype"], *[op.dtype for op in ops]} & probe.TOLERANCE.keys()
     coarsest = max(floats, key=probe.TOLERANCE.__getitem__, default=torch.float32)
     degrees = bucket_sizes(like)[0] if job.reducer is not None else None
-    with probe.isolated(), torch.autocast(like.device.type, **_autocast(like.device.type)):
+    with probe.isolated(), torch.autocast(like.device.type, **cast):
         topology = probe.probe_topology(like, {n for op in ops for n in op.shape}, degrees)
         keys = [op.args[0] for op in ops if op.kind == "rank"]
         topology = _without_repeats(topology) if keys else topology
@@ -57,7 +59,7 @@ def _autocast(device: str) -> dict[str, Any]:
     return {"dtype": dtype, "enabled": enabled, "cache_enabled": False}
 
 
-def _without_repeats(topology: Any) -> Topology:
+def _without_repeats(topology: probe.Probe) -> probe.Probe:
     """Torch leaves the winner of a tie open, and repeated edges would tie."""
     src = torch.arange(1, topology.num_edges + 1, device=topology.device)
     other = probe.Probe(src, topology.dst, topology.num_edges + topology.num_src, topology.num_dst)

@@ -46,9 +46,8 @@ def all_finite(tensors: Sequence[Tensor], ops: Sequence[Op], topology: Topology)
     """Whether the rows that some edge uses hold no infinity or NaN. It waits for a device once."""
     if not tensors or _is_finite(tensors):
         return True
-    used = [
-        x[topology.degrees(op.place) > 0] if op.place in "uv" else x for x, op in zip(tensors, ops)
-    ]
+    ends = [op.place in "uv" and topology.degrees(op.place) > 0 for op in ops]
+    used = [x if rows is False else x[rows] for x, rows in zip(tensors, ends)]
     return _is_finite(used)
 
 

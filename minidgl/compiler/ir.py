@@ -4,6 +4,32 @@ An op's `place` says what its leading axis counts, and its `shape` is that of on
 
     u  sources    v  destinations    e  edges    k  the messages that a selection picks
     t  the rows of a table    g  one row, shared by all    w  no such axis: weights and numbers
+
+Its `kind` is one of these.
+
+    input    a tensor; attr is its number, and whether it needs a gradient
+    number   a Python number, or one for each degree; attr is its number
+    gather   the row of each edge's source or destination
+    lookup   table[ids]; attr says how long the table is
+    reshape  the same numbers in another shape
+    view     attr, a call that moves numbers within a row and computes nothing
+    map      attr, an element-wise call
+    rows     attr, any other call that treats each row alone
+    linear   x @ weight.T + bias
+    typed    x @ weights[ids]
+    cat      rows joined along their last axis
+    dot      one argument, or the product of two, summed to this shape
+    reduce   attr (sum, mean, max or min) of each destination's messages
+    softmax  over each destination's messages
+    rank     the positions in each mailbox of the messages that have given ranks
+    edge_at  the ids of the edges at such positions
+    pick     the rows of those edges
+    whole    attr, a call that needs all rows at once
+    keep     its argument, computed once because it is read several times
+    copy     its argument, in memory of its own
+    store    a result, which the user may change; attr is its number and order of axes
+    kernel   attr, a Plan: one pass over the edges
+    tiles    attr, a program that runs on a few thousand edges at a time
 """
 
 from collections import Counter
@@ -19,31 +45,6 @@ from minidgl.compiler.calls import Fn
 Shape = tuple[int, ...]
 RAGGED = -1  # the size of an axis that holds up to k messages of each node, padded to the most
 
-KINDS = {
-    "input": "a tensor; attr is its number, and whether it needs a gradient",
-    "number": "a Python number, or a list with one for each degree; attr is its number",
-    "gather": "the row of each edge's source or destination",
-    "lookup": "table[ids]; attr says how long the table is",
-    "reshape": "the same numbers in another shape",
-    "view": "attr, a call that moves numbers within a row and computes nothing",
-    "map": "attr, an element-wise call",
-    "rows": "attr, any other call that treats each row alone",
-    "linear": "x @ weight.T + bias",
-    "typed": "x @ weights[ids]",
-    "cat": "rows joined along their last axis",
-    "dot": "one argument, or the product of two, summed to this shape",
-    "reduce": "attr (sum, mean, max or min) of each destination's messages",
-    "softmax": "over each destination's messages",
-    "rank": "the positions in each mailbox of the messages that have given ranks",
-    "edge_at": "the ids of the edges at such positions",
-    "pick": "the rows of those edges",
-    "whole": "attr, a call that needs all rows at once",
-    "keep": "its argument, computed once because it is read several times",
-    "copy": "its argument, in memory of its own",
-    "store": "a result, which the user may change; attr is its number and order of axes",
-    "kernel": "attr, a Plan: one pass over the edges",
-    "tiles": "attr, a program that runs on a few thousand edges at a time",
-}
 VIEWS = ("reshape", "view")
 ROW_WISE = (*VIEWS, "map", "rows", "linear", "typed", "lookup", "cat", "dot")
 
@@ -94,7 +95,7 @@ def make(
     if key not in interned:
         grad = key[2][1] if kind == "input" else any(x.grad for x in key[1])
         grad &= dtype is not None and dtype.is_floating_point
-        interned.setdefault(key, Op(*key, grad and getattr(attr, "name", "") != "detach"))
+        interned.setdefault(key, Op(*key, grad=grad and getattr(attr, "name", "") != "detach"))  # type: ignore[misc]
     return interned[key]
 
 
@@ -143,7 +144,7 @@ def padded(shape: Shape, rank: int) -> Shape:
 def verify(outputs: Sequence[Op]) -> None:
     """Raise if an op's place, shape or dtype cannot follow from those of its arguments."""
     for op in ordered(outputs):
-        if op.kind not in KINDS or not _is_valid(op):
+        if not _is_valid(op):
             args = [(x.kind, x.place, x.shape, x.dtype) for x in op.args]
             raise ValueError(f"{op.name} cannot make {op.place, op.shape, op.dtype} from {args}")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minidgl.compiler.tape import PerBucket
+from minidgl.compiler.tape import PerBucket, in_bucket
 from minidgl.core import hooks
 from minidgl.core.buckets import bucket_order, bucket_sizes
 from minidgl.core.formula import Plan
@@ -99,7 +99,7 @@ class Window(NamedTuple):
     """Which of each node's messages are wanted. An int is the same for all nodes."""
 
     first: int | Tensor
-    count: int | Tensor
+    count: int | Tensor  # type: ignore[assignment]
     most: int
 
     def padding(self, x: Tensor, axis: int) -> Tensor:
@@ -122,22 +122,18 @@ class Ranking(NamedTuple):
 
 def spans(function: Callable, numbers: Sequence[Any], degrees: dict[int, int]) -> dict[int, Any]:
     """A window's first position and count in each bucket, given their degrees."""
-    return {
-        bucket: function(
-            degree, *[n.values[bucket] if type(n) is PerBucket else n for n in numbers]
-        )
-        for bucket, degree in degrees.items()
-    }
+    return {i: function(d, *[in_bucket(n, i) for n in numbers]) for i, d in degrees.items()}
 
 
 def window(topology: Topology, function: Callable, count: int | None, *numbers: Any) -> Window:
-    columns = list(
-        zip(*spans(function, numbers, dict(enumerate(bucket_sizes(topology)[0]))).values())
-    )
-    first, counts = [
-        x[0] if len(set(x)) == 1 else per_node(topology, PerBucket(x), torch.int64) for x in columns
-    ]
-    return Window(first, counts, max(columns[1]))
+    found = spans(function, numbers, dict(enumerate(bucket_sizes(topology)[0])))
+    firsts, counts = zip(*found.values())
+    return Window(_by_node(topology, firsts), _by_node(topology, counts), max(counts))
+
+
+def _by_node(topology: Topology, numbers: Sequence[int]) -> int | Tensor:
+    varies = len(set(numbers)) > 1
+    return per_node(topology, PerBucket(numbers), torch.int64) if varies else numbers[0]
 
 
 def positions(topology: Topology, window: Window) -> Tensor:

@@ -1,6 +1,8 @@
 """Programs as a few lines of formulas."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+from textwrap import indent
 from typing import Any, NamedTuple
 
 from minidgl.compiler.calls import GRAPH, flattened
@@ -34,21 +36,21 @@ class Listing(NamedTuple):
         return show(self.final, self.labels, self.names)
 
     def __repr__(self) -> str:
-        return f"as written:\n{self.before}\fas run:\n{self.after}".replace("\n", "\n  ").replace(
-            "\f", "\n"
+        before, after = indent(self.before, "  "), indent(self.after, "  ")
+        return f"as written:\n{before}\nas run:" + (
+            " the same" if after == before else f"\n{after}"
         )
 
 
 def show(outputs: Sequence[Op], labels: Mapping[int, str], names: Sequence[str]) -> str:
     """A line for each value that is used twice, or at another place than its own."""
-    named = {_shown(op): name for op, name in zip(outputs, names or [""] * len(outputs))}
+    named = {_shown(op): name for op, name in zip_longest(outputs, names) if op.place != "w"}
     ops, count, lines = ordered(named), uses(list(named)), list[tuple[str, str]]()
+    reads = [(x, op) for op in ops for x in op.args]
     alone = {
-        _shown(x)
-        for op in ops
-        for x in op.args
-        if x.place != op.place or count[x] > 1 or op.kind in ("kernel", "softmax")
+        _shown(x) for x, op in reads if x.place != op.place or op.kind in ("kernel", "softmax")
     }
+    alone |= {_shown(x) for x in ops if count[x] > 1}
     texts: dict[Op, str] = {}
     for op in ops:
         if op.kind in ("input", "number"):
@@ -145,8 +147,6 @@ def describe(op: Op) -> str | None:
         return _bare(_kernel(op.attr, [f"{place}{i}" for i, place in enumerate(op.attr.places)]))
     if op.kind == "tiles":
         return f"{op.attr.results[op.attr.item][0] or 'store'}(tiles)"
-    if op.kind in ("reduce", "softmax", "rank", "pick") or op.name.startswith(
-        ("gru", "lstm", "rnn")
-    ):
+    if op.name.startswith(("reduce", "softmax", "rank", "pick", "gru", "lstm", "rnn")):
         return f"{op.attr if op.kind == 'reduce' else op.name}({op.args[0].place}0)"
     return None

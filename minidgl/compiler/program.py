@@ -104,7 +104,7 @@ def _runner(op: Op, count: dict[Op, int]) -> Runner:
         case "keep":
             return lambda _, x: x
         case "copy":
-            return lambda _, x: _copy(x, range(x.dim()))
+            return lambda _, x: _copy(x)
         case "store":
             return partial(_store, attr[1], _is_own(op, count))
         case "map":
@@ -164,14 +164,12 @@ def _is_own(store: Op, count: dict[Op, int]) -> bool:
 
 def _store(order: tuple[int, ...], is_own: bool, topology: Topology, x: Tensor) -> Tensor:
     """`x`, laid out as torch would have, since `view` minds strides."""
-    laid_out = (
-        x.is_contiguous() if order == tuple(sorted(order)) else x.permute(order).is_contiguous()
-    )
+    laid_out = x.is_contiguous() if not order else x.permute(order).is_contiguous()
     return x if is_own and laid_out else _copy(x, order)
 
 
-def _copy(x: Tensor, order: Sequence[int]) -> Tensor:
-    if list(order) != sorted(order):
+def _copy(x: Tensor, order: tuple[int, ...] = ()) -> Tensor:
+    if order:
         return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
     if type(x) is Tensor and x.numel() >= 2**20:  # on huge pages
         return empty(x.shape, x.dtype, x.device).copy_(x)

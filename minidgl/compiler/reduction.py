@@ -6,10 +6,10 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.compiler import costs
-from minidgl.compiler.tape import PerBucket, Step, Tape
+from minidgl.compiler.tape import PerBucket, Step, Tape, in_bucket
 from minidgl.compiler.tracer.effects import Effects
 from minidgl.compiler.tracer.lazy import Escaped
-from minidgl.compiler.tracer.message import MessageTrace, Sent
+from minidgl.compiler.tracer.message import MessageTrace, Sent, tensors_of
 from minidgl.compiler.tracer.reducer import ReducerTrace
 from minidgl.compiler.tracer.sizes import BRANCHES
 from minidgl.core import buckets
@@ -26,6 +26,7 @@ class Reduction:
 
     def __init__(self, on: Selection, message: MessageTrace, sent: Sent, reduce: NodeFn) -> None:
         self.on, self.message, self.sent, self.reduce = on, message, sent, reduce
+        self.start = len(message.tape.data)  # the number of the reducer's first value
         self.degrees, self.counts = self.bucket_sizes()
         self.effects, self.runs = Effects(on.topology.device), list[ReducerTrace]()
         self.results: list[Fields] = []  # of the first buckets
@@ -75,9 +76,7 @@ class Reduction:
         while left:
             self.runs.append(run := ReducerTrace(self, left))
             result = run.reduce()
-            if run.is_recording and not _same_program(
-                self.runs[0], run, len(self.message.tape.data)
-            ):
+            if run.is_recording and not _same_program(self.runs[0], run, self.start):
                 run.stop(BRANCHES, self.branched_at)
             if not run.is_recording:
                 lazy_result = {name: run.tape.data[i] for name, i in run.outputs.items()}
@@ -89,30 +88,25 @@ class Reduction:
 
     def _merged(self) -> Tape:
         """The first run's tape, with a number for each bucket wherever the runs differ."""
-        tape, owners = self.runs[0].tape, {i: run for run in self.runs[1:] for i in run.buckets}
-        for i in range(len(self.message.tape.data), len(tape.data)) if owners else ():
+        tape, tapes = self.runs[0].tape, {i: run.tape for run in self.runs for i in run.buckets}
+        for i in range(self.start, len(tape.data)) if self.runs[1:] else ():
             if tape.values[i].role is True:
-                column = [
-                    owners.get(b, self.runs[0]).tape.data[i] for b in range(len(self.degrees))
-                ]
+                column = [tapes[bucket].data[i] for bucket in range(len(tapes))]
                 if any(type(x) is PerBucket or x != column[0] for x in column):
-                    column = [
-                        x.values[b] if type(x) is PerBucket else x for b, x in enumerate(column)
-                    ]
-                    tape.data[i] = PerBucket(column)
+                    tape.data[i] = PerBucket(
+                        [in_bucket(x, bucket) for bucket, x in enumerate(column)]
+                    )
         return tape
 
     def fused(self, tape: Tape, outputs: dict[str, int]) -> Fields:
         frame, numbers = self.on.dst, list(dict.fromkeys(outputs.values()))
-        names, start = {i: name for name, i in outputs.items()}, len(self.message.tape.data)
-        options = {"reducer": start, "ends": "v" if frame.initializers else ""}
-        tensors, nodes = self.message.compute(tape, numbers, self.on.topology, names, **options)
+        names = {i: name for name, i in outputs.items()}
+        options = self.start, "v" if frame.initializers else ""
+        tensors, nodes = self.message.compute(tape, numbers, self.on.topology, names, *options)
         fields = {name: tensors[numbers.index(i)] for name, i in outputs.items()}
         if nodes is not None:
             return {name: buckets.filled(frame, name, nodes, x) for name, x in fields.items()}
-        return {
-            name: x if names[outputs[name]] == name else x.clone() for name, x in fields.items()
-        }
+        return {name: x if name in names.values() else x.clone() for name, x in fields.items()}
 
     def catch_up(self, bucket: int) -> None:
         """Make the mailboxes, and the results that earlier runs stood for, before `bucket` goes on
@@ -136,11 +130,8 @@ class Reduction:
             value, device = tape.values[i], on.topology.device
             check_fits(self.message.call, (on.edges.rows, *value.op.shape), value.dtype, device, 2)
         with untraced():
-            given = [
-                i
-                for i, x in enumerate(tape.data)
-                if x is not None and tape.values[i].op.place == "e"
-            ]
+            real = [i for i, x in enumerate(tape.data) if x is not None]
+            given = [i for i in real if tape.values[i].op.place == "e"]
             widths = [sum(tape.values[i].op.width for i in group) for group in (given, lazy)]
             if widths[0] < widths[1] and all(type(i) is int for i in self.sent.values()):
                 on, eids = buckets.in_bucket_order(on), buckets.bucket_order(on.topology)[1]
@@ -150,17 +141,13 @@ class Reduction:
             for i, x in zip(lazy, self.message.compute(tape, lazy, on.topology, names).tensors):
                 tape.data[i] = x
         frame = on.edges.empty(on.edges.rows, "the messages")
-        frame.columns = {
-            name: tape.data[i] if type(i) is int else i for name, i in self.sent.items()
-        }
+        frame.columns = tensors_of(tape, self.sent)
         return on, frame
 
 
 def _same_program(first: ReducerTrace, other: ReducerTrace, start: int) -> bool:
     """Whether two runs made the same calls, but for numbers that can differ from node to node."""
-    if first.tape.last is not other.tape.last or list(first.outputs.items()) != list(
-        other.outputs.items()
-    ):
+    if (first.tape.last, [*first.outputs.items()]) != (other.tape.last, [*other.outputs.items()]):
         return False
     inputs = zip(first.tape.values[start:], first.tape.data[start:], other.tape.data[start:])
     return all(a is b or value.role is True or _equal(a, b) for value, a, b in inputs)

@@ -36,23 +36,21 @@ class Schedule:
         moves = ("input", "store", "copy", "keep", *VIEWS)
         self.stored = [op for op in ops if op.place == "e" and op.kind not in moves]
         self.widest = max(self.stored, key=lambda op: op.width * op.dtype.itemsize, default=None)
-        self.stops = [
-            (op, why) for op in self.stored if target and (why := _why_stored(op, target))
-        ]
+        reasons = {op: _why_stored(op, target) for op in self.stored} if target else {}
+        self.stops = [(op, why) for op, why in reasons.items() if why]
+        self.stops.sort(key=lambda stop: stop[0].kind != "whole")  # the cause of the others
         # Work on the nodes is done only on those that some edge uses: the log of an unused row
         # of zeros would put NaN into a gradient. Kernels give the others 0.
         passes_on = (*moves, "kernel", "reduce", "tiles")
         self.ends = "".join({op.place for op in ops if op.kind not in passes_on} & {"u", "v"})
-        self.verdict: str | None = None  # what its check on first use found
+        self.listing = Listing(source, final)
 
     def run(self, topology: Topology, data: Sequence[Any], ends: str = "") -> Results | None:
         """The results, or None if a guard fails."""
         used: dict[str, Tensor] = {}
         if type(topology) is not Traced and (ends := self.ends + ends):
-            topology, used = topology.cached("v", _compacted, "u" in ends, "v" in ends) or (
-                topology,
-                {},
-            )
+            compacted = topology.cached("v", _compacted, "u" in ends, "v" in ends)
+            topology, used = compacted or (topology, {})
         if used:
             data = list(data)
             for op in self.program.inputs:
@@ -67,14 +65,12 @@ def _compacted(topology: Topology, end: str, *wanted: bool) -> Any:
     """The same edges between only the nodes that they use, and those; or None if that is all."""
     ids, used = {end: topology.ends(end) for end in "uv"}, {}
     for end, wants in zip("uv", wanted):
-        if wants and (
-            topology.has_zero_in_degree if end == "v" else not topology.degrees(end).all()
-        ):
-            has_edges = topology.degrees(end) > 0
+        is_needed = wants and (end == "u" or topology.has_zero_in_degree)
+        if is_needed and not (has_edges := topology.degrees(end) > 0).all():
             used[end] = has_edges.nonzero().flatten()
             ids[end] = (has_edges.cumsum(0, dtype=torch.int32) - 1).index_select(0, ids[end])
-    counts = [len(used[end]) if end in used else topology.count(end) for end in "uv"]
-    return used and (primitives.alike(Topology.shared(*ids.values(), *counts), topology), used)  # type: ignore[call-arg]
+    n, m = [len(used[end]) if end in used else topology.count(end) for end in "uv"]
+    return used and (primitives.alike(Topology.shared(ids["u"], ids["v"], n, m), topology), used)
 
 
 def _why_stored(op: Op, target: Target) -> str | None:
@@ -124,13 +120,13 @@ def _linked(definition: Op, link: Any) -> Op:
 def _per_node(op: Op, number: Op) -> Op:
     """`op`, with a tensor that holds each node's number."""
     dtype = build.exact(op.dtype)
-    numbers = build.call("whole", primitives.per_node, (GRAPH, number, dtype), "v", (), dtype)
+    numbers = build.on_nodes(primitives.per_node, (GRAPH, number, dtype), (), dtype)
     args, _ = op.attr.on([numbers if x is number else x for x in op.args])
     options: Any = {"dtype": op.dtype, "name": op.name, "origin": op.origin}
     return build.elementwise(op.attr.func, *args, **options)
 
 
-def _plan(tape: Tape, job: Job, topology: Topology, target: Target | None, name: str) -> Any:
+def _plan(tape: Tape, job: Job, topology: Topology, target: Target | None, call: Call) -> Any:
     """A schedule that has passed its check, or None."""
     source = source_of(tape, job)
     if target is None:  # an exported program, which torch compiles in its turn
@@ -143,15 +139,16 @@ def _plan(tape: Tape, job: Job, topology: Topology, target: Target | None, name:
     try:
         schedule = Schedule(source, passes.optimise(source, target), target)
     except Exception as error:  # a call that works as written must not fail for being compiled
-        return _failed(name, f"compiling it raised {error!r}", source)
+        return _failed(call.message, f"compiling it raised {error!r}", source)
     key = job, schedule.final, target.compiled, target.backend  # many sizes share one program
     is_new, verdicts = key not in tape.last.schedules, tape.last.schedules
     if is_new:
         verdicts[key] = check.first_use(tape, job, schedule, topology)
-    schedule.verdict = verdict = verdicts[key]
+    verdict = verdicts[key]
+    schedule.listing = schedule.listing._replace(verdict=verdict)
     if verdict in ("checked", "unchecked"):
         return schedule
-    return _failed(name, verdict, source) if is_new else None
+    return _failed(call.message, verdict, source) if is_new else None
 
 
 def _failed(name: str, verdict: str, source: Sequence[Op]) -> None:
@@ -168,8 +165,8 @@ def compute(
     outputs: Sequence[int],
     topology: Topology,
     call: Call,
+    names: Sequence[str],
     reducer: int | None = None,
-    names: Sequence[str] = (),
     ends: str = "",
 ) -> Results:
     """The values `outputs` of `tape`. A reducer's calls start at the value `reducer`.
@@ -183,9 +180,7 @@ def compute(
     target = None if type(topology) is Traced else Target.of(topology, tape.last.has_product)
     schedules = tape.last.schedules
     if (schedule := schedules.get((job, target), ...)) is ...:
-        schedule = remember(
-            schedules, (job, target), _plan(tape, job, topology, target, call.message)
-        )
+        schedule = remember(schedules, (job, target), _plan(tape, job, topology, target, call))
     if schedule is None:
         add_stop(call, "its schedule failed the check on first use", _first_line(tape))
         return written.run(tape, job, topology, call, trusts_kernels=False)
@@ -204,9 +199,7 @@ def compute(
     for op in schedule.stored if target else ():
         call.edge_shapes.append((topology.num_edges, *op.shape))
         call.edge_bytes += topology.num_edges * op.width * op.dtype.itemsize
-    call.schedules.append(
-        Listing(schedule.source, schedule.final, tape.labels, names, schedule.verdict)
-    )
+    call.schedules.append(schedule.listing._replace(labels=tape.labels, names=names))
     return results
 
 

@@ -11,66 +11,9 @@ from typing import Any
 import torch
 
 from minidgl.compiler import costs, ir
-from minidgl.compiler.calls import Fn, Hole
-from minidgl.compiler.ir import RAGGED, Op, Shape, make
-
-
-class Axis(Hole):
-    """An axis whose size depends on the graph, and the sizes that two small samples give it."""
-
-    window: Op | None = None  # of a ragged axis: which messages it holds
-
-    def __init__(self, name: str, *samples: int) -> None:
-        self.name, self.samples = name, samples
-
-
-EDGES, NODES, MESSAGES = Axis("edges", 2, 3), Axis("nodes", 2, 3), Axis("messages", 3, 5)
-# The length of a table: a few kinds, many, or more than there are edges.
-FEW, MANY, VAST = (Axis(name, 1, 1) for name in ("few", "many", "vast"))
-Layout = tuple[Any, ...]  # a shape as the user sees it: ints and `Axis`
-
-
-def is_lead(size: Any) -> bool:
-    """Whether the IR folds this axis into the one that counts rows."""
-    return size is EDGES or size is NODES or size is MESSAGES
-
-
-def row_of(layout: Layout) -> Shape:
-    return tuple(n if type(n) is int else RAGGED for n in layout if not is_lead(n))
-
-
-def strides_of(layout: Layout, order: Iterable[int] | None = None) -> tuple[Shape, ...]:
-    """The strides of each sample of a dense tensor, whose axes lie in memory in `order`."""
-    shapes = [[n if type(n) is int else n.samples[i] for n in layout] for i in range(2)]
-    order = list(order or range(len(layout)))
-    return tuple(torch.empty_permuted(shape, order, device="meta").stride() for shape in shapes)
-
-
-@dataclass(eq=False)
-class Value:
-    """The type of a tensor or a number that the function handled, and its meaning in the IR."""
-
-    shape: Layout
-    dtype: Any  # for a Python number, its type
-    strides: tuple[Shape, ...]
-    op: Any = None  # once it is on a tape, an input that stands for `definition`
-    base: int | None = None  # the value whose memory it shares
-    role: Any = None  # what else later calls must know; see `rules.selection`
-    device: torch.device | None = None  # of a weight
-    definition: Any = None
-    step: Any = None
-
-    @property
-    def number(self) -> int:
-        return self.op.attr[0]
-
-    @property
-    def order(self) -> tuple[int, ...]:
-        """Its axes, from the outermost in memory to the innermost."""
-        sizes = [n if type(n) is int else n.samples[1] for n in self.shape]
-        spans = [stride or float("inf") for stride in self.strides[1]]
-        moving = iter(sorted((i for i, n in enumerate(sizes) if n > 1), key=lambda i: -spans[i]))
-        return tuple(next(moving) if n > 1 else i for i, n in enumerate(sizes))
+from minidgl.compiler.calls import Fn
+from minidgl.compiler.ir import Op, make
+from minidgl.compiler.layouts import EDGES, NODES, Layout, Value, row_of, strides_of
 
 
 @dataclass(eq=False, slots=True)
@@ -92,6 +35,10 @@ class PerBucket:
 
     def __init__(self, values: Any, formula: Callable | None = None) -> None:
         self.values, self.formula = values, formula
+
+
+def in_bucket(x: Any, bucket: int) -> Any:
+    return x.values[bucket] if type(x) is PerBucket else x
 
 
 class _Cache:

@@ -116,8 +116,6 @@ def hub_slots(topology: Topology, end: str, run: int) -> tuple[Tensor, Topology 
 
 
 def sources_of(topology: Topology, end: str, size: int, run: int) -> Indexed:
-    (slots, spread), tiling = (
-        topology.cached("u", hub_slots, run),
-        topology.cached(end, tiling_of, size),
-    )
+    slots, spread = topology.cached("u", hub_slots, run)
+    tiling = topology.cached(end, tiling_of, size)
     return tiling.by(slots, spread.num_edges if spread else topology.num_src)

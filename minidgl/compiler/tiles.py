@@ -5,9 +5,10 @@ the edges. The backward pass computes each tile again. It is itself a pass in ti
 program's derivative, and so has a derivative in turn.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -35,9 +36,8 @@ class Tiled(NamedTuple):
 
     def size_for(self, topology: Topology) -> int:
         """Even the check's small graph gets several tiles."""
-        return (
-            min(self.size, topology.num_edges // 3 + 1) if hasattr(topology, "like") else self.size
-        )
+        most = topology.num_edges // 3 + 1 if hasattr(topology, "like") else self.size
+        return min(self.size, most)
 
 
 def is_copied(x: Op, tracked: bool) -> bool:
@@ -58,24 +58,15 @@ def run(tiled: Tiled, program: Any, args: Sequence[Op], topology: Topology, *val
         if count == 2:
             place: Whole = tiling.by(next(given)[1], len(x))
         elif source.place == "u":
-            place, spread = (
-                topology.cached("v", sources_of, size, tiled.run),
-                topology.cached("u", hub_slots, tiled.run)[1],
-            )
+            place = topology.cached("v", sources_of, size, tiled.run)
+            spread = topology.cached("u", hub_slots, tiled.run)[1]
             x = _across(spread, "v", x) if spread else x
         else:
             place, x = _placed(source, x, tiling, tracked)
         numbers.append(op.attr[0])
         places.append(place)
         tensors.append(x)
-    outs = [
-        Segments(
-            tiling.segments, tiling.tiles if reducer in ("sum", "mean") else None, exact(dtype)
-        )
-        if reducer
-        else tiling.edges
-        for reducer, dtype, _ in tiled.results
-    ]
+    outs = [_place_of_result(tiling, *result[:2]) for result in tiled.results]
     device = topology.device.type
     cast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
@@ -95,6 +86,11 @@ def run(tiled: Tiled, program: Any, args: Sequence[Op], topology: Topology, *val
             out = out / aligned(topology.degrees("v").clamp(min=1), out.dim())
         results.append(out.to(dtype))
     return results
+
+
+def _place_of_result(tiling: Tiling, reducer: str | None, dtype: torch.dtype) -> Whole:
+    sums = tiling.tiles if reducer in ("sum", "mean") else None
+    return Segments(tiling.segments, sums, exact(dtype)) if reducer else tiling.edges
 
 
 def _placed(source: Op, x: Tensor, tiling: Tiling, tracked: bool) -> tuple[Whole, Tensor]:
@@ -128,14 +124,13 @@ def _derivative(
     hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)
     with torch.enable_grad(), hooks if top_hooks(True) else nullcontext():
         outs = program(tile, *inputs)
-        pairs = [
-            (outs[i], x) for i, x in zip(given, tensors[len(wanted) :]) if outs[i].requires_grad
-        ]
-        leaves = [x for x, wants in zip(inputs, wanted) if wants]
+        grads = dict(zip(given, tensors[len(wanted) :]))
+        pairs = [(outs[i], grad) for i, grad in grads.items() if outs[i].requires_grad]
+        leaves = list(compress(inputs, wanted))
         if not pairs:
             return [None] * len(leaves)
-        ends, grads = [y for y, _ in pairs], [grad for _, grad in pairs]
-        return list(torch.autograd.grad(ends, leaves, grads, again, again, allow_unused=True))
+        ends, upstream = zip(*pairs)
+        return list(torch.autograd.grad(ends, leaves, upstream, again, again, allow_unused=True))
 
 
 class _Tiles(torch.autograd.Function):
@@ -161,14 +156,8 @@ class _Tiles(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         (program, tiles, ins, outs), wanted = ctx.rest, ctx.needs_input_grad[4:]
         given = [i for i, grad in enumerate(grads) if grad is not None]
-        found: Iterator[Tensor | None] = iter(
-            _Tiles.apply(
-                partial(_derivative, program, wanted, given),
-                tiles,
-                [*ins, *(outs[i] for i in given)],
-                [place for place, wants in zip(ins, wanted) if wants],
-                *ctx.saved_tensors,
-                *(grads[i].to(ctx.dtypes[i]) for i in given),  # type: ignore[union-attr]
-            )
-        )
+        derivative = partial(_derivative, program, wanted, given)
+        reads, writes = [*ins, *(outs[i] for i in given)], list(compress(ins, wanted))
+        upstream = [grads[i].to(ctx.dtypes[i]) for i in given]  # type: ignore[union-attr]
+        found = iter(_Tiles.apply(derivative, tiles, reads, writes, *ctx.saved_tensors, *upstream))
         return None, None, None, None, *[next(found) if wants else None for wants in wanted]

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from minidgl.compiler.calls import GRAPH
+from minidgl.compiler.layouts import EDGES, MESSAGES, NODES
 from minidgl.compiler.rules.table import PURE
-from minidgl.compiler.tape import EDGES, MESSAGES, NODES, PerBucket, Tape
+from minidgl.compiler.tape import Tape, in_bucket
 from minidgl.core import autograd, buckets, messages, reference
 from minidgl.core.formula import Plan
 from minidgl.core.frame import Frame
@@ -61,8 +62,7 @@ def evaluate(tape: Tape, wanted: Iterable[int], known: dict, bucket: int = 0) ->
     """Add the values `wanted` to `known`, which also holds the sizes of the axes."""
 
     def fill(hole: Any) -> Any:
-        x = known[hole] if hole in known else tape.data[hole]
-        return x.values[bucket] if type(x) is PerBucket else x
+        return known[hole] if hole in known else in_bucket(tape.data[hole], bucket)
 
     for i in tape.needed(wanted, known):
         step = tape.values[i].step
@@ -93,7 +93,7 @@ def run(
         value = tape.values[i]
         if value.step.fn and value.step.fn.name in ("mailbox", "data"):
             evaluate(tape, value.step.inputs, known)
-            frames[value.step.fn.name == "data"].columns[i] = known[value.step.inputs[0]]  # type: ignore[index]
+            frames[value.step.fn.name == "data"].columns[i] = known[value.step.inputs[0]]
     on = Selection(topology, frames[1], frames[1], frames[0], torch.int64)
     rows: list[list[Tensor]] = []
     for bucket, batch in enumerate(buckets.node_batches(on, frames[0])):

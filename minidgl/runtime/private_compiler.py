@@ -31,13 +31,13 @@ _unwrap: Any = getattr(_helpers, "unwrap_dead_wrappers", None)
 def before_functions(look: Callable[[tuple], None] | None) -> None:
     """Have `look` see the arguments of each `autograd.Function`, where torch allows that."""
     if _unwrap:
-        watched = lambda args: look(args) or _unwrap(args)  # type: ignore[misc, func-returns-value]  # noqa: E731
+        watched = lambda args: look(args) or _unwrap(args)  # type: ignore[misc]  # noqa: E731
         _helpers.unwrap_dead_wrappers = watched if look else _unwrap  # type: ignore[union-attr]
 
 
 def is_held_by_torch(x: Tensor) -> bool:
     """Whether torch's C++ side, such as a node of the autograd graph, refers to `x`."""
-    return x._use_count() > 1
+    return x._use_count() > 1  # type: ignore[attr-defined]
 
 
 def base_of(x: Tensor) -> Tensor:

@@ -247,12 +247,12 @@ def test_a_schedule_can_be_read():
     g.update_all(message_of(lambda u, v, w: F.relu(NET.linear(u) + w)), total)
     [listing] = record.last().schedules
     assert [line.split("  #")[0].strip() for line in listing.before.splitlines()] == [
-        "t1 = relu(linear(h[u], W4, W5) + w)",
+        "t1 = relu(linear(h[u], W4, W5) + w[e])",
         "out = sum(t1)",
     ]
     assert [line.split("  #")[0].strip() for line in listing.after.splitlines()] == [
         "t1 = linear(h, W4, W5)",
-        "out = sum(relu(t1[u] + w))",
+        "out = sum(relu(t1[u] + w[e]))",
     ]
     assert "per source" in listing.after and "per edge" not in listing.after
     assert listing.after.splitlines()[1] in str(record.last())

@@ -315,7 +315,7 @@ def test_tiles_step_aside_from_small_graphs_and_wide_products():
             "plain number",
             "nothing helps",
         ),
-        (send, reducer_of(lambda m, _: m.prod(1)), "prod: it does not", "side by side"),
+        (send, reducer_of(lambda m, _: m.prod(1)), "prod: it does not", "nothing helps"),
     ],
 )
 def test_a_stop_names_the_cause_and_the_cure(message, reduce, cause, cure):

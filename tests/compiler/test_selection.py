@@ -47,6 +47,8 @@ SELECTIONS = [
     lambda m, _: m[torch.arange(m.size(0))[:, None], m[..., 0].argsort(1)[:, :1]].flatten(1),
     lambda m, _: m.take_along_dim(m.abs().argmax(1, keepdim=True), 1)[:, 0],
     lambda m, _: m.gather(1, m.argsort(1, descending=True)[:, :2]).mean(1),
+    lambda m, _: m[torch.arange(len(m)), m[..., 0].argmax(1)],
+    lambda m, n: m[range(len(n)), m[..., 0].argmax(1)],
     top_weighted,
 ]
 MESSAGES = [lambda u, v, w: w, lambda u, v, w: u * w - v, lambda u, v, w: NET.linear(u + w).tanh()]
@@ -174,6 +176,8 @@ def test_an_rnn_runs_once_for_the_graph(kind, options, use):
 def test_an_rnn_may_start_from_the_nodes_state_but_not_drop_out():
     gru = nn.GRU(6, 6, batch_first=True).double()
     assert not same(send, reducer_of(lambda m, n: gru(m, n.data["h"][None])[1][0])).buckets
+    learnt = reducer_of(lambda m, _: gru(m, gru.bias_hh_l0[:6].expand(1, m.size(0), 6))[1][0])
+    assert not same(send, learnt, also=[gru.bias_hh_l0]).buckets
     gru = nn.GRU(6, 3, 2, batch_first=True, dropout=0.5).double()
     assert same(send, reducer_of(lambda m, _: gru(m)[1][-1])).buckets
     assert not same(send, reducer_of(lambda m, _: gru.eval()(m)[1][-1])).buckets

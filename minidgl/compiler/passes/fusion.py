@@ -14,7 +14,6 @@ from minidgl.compiler.ir import VIEWS, Op, Shape, broadcast, make, ordered, padd
 from minidgl.compiler.passes.formulas import ARITHMETIC, TESTS, computed_in, formula_of, spelling
 from minidgl.core.formula import Formula, Plan, evaluate, renumber
 
-
 _PRODUCT = "mul", 0, 1
 
 
@@ -58,10 +57,8 @@ class _Fuser:
         # Torch's own primitives compute a formula anew for each gradient, and store its steps.
         self.has_kernels = target.compiled or target.is_cpu
         # A kernel that sums in float64 would also compare in float64.
-        self.widens = any(
-            op.kind == "reduce" and op.dtype.itemsize > exact(op.args[0].dtype).itemsize >= 4
-            for op in ops
-        )
+        sums = [op for op in ops if op.kind == "reduce" and op.dtype is torch.float64]
+        self.widens = any(op.args[0].dtype is not op.dtype for op in sums)
         stored = {x for op in ops if not self.absorbs(op) for x in op.args} | set(outputs)
         for op in ops:
             if term := self.term_of(op):
@@ -94,15 +91,17 @@ class _Fuser:
             return None
         if op.name in TESTS and self.widens:
             return None
-        dtype, terms = computed_in(op), [self.term(x) for x in op.args if x.place == "e"]
+        terms = [self.term(x) for x in op.args if x.place == "e"]
         crowded = sum(x.length + 4 * len(x.operands) for x in terms) > costs.LONGEST
         crowded |= not self.has_kernels
-        terms = [
-            self.term(x, crowded or self._is_better_stored(x, op)) if x.place != "w"
-            else Term(0, (_scalar(self.tensor(x), dtype if op.name in TESTS else exact(dtype)),))
-            for x in op.args
-        ]  # fmt: skip
-        return _combined(formula, terms, spelling(op))
+        return _combined(formula, [self._operand(x, op, crowded) for x in op.args], spelling(op))
+
+    def _operand(self, x: Op, user: Op, stored: bool) -> Term:
+        if x.place != "w":
+            return self.term(x, stored or self._is_better_stored(x, user))
+        dtype = computed_in(user) if user.name in TESTS else exact(user.dtype)
+        args = GRAPH, self.tensor(x), dtype
+        return Term(0, (build.call("whole", primitives.scalar, args, "g", (), dtype),))
 
     def _is_better_stored(self, x: Op, user: Op) -> bool:
         dtype = computed_in(user)
@@ -118,9 +117,7 @@ class _Fuser:
     def _viewed(self, op: Op) -> Term | None:
         """A view of a formula is the same formula of views."""
         x = op.args[0]
-        if x not in self.terms or (
-            (term := self.term(x)).formula == 0 and term.operands[0].place == "e"
-        ):
+        if x not in self.terms or not ((term := self.term(x)).calls or term.gathers):
             return None
         if op.name == "expand":
             return term
@@ -131,9 +128,8 @@ class _Fuser:
                 operands.append(build.detach(y))
             elif op.kind == "reshape" and _without_ones(op.shape) == _without_ones(x.shape):
                 sizes = iter([n for n, whole in zip(shape, x.shape) if whole != 1])
-                operands.append(
-                    build.reshape(y, tuple(n if n == 1 else next(sizes) for n in op.shape))
-                )
+                moved = tuple(n if n == 1 else next(sizes) for n in op.shape)
+                operands.append(build.reshape(y, moved))
             elif prod(shape) == 1:
                 operands.append(build.reshape(y, ()))
             elif shape == x.shape:
@@ -162,9 +158,8 @@ class _Fuser:
             return _kernel(term, op, "v", x.shape, op.attr, *map(self.tensor, rest))
         if op.kind == "rank":
             keys = _kernel(term, x, "e", x.shape)
-            return op.replace(
-                args=[*keys.args, self.tensor(rest[0])], attr=op.attr._replace(plan=keys.attr)
-            )
+            order = op.attr._replace(plan=keys.attr)
+            return op.replace(args=[*keys.args, self.tensor(rest[0])], attr=order)
         term = _combined(_PRODUCT, [term, self.term(rest[0])], _PRODUCT) if rest else term
         if term.formula == 0 and not term.gathers:
             return None
@@ -177,10 +172,6 @@ class _Fuser:
         if not self.target.compiled:  # a view of a formula stays one, or all its rows are stored
             return term.gathers and (term.calls == 1 or op.kind in VIEWS)
         return term.gathers or term.calls >= costs.CHAIN or self.target.is_large(op.width)
-
-
-def _scalar(x: Op, dtype: torch.dtype) -> Op:
-    return build.call("whole", primitives.scalar, (GRAPH, x, dtype), "g", (), dtype)
 
 
 def _without_ones(shape: Shape) -> list[int]:

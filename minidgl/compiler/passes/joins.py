@@ -4,6 +4,7 @@ Never W (a - b) = W a - W b, which cancels badly.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from functools import reduce as fold
 
 import torch
@@ -75,12 +76,8 @@ def _split_product(op: Op, parts: list[Op], target: Target) -> Op | None:
     if len(chosen := list(filter(None, groups.values()))) == 1:
         return None
     widths = [x.shape[-1] for x in parts]
-    columns = [
-        build.call(
-            "view", torch.split, (weight, widths, 1), "w", (op.shape[-1], n), weight.dtype, item=i
-        )
-        for i, n in enumerate(widths)
-    ]
+    cut = partial(build.call, "view", torch.split, (weight, widths, 1), "w", dtype=weight.dtype)
+    columns = [cut((op.shape[-1], width), item=i) for i, width in enumerate(widths)]
     products = []
     for group in chosen:
         x, w = build.cat([parts[i] for i in group]), build.cat([columns[i] for i in group])

@@ -8,9 +8,7 @@ from minidgl.compiler.ir import ROW_WISE, VIEWS, Op, rewrite
 
 
 def move(outputs: Sequence[Op], target: Target) -> Sequence[Op]:
-    return rewrite(
-        outputs, lambda op: (_to_nodes(op) or _to_table(op)) if op.place == "e" else None
-    )
+    return rewrite(outputs, lambda op: _to_nodes(op) or _to_table(op))
 
 
 def _to_nodes(op: Op) -> Op | None:

@@ -107,7 +107,7 @@ class _Total:
         if scale is None:
             args = (GRAPH, self.dtype) if self.name == "sum" else (GRAPH, (), 1, self.dtype)
             func = primitives.degrees if self.name == "sum" else primitives.full
-            count = build.call("whole", func, args, "v", (), self.dtype)
+            count = build.on_nodes(func, args, (), self.dtype)
         else:
             count = self.plain(scale, None)
             constant = build.marked("copy", constant) if count.grad and constant.dtype else constant
@@ -145,9 +145,8 @@ class _Total:
             return inner and elementwise(func, inner, factor)
         factor = reshape(factor, ())
         if scale is None:
-            return self.moved(
-                x, factor if func is torch.mul else elementwise(torch.reciprocal, factor)
-            )
+            factor = factor if func is torch.mul else elementwise(torch.reciprocal, factor)
+            return self.moved(x, factor)
         return self.moved(x, elementwise(func, scale, factor))
 
     def _linear(self, op: Op, scale: Op | None) -> Op:
@@ -168,27 +167,26 @@ class _Total:
         pairs = build.call("whole", primitives.pairs, args, "w")
         sums = make("reduce", [x, pairs], "sum", "v", x.shape, x.dtype)
         parts = sums, build.marked("copy", weights), pairs
-        out = build.call("whole", primitives.typed_sum, parts, "v", op.shape, op.dtype)
-        count = build.call("whole", primitives.degrees, (GRAPH, op.dtype), "v", (), op.dtype)
+        out = build.on_nodes(primitives.typed_sum, parts, op.shape, op.dtype)
+        count = build.on_nodes(primitives.degrees, (GRAPH, op.dtype), (), op.dtype)
         return elementwise(torch.div, out, count) if self.name == "mean" else out
 
     def _outer(self, op: Op, scale: Op | None) -> Op | None:
         for matrix, x, axes in _matrix_times_vector(op, self.target):
-            views = []
+            views: list[Op] = []
             while matrix.kind in VIEWS and matrix.name != "detach":
                 matrix, views = matrix.args[0], [matrix, *views]
             if matrix.kind != "linear" or len(matrix.shape) > 1 or matrix.origin in self.needed:
                 continue
             (a, weight, *bias), x = matrix.args, reshape(x, (x.width,))
             if self.target.outer_pays(a.width, op.width):
-                outer = reshape(
-                    elementwise(torch.mul, reshape(a, (a.width, 1)), x), (a.width * x.width,)
-                )
+                outer = elementwise(torch.mul, reshape(a, (a.width, 1)), x)
                 tables = [build.view(Tensor.t, weight, shape=matrix.shape, place="t")]
-                tables += [
-                    build.view(torch.unsqueeze, b, 0, shape=b.shape, place="t") for b in bias
+                tables += [build.shared(b, b.shape).replace(place="t") for b in bias]
+                terms = [
+                    _times_table(reshape(y, (y.width,)), t, views, axes)
+                    for y, t in zip((outer, x), tables)
                 ]
-                terms = [_times_table(y, t, views, axes) for y, t in zip((outer, x), tables)]
                 total = elementwise(torch.add, *terms) if bias else terms[0]
                 return self.moved(reshape(total, op.shape), scale)
         return None

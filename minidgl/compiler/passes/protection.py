@@ -18,27 +18,22 @@ def protect(outputs: Sequence[Op], target: Target) -> Sequence[Op]:
     def own(x: Op) -> Op:
         """A copy of `x`, which all the pieces of one `chunk` share."""
         is_piece = x.kind == "reshape" or getattr(x.attr, "item", None) is not None
-        return (
-            x.replace(args=[own(x.args[0])])
-            if is_piece and x.kind in VIEWS
-            else build.marked("copy", x)
-        )
+        if is_piece and x.kind in VIEWS:
+            return x.replace(args=[own(x.args[0])])
+        return build.marked("copy", x)
 
     def is_exposed(x: Op, op: Op) -> bool:
         base = x.base
         if base.kind not in ("input", "store"):
             return False
         if base.place == "e":
-            return (
-                base.attr[0] not in target.saved and (op.origin, base.attr[0]) not in target.saved
-            )
+            return target.saved.isdisjoint([base.attr[0], (op.origin, base.attr[0])])
         return x.place not in "wg" or op.kind in ("kernel", "tiles")
 
     def rule(op: Op) -> Op | None:
         read = _read_again(op) if op.grad else ()
-        return op.replace(
-            args=[own(x) if i in read and is_exposed(x, op) else x for i, x in enumerate(op.args)]
-        )
+        exposed = [x for i, x in enumerate(op.args) if i in read and is_exposed(x, op)]
+        return op.replace(args=[own(x) if x in exposed else x for x in op.args])
 
     return rewrite(outputs, rule)
 

@@ -52,6 +52,11 @@ def _multiplications(op: Op) -> int:
     return sum(x.width for x in op.args if x.place == "w") if is_dense else 0
 
 
+def _reduced_in_tile(op: Op, x: Op) -> Op:
+    """Sums are made outside the tile's program, whose backward pass then need not make them."""
+    return build.reduce(op.attr, x) if op.attr in ("max", "min") else x
+
+
 def _in_tiles(results: list[Op], heavy: set[Op], new: dict[Op, Op], target: Target) -> dict[Op, Op]:
     """One pass in tiles that gives all `results`, if that pays."""
     tops = [x.args[0] if x.kind == "reduce" else x for x in results]
@@ -81,11 +86,7 @@ def _in_tiles(results: list[Op], heavy: set[Op], new: dict[Op, Op], target: Targ
             kind = "number" if op.dtype is None else "input"
             fresh = make(kind, (), (len(sources), op.grad), op.place, op.shape, op.dtype)
             inner[op] = sources.setdefault(source, fresh)
-    # Until the tiles are joined, a mean is a sum; and a sum is made outside the program.
-    ends = [
-        build.reduce(x.attr, inner[top]) if x.attr in ("max", "min") else inner[top]
-        for x, top in zip(results, tops)
-    ]
+    ends = [inner.get(x) or _reduced_in_tile(x, inner[x.args[0]]) for x in results]
     used = set(ordered(ends))
     kept = {source: op for source, op in sources.items() if op in used}
     reductions = tuple((x.attr if x.kind == "reduce" else None, x.dtype, x.grad) for x in results)
@@ -93,7 +94,5 @@ def _in_tiles(results: list[Op], heavy: set[Op], new: dict[Op, Op], target: Targ
     sizes = target.tile_size(widest), target.costs.run
     program = Tiled(tuple(fuse(ends, target, in_tile=True)), inputs, reductions, *sizes)
     args = [new[x] for source in kept for x in source]
-    return {
-        x: make("tiles", args, program._replace(item=i), x.place, x.shape, x.dtype)
-        for i, x in enumerate(results)
-    }
+    attrs = {x: program._replace(item=i) for i, x in enumerate(results)}
+    return {x: make("tiles", args, attrs[x], x.place, x.shape, x.dtype) for x in results}

@@ -10,19 +10,11 @@ from torch import Tensor
 from minidgl.compiler import build, costs
 from minidgl.compiler.calls import flattened, mapped
 from minidgl.compiler.ir import Op
+from minidgl.compiler.layouts import MESSAGES, Value, are_features, is_lead
 from minidgl.compiler.rules import reductions, selection
 from minidgl.compiler.rules.pointwise import elementwise
-from minidgl.compiler.rules.table import (
-    Call,
-    are_features,
-    axes_of,
-    defined,
-    lined_up,
-    require,
-    row_axis,
-    rule,
-)
-from minidgl.compiler.tape import MESSAGES, Value, is_lead
+from minidgl.compiler.rules.table import Call, axes_of, defined, lined_up, require, row_axis, rule
+from minidgl.core.spmm import FLOATS
 
 _FULL = torch.float32, torch.float64
 # Where the axis is among the arguments, and its default.
@@ -63,21 +55,16 @@ def _along(call: Call) -> Any:
 
 def _as_sums(call: Call, x: Op, axes: list[int], out: Any) -> Op | None:
     """The call in terms of `dot`, which a kernel can compute without storing what it sums."""
-    if (
-        x.place != "e"
-        or getattr(out, "dtype", None) is not x.dtype
-        or not x.dtype.is_floating_point
-    ):
+    if x.place != "e" or getattr(out, "dtype", None) is not x.dtype or x.dtype not in FLOATS:
         return None
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    total = build.dot([x], kept, call.origin)
     if call.name == "sum":
-        return build.dot([x], kept, call.origin)
+        return total
     if x.dtype not in _FULL or costs.is_narrow(x):  # squares and totals overflow float16
         return None
     if call.name == "mean":
-        return build.elementwise(
-            torch.div, build.dot([x], kept, call.origin), x.width // prod(kept)
-        )
+        return build.elementwise(torch.div, total, x.width // prod(kept))
     euclidean = call.argument(1, "p", "ord") in (None, 2, "fro") and len(axes) == 1
     if call.name not in ("norm", "vector_norm", "normalize") or not euclidean:
         return None
@@ -103,10 +90,7 @@ def _along_two(call: Call) -> Value:
         return call.row_wise(out)
     # The dot product of unit vectors, each of which can be made where its features are.
     axis, least = row_axis(layout, axis), lined_up(call.argument(3, "eps", default=1e-8), ())
-    units = [
-        build.call("rows", _unit, (z, axis, least), "e", z.shape, z.dtype, origin=call.origin)
-        for z in map(build.gather, (x, y))
-    ]
+    units = [call.op("rows", _unit, (z, axis, least), z) for z in map(build.gather, (x, y))]
     return defined(out, build.dot(units, (*x.shape[: axis - 1], 1, *x.shape[axis:]), call.origin))
 
 
@@ -132,9 +116,7 @@ def _on_channels(call: Call) -> Any:
     """These take dim 0 for the batch, and dim 1 for the features."""
     x, is_cell = call.args[0], call.name.endswith("_cell")
     require(call.rows == flattened(call.args[: 1 + is_cell]))
-    require(
-        call.name != "batch_norm" or (call.func is F.batch_norm and not call.kwargs["training"])
-    )
+    require(not call.kwargs.get("training") and call.func is not torch.batch_norm)
     if call.name != "prelu" or call.args[1].op.width > 1:
         require(all(is_lead(y.shape[0]) and are_features(y.shape[1:]) for y in call.rows))
         require(len(x.shape) > 1)
@@ -145,15 +127,15 @@ def trained_batch_norm(x: Tensor, mean: Any, var: Any, *rest: Any) -> tuple[Tens
     """`batch_norm` while training, as a pure function: it also returns the new statistics."""
     weight, bias, momentum, eps = rest
     running = () if mean is None else (mean.clone(), var.clone())
-    return F.batch_norm(x, *(running or (None, None)), weight, bias, True, momentum, eps), *running
+    mean, var = running or (None, None)
+    return F.batch_norm(x, mean, var, weight, bias, True, momentum, eps), *running
 
 
 def with_batch_statistics(call: Call) -> Any:
-    x, outs = call.subject(), call.results()
+    require(call.rows == call.args[:1])
+    outs = call.results()
     args = mapped(lambda y: y.op if type(y) is Value else y, call.args)
     for i, out in enumerate(outs):
-        place, shape = ("w", out.shape) if i else ("e", x.op.shape)
-        options: Any = {"name": "batch_norm", "origin": call.origin, "item": i}
-        op = build.call("whole", call.func, args, place, shape, out.dtype, **options)
-        out.op = build.detach(op) if i else op
+        op = call.op("whole", call.func, args, out, i)
+        out.op = build.detach(op.replace(place="w")) if i else op
     return outs

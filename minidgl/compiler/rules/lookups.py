@@ -11,8 +11,8 @@ from torch import Tensor
 
 from minidgl.compiler import build
 from minidgl.compiler.ir import make
+from minidgl.compiler.layouts import EDGES, Axis, Value, dense, row_of
 from minidgl.compiler.rules.table import Call, defined, require, rule
-from minidgl.compiler.tape import EDGES, Axis, Value, row_of, strides_of
 
 
 @rule("embedding")
@@ -39,7 +39,7 @@ def looked_up(call: Call, table: Value, ids: Any, padding: int | None = None) ->
     index = build.reshape(ids.op, ()) if ids.op.width == 1 else ids.op
     shape = index.shape + rows.shape
     op = make("lookup", [rows, index], table.shape[0].name, "e", shape, rows.dtype, call.origin)
-    return defined(Value(layout, table.dtype, strides_of(layout)), op)
+    return defined(dense(layout, table.dtype), op)
 
 
 def _padded(table: Tensor, padding: int) -> Tensor:
@@ -53,4 +53,4 @@ def _one_hot(call: Call) -> Value:
     x = call.subject()
     layout = (*x.shape, call.argument(1, "num_classes"))
     require(x.dtype is torch.int64 and row_of(layout)[-1] > 0)
-    return call.row_wise(Value(layout, torch.int64, strides_of(layout)))
+    return call.row_wise(dense(layout, torch.int64))

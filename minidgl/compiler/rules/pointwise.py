@@ -7,8 +7,8 @@ from torch import Tensor
 
 from minidgl.compiler import build, primitives
 from minidgl.compiler.calls import GRAPH, mapped
+from minidgl.compiler.layouts import MESSAGES, NODES, Value, row_of
 from minidgl.compiler.rules.table import PURE, Call, defined, lined_up, require, rule
-from minidgl.compiler.tape import MESSAGES, NODES, Value, row_of
 
 PURE |= {
     getattr(Tensor, f"__i{name}__"): getattr(Tensor, f"__{name}__")
@@ -56,7 +56,7 @@ def _constant(call: Call) -> Any:
     require(NODES in out.shape and MESSAGES not in out.shape)
     shape, fill = row_of(out.shape), int(call.name.endswith("ones"))
     args = GRAPH, shape, fill, out.dtype
-    return defined(out, build.call("whole", primitives.full, args, "v", shape, out.dtype))
+    return defined(out, build.on_nodes(primitives.full, args, shape, out.dtype))
 
 
 @rule("arange")
@@ -66,4 +66,4 @@ def _own_row(call: Call) -> Value:
     out = call.results()
     require(out.dtype is torch.int64)
     out.role = "own row"
-    return defined(out, build.call("whole", torch.arange, (), "v", (), out.dtype))
+    return defined(out, build.on_nodes(torch.arange, (), (), out.dtype))

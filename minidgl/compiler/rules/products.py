@@ -9,18 +9,9 @@ from torch import Tensor
 from minidgl.compiler import build
 from minidgl.compiler.calls import flattened
 from minidgl.compiler.ir import Op, broadcast
-from minidgl.compiler.rules.table import (
-    Call,
-    are_features,
-    axes_of,
-    defined,
-    place_of,
-    require,
-    row_axis,
-    rule,
-)
+from minidgl.compiler.layouts import MESSAGES, Axis, Value, are_features, is_lead, place_of, row_of
+from minidgl.compiler.rules.table import Call, axes_of, defined, require, row_axis, rule
 from minidgl.compiler.rules.views import permuted
-from minidgl.compiler.tape import MESSAGES, Axis, Value, is_lead, row_of
 
 
 @rule("cat concat=cat concatenate=cat stack hstack column_stack dstack")
@@ -36,9 +27,7 @@ def _join(call: Call) -> Value:
         ops.append(build.cast(build.reshape(x.op, (*before, size, *after)), out.dtype))
     if not after:
         return defined(out, build.cat(ops, call.origin))
-    args, shape = (ops, row_axis(out.shape, axis)), row_of(out.shape)
-    joined = build.call("rows", torch.cat, args, ops[0].place, shape, out.dtype, origin=call.origin)
-    return defined(out, joined)
+    return defined(out, call.op("rows", torch.cat, (ops, row_axis(out.shape, axis)), out))
 
 
 @rule("linear")
@@ -95,18 +84,13 @@ def _contracted(call: Call, equation: str, operands: list[Value]) -> Value:
     *inputs, result = ["".join(axis for axis in label if axis not in leads) for label in labels]
     wide = [set(label) & set(sizes) for label in inputs]
     pair = len(ops) == len(call.rows) == 2 and ops[0].dtype is ops[1].dtype is out.dtype
-    if (
-        pair
-        and out.dtype.is_floating_point
-        and (summed or wide[0] <= wide[1] or wide[1] <= wide[0])
-    ):
+    is_thin = pair and (wide[0] <= wide[1] or wide[1] <= wide[0])
+    if pair and out.dtype.is_floating_point and (summed or is_thin):
         return defined(out, _as_dot(call, ops, inputs, result, bool(summed)))
     require(not summed and are_features([n for n in sizes.values() if not is_lead(n)]))
     named = [leads[0] * (x in call.rows) + label for x, label in zip(operands, inputs)]
     args = f"{','.join(named)}->{leads[0]}{result}", *ops
-    options: Any = {"name": call.name, "origin": call.origin}
-    op = build.call("rows", torch.einsum, args, place, row_of(out.shape), out.dtype, **options)
-    return defined(out, op)
+    return defined(out, call.op("rows", torch.einsum, args, out))
 
 
 def _as_dot(call: Call, ops: list[Op], inputs: list[str], result: str, reduces: bool) -> Op:

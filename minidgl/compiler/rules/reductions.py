@@ -9,9 +9,9 @@ from minidgl.compiler import build, primitives
 from minidgl.compiler.build import elementwise, exact, reduce
 from minidgl.compiler.calls import GRAPH, flattened
 from minidgl.compiler.ir import Op, make
+from minidgl.compiler.layouts import MESSAGES, NODES, Value, dense, strides_of
 from minidgl.compiler.rules import selection
 from minidgl.compiler.rules.table import Call, defined, require, row_axis, rule
-from minidgl.compiler.tape import MESSAGES, NODES, Value, strides_of
 
 
 def over_messages(call: Call, x: Value, axes: list[int]) -> Any:
@@ -65,7 +65,7 @@ def _variance(call: Call, x: Op) -> Op:
     if correction == 0:
         variance = reduce("mean", squares)
     else:
-        count = build.call("whole", primitives.degrees, (GRAPH, dtype), "v", (), dtype)
+        count = build.on_nodes(primitives.degrees, (GRAPH, dtype), (), dtype)
         variance = elementwise(torch.div, reduce("sum", squares), elementwise(torch.sub, count, 1))
     return root(variance) if call.name == "std" else variance
 
@@ -77,13 +77,8 @@ def _logsumexp(call: Call, x: Op) -> Op:
     return elementwise(torch.add, elementwise(torch.log, total), peak)
 
 
-_IN_STEPS = {
-    "amax": _shared_peak,
-    "amin": _shared_peak,
-    "var": _variance,
-    "std": _variance,
-    "logsumexp": _logsumexp,
-}
+_IN_STEPS = {"amax": _shared_peak, "amin": _shared_peak, "logsumexp": _logsumexp}
+_IN_STEPS |= {"var": _variance, "std": _variance}
 
 
 def root(x: Op) -> Op:
@@ -104,16 +99,11 @@ def _recurrent(call: Call) -> tuple[Value, ...]:
     require(dropout == 0 or not training or layers == 1)
     require(all(s.shape[1] is NODES and s.dtype is x.dtype for s in state))
     require(weights[0].dtype is x.dtype and not torch.is_autocast_enabled(call.device.type))
-    ops, outs = ([y.op for y in group] for group in (state, weights)), []
-    args = GRAPH, call.name, x.op, *ops, bias, layers, both_ways
-    for i, layout in enumerate(
-        [(*leads, state[0].shape[2] * (1 + both_ways)), *[s.shape for s in state]]
-    ):
-        out, order = Value(layout, x.dtype, ()), (1, 0, 2) if batch_first and not i else None
-        out.strides, row = strides_of(layout, order), state[i - 1].op.shape if i else layout[2:]
-        options: Any = {"name": call.name, "origin": call.origin, "item": i}
-        op = build.call(
-            "whole", primitives.recurrent, (*args, not i), "ve"[not i], row, x.dtype, **options
-        )
-        outs.append(defined(out, op))
+    ops = [[y.op for y in group] for group in (state, weights)]
+    layout = (*leads, state[0].shape[2] * (1 + both_ways))
+    outs = [Value(layout, x.dtype, strides_of(layout, (1, 0, 2) if batch_first else None))]
+    outs += [dense(s.shape, x.dtype) for s in state]
+    for i, out in enumerate(outs):
+        args = GRAPH, call.name, x.op, *ops, bias, layers, both_ways, i == 0
+        out.op = call.op("whole", primitives.recurrent, args, out, i)
     return tuple(outs)

@@ -15,11 +15,20 @@ import torch
 from torch import Tensor
 
 from minidgl.compiler import build, primitives
-from minidgl.compiler.calls import GRAPH
+from minidgl.compiler.calls import GRAPH, flattened
 from minidgl.compiler.ir import RAGGED, Op, broadcast, make
-from minidgl.compiler.rules.table import Call, are_features, axes_of, defined, require, rule
-from minidgl.compiler.tape import MESSAGES, NODES, Axis, Value, row_of, strides_of
+from minidgl.compiler.layouts import (
+    MESSAGES,
+    NODES,
+    Axis,
+    Value,
+    are_features,
+    dense,
+    row_of,
+)
+from minidgl.compiler.rules.table import Call, axes_of, defined, require, rule
 
+ALL = slice(None)
 RANKED = ("topk", "kthvalue", "median", "sort", "argsort", "argmax", "argmin")
 
 
@@ -81,16 +90,12 @@ def _picked(x: Op, positions: Op) -> Op:
     shape = broadcast([x.shape, positions.shape[1:]])
     rows = make("pick", [x, eids], None, "k", shape, x.dtype)
     shape = (positions.shape[0], *shape)
-    return build.call("whole", primitives.by_node, (GRAPH, rows), "v", shape, x.dtype)
+    return build.on_nodes(primitives.by_node, (GRAPH, rows), shape, x.dtype)
 
 
 def as_positions(value: Value, positions: Op) -> Value:
     value.role = "positions"
     return defined(value, positions)
-
-
-def _typed(layout: Any, dtype: torch.dtype) -> Value:
-    return Value(tuple(layout), dtype, strides_of(layout))
 
 
 def _is_mailbox(x: Value) -> bool:
@@ -112,17 +117,16 @@ def by_rank(call: Call, x: Value, axes: list[int]) -> Any:
     if name == "topk":
         require(call.argument(4, "sorted", default=True))
         call.window, count = _window(_top, call.argument(1, "k"))
-        positions = _ranked(
-            x.op, call.window, count, call.argument(3, "largest", default=True), "sort"
-        )
-        layout = NODES, count, *x.shape[2:]
+        largest = call.argument(3, "largest", default=True)
+        positions = _ranked(x.op, call.window, count, largest, "sort")
+        layout: Any = NODES, count, *x.shape[2:]
     else:
         chosen = (_median,) if name == "median" else (_kth, call.argument(1, "k"))
         call.window, _ = _window(*chosen)
         positions = _ranked(x.op, call.window, 1, False, name)
         layout = NODES, *[1] * bool(call.argument(len(chosen) + 1, "keepdim")), *x.shape[2:]
-    values = defined(_typed(layout, x.dtype), _picked(x.op, positions))
-    indices = as_positions(_typed(layout, torch.int64), positions)
+    values = defined(dense(layout, x.dtype), _picked(x.op, positions))
+    indices = as_positions(dense(layout, torch.int64), positions)
     return getattr(torch.return_types, name)([values, indices])
 
 
@@ -138,7 +142,7 @@ def indexed(call: Call, x: Value, index: Any, rest: Any = ()) -> Value:
     if x.shape[1] is not MESSAGES:
         require(index in (0, -1))
         args = x.op, x.shape[1].window, index
-        op, lead = build.call("whole", _end, args, "v", (1, *row), x.dtype), ()
+        op, lead = build.on_nodes(_end, args, (1, *row), x.dtype), ()
     else:
         chosen = (_slice, index.start, index.stop) if is_slice else (_position, index)
         call.window, count = _window(*chosen)
@@ -147,25 +151,17 @@ def indexed(call: Call, x: Value, index: Any, rest: Any = ()) -> Value:
             op = _ranked(x.role.keys, call.window, count, x.role.descending, "sort")
             op = op if x.role.is_index else _picked(x.role.keys, op)
         else:
-            args, shape = (GRAPH, call.window), row_of((count,))
-            op = _picked(
-                x.op, build.call("whole", primitives.positions, args, "v", shape, torch.int64)
-            )
+            where, shape = (GRAPH, call.window), row_of((count,))
+            op = _picked(x.op, build.on_nodes(primitives.positions, where, shape, torch.int64))
     if any(i != slice(None) for i in rest):
-        require(all(type(i) in (int, type(None)) for i in _parts(rest)))
+        require(all(type(i) in (int, type(None)) for i in flattened(rest)))
         row = tuple(torch.empty(row, device="meta")[tuple(rest)].shape)
         require(0 not in row)
-        op = build.view(
-            Tensor.__getitem__, op, (slice(None),) * 2 + tuple(rest), shape=(op.shape[0], *row)
-        )
-    out = defined(_typed((NODES, *lead, *row), x.dtype), op)
+        op = build.view(Tensor.__getitem__, op, (ALL, ALL, *rest), shape=(op.shape[0], *row))
+    out = defined(dense((NODES, *lead, *row), x.dtype), op)
     out.role = "positions" if x.role == "positions" or getattr(x.role, "is_index", 0) else None
     out.base = x.number if x.base is None else x.base
     return out
-
-
-def _parts(index: Any) -> list[Any]:
-    return [y for i in index for y in ((i.start, i.stop, i.step) if type(i) is slice else [i])]
 
 
 def _end(x: Tensor, window: primitives.Window, index: int) -> Tensor:
@@ -204,16 +200,14 @@ def over_picked(call: Call, x: Value, axes: list[int], out: Any) -> Any:
     require(window and x.dtype.is_floating_point)
     position = shape.index(RAGGED) + 1
     args = x.op, window, position, _NEUTRAL[call.name]
-    call.args[0] = build.call("whole", _masked, args, "v", shape, x.dtype)
+    call.args[0] = build.on_nodes(_masked, args, shape, x.dtype)
     for i, value in enumerate(out if isinstance(out, tuple) else [out]):
         row, item = row_of(value.shape), i if value is not out else None
-        op = build.call(
-            "whole", call.func, call.args, "v", row, value.dtype, kwargs=call.kwargs, item=item
-        )
+        op = call.op("whole", call.func, call.args, value, item, call.kwargs)
         if call.name == "mean":
-            op = build.call("whole", _over_count, (op, window), "v", row, op.dtype)
+            op = build.on_nodes(_over_count, (op, window), row, op.dtype)
         elif call.name == "softmax":  # a log of padding that is 0 would put NaN into gradients
-            op = build.call("whole", _masked, (op, window, position, 1), "v", row, op.dtype)
+            op = build.on_nodes(_masked, (op, window, position, 1), row, op.dtype)
         defined(value, op)
     return out
 

@@ -1,7 +1,7 @@
 """The table of rules, and `Call`, which is what a rule is given."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from minidgl.compiler import build
 from minidgl.compiler.calls import flattened, mapped
 from minidgl.compiler.ir import Op
-from minidgl.compiler.tape import EDGES, MESSAGES, NODES, Axis, Layout, Value, is_lead, row_of
+from minidgl.compiler.layouts import EDGES, NODES, Axis, Layout, Value, is_lead, place_of, row_of
 from minidgl.core.spmm import DTYPES
 from minidgl.runtime import private
 from minidgl.runtime.private_compiler import share_memory
@@ -123,7 +123,19 @@ class Call:
             value.base = x.number if x.base is None else x.base
         return value
 
-    def row_wise(self, out: Any, kind: str = "rows", func: Any = None) -> Any:
+    def op(
+        self, kind: str, func: Any, args: Any, like: Any, item: Any = None, kwargs: Any = None
+    ) -> Op:
+        """An op that stands for this call, with the type of an op or a value."""
+        where = (
+            (like.place, like.shape)
+            if type(like) is Op
+            else (place_of(like.shape), row_of(like.shape))
+        )
+        options: Any = {"kwargs": kwargs, "name": self.name, "origin": self.origin, "item": item}
+        return build.call(kind, func, args, *where, like.dtype, **options)
+
+    def row_wise(self, out: Any, kind: str = "rows") -> Any:
         """Define `out`, from `results`, as this call on the rows of its arguments."""
         outs = out if isinstance(out, tuple) else [out]
         leads = {n for x in self.rows for n in x.shape if type(n) is Axis}
@@ -134,13 +146,7 @@ class Call:
         args, kwargs = mapped(lambda x: _op_of(x, place), (self.args, self.kwargs))
         for i, value in enumerate(outs):
             require({n for n in value.shape if type(n) is Axis} == leads)
-            value.op = build.call(
-                *(kind, func or self.func, args, place, row_of(value.shape), value.dtype),
-                kwargs=kwargs,
-                name=self.name,
-                origin=self.origin,
-                item=i if outs is out else None,
-            )
+            value.op = self.op(kind, self.func, args, value, i if outs is out else None, kwargs)
         return out
 
 
@@ -148,10 +154,6 @@ def _op_of(x: Any, place: str) -> Any:
     require(type(x) is not Axis)
     x = x.op if type(x) is Value else x
     return build.gather(x) if type(x) is Op and place == "e" else x
-
-
-def place_of(layout: Layout) -> str:
-    return "e" if EDGES in layout or MESSAGES in layout else "v"
 
 
 def defined(value: Value, op: Op) -> Value:
@@ -182,7 +184,3 @@ def axes_of(axes: Any, rank: int) -> list[int]:
     axes = [axes] if type(axes) is int else axes
     require(axes and all(type(axis) is int and -rank <= axis < rank for axis in axes))
     return [axis % rank for axis in axes]
-
-
-def are_features(sizes: Sequence[Any]) -> bool:
-    return all(type(n) is int for n in sizes)

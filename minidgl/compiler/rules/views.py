@@ -6,22 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.compiler import build
-from minidgl.compiler.calls import flattened
+from minidgl.compiler import build, primitives
+from minidgl.compiler.calls import GRAPH, flattened
 from minidgl.compiler.ir import Op
-from minidgl.compiler.rules import lookups, selection
-from minidgl.compiler.rules.table import (
-    RULES,
-    Call,
+from minidgl.compiler.layouts import (
+    EDGES,
+    NODES,
+    Axis,
+    Layout,
+    Value,
     are_features,
-    axes_of,
-    defined,
-    lined_up,
+    is_lead,
     place_of,
-    require,
-    rule,
+    row_of,
 )
-from minidgl.compiler.tape import EDGES, NODES, Axis, Layout, Value, is_lead, row_of
+from minidgl.compiler.rules import lookups, selection
+from minidgl.compiler.rules.table import RULES, Call, axes_of, defined, lined_up, require, rule
 
 
 def _view(x: Value, out: Value, op: Op) -> Value:
@@ -117,10 +117,15 @@ def sliced(x: Op, index: list[Any], shape: Any) -> Op:
 
 @rule("expand repeat")
 def _expand(call: Call) -> Value:
-    """Along features; or a node's row along its messages."""
-    x, out = call.subject(), call.results()
-    require(len(out.shape) == len(x.shape) and (NODES in x.shape or EDGES in x.shape))
+    """Along features; a node's row along its messages; or a weight along the nodes."""
+    [x], out = call.tensors, call.results()
     op, row = lined_up(x, out.shape), row_of(out.shape)
+    if x.op.place == "w":
+        require(x.shape and NODES in out.shape)
+        ones = build.on_nodes(primitives.full, (GRAPH, (), 1, x.dtype), (), x.dtype)
+        op, out.base = build.elementwise(torch.mul, ones, op), None
+    else:
+        require(len(out.shape) == len(x.shape) and (NODES in x.shape or EDGES in x.shape))
     op = build.gather(op) if place_of(out.shape) == "e" else op
     if op.shape != row and all(old in (1, new) for old, new in zip(op.shape, row)):
         op = build.view(Tensor.expand, op, -1, *row, shape=row)

@@ -23,12 +23,8 @@ class Modes:
 
     def _read(self) -> tuple[bool, bool, torch.dtype | None, Any]:
         autocast = torch.is_autocast_enabled(self.device_type)
-        return (
-            torch.is_grad_enabled(),
-            torch.is_inference_mode_enabled(),
-            torch.get_autocast_dtype(self.device_type) if autocast else None,
-            top_hooks(True),
-        )
+        dtype = torch.get_autocast_dtype(self.device_type) if autocast else None
+        return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), dtype, top_hooks(True)
 
     def hold(self) -> bool:
         """Whether the settings are the same now."""
@@ -63,9 +59,8 @@ class Effects:
             self._undo["draw"] = partial(torch.set_rng_state, torch.get_rng_state())
             if self.device.type != "cpu":
                 own = torch.get_device_module(self.device)
-                self._undo["own"] = partial(
-                    own.set_rng_state, own.get_rng_state(self.device), self.device
-                )
+                state = own.get_rng_state(self.device)
+                self._undo["own"] = partial(own.set_rng_state, state, self.device)
 
     def before_write(self, x: Tensor) -> None:
         if x.grad_fn is None and id(x) not in self._undo and id(base_of(x)) not in self.made:

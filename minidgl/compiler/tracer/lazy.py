@@ -9,12 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.compiler.calls import flattened, mapped
-from minidgl.runtime.private_compiler import (
-    blank_tensor,
-    forbid_pointers,
-    swap_contents,
-    untraced,
-)
+from minidgl.runtime.private_compiler import blank_tensor, forbid_pointers, swap_contents, untraced
 
 # What can be said of a lazy tensor without computing it.
 SIZES = ("shape", "size", "numel", "__len__")

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from minidgl.compiler import build, costs, guards, schedule, written
 from minidgl.compiler.calls import GRAPH, Fn, literal
+from minidgl.compiler.layouts import EDGES, FEW, MANY, VAST, Value, dense
 from minidgl.compiler.rules import LOOKUPS, PRODUCTS, Spelling, spelling_of
 from minidgl.compiler.rules.features import trained_batch_norm
-from minidgl.compiler.tape import EDGES, FEW, MANY, VAST, Step, Tape, Value, strides_of
+from minidgl.compiler.tape import Step, Tape
 from minidgl.compiler.tracer.effects import Effects, Modes
 from minidgl.compiler.tracer.lazy import Escaped, Lazy, make_real
 from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain
@@ -29,7 +30,7 @@ Sent = dict[str, Any]  # each message's number on the tape; or its tensor, if th
 class MessageTrace(Trace):
     def __init__(self, on: Selection, call: Call) -> None:
         modes = Modes(device := on.topology.device)
-        super().__init__(Tape(modes.key), on.topology, call, modes, Effects(device))
+        super().__init__(Tape(modes.key), on, call, modes, Effects(device))
         self.edges, self.count = on.edges, on.topology.num_edges
         self.recorded: set[int] = set()  # the ids of tensors on the edges that the record has
 
@@ -50,9 +51,8 @@ class MessageTrace(Trace):
             names |= dict.fromkeys([i] * len(fields), *fields[:1])
             if not fields:
                 name = self.tape.values[i].step.fn.name
-                self.note(
-                    f"{name}: its result is kept after the call", self.tape.lines.get(i) or message
-                )
+                line = self.tape.lines.get(i) or message
+                self.note(f"{name}: its result is kept after the call", line)
         if stored or kept:
             self.realise([*kept, *(names if stored else ())], names)
         return sent
@@ -62,8 +62,8 @@ class MessageTrace(Trace):
         with untraced():
             return {name: self.number_of(name, x) for name, x in sent.items()}
 
-    def number_of(self, name: str, x: Tensor) -> Any:
-        if type(x) is Lazy and x._trace is self:
+    def number_of(self, name: str, x: Any) -> Any:
+        if self.owns(x):
             return x._number
         make_real([x])
         self.edges.check(name, x, self.count)
@@ -87,52 +87,46 @@ class MessageTrace(Trace):
 
     def add_tensor(self, x: Tensor, place: str, length: Any = None) -> int:
         number = super().add_tensor(x, place, length)
-        if (
-            place == "e"
-            and (base := id(base_of(x))) in self.effects.made
-            and base not in self.recorded
-        ):
+        base = id(base_of(x))
+        if place == "e" and base in self.effects.made and base not in self.recorded:
             self.recorded.add(base)
             self.call.on_edges(x)
             if not costs.is_narrow(self.tape.values[number].op) and not self.call.stops:
                 self.note("a tensor on the edges: it was computed in full")
         for field, column in self.edges.columns.items() if place == "e" else ():
             if column is x:
-                self.tape.labels[number] = field
+                self.tape.labels[number] = f"{field}[e]"
         return number
 
     def sizes_of(self, layout: Any) -> list[int]:
         return [self.count, *layout[1:]]
 
+    def _has_rows(self, x: Any) -> bool:
+        return type(x) in (Tensor, torch.nn.Parameter) and x.shape[:1] == (self.count,)
+
     def adopts(self, spelling: Spelling, found: list) -> bool:
         """`edges.data` holds real fields. Work on them is put off if it may never be needed."""
         if not spelling.rule or spelling.writes:
             return False
-        rows = [x for x in found if type(x) is Tensor and x.dim() and x.shape[0] == self.count]
+        rows = list(filter(self._has_rows, found))
         if spelling.name in LOOKUPS:
             return any(not x.is_floating_point() for x in rows)
-        worth = spelling.name in PRODUCTS or (
-            not spelling.is_free and costs.may_tile(self.topology)
-        )
+        worth = spelling.name in PRODUCTS
+        worth = worth or (not spelling.is_free and costs.may_tile(self.topology))
         return worth and bool(rows)
 
     def readings(self, name: str, args: Any, kwargs: Any) -> Iterator[tuple]:
         """A tensor or a size that is as long as the edges most likely counts them."""
         table, ids = _lookup(name, args)
-        if type(ids) is Lazy and ids._trace is self and self._ids_of(ids._number) is None:
+        if self.owns(ids) and self._ids_of(ids._number) is None:
             self.realise([ids._number])  # they must be known now, to be checked
         weights = args[1:] if name == "linear" else ()
 
         def with_edges(x: Any) -> Any:
             if x is table is not None:
-                length = (
-                    FEW if len(x) < costs.MANY_KINDS else MANY if len(x) <= self.count else VAST
-                )
-                return self.add_tensor(x, "w", length)
-            has_rows = (
-                type(x) in (Tensor, torch.nn.Parameter) and x.dim() and x.shape[0] == self.count
-            )
-            if has_rows and not any(x is weight for weight in weights):
+                many = MANY if len(x) <= self.count else VAST
+                return self.add_tensor(x, "w", FEW if len(x) < costs.MANY_KINDS else many)
+            if self._has_rows(x) and not any(x is weight for weight in weights):
                 return self.add_tensor(x, "e")
             return self.describe(name, x)
 
@@ -145,10 +139,8 @@ class MessageTrace(Trace):
     def _ids_of(self, number: int) -> Tensor | None:
         """A real tensor that holds all the ids of a value, if there is one."""
         base = self.tape.values[number].base
-        step, x = (
-            self.tape.values[number := number if base is None else base].step,
-            self.tape.data[number],
-        )
+        number = number if base is None else base
+        step, x = self.tape.values[number].step, self.tape.data[number]
         return self.tape.data[step.inputs[0]] if x is None and step.fn.name == "gather" else x
 
     def allows(self, name: str, step: Step, is_lazy: bool) -> bool:
@@ -172,7 +164,8 @@ class MessageTrace(Trace):
         """While training, it is put off as a pure call, whose new statistics are stored later."""
         if not spelling.writes:
             return self.result_of(self.record(spelling, func, args, kwargs), args)
-        if func is not F.batch_norm or type(args[0]) is not Lazy:
+        # A checkpoint's second pass ends before they would be stored.
+        if func is not F.batch_norm or type(args[0]) is not Lazy or self.modes.settings[3]:
             return NOTHING
         rest = [kwargs[name] for name in ("weight", "bias", "momentum", "eps")]
         pure = trained_batch_norm
@@ -214,15 +207,13 @@ class MessageTrace(Trace):
         self.recorded.update(id(tape.data[i]) for i in outputs)
 
     def compute(
-        self, tape: Tape, outputs: Sequence[int], topology: Any, names: Any, **options: Any
+        self, tape: Tape, outputs: Sequence[int], topology: Any, names: Any, *options: Any
     ) -> written.Results:
         """`schedule.compute`, which also brings BatchNorm's statistics up to date."""
         if not outputs and not self.statistics:
             return written.Results([])
         wanted, labels = [*outputs, *self.statistics], [names.get(i) for i in outputs]
-        tensors, nodes = schedule.compute(
-            tape, wanted, topology, self.call, names=labels, **options
-        )
+        tensors, nodes = schedule.compute(tape, wanted, topology, self.call, labels, *options)
         for buffer, new in zip(self.statistics.values(), tensors[len(outputs) :]):
             self.effects.before_write(buffer)
             buffer.data.copy_(new)
@@ -230,14 +221,16 @@ class MessageTrace(Trace):
         return written.Results(tensors[: len(outputs)], nodes)
 
 
+def tensors_of(tape: Tape, sent: Sent) -> dict[str, Any]:
+    """The messages, once they are real."""
+    return {name: tape.data[x] if type(x) is int else x for name, x in sent.items()}
+
+
 def _gathered(field: Value) -> Step:
     place, layout = field.op.place, (EDGES, *field.shape[1:])
     fn = Fn("gather", written.gather, (tuple, GRAPH, literal(place), field.number), (dict,))
-    return Step(
-        fn,
-        (field.number,),
-        (Value(layout, field.dtype, strides_of(layout), build.gather(field.op)),),
-    )
+    value = dense(layout, field.dtype, build.gather(field.op))
+    return Step(fn, (field.number,), (value,))
 
 
 def _lookup(name: str, args: Any) -> tuple[Any, Any]:

@@ -13,24 +13,18 @@ from torch import Tensor
 from minidgl.compiler import build, costs, primitives, written
 from minidgl.compiler.calls import GRAPH, Fn
 from minidgl.compiler.ir import make
+from minidgl.compiler.layouts import MESSAGES, NODES, Axis, Value, are_features, dense
 from minidgl.compiler.rules import ARITHMETIC, Refused
-from minidgl.compiler.tape import (
-    MESSAGES,
-    NODES,
-    Axis,
-    PerBucket,
-    Step,
-    Value,
-    number_input,
-    strides_of,
-)
-from minidgl.compiler.tracer.lazy import SIZES, Lazy, make_real
+from minidgl.compiler.tape import PerBucket, Step, number_input
+from minidgl.compiler.tracer.lazy import SIZES, make_real
 from minidgl.compiler.tracer.sizes import BRANCHES, Size
 from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain, user_line
 from minidgl.core import udf
 from minidgl.core.buckets import ScratchFrame
 from minidgl.core.frame import Frame
 from minidgl.runtime.private_compiler import untraced
+
+_PARTS = "data", "mailbox"
 
 
 class _Count(int):
@@ -44,9 +38,7 @@ class ReducerTrace(Trace):
 
     def __init__(self, of: Any, buckets: list[int]) -> None:
         message = of.message
-        super().__init__(
-            message.tape.branch(), message.topology, message.call, message.modes, of.effects
-        )
+        super().__init__(message.tape.branch(), of.on, message.call, message.modes, of.effects)
         self.of, self.buckets, self.statistics = of, buckets, message.statistics
         self.is_later, self.has_branched = buckets[0] > 0, False
         self.fields: dict[int, tuple[str, str]] = {}  # what each value read from the batch is
@@ -58,22 +50,16 @@ class ReducerTrace(Trace):
     def reduce(self) -> Any:
         """Call the reducer. If it stays lazy, `outputs` is its result; if not, that is returned."""
         of, rows = self.of, self.of.counts[self.buckets[0]]
-        frames = [
-            ScratchFrame(name, rows, self.topology.device)
-            for name in ("nodes.data", "nodes.mailbox")
-        ]
-        for frame, part, fields in zip(frames, ("data", "mailbox"), (of.on.dst, of.sent)):
+        frames = [ScratchFrame(f"nodes.{part}", rows, self.topology.device) for part in _PARTS]
+        for frame, part, fields in zip(frames, _PARTS, (of.on.dst, of.sent)):
             frame.columns = {name: partial(self._read, part, name) for name in fields}
             self.handed_out.append(weakref.ref(frame))
         result = self.run(of.reduce, NodeBatch(self, *frames))
         del frames, frame
         if self.has_escaped:
             self.escape()
-        if not (
-            self.is_recording
-            and isinstance(result, Mapping)
-            and all(map(self._is_row, result.values()))
-        ):
+        is_lazy = self.is_recording and isinstance(result, Mapping)
+        if not (is_lazy and all(map(self._is_row, result.values()))):
             self.stop("the result is not computed from the mailbox alone", of.reduce)
             return result
         self.outputs = {name: x._number for name, x in result.items()}
@@ -83,12 +69,12 @@ class ReducerTrace(Trace):
         return None
 
     def _is_row(self, x: Any) -> bool:
-        if type(x) is not Lazy or x._trace is not self:
+        if not self.owns(x):
             return False
         value = self.tape.values[x._number]
         return (
             value.shape[:1] == (NODES,)
-            and Axis not in map(type, value.shape[1:])
+            and are_features(value.shape[1:])
             and value.role != "own row"
         )
 
@@ -125,14 +111,8 @@ class ReducerTrace(Trace):
     def size(self, axis: Axis) -> Size:
         if axis.window:
             spans = self._spans(axis.window)
-            return Size(
-                self, PerBucket({bucket: count for bucket, (_, count) in spans.items()}), axis
-            )
-        sizes = (
-            PerBucket(self.of.degrees, lambda d: d)
-            if axis is MESSAGES
-            else PerBucket(self.of.counts)
-        )
+            return Size(self, PerBucket({i: span[1] for i, span in spans.items()}), axis)
+        sizes = PerBucket(self.of.degrees, abs) if axis is MESSAGES else PerBucket(self.of.counts)
         return Size(self, sizes, axis)
 
     def sizes_of(self, layout: Any) -> list[int]:
@@ -140,14 +120,16 @@ class ReducerTrace(Trace):
         return [n if type(n) is int else sizes.get(n, 1) for n in layout]
 
     def answer(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        if name not in SIZES or type(args[0]) is not Lazy or args[0]._trace is not self:
+        if name not in SIZES or not self.owns(args[0]):
             return func(*args, **kwargs)
         layout, axis = self.tape.values[args[0]._number].shape, (*args[1:], kwargs.get("dim"))[0]
         if name == "size" and axis is not None:
             func(*args, **kwargs)  # raises if there is no such axis
             return layout[axis] if type(layout[axis]) is int else self.size(layout[axis])
-        shape = torch.Size([n if type(n) is int else self.size(n) for n in layout])
-        return prod(shape) if name == "numel" else int(shape[0]) if name == "__len__" else shape
+        shape: Any = [n if type(n) is int else self.size(n) for n in layout]
+        if name == "__len__":
+            return self.plain(shape[0].numbers.values) if type(shape[0]) is Size else shape[0]
+        return prod(shape) if name == "numel" else torch.Size(shape)
 
     def branch(self, answers: Any, is_order: bool = False) -> Any:
         """The first bucket's answer. From here on, this run stands for those that agree."""
@@ -161,8 +143,8 @@ class ReducerTrace(Trace):
                 self.stop(BRANCHES)
         return first
 
-    def plain_float(self, values: Any) -> Any:
-        """`math.sqrt(degree)` is a plain float, so the others can be learnt only by calling."""
+    def plain(self, values: Any) -> Any:
+        """`len(m)` and `math.sqrt(degree)` are plain numbers, so the others can be learnt only by calling."""
         if len({values[bucket] for bucket in self.buckets}) > self.of.most_runs():
             self.stop(self.of.too_many)
         return self.branch(values) if self.is_recording else values[self.buckets[0]]
@@ -177,11 +159,24 @@ class ReducerTrace(Trace):
             counted = (args[0], *map(_counted, args[1:2]), *args[2:]), {**kwargs}
             counted[1].update({"k": _counted(kwargs["k"])} if "k" in kwargs else {})
         elif name == "__getitem__" and type(index) is tuple and len(index) > 1:
+            if self._is_own_row(index[0]):
+                own = self.__torch_function__(torch.arange, (), (self.size(NODES),))
+                return iter([(literal[0], (args[0], (own, *index[1:])), kwargs)])
             counted = (args[0], (index[0], _counted(index[1]), *index[2:])), kwargs
         else:
             return iter([literal])
         both = literal, (literal[0], *counted)
         return iter(both[::-1] if self.has_branched else both)
+
+    def _is_own_row(self, index: Any) -> bool:
+        """Whether this is `range(len(m))`, or a tensor of the same."""
+        index = index.tolist() if type(index) is Tensor and index.dtype is torch.int64 else index
+        counts = {self.of.counts[bucket] for bucket in self.buckets}
+        return (
+            type(index) in (list, range)
+            and counts == {len(index)}
+            and [*index] == [*range(*counts)]
+        )
 
     def describe(self, name: str, x: Any) -> Any:
         if type(x) is _Count:
@@ -190,17 +185,15 @@ class ReducerTrace(Trace):
             return super().describe(name, x)
         counts = name in ("topk", "kthvalue", "select", "__getitem__") and isinstance(x, int)
         if x.run is self and (name in ARITHMETIC or counts) and self.of.can_compute(x.numbers):
-            return self.tape.add_input(
-                x.numbers, (int if isinstance(x, int) else float, True), number_input
-            )
+            kind = int if isinstance(x, int) else float
+            return self.tape.add_input(x.numbers, (kind, True), number_input)
         if x.run is not self or x.axis is None:
             raise Refused
         return x.axis
 
     def _spans(self, window: Any) -> dict[int, tuple[int, int]]:
-        (_, function, _, *numbers), _ = window.attr.on(
-            [self.tape.data[x.attr[0]] for x in window.args]
-        )
+        inputs = [self.tape.data[x.attr[0]] for x in window.args]
+        (_, function, _, *numbers), _ = window.attr.on(inputs)
         return primitives.spans(function, numbers, {i: self.of.degrees[i] for i in self.buckets})
 
     def allows(self, name: str, step: Step, is_lazy: bool) -> bool:
@@ -232,7 +225,7 @@ class ReducerTrace(Trace):
 
     def _factors(self, like: Value, p: float, bucket: int) -> Tensor:
         sizes = {NODES: self.of.counts[bucket], MESSAGES: self.of.degrees[bucket]}
-        shape = [sizes.get(n, n) for n in like.shape]
+        shape: Any = [sizes.get(n, n) for n in like.shape]
         return F.dropout(torch.ones(shape, dtype=like.dtype, device=self.topology.device), p)
 
     def draw_the_rest(self) -> None:
@@ -262,9 +255,8 @@ class ReducerTrace(Trace):
         for i in self.fields.keys() & needed:
             x = getattr(batch, self.fields[i][0])[self.fields[i][1]]
             known[i] = x.view_as(x)
-        for axis in {
-            n for i in needed for n in self.tape.values[i].shape if getattr(n, "window", 0)
-        }:
+        sizes = {n for i in needed for n in self.tape.values[i].shape}
+        for axis in [n for n in sizes if type(n) is Axis and n.window]:
             known[axis] = self._spans(axis.window)[bucket][1]
         written.evaluate(self.tape, numbers, known, bucket)
         return {i: known[i] for i in numbers}
@@ -278,7 +270,7 @@ def _counted(x: Any) -> Any:
 
 def _in_bucket(part: str, source: Value) -> Step:
     layout = (NODES, *[MESSAGES] * (part == "mailbox"), *source.shape[1:])
-    value = Value(layout, source.dtype, strides_of(layout), source.op)
+    value = dense(layout, source.dtype, source.op)
     return Step(Fn(part, None, (), ()), (source.number,), (value,))
 
 
@@ -288,9 +280,7 @@ def _noise_input(like: Value) -> Value:
 
 def _noise(drawn: Value, like: Value) -> Step:
     place, shape, args = like.op.place, like.op.shape, (GRAPH, drawn.op, like.op.place)
-    op = build.call(
-        "whole", primitives.from_buckets, args, place, shape, like.dtype, name="dropout"
-    )
+    op = build.call("whole", primitives.from_buckets, args, place, shape, like.dtype)
     fn = Fn("dropout", torch.clone, (tuple, drawn.number), (dict,))
     return Step(fn, (drawn.number,), (Value(like.shape, like.dtype, like.strides, op),))
 
@@ -311,4 +301,4 @@ class NodeBatch(udf.NodeBatch):
         return self._trace.size(NODES)
 
     def __len__(self) -> int:
-        return int(self.batch_size())
+        return self._trace.plain(self._trace.of.counts)

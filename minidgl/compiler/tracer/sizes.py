@@ -15,7 +15,8 @@ import numpy as np
 import torch
 
 from minidgl.compiler.calls import mapped
-from minidgl.compiler.tape import Axis, PerBucket
+from minidgl.compiler.layouts import Axis
+from minidgl.compiler.tape import PerBucket
 
 BRANCHES = "the code depends on the degree or the number of nodes"
 AS_INT = "the degree or the number of nodes is used as a plain number"
@@ -60,9 +61,8 @@ class _Number:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         plain = method == "__call__" and not kwargs
-        return self.apply(
-            ufunc if plain else lambda *x: getattr(ufunc, method)(*x, **kwargs), *args
-        )
+        function = ufunc if plain else lambda *x: getattr(ufunc, method)(*x, **kwargs)
+        return self.apply(function, *args)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for isinstance(degree, int)
@@ -80,7 +80,7 @@ class _Number:
         return self.apply(operator.truth, self)
 
     def __float__(self) -> float:
-        return float(self.run.plain_float(self.numbers.values))
+        return float(self.run.plain(self.numbers.values))
 
     def __format__(self, spec: str) -> str:
         return format(self.concrete(), spec)

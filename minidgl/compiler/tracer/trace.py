@@ -16,13 +16,14 @@ from torch.overrides import TorchFunctionMode
 from minidgl.compiler import rules
 from minidgl.compiler.advice import add_stop
 from minidgl.compiler.calls import Fn, flattened, frozen, mapped
+from minidgl.compiler.layouts import Axis
 from minidgl.compiler.rules import ARITHMETIC, PURE, Refused, Spelling, spelling_of
-from minidgl.compiler.tape import Axis, Step, Tape, number_input, tensor_input
+from minidgl.compiler.tape import Step, Tape, number_input, tensor_input
 from minidgl.compiler.tracer.effects import Effects, Modes
 from minidgl.compiler.tracer.lazy import OPAQUE, QUESTIONS, Escaped, Lazy, make_real, swap
 from minidgl.compiler.tracer.sizes import Size
 from minidgl.core.spmm import DTYPES
-from minidgl.core.topology import Topology
+from minidgl.core.udf import Selection
 from minidgl.record import Call
 from minidgl.runtime import private
 from minidgl.runtime import private_compiler as torch_private
@@ -30,14 +31,12 @@ from minidgl.runtime.private_compiler import share_memory, untraced
 
 NOTHING = object()  # the call has not been put off, and must be made
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_NOT_USERS = (
-    os.path.dirname(torch.__file__),
-    *(os.path.join(_PACKAGE, x) for x in ("compiler", "core", "runtime")),
-)
+_OURS = [os.path.join(_PACKAGE, folder) for folder in ("compiler", "core", "runtime")]
+_NOT_USERS = os.path.dirname(torch.__file__), *_OURS
 _CHECKPOINT = os.path.join("torch", "utils", "checkpoint.py")
 _PLAIN = Tensor, torch.nn.Parameter
 _CONSTANTS = {int, bool, str, type(None), type(...), torch.dtype, torch.device, torch.layout}
-_CONSTANTS |= {torch.memory_format}
+_CONSTANTS |= {torch.memory_format, type(torch.FloatTensor)}
 # Floats are inputs, so that one that changes makes no new program. But these calls have a rule or
 # a formula only for some round values.
 _ROUND = {n / 2 for n in range(-16, 41)}
@@ -69,9 +68,9 @@ class Trace(TorchFunctionMode):
     in_reducer = False
 
     def __init__(
-        self, tape: Tape, topology: Topology, call: Call, modes: Modes, effects: Effects
+        self, tape: Tape, on: Selection, call: Call, modes: Modes, effects: Effects
     ) -> None:
-        self.tape, self.topology, self.call = tape, topology, call
+        self.tape, self.topology, self.call = tape, on.topology, call
         self.modes, self.effects = modes, effects
         self.is_running = self.is_recording = True
         self.has_escaped = False
@@ -101,9 +100,8 @@ class Trace(TorchFunctionMode):
             writes = spelling.writes and (func is not F.batch_norm or kwargs["training"])
             writes = writes or kwargs.get("inplace") or kwargs.get("max_norm")
             writes = bool(writes) or kwargs.get("out") is not None
-            spelling = spelling._replace(
-                writes=writes, draws=spelling.draws and kwargs.get("training", True)
-            )
+            draws = spelling.draws and kwargs.get("training", True)
+            spelling = spelling._replace(writes=writes, draws=draws)
         found = flattened((args, kwargs))
         if self.is_recording:
             with untraced():
@@ -141,9 +139,9 @@ class Trace(TorchFunctionMode):
         """Add a call to the tape, in the first of its readings that a rule accepts."""
         tape, name = self.tape, spelling.name
         last, count = tape.last, len(tape.values)
-        for describe, *arguments in self.readings(name, args, kwargs) if spelling.rule else ():
+        for describe, given, options in self.readings(name, args, kwargs) if spelling.rule else ():
             try:
-                fn = Fn(name, func, *[frozen(x, describe) for x in arguments])
+                fn = Fn(name, func, frozen(given, describe), frozen(options, describe))
                 step = tape.append(fn, rules.translate, tape, fn, self.topology.device)
                 if step and self.allows(name, step, is_lazy):
                     tape.lines[len(tape.values) - len(step.values)] = user_line()
@@ -155,6 +153,9 @@ class Trace(TorchFunctionMode):
             if not is_lazy:
                 break
         return None
+
+    def owns(self, x: Any) -> bool:
+        return type(x) is Lazy and x._trace is self
 
     def describe(self, name: str, x: Any) -> Any:
         """An argument of the call `name`, as the tape holds it."""
@@ -180,11 +181,10 @@ class Trace(TorchFunctionMode):
                 raise Refused
             shape = tuple(x.shape[place != "w" :]) if not length else (length, *x.shape[1:])
             is_dense = place != "e" or x.is_contiguous() or private.in_export()
-            order = None if is_dense else tuple(sorted(range(x.dim()), key=lambda i: -x.stride(i)))
+            order = None if is_dense else tuple(sorted(range(x.dim()), key=x.stride, reverse=True))
             grad = x.requires_grad and self.modes.grad
-            self.inputs[key] = self.tape.add_input(
-                x, (place, shape, x.dtype, grad, order, x.device), tensor_input
-            )
+            typed = place, shape, x.dtype, grad, order, x.device
+            self.inputs[key] = self.tape.add_input(x, typed, tensor_input)
         return self.inputs[key]
 
     def result_of(self, step: Step | None, args: Any) -> Any:
@@ -200,12 +200,8 @@ class Trace(TorchFunctionMode):
 
     def _in_place(self, func: Any, args: Any, kwargs: Any) -> Any:
         """`x += y` is `x = x + y`, if nothing else shares the memory of `x`."""
-        x, pure, tape = args[0] if args else None, PURE.get(func, func), self.tape
-        if (
-            type(x) is not Lazy
-            or x._trace is not self
-            or not (func in PURE or kwargs.get("inplace"))
-        ):
+        x, pure, tape = args and args[0], PURE.get(func, func), self.tape
+        if not self.owns(x) or not (func in PURE or kwargs.get("inplace")):
             return NOTHING
         old, last, count = tape.values[x._number], tape.last, len(tape.values)
         if old.base is not None or any(value.base == x._number for value in tape.values):
@@ -232,7 +228,7 @@ class Trace(TorchFunctionMode):
     respell_type_as = respell_to
 
     def respell_expand_as(self, spelling: Spelling, func: Any, args: Any, kwargs: Any) -> Any:
-        x, other = *args, *kwargs.values()
+        x, other = args[0], args[1] if args[1:] else kwargs["other"]
         func = getattr(Tensor, spelling.name.removesuffix("_as"))
         shape = self.answer("shape", getattr, (other, "shape"), {})
         return self.__torch_function__(func, (), (x, tuple(shape)))
@@ -251,29 +247,24 @@ class Trace(TorchFunctionMode):
         """A product with factors that are drawn now, as the generic path would draw them."""
         options = dict(zip(("p", "training"), args[1:])) | kwargs
         x, p, training = args[0], options["p"], options.get("training", options.get("train"))
-        if (
-            type(x) is not Lazy
-            or x._trace is not self
-            or type(p) not in (int, float)
-            or not 0 <= p < 1
-        ):
+        if not self.owns(x) or type(p) not in (int, float) or not 0 <= p < 1:
             return NOTHING
         if p == 0 or not training:
             return x
         value = self.tape.values[x._number]
-        if not x.is_floating_point() or list(value.order) != sorted(value.order):
+        if not x.is_floating_point() or value.order:
             return NOTHING
         if (factors := self.draw(value, p)) is NOTHING:
             return NOTHING
-        return self.__torch_function__(
-            Tensor.mul_ if options.get("inplace") else Tensor.mul, (), (x, factors)
-        )
+        multiply = Tensor.mul_ if options.get("inplace") else Tensor.mul
+        return self.__torch_function__(multiply, (), (x, factors))
 
     # Making a call for real
 
     def _make(self, spelling: Spelling, func: Any, args: Any, kwargs: Any, found: list) -> Any:
         name, kinds = spelling.name, set(map(type, found))
-        if self.in_reducer and (spelling.writes or spelling.draws) and not spelling.rule:
+        has_reason = Lazy in kinds and not _has_effect(spelling)  # for which it is about to stop
+        if self.in_reducer and (spelling.writes or spelling.draws) and not has_reason:
             self.force([], f"{name}: it has an effect, which must happen once for each bucket")
         if Lazy in kinds:
             make_real(found, f"{name}: {_cause(spelling)}")
@@ -310,11 +301,8 @@ class Trace(TorchFunctionMode):
         held, taken = self.held(), {id(x) for x in self.tape.data}
         for i, x in reals.items():
             if i in held:
-                if (
-                    self.is_running
-                    and held[i].requires_grad
-                    and torch_private.is_held_by_torch(held[i])
-                ):
+                is_tracked = self.is_running and held[i].requires_grad
+                if is_tracked and torch_private.is_held_by_torch(held[i]):
                     self.escape()
                 reals[i] = x.view_as(x) if id(x) in taken else x
             taken.add(id(x))
@@ -360,9 +348,16 @@ class Trace(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def _has_effect(spelling: Spelling) -> bool:
+    """Whether that is surely so. Attention and RNNs are random only with dropout."""
+    return spelling.writes or (
+        spelling.draws and not spelling.rule and "attention" not in spelling.name
+    )
+
+
 def _cause(spelling: Spelling) -> str:
-    if spelling.draws and not spelling.writes:
-        return "it draws random numbers for all the edges at once"
-    if spelling.name in ("batch_norm", "instance_norm"):
+    if spelling.writes and spelling.name.endswith("_norm"):
         return "its statistics need all the edges at once"
+    if _has_effect(spelling) and not spelling.writes:
+        return "it draws random numbers for all the edges at once"
     return "it does not fuse with these arguments or axes" if spelling.rule else "no rule fuses it"
