@@ -1,4 +1,4 @@
-"""A schedule is checked before it is trusted: break each part, and the user's result stays right."""
+"""A schedule is checked before it is trusted: break any part, and the result stays right."""
 
 import warnings
 

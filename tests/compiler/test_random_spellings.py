@@ -4,6 +4,7 @@
 heads, sizes that equal one another or the graph's, and operands of every lower rank.
 """
 
+# ruff: noqa: E501
 import random
 import re
 import warnings

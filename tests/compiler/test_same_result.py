@@ -3,10 +3,13 @@
 import copy
 import gc
 import io
+import itertools
 import math
 import pickle
+import sys
 import traceback
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from torch.utils.checkpoint import checkpoint
 import minidgl
 import minidgl.function as fn
 from minidgl import DGLError, record
+from minidgl.runtime import private_compiler
 from tests.reference import assert_same, awkward_graph, skewed_graph
 
 
@@ -398,6 +402,13 @@ def in_place_and_still_lazy(u, v, w):
     return F.relu(m, inplace=True) + alias
 
 
+def gradient_through_a_view_of_constants(u, v, w):
+    out = torch.zeros_like(u)
+    left = out[:, :3]
+    left += w[:, 3:]
+    return out * v
+
+
 def strides_survive(u, v, w):
     turned = (u * v).view(-1, 2, 3).transpose(1, 2) + 1
     return turned.flip(0).flatten(1) + turned.transpose(1, 2).view(-1, 6)
@@ -453,6 +464,7 @@ def saved_and_loaded(x):
         in_place_through_numpy,
         in_place_on_a_field,
         in_place_and_still_lazy,
+        gradient_through_a_view_of_constants,
         strides_survive,
         forces,
         hooked,
@@ -653,3 +665,170 @@ def test_a_batch_that_is_kept_holds_what_was_read_from_it():
     g.ndata["h"].data.mul_(2)
     assert kept[0].src["h"].tolist() == [1, 1]
     assert torch.autograd.grad(g.ndata["out"].sum(), kept[0].src["h"])[0].tolist() == [3, 3]
+
+
+# What the tracer cannot see into
+
+
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x.sigmoid()
+
+    @staticmethod
+    def backward(ctx, grad):
+        [x] = ctx.saved_tensors
+        return grad * x.sigmoid() * (1 + x * (1 - x.sigmoid()))
+
+
+@pytest.fixture(params=["seen", "unseen"])
+def functions(request, monkeypatch):
+    """Newer torch applies a Function in C, so the function is then run again."""
+    if request.param == "unseen":
+        monkeypatch.setattr(private_compiler, "_unwrap", None)
+    return request.param
+
+
+def test_training_on_forces_through_a_function(functions):
+    g, linear, found = graph(), torch.nn.Linear(6, 6).double(), []
+    for lowering in "off", "on":
+        with minidgl.config.using(lowering=lowering):
+            g.update_all(message_of(lambda u, v, w: Swish.apply(linear(u - v).tanh())), total)
+        energy = g.ndata["out"].sum()
+        [force] = torch.autograd.grad(energy, g.ndata["h"], create_graph=True)
+        found.append(torch.autograd.grad(force.square().sum() + energy, linear.weight))
+    torch.testing.assert_close(*found)
+
+
+def test_effects_happen_once_around_a_function(functions):
+    g, bank, calls = graph(), torch.zeros(3, 2), []
+    g.ndata["user_like"] = g.ndata["h"]
+
+    def message(edges):
+        y = edges.src["user_like"] * edges.dst["h"]
+        calls.append(bank.add_(torch.rand(())))
+        return {"m": Swish.apply(y), "y": y}
+
+    torch.manual_seed(0)
+    g.apply_edges(message)
+    assert bank.eq(torch.rand((), generator=torch.Generator().manual_seed(0))).all()
+    assert len(calls) == 1 or functions == "unseen" or torch.__version__ >= "2.16"
+    assert_same(g.edata["m"], F.silu(g.edata["y"]), [g.edata["y"], g.ndata["h"]])
+
+
+def test_a_gradient_by_a_field_includes_its_earlier_uses():
+    def message(edges):
+        pair, own = (edges.src["h"] * edges.dst["h"]).sum(), edges.src["h"]
+        return {"m": torch.autograd.grad(pair + (own * own).sum(), own, create_graph=True)[0]}
+
+    same(message)
+
+
+@pytest.mark.parametrize("around", ["checkpoint", "save_on_cpu"])
+@pytest.mark.parametrize(
+    ("function", "reduce"),
+    [
+        (lambda u, v, w: checkpoint(F.silu, u * w, use_reentrant=False), lambda m, _: m.sum(1)),
+        (lambda u, v, w: (x := u * w).sin() * (y := x.exp()).flip(0) * y, lambda m, _: m.sum(1)),
+        (
+            lambda u, v, w: w,
+            lambda m, _: (top := m.topk(min(2, m.shape[1]), 1))[0].prod(1) * top[1].sum(1),
+        ),
+    ],
+)
+def test_hooks_on_saved_tensors(function, reduce, around):
+    g = graph()
+
+    def layer(lowering):
+        with minidgl.config.using(lowering=lowering), g.local_scope():
+            g.update_all(message_of(function), reducer_of(reduce))
+            return g.ndata["out"]
+
+    with torch.autograd.graph.save_on_cpu():
+        out = (
+            checkpoint(layer, "on", use_reentrant=False) if around == "checkpoint" else layer("on")
+        )
+    assert_same(out, layer("off"), [g.ndata["h"], g.edata["w"]])
+
+
+def test_ctrl_c_at_any_call_leaves_no_mode_on():
+    g = graph()
+    run = partial(g.update_all, message_of(lambda u, v, w: F.relu(u - v)), total)
+    run()
+    expected = g.ndata["out"]
+    for turn in itertools.count():
+        calls = itertools.count()
+
+        def interrupt(frame, event, _, turn=turn, calls=calls):
+            if frame.f_code.co_name != "__del__" and next(calls) == turn:
+                raise KeyboardInterrupt
+
+        try:
+            sys.settrace(interrupt)
+            run()
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        gc.collect(0)
+        assert torch._C._len_torch_function_stack() == 0
+    assert turn > 100 and torch.equal(g.ndata["out"], expected)
+
+
+# Faults of the rewrites
+
+
+@pytest.mark.parametrize(("nodes", "width"), [(100, 1), (16, 16), (100, 16)])
+@pytest.mark.parametrize("extra", [1.0, torch.tensor(2.0), torch.ones(1), torch.ones(1, 1)])
+def test_a_last_linear_plus_a_number(nodes, width, extra):
+    g, linear = minidgl.rand_graph(nodes, 5 * nodes), torch.nn.Linear(16, width).double()
+    g.ndata["h"] = torch.randn(nodes, 16, dtype=torch.float64, requires_grad=True)
+    call = same(lambda edges: {"m": linear(edges.src["h"] * edges.dst["h"]) + extra}, g=g)
+    assert call.buckets == 0
+
+
+@pytest.mark.parametrize("heads", range(1, 9))
+def test_a_stored_einsum_has_torchs_layout(heads):
+    g, h, W = minidgl.rand_graph(5, 7), torch.randn(5, heads, 3), torch.randn(heads, 3, 3)
+    g.ndata["h"] = h
+    g.apply_edges(lambda edges: {"k": torch.einsum("ehi,hio->eho", edges.src["h"], W)})
+    expected = torch.einsum("ehi,hio->eho", h[g.edges()[0]], W)
+    torch.testing.assert_close(g.edata["k"], expected, check_stride=heads > 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_comparison_is_not_widened(dtype, backend):
+    g = minidgl.graph(([0] * 20, [1] * 20))
+    g.ndata["s"], g.ndata["h"] = torch.tensor([[0.1], [0.9]]), torch.ones(2, 8, dtype=dtype)
+    W = torch.eye(8, dtype=dtype)
+    g.update_all(lambda e: {"m": (e.src["h"] * (e.src["s"] + e.dst["s"] >= 1)) @ W}, total)
+    assert g.ndata["out"][1].tolist() == [20] * 8
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_bound_is_rounded_as_torch_rounds_it(dtype, backend):
+    g = minidgl.graph(([0, 1], [1, 0]))
+    g.ndata["h"] = torch.ones(2, 8, dtype=dtype, requires_grad=True)
+    g.edata["w"] = torch.tensor([[0.3], [-0.7]], dtype=dtype, requires_grad=True)
+    same(message_of(lambda u, v, w: (u * w).clamp(-0.7, 0.3)), g=g)
+
+
+@pytest.mark.parametrize("reduce", [total, reducer_of(lambda m, _: m.prod(1)), None])
+def test_batch_norm_is_put_off_and_updates_its_statistics_once_for_each_use(reduce):
+    g, found = graph(), []
+    for lowering in "off", "on":
+        torch.manual_seed(0)
+        norm, join = torch.nn.BatchNorm1d(6).double(), torch.nn.Linear(12, 6).double()
+
+        def function(u, v, w, norm=norm, join=join):
+            x = norm(join(torch.cat([u, v], 1))) * norm.running_mean.clone()
+            return x - norm(w + u)
+
+        with minidgl.config.using(lowering=lowering):
+            message = message_of(function)
+            g.update_all(message, reduce) if reduce else g.apply_edges(message)
+        found.append([g.ndata["out"] if reduce else g.edata["m"], norm.state_dict()])
+    torch.testing.assert_close(*found)
+    assert "batch_norm" in str(record.last())

@@ -52,8 +52,8 @@ def test_nearest_neighbours_are_dgls(k, dist, exclude_self, dgl):
 def test_a_tiny_set_does_not_lower_k_for_the_others(exclude_self):
     x, sizes = torch.randn(34, 3), [9, 1, 0, 3, 12, 9]
     g = minidgl.segmented_knn_graph(x, 4, sizes, exclude_self=exclude_self)
-    for part, points in zip(minidgl.unbatch(g), x.split(sizes), strict=True):
-        nearest = torch.cdist(points, points).argsort(1)[:, exclude_self:][:, :4]
+    for part, cloud in zip(minidgl.unbatch(g), x.split(sizes), strict=True):
+        nearest = torch.cdist(cloud, cloud).argsort(1)[:, exclude_self:][:, :4]
         assert part.edges()[0].tolist() == nearest.flatten().tolist()
         assert part.in_degrees().tolist() == [nearest.shape[1]] * len(points)
 

@@ -99,7 +99,8 @@ class _Fuser:
     def _operand(self, x: Op, user: Op, stored: bool) -> Term:
         if x.place != "w":
             return self.term(x, stored or self._is_better_stored(x, user))
-        dtype = computed_in(user) if user.name in TESTS else exact(user.dtype)
+        compares = user.name in TESTS or user.name.startswith("clamp")  # torch rounds their bounds
+        dtype = computed_in(user) if compares else exact(user.dtype)
         args = GRAPH, self.tensor(x), dtype
         return Term(0, (build.call("whole", primitives.scalar, args, "g", (), dtype),))
 

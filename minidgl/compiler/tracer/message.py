@@ -1,6 +1,6 @@
 """Trace a message function."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -115,7 +115,7 @@ class MessageTrace(Trace):
         worth = worth or (not spelling.is_free and costs.may_tile(self.topology))
         return worth and bool(rows)
 
-    def readings(self, name: str, args: Any, kwargs: Any) -> Iterator[tuple]:
+    def readings(self, name: str, args: Any, kwargs: Any) -> list[tuple]:
         """A tensor or a size that is as long as the edges most likely counts them."""
         table, ids = _lookup(name, args)
         if self.owns(ids) and self._ids_of(ids._number) is None:
@@ -131,10 +131,10 @@ class MessageTrace(Trace):
             return self.describe(name, x)
 
         sizes = args[1] if args[1:] and isinstance(args[1], tuple | list) else args[1:]
+        found = [(with_edges, args, kwargs), (partial(self.describe, name), args, kwargs)]
         if name in ("view", "reshape", "expand") and sizes and sizes[0] == self.count:
-            yield with_edges, (args[0], (EDGES, *sizes[1:])), kwargs
-        yield with_edges, args, kwargs
-        yield partial(self.describe, name), args, kwargs
+            return [(with_edges, (args[0], (EDGES, *sizes[1:])), kwargs), *found]
+        return found
 
     def _ids_of(self, number: int) -> Tensor | None:
         """A real tensor that holds all the ids of a value, if there is one."""

@@ -1,7 +1,7 @@
 """Trace a reducer on its first bucket, which stands for all; go on in buckets only if it must."""
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from math import prod
 from typing import Any
@@ -117,7 +117,7 @@ class ReducerTrace(Trace):
 
     def sizes_of(self, layout: Any) -> list[int]:
         sizes = {NODES: self.of.counts[self.buckets[0]], MESSAGES: self.of.degrees[self.buckets[0]]}
-        return [n if type(n) is int else sizes.get(n, 1) for n in layout]
+        return [n if type(n) is int else sizes.get(n) or self.size(n).first for n in layout]
 
     def answer(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
         if name not in SIZES or not self.owns(args[0]):
@@ -144,14 +144,14 @@ class ReducerTrace(Trace):
         return first
 
     def plain(self, values: Any) -> Any:
-        """`len(m)` and `math.sqrt(degree)` are plain numbers, so the others can be learnt only by calling."""
+        """`len(m)` and `math.sqrt(degree)` are plain numbers: each value needs its own run."""
         if len({values[bucket] for bucket in self.buckets}) > self.of.most_runs():
             self.stop(self.of.too_many)
         return self.branch(values) if self.is_recording else values[self.buckets[0]]
 
     # Putting calls off
 
-    def readings(self, name: str, args: Any, kwargs: Any) -> Iterator[tuple]:
+    def readings(self, name: str, args: Any, kwargs: Any) -> list[tuple]:
         """A number of messages is part of the program, unless it differs between buckets."""
         literal = partial(self.describe, name), args, kwargs
         index = args[1] if args[1:] else None
@@ -161,12 +161,12 @@ class ReducerTrace(Trace):
         elif name == "__getitem__" and type(index) is tuple and len(index) > 1:
             if self._is_own_row(index[0]):
                 own = self.__torch_function__(torch.arange, (), (self.size(NODES),))
-                return iter([(literal[0], (args[0], (own, *index[1:])), kwargs)])
+                return [(literal[0], (args[0], (own, *index[1:])), kwargs)]
             counted = (args[0], (index[0], _counted(index[1]), *index[2:])), kwargs
         else:
-            return iter([literal])
-        both = literal, (literal[0], *counted)
-        return iter(both[::-1] if self.has_branched else both)
+            return [literal]
+        both = [literal, (literal[0], *counted)]
+        return both[::-1] if self.has_branched else both
 
     def _is_own_row(self, index: Any) -> bool:
         """Whether this is `range(len(m))`, or a tensor of the same."""

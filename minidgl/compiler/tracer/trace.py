@@ -299,11 +299,16 @@ class Trace(TorchFunctionMode):
     def become(self, reals: dict[int, Tensor]) -> None:
         """Give these values their tensors. A lazy tensor that the user holds turns into its own."""
         held, taken = self.held(), {id(x) for x in self.tape.data}
+        bases = {i: self.tape.values[i].base for i in reals}
+        tied = {j for i, base in bases.items() if base is not None for j in (i, base)}
         for i, x in reals.items():
             if i in held:
                 is_tracked = self.is_running and held[i].requires_grad
                 if is_tracked and torch_private.is_held_by_torch(held[i]):
                     self.escape()
+                # The swap empties the object `x`, which another value or a hook may hold. But
+                # views must stay tied to their base.
+                x = x if x.requires_grad or i in tied else x.detach()
                 reals[i] = x.view_as(x) if id(x) in taken else x
             taken.add(id(x))
         for i, x in reals.items():
@@ -324,7 +329,7 @@ class Trace(TorchFunctionMode):
         """The shape that a lazy tensor would have now."""
         raise NotImplementedError
 
-    def readings(self, name: str, args: Any, kwargs: Any) -> Iterable[tuple]:
+    def readings(self, name: str, args: Any, kwargs: Any) -> list[tuple]:
         """Ways to describe a call, since a size may stand for an axis or be meant literally."""
         raise NotImplementedError
 
