@@ -101,6 +101,7 @@ class Window(NamedTuple):
     first: int | Tensor
     count: int | Tensor  # type: ignore[assignment]
     most: int
+    keeps_short: bool  # whether a node that has fewer than `most` wanted keeps all its messages
 
     def padding(self, x: Tensor, axis: int) -> Tensor:
         """Where the ragged `axis` of `x` holds no message."""
@@ -126,9 +127,11 @@ def spans(function: Callable, numbers: Sequence[Any], degrees: dict[int, int]) -
 
 
 def window(topology: Topology, function: Callable, count: int | None, *numbers: Any) -> Window:
-    found = spans(function, numbers, dict(enumerate(bucket_sizes(topology)[0])))
-    firsts, counts = zip(*found.values())
-    return Window(_by_node(topology, firsts), _by_node(topology, counts), max(counts))
+    degrees = bucket_sizes(topology)[0]
+    firsts, counts = zip(*spans(function, numbers, dict(enumerate(degrees))).values())
+    most = max(counts)
+    keeps_short = all(count in (most, degree) for count, degree in zip(counts, degrees))
+    return Window(_by_node(topology, firsts), _by_node(topology, counts), most, keeps_short)
 
 
 def _by_node(topology: Topology, numbers: Sequence[int]) -> int | Tensor:
@@ -145,7 +148,8 @@ def positions(topology: Topology, window: Window) -> Tensor:
 def rank(order: Ranking, topology: Topology, *inputs: Any) -> Tensor:
     *operands, window = inputs
     keys = (order.plan, operands) if order.plan else operands[0]
-    return window.padded(ranks.ranked(topology, keys, "e", window.first, window.most, *order[:3]))
+    ids = ranks.ranked(topology, keys, "e", window.first, window.most, *order[:3])
+    return ids if window.keeps_short else window.padded(ids)  # it pads with the first message
 
 
 def by_node(topology: Topology, picked: Tensor) -> Tensor:

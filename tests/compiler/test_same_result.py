@@ -772,7 +772,6 @@ def test_ctrl_c_at_any_call_leaves_no_mode_on():
             pass
         finally:
             sys.settrace(None)
-        gc.collect(0)
         assert torch._C._len_torch_function_stack() == 0
     assert turn > 100 and torch.equal(g.ndata["out"], expected)
 

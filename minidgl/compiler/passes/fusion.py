@@ -111,8 +111,9 @@ class _Fuser:
         if x.dtype is not dtype:
             return True
         # Each operand's gradient is a pass as wide as the result, and computes the formula again.
-        is_product = any(y.base.kind != "input" for y in self.term(x).wide)
-        activates = user.name not in ARITHMETIC and is_product and not self.in_tile
+        wide = self.term(x).wide
+        is_product = len(wide) > 1 if self.in_tile else any(y.base.kind != "input" for y in wide)
+        activates = user.name not in ARITHMETIC and is_product
         return activates or (x.grad and is_narrow(x) and not is_narrow(user))
 
     def _viewed(self, op: Op) -> Term | None:

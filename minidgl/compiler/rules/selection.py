@@ -2,7 +2,7 @@
 
 A *window* gives, for a degree, the first position or rank that is wanted and how many. Where that
 count differs between nodes, as in `topk(min(k, degree))`, the axis is ragged: it is padded with
-copies of the first message, and masked where it is reduced.
+copies of a picked message, and masked where it is reduced.
 
 A value's `role` marks what only these rules can use: a `Sorted` mailbox, which must be sliced;
 `"own row"`, which is `arange(nodes)`; and `"positions"`, which are known to be within the mailbox.
@@ -198,12 +198,12 @@ def over_picked(call: Call, x: Value, axes: list[int], out: Any) -> Any:
     [axis] = axes
     window, shape = x.shape[axis].window, x.op.shape
     require(window and x.dtype.is_floating_point)
-    position = shape.index(RAGGED) + 1
+    position, func = shape.index(RAGGED) + 1, torch.sum if call.name == "mean" else call.func
     args = x.op, window, position, _NEUTRAL[call.name]
     call.args[0] = build.on_nodes(_masked, args, shape, x.dtype)
     for i, value in enumerate(out if isinstance(out, tuple) else [out]):
         row, item = row_of(value.shape), i if value is not out else None
-        op = call.op("whole", call.func, call.args, value, item, call.kwargs)
+        op = call.op("whole", func, call.args, value, item, call.kwargs)
         if call.name == "mean":
             op = build.on_nodes(_over_count, (op, window), row, op.dtype)
         elif call.name == "softmax":  # a log of padding that is 0 would put NaN into gradients
@@ -216,7 +216,6 @@ def _masked(x: Tensor, window: primitives.Window, axis: int, fill: float) -> Ten
     return x if isinstance(window.count, int) else x.masked_fill(window.padding(x, axis), fill)
 
 
-def _over_count(mean: Tensor, window: primitives.Window) -> Tensor:
-    if isinstance(window.count, int):
-        return mean
-    return mean * window.most / window.count.view(-1, *[1] * (mean.dim() - 1))
+def _over_count(total: Tensor, window: primitives.Window) -> Tensor:
+    count = window.count
+    return total / (count if isinstance(count, int) else count.view(-1, *[1] * (total.dim() - 1)))

@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable
 from functools import cache
+from traceback import walk_tb
 from typing import Any, NoReturn
 
 import numpy as np
@@ -85,6 +86,13 @@ class Trace(TorchFunctionMode):
             torch_private.push_mode(self)
             torch_private.before_functions(make_real)
             return function(batch)
+        except KeyboardInterrupt as interrupt:
+            # It may have caught torch with this mode off, in a generator that would put it back
+            # on only when the traceback is freed.
+            for frame, _ in walk_tb(interrupt.__traceback__):
+                if frame.f_code.co_filename.endswith(("contextlib.py", "overrides.py")):
+                    frame.clear()
+            raise
         finally:
             try:
                 torch_private.before_functions(make_real if depth else None)
