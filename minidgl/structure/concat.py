@@ -1,7 +1,7 @@
 """`concat` and `split`: many states as one, and long tensors as many states."""
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, repeat
@@ -59,7 +59,7 @@ def _side_by_side(parts: list[Topology], src: Array, dst: Array) -> Topology:
     rows, zero = np.array([t.num_edges for t in parts]), any([t.has_zero_in_degree for t in parts])
     numpy_view.check_size(rows.sum(), "The batch", 12)
     some = [t for t in parts if t.num_edges] or parts[:1]  # `torch.cat` is slow with empty pieces
-    u, v = _cat([t.src for t in some]), _cat([t.dst for t in some])
+    u, v = torch.cat([t.src for t in some]), torch.cat([t.dst for t in some])
     for ids, n in (u, src), (v, dst):
         ids += numpy_view.tensor((n.cumsum() - n).astype(np.int32).repeat(rows), u.device, None)
     return Topology.shared(u, v, int(src.sum()), int(dst.sum()), None, zero)
@@ -85,7 +85,7 @@ def joined(frames: Sequence[Frame], names: Names, what: str = "graph") -> Frame:
             pieces = [x if type(x := f.columns.get(name)) is Tensor else f[name] for f in used]
             if len({x.dtype for x in pieces}) > 1:  # which `torch.cat` would round to one
                 raise TypeError
-            column = _cat(pieces)
+            column = torch.cat(pieces)
         except (KeyError, TypeError, RuntimeError):
             _refuse_unlike(frames, name, what)
             raise
@@ -106,14 +106,6 @@ def _refuse_unlike(frames: Sequence[Frame], name: str, what: str) -> None:
                 f"{first}, and {what} {j} has {found} in {other}. To keep only some fields, list "
                 "them."
             ) from None
-
-
-def _cat(pieces: list[Tensor]) -> Tensor:
-    """`torch.cat` in two rounds: it is far quicker per piece for results under 2¹⁵ numbers."""
-    step = 2**14 // (max(pieces[0].numel(), pieces[-1].numel()) + 1)
-    if 8 <= step < len(pieces) // 2:
-        pieces = [torch.cat(pieces[i : i + step]) for i in range(0, len(pieces), step)]
-    return torch.cat(pieces)
 
 
 @contextmanager
@@ -151,24 +143,12 @@ def split(
         own = _frames(counts, fields, device, copy)
         n, m = (nodes[key][0] for key in ends_of(nodes, etype))
         parts = _cut_ids(src, counts, n), _cut_ids(dst, counts, m), n.tolist(), m.tolist()
-        zeros = _have_zero_in_degree(numpy_view.array(dst), counts, m)
-        wirings.append(zip(map(Topology.shared, *parts, repeat(None), zeros), own))
+        wirings.append(zip(map(Topology.shared, *parts), own))
     wholes = _frames(*gdata, device, copy, "gdata") if gdata and gdata[1] else repeat(None)
     return [
         assemble(dict(zip(nodes, own)), dict(zip(edges, wiring)), idtype, is_block, gdata=whole)
         for own, wiring, whole in zip(zip(*frames), zip(*wirings), wholes)
     ]
-
-
-def _have_zero_in_degree(dst: Array, counts: Array, nodes: Array) -> Iterable[bool | None]:
-    """Whether each graph has a node without in-edges. Counting graph by graph takes far longer."""
-    if len(counts) < 2 or nodes.sum() > len(dst):
-        return repeat(None)
-    starts = numpy_view.offsets(nodes)
-    reached = np.zeros(starts[-1], bool)
-    reached[dst + starts[:-1].repeat(counts)] = True
-    seen = numpy_view.offsets(reached).take(starts)
-    return (seen[1:] - seen[:-1] < nodes).tolist()
 
 
 def _frames(

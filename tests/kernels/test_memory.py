@@ -69,15 +69,3 @@ def test_jit_trace_records_the_arithmetic(call):
         call.requires_grad_(False)
     traced = torch.jit.trace(lambda x: call(g, x), x, check_trace=False)
     torch.testing.assert_close(traced(y), call(g, y))
-
-
-@pytest.mark.parametrize("width", [(16,), (100,), (200,), (3, 50)])
-def test_sums_by_bands_of_sources(monkeypatch, width):
-    monkeypatch.setattr(cpu, "L2", 2**12 * torch.Size(width).numel() // 16)
-    g, x, w = skewed_graph(400, 60_000), torch.randn(400, *width), torch.rand(60_000)
-    used = []
-    monkeypatch.setattr(cpu, "_banded", lambda *a, f=cpu._banded: (used.append(a[2]), f(*a))[1])
-    matrix = torch.zeros(400, 400).double().index_put_(g.edges()[::-1], w.double(), accumulate=True)
-    expected = (matrix @ x.flatten(1).double()).view_as(x)
-    torch.testing.assert_close(ops.u_mul_e_sum(g, x, w).double(), expected, atol=1e-4, rtol=1e-5)
-    assert used == [8]

@@ -7,7 +7,7 @@ from its edges in order, so results never depend on the threads. Nothing checks 
 
 from math import inf
 
-from minidgl.kernels.cpu.loop_writer import ACCUMULATE, EIDS, INDICES, INDPTR, WINNERS, LoopWriter
+from minidgl.kernels.cpu.loop_writer import EIDS, INDICES, INDPTR, WINNERS, LoopWriter
 from minidgl.kernels.cpu.vector import F64, I32, I64, Vector
 from minidgl.runtime.llvm_builder import Int
 
@@ -35,9 +35,6 @@ def total(k: LoopWriter, first: Int, last: Int) -> None:
             if k.spec.reduce == "mean":
                 count = k.either(start == stop, 1, stop - start)
                 value.set(value.get().div(k.lanes(count).to(k.kind)))
-            elif k.spec.can_accumulate:
-                with k.when(k.word(ACCUMULATE) != 0):
-                    value.set(k.without_overlap(tile, value.get()).add(k.result(tile, row)))
             k.put(tile, row, value.get())
 
 
@@ -108,13 +105,3 @@ def map_edges(k: LoopWriter, first: Int, last: Int) -> None:
         for tile in k.tiles():
             k.prefetch_ahead(tile, edge, edge)
             k.put(tile, edge, k.message(tile, dst[edge], src[edge], edge))
-
-
-def map_grouped(k: LoopWriter, first: Int, last: Int) -> None:
-    """gSDDMM by destination, from CSC."""
-    indptr, indices, eids = k.array(INDPTR), k.array(INDICES), k.array(EIDS)
-    for row in k.range(first, last):
-        for at in k.range(indptr[row], indptr[row + 1]):
-            for tile in k.tiles():
-                k.prefetch_ahead(tile, row, at)
-                k.put(tile, eids[at], k.message(tile, row, indices[at], eids[at]))

@@ -17,7 +17,7 @@ from minidgl.runtime.llvm_builder import Array, Code, Int
 
 # The words of a job. From OPERANDS on, each operand has two: its address and its row stride.
 ROWS, INDPTR, EDGES, INDICES, EIDS = range(5)  # CSR or CSC; for COO: src and dst
-OUT, WINNERS, ACCUMULATE, OUT_STRIDE, TILES, TABLE, PREFETCH, OPERANDS = range(5, 13)
+OUT, WINNERS, OUT_STRIDE, TILES, TABLE, PREFETCH, OPERANDS = range(5, 12)
 
 LINES = 128  # cache lines to have in flight when prefetching
 
@@ -48,11 +48,6 @@ class Spec(NamedTuple):
         """The operands whose rows are read out of order."""
         roles = ("far", "edge") if self.grouped else ("near", "far")
         return [i for i, operand in enumerate(self.operands) if operand.role in roles]
-
-    @property
-    def can_accumulate(self) -> bool:
-        """Whether the result holds the totals as they were computed, so that more can be added."""
-        return self.reduce == "sum" and not self.sums and self.dtype is self.out_dtype
 
 
 class Accumulator:

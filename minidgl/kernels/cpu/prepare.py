@@ -33,7 +33,6 @@ class Prepared(NamedTuple):
     cost: int  # of one edge, in numbers handled
     scattered: list[int]  # the operands that are read out of order
     reads_ids: bool  # of the edges
-    far_bytes: int  # read for each far node, if the edges can be summed a band at a time
     words: list[int]  # from OUT_STRIDE to TABLE
     table: Tensor
 
@@ -73,11 +72,8 @@ def _prepare(plan: Plan, track: bool, loop: Any, *operands: tuple[Shape, torch.d
         end, loop = SOFTMAX[plan.reduce], edge_loops.softmax
     elif plan.to != "e":
         end, loop = plan.to, edge_loops.extreme if extreme else edge_loops.total
-    else:  # a wide dot product reads far more than it writes: grouped, it reads one end's rows once
-        least = max(64, 8 * prod(plan.out_shape))
-        wide = {place for place, shape in zip(plan.places, shapes) if prod(shape) >= least}
-        end = "v" if wide == {"u", "v"} else None
-        loop = edge_loops.map_grouped if end else edge_loops.map_edges
+    else:
+        end, loop = None, edge_loops.map_edges
     # Naming the ends "near" and "far" lets a pass and its backward pass share a loop.
     near, far = "uv" if plan.to == "u" else "vu"
     roles = {near: "near", far: "far", "e": "edge", "g": "global"}
@@ -94,10 +90,8 @@ def _prepare(plan: Plan, track: bool, loop: Any, *operands: tuple[Shape, torch.d
         track=track,
         grouped=end is not None,
     )
-    sizes = [prod(s) * d.itemsize for p, (s, d) in zip(plan.places, operands) if p == far]
-    banded = loop is edge_loops.total and spec.can_accumulate
     words = [prod(plan.out_shape), len(table), table.data_ptr()]
     ids = track or plan.to == "e" or "e" in plan.places or "is_edge" in repr(plan.formula)
     cost = (width + 24) * (4 if loop is edge_loops.softmax else 1)
     built = build(loop, LoopWriter, spec)
-    return Prepared(built, spec, end, cost, spec.scattered, ids, banded * sum(sizes), words, table)
+    return Prepared(built, spec, end, cost, spec.scattered, ids, words, table)

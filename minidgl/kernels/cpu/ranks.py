@@ -43,7 +43,7 @@ def run(
     cuts = torch.linspace(0, topology.num_edges, shares + 1, device="cpu")[:-1].int()
     bounds = [*torch.searchsorted(index.indptr, cuts).tolist(), topology.num_dst]
     csc = [index.indptr.data_ptr(), topology.num_edges, *[x.data_ptr() for x in index[1:]]]
-    words = [1, *csc, out.data_ptr(), 0, 0, *words]  # as in `loop_writer`, and then its own
+    words = [1, *csc, out.data_ptr(), 0, *words]  # as in `loop_writer`, and then its own
     words += [count, -descending, {"u": words[INDICES], "e": words[EIDS], None: 0}[ids]]
 
     def share(i: int) -> None:
