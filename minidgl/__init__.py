@@ -50,7 +50,7 @@ from minidgl.transforms.modules import *
 from minidgl.transforms.readout import *
 from minidgl.transforms.traversal import *
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 DGLHeteroGraph = Graph
 backend_name = "pytorch"
 _moved.register()
