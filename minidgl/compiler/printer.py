@@ -11,8 +11,8 @@ from minidgl.compiler.ir import VIEWS, Op, ordered, uses
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 _SIGNS |= {"lt": "<", "le": "<=", "eq": "==", "gt": ">", "ge": ">="}
 _PLACES = {"u": "source", "v": "destination", "e": "edge", "k": "winner", "t": "row of the table"}
-# These change no number, and are left out.
-_SILENT = ("reshape", "keep", "copy", "store", "detach", "scalar", "must_be_finite", "by_node")
+# These change no number, but for rounding, and are left out.
+_SILENT = "reshape", "keep", "copy", "store", "detach", "scalar", "must_be_finite", "by_node", "to"
 
 
 class Listing(NamedTuple):
@@ -90,7 +90,7 @@ def _text(op: Op, args: list[str]) -> str:
             return _apply("in_tiles", _in_tile(op.attr, zip(op.args, args)))
     if not hasattr(op.attr, "func"):
         return _apply(op.kind, *args)
-    given = [x for x in op.attr.on(args)[0] if x is not GRAPH and x is not None]
+    given = [x for x in op.attr.on(args)[0] if x not in (GRAPH, None, op.dtype, op.name)]
     if op.name == "getitem":
         return f"{given[0]}[{', '.join(map(_spelt, given[1]))}]"
     options = [x for x in flattened(op.attr.on(args)[1]) if x is not None and x is not False]

@@ -1,6 +1,6 @@
 """Rules for a table that is indexed by a field: `W[kind]`, `Embedding`, `index_select`.
 
-The tracer has checked that the ids are in range.
+On a CPU, the tracer has checked that the ids are in range.
 """
 
 from typing import Any
@@ -37,9 +37,15 @@ def looked_up(call: Call, table: Value, ids: Any, padding: int | None = None) ->
     if padding is not None:
         rows = build.call("whole", _padded, (rows, padding), "t", rows.shape, rows.dtype)
     index = build.reshape(ids.op, ()) if ids.op.width == 1 else ids.op
+    if call.name == "__getitem__" and call.device.type != "cpu":
+        index = call.op("whole", _from_the_start, (index, rows), index)
     shape = index.shape + rows.shape
     op = make("lookup", [rows, index], table.shape[0].name, "e", shape, rows.dtype, call.origin)
     return defined(dense(layout, table.dtype), op)
+
+
+def _from_the_start(ids: Tensor, table: Tensor) -> Tensor:
+    return torch.where(ids < 0, ids + len(table), ids)
 
 
 def _padded(table: Tensor, padding: int) -> Tensor:

@@ -148,7 +148,8 @@ class MessageTrace(Trace):
             return False
         inputs = [self.tape.values[i] for i in step.inputs]
         tables = [len(self.tape.data[x.number]) for x in inputs if x.op.place == "w" and x.shape]
-        if name in LOOKUPS and (tables or name == "one_hot"):
+        # A device reports a wrong id later in any case, so there it is not worth a wait.
+        if name in LOOKUPS and (tables or name == "one_hot") and self.topology.is_cpu:
             [ids] = [self._ids_of(x.number) for x in inputs if x.op.place == "e"]
             return guards.are_in_range(ids, tables[0] if tables else step.values[0].shape[-1])  # type: ignore[arg-type]
         return True
