@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from inspect import ismodule
 from operator import attrgetter
 from pathlib import Path
 from textwrap import dedent
@@ -90,7 +91,8 @@ def test_the_rest_works_without(part, tmp_path):
 @pytest.mark.parametrize("path", HOME)
 def test_another_path_leads_to_the_same_objects(path):
     module, home = map(importlib.import_module, (path, HOME[path]))
-    names = [name for name, x in vars(home).items() if callable(x) and name[0] != "_"]
+    names = [name for name, x in vars(home).items() if callable(x) or ismodule(x)]
+    names = [name for name in names if name[0] != "_"]
     assert names
     assert all(getattr(module, name) is getattr(home, name) for name in names)
 
@@ -111,3 +113,16 @@ def test_a_path_from_the_first_manual(path):
     exec(f"from {module} import {name}", found)
     exec(f"from {module} import *", starred := {})
     assert callable(found[name]) and found[name] is starred[name] is attrgetter(path)(minidgl)
+
+
+def test_the_engines_modules_keep_the_paths_that_the_course_had():
+    exec("from minidgl.passing import buckets, messages", found := {})
+    exec("from minidgl.kernels import reference", found)
+    assert all(found[x] is getattr(minidgl.core, x) for x in ("buckets", "messages", "reference"))
+
+
+def test_importing_all_layers_hides_no_other_name():
+    exec("import glob; from minidgl import explain, utils; from minidgl.nn import *", found := {})
+    assert found["explain"] is minidgl.explain and found["utils"] is minidgl.utils
+    assert found["glob"].__name__ == "glob"
+    assert {"GraphConv", "GNNExplainer", "Set2Set", "edge_softmax"} <= set(found)

@@ -1,5 +1,7 @@
 """Layers, with DGL's arguments and `state_dict` keys."""
 
+from typing import TYPE_CHECKING
+
 from minidgl.nn import conv as conv
 from minidgl.nn import functional as functional
 from minidgl.nn import glob as glob
@@ -14,3 +16,6 @@ from minidgl.nn.hetero import *
 from minidgl.nn.typed_linear import *
 from minidgl.nn.utils import *
 from minidgl.utils import expand_as_pair as expand_as_pair
+
+if not TYPE_CHECKING:  # `import *` gives no modules, which would hide `explain`, `glob` or `utils`
+    __all__ = [name for name, x in globals().items() if callable(x) and name[0] != "_"]
