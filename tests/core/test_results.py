@@ -112,7 +112,12 @@ def _calls():
     ]
 
 
-@pytest.mark.parametrize("i", range(6))
+def test_every_operator_with_a_definition_is_compared_with_it():
+    defined = {x for x in vars(ops).values() if hasattr(x, "definition")}
+    assert defined == {operator for operator, *_ in _calls()}
+
+
+@pytest.mark.parametrize("i", range(len(_calls())))
 def test_an_operator_computes_its_definition(i):
     operator, *args = _calls()[i]
     _, on, message, reduce, update = operator.definition(*args)
