@@ -1,5 +1,6 @@
 """Graphs to and from PyG's `Data` and sparse matrices. In a matrix, row → column is an edge."""
 
+from numbers import Real
 from typing import Any
 
 import torch
@@ -115,7 +116,7 @@ def _of_graphs(store: Any, name: str, g: Graph) -> bool:
     """Whether an attribute belongs to whole graphs. With one node or edge, its name decides."""
     x, kinds = store[name], ("edge", "index", "face")  # PyG's words for what is not per graph
     if not isinstance(x, Tensor) or any(kind in name for kind in kinds):
-        return False
+        return name == "y" and isinstance(x, Real)
     if x.dim() == 0 or (len(x) == g.batch_size and (name == "y" or len(x) != g.num_nodes())):
         return True
     return name == "y" and g.batch_size == 1 and len(x) not in (g.num_nodes(), g.num_edges())

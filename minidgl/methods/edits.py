@@ -290,8 +290,10 @@ def with_loops(state: State, names: Sequence[str] | None, fill_data: float | str
         x = state.edges[field]
         if isinstance(fill_data, str):
             data[field] = gspmm(old, "copy_rhs", fill_data, None, x)
-        else:
-            data[field] = x.new_full((count, *x.shape[1:]), fill_data)
+        else:  # a fraction widens a field of integers, unless it holds ids, codes or a mask
+            is_number = field not in (EID, *state.edges.categories) and x.dtype is not torch.bool
+            dtype = torch.result_type(x, fill_data) if is_number and fill_data % 1 else x.dtype
+            data[field] = x.new_full((count, *x.shape[1:]), fill_data, dtype=dtype)
     frame = _with_rows(state.edges, count, data)
     nodes = torch.arange(count, dtype=old.src.dtype, device=old.device)
     return _on_same_nodes(old, lambda ids, _: torch.cat([ids, nodes]), False), frame

@@ -117,6 +117,10 @@ class FieldByType(dict[Any, Tensor]):
 
     update, setdefault = MutableMapping.update, MutableMapping.setdefault
 
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 

@@ -216,3 +216,10 @@ def test_a_notebook_shows_the_fields(monkeypatch):
     assert "<table" in member(0)._repr_html_()
     monkeypatch.setattr("minidgl.methods.copies.optional", lambda path: None)
     assert member(0)._repr_html_() is None
+
+
+@pytest.mark.parametrize("y", [2, 0.5, True])
+def test_a_pyg_label_may_be_a_number(y):
+    pyg = pytest.importorskip("torch_geometric.data")
+    g = minidgl.from_pyg(pyg.Data(edge_index=torch.tensor([[0], [1]]), num_nodes=2, y=y))
+    assert list(g.gdata) == ["y"] and g.gdata["y"].tolist() == [y]

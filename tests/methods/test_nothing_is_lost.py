@@ -55,6 +55,18 @@ def test_loops_with_a_mean_leave_the_old_rows():
     assert timed().add_self_loop(fill_data="mean").edata["t"][:2].tolist() == TIMES
 
 
+def test_a_fraction_on_the_loops_is_not_cut_to_0():
+    g = minidgl.graph(([0], [1])).edge_subgraph([0])
+    g.edata["w"], g.edata["mask"] = torch.tensor([3]), torch.tensor([False])
+    loops = g.add_self_loop(fill_data=0.5).edata
+    assert loops["w"].tolist() == [3, 0.5, 0.5]
+    assert loops["mask"].dtype is torch.bool and loops[minidgl.EID].dtype is torch.int64
+    assert coded().add_self_loop(fill_data=0.5).edata["kind"].dtype is torch.int64
+    assert g.add_self_loop(fill_data=2.0).edata["w"].dtype is torch.int64
+    with pytest.raises(DGLError, match="without rounding"):
+        timed().add_self_loop(fill_data=0.5)
+
+
 def test_an_integer_mean_is_exact_until_the_division():
     g = minidgl.graph(([0, 1], [1, 0]))
     g.ndata["t"] = g.edata["t"] = torch.tensor([2**60 + 30, -(2**60)])
@@ -127,6 +139,9 @@ def test_a_write_to_one_type_of_a_field_is_stored():
         g.ndata["h"]["b"] = torch.ones(5)
     with pytest.raises(DGLError, match="the types are"):
         g.ndata["h"]["c"] = torch.ones(1)
+    h = g.ndata["h"]
+    h |= {"b": torch.tensor([9.0])}
+    assert g.nodes["b"].data["h"] == 9
 
 
 def test_copies_of_a_field_by_type_and_scopes_leave_the_graph_alone():
