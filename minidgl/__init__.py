@@ -62,12 +62,8 @@ __all__ += ["batch", "seed", "unbatch"]
 __all__ += ["base", "batching", "config", "convert", "data", "dataloading", "files", "function"]
 __all__ += ["geometry", "hetero", "init", "nn", "ops", "random", "readout", "record", "sampling"]
 __all__ += ["distributed", "serving", "sparse", "transforms", "traversal", "utils"]
-__all__ += files.__all__
-__all__ += hetero.__all__
-__all__ += readout.__all__
-__all__ += sampling.__all__
-__all__ += transforms.__all__
-__all__ += traversal.__all__
+for _module in files, hetero, readout, sampling, transforms, traversal:
+    __all__ += vars(_module)["__all__"]
 
 if TYPE_CHECKING:  # these are not in `__all__`, so that `import *` loads neither folder
     from minidgl import compat as compat

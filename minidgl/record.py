@@ -11,7 +11,7 @@
 import linecache
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
@@ -117,39 +117,35 @@ def last() -> Call | Any:  # `Any` for None, so that callers need not test for i
 
 
 @contextmanager
-def calls() -> Iterator[list[Call]]:
-    """A list that gains each call that this thread makes inside the block."""
-    outer, found = _log.open, list[Call]()
-    _log.open = (*outer, found)
+def _setting(**values: Any) -> Iterator[None]:
+    outer = {name: getattr(_log, name) for name in values}
+    vars(_log).update(values)
     try:
-        yield found
+        yield
     finally:
-        _log.open = outer
+        vars(_log).update(outer)
 
 
 @contextmanager
-def watching(watcher: Callable[..., Any] | None) -> Iterator[None]:
+def calls() -> Iterator[list[Call]]:
+    """A list that gains each call that this thread makes inside the block."""
+    found = list[Call]()
+    with _setting(open=(*_log.open, found)):
+        yield found
+
+
+def watching(watcher: Callable[..., Any] | None) -> AbstractContextManager[None]:
     """Route this thread's calls through `watcher(function, *args, **kwargs)`, which makes the call.
 
     `function` is the engine's `update_all` or `apply_edges`, or one of the public ops. Calls
     made from inside the watcher are not watched.
     """
-    outer, _log.watcher = _log.watcher, watcher
-    try:
-        yield
-    finally:
-        _log.watcher = outer
+    return _setting(watcher=watcher)
 
 
-@contextmanager
-def paused() -> Iterator[None]:
+def paused() -> AbstractContextManager[None]:
     """Neither record nor watch this thread's calls inside the block."""
-    outer = _log.last, _log.open, _log.watcher
-    _log.open, _log.watcher = (), None
-    try:
-        yield
-    finally:
-        _log.last, _log.open, _log.watcher = outer
+    return _setting(last=_log.last, open=(), watcher=None)
 
 
 def is_watched() -> bool:

@@ -33,15 +33,6 @@ from minidgl.data.rdf import AIFBFullDataset as AIFBFullDataset
 from minidgl.data.reddit import RedditDataset as RedditDataset
 from minidgl.data.tu import LegacyTUDataset as LegacyTUDataset
 from minidgl.data.tu import TUDataset as TUDataset
-from minidgl.data.utils import Subset as Subset
-from minidgl.data.utils import check_sha1 as check_sha1
-from minidgl.data.utils import extract_archive as extract_archive
-from minidgl.data.utils import get_download_dir as get_download_dir
-from minidgl.data.utils import load_graphs as load_graphs
-from minidgl.data.utils import load_labels as load_labels
-from minidgl.data.utils import load_tensors as load_tensors
-from minidgl.data.utils import save_graphs as save_graphs
-from minidgl.data.utils import save_tensors as save_tensors
-from minidgl.data.utils import split_dataset as split_dataset
+from minidgl.data.utils import *
 
 citegrh, graph_serialize = citation_graph, utils

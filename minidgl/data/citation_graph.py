@@ -15,7 +15,7 @@ import torch
 from minidgl.base import check_option
 from minidgl.convert import graph
 from minidgl.data.dataset import Parsed, published, reordered
-from minidgl.data.download import checksums, fetch
+from minidgl.data.fetching import checksums, fetch
 from minidgl.data.reddit import RedditDataset
 from minidgl.graph import Graph
 from minidgl.typing import AnyPath, Transform

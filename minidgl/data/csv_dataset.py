@@ -10,7 +10,7 @@ from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.data.dgl_dataset import DGLDataset
-from minidgl.data.download import digest
+from minidgl.data.fetching import digest
 from minidgl.data.utils import Subset
 from minidgl.files.paths import as_path
 from minidgl.files.saved import Saved, cached

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from minidgl.convert import graph
 from minidgl.data.dataset import Parsed, expect, published
-from minidgl.data.download import fetch
+from minidgl.data.fetching import fetch
 from minidgl.structure.numpy_view import checked
 from minidgl.typing import AnyPath, Transform
 

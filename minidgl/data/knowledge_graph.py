@@ -10,7 +10,7 @@ import torch
 from minidgl.base import check_option
 from minidgl.convert import graph
 from minidgl.data.dataset import Parsed, expect, numbered, published
-from minidgl.data.download import fetch
+from minidgl.data.fetching import fetch
 from minidgl.data.utils import MASKS, _get_dgl_url
 from minidgl.typing import AnyPath, Transform
 

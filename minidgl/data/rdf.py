@@ -11,7 +11,7 @@ import torch
 from minidgl.base import ETYPE, NID, NTYPE
 from minidgl.convert import graph
 from minidgl.data.dataset import Parsed, expect, numbered, published
-from minidgl.data.download import fetch
+from minidgl.data.fetching import fetch
 from minidgl.hetero import to_heterogeneous
 from minidgl.typing import AnyPath, Transform
 

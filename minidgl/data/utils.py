@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from minidgl.base import DGLError
-from minidgl.data.download import check_sha1, download
+from minidgl.data.fetching import check_sha1, download
 from minidgl.files.paths import as_path, replacing, scratch
 from minidgl.files.saved import load_graphs, load_labels, load_tensors, save_graphs, save_tensors
 from minidgl.typing import AnyPath

@@ -10,17 +10,8 @@ from minidgl.graph import Graph
 from minidgl.nn.input_checks import check_count, check_nodes, width_of
 from minidgl.nn.layer import Layer, RowFn
 from minidgl.runtime import private
+from minidgl.runtime.imports import export_definitions
 from minidgl.transforms.readout import broadcast_nodes, readout_nodes, softmax_nodes, sum_nodes
-
-__all__ = [
-    "AvgPooling",
-    "GlobalAttentionPooling",
-    "MaxPooling",
-    "Set2Set",
-    "SortPooling",
-    "SumPooling",
-    "WeightAndSum",
-]
 
 
 class _Pooling(Layer):
@@ -160,3 +151,6 @@ class SortPooling(Layer):
         chosen = feat.index_select(0, order[slots.flatten()]).sort(dim=1).values
         padding = (ranks >= sizes[:, None]).view(-1, 1)
         return chosen.masked_fill(padding, 0).view(sizes.shape[0], -1)
+
+
+export_definitions(globals())

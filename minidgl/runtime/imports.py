@@ -5,6 +5,7 @@ import threading
 from functools import cache
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 lock = threading.RLock()
 """Held while importing or compiling. A child forked meanwhile would hang on their locks."""
@@ -32,3 +33,9 @@ def required(name: str, user: str, error: type[BaseException]) -> ModuleType:
     if (module := optional(name)) is None:
         raise error(f"{user} needs {name}, which was removed from this installation.")
     return module
+
+
+def export_definitions(namespace: dict[str, Any], *but: str) -> None:
+    """Set a module's `__all__` to the public functions and classes that it defines, `but` some."""
+    own = [k for k, x in namespace.items() if getattr(x, "__module__", "") == namespace["__name__"]]
+    namespace["__all__"] = sorted(name for name in own if name[0] != "_" and name not in but)

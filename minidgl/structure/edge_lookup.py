@@ -6,7 +6,7 @@ import numpy as np
 
 from minidgl.core.topology import Topology
 from minidgl.runtime.compiling import compiled
-from minidgl.structure import Array, loops, numpy_view
+from minidgl.structure import Array, numpy_view
 from minidgl.structure.renumber import distinct
 
 
@@ -76,7 +76,7 @@ def first_between(topology: Topology, u: Array, v: Array) -> Array:
 def _search(topology: Topology, u: Array, wanted: Array) -> Array:
     keys = by_ends(topology).keys
     # The loop needs a table over the nodes, which must not dwarf the edges.
-    if topology.num_src < 16 * len(keys) and (loop := compiled(loops.search, 100 * len(u))):
+    if topology.num_src < 16 * len(keys) and (loop := compiled(_bisect, 100 * len(u))):
         starts, u = topology.cached("u", _starts), numpy_view.long(u)
         found = numpy_view.in_shares(
             lambda i, j: loop(starts, keys, u[i:j], wanted[i:j]), len(u), len(u)
@@ -127,3 +127,24 @@ def merged(topology: Topology) -> Merged:
     np.not_equal(keys[1:], keys[:-1], out=bound[1:-1])
     starts = bound.nonzero()[0]
     return Merged(*ends_of(topology, keys.take(starts[:-1])), starts[1:] - starts[:-1], eids)
+
+
+# The twin for large jobs. It checks no bounds; unsigned subscripts skip the test for negative ones.
+def _bisect(starts: Array, keys: Array, rows: Array, wanted: Array) -> Array:
+    """`keys.searchsorted(wanted)`, where `wanted[i]` is known to fall in the row `rows[i]`."""
+    low, left = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    active = np.empty(1024, np.uint64)
+    for first in range(0, len(rows), 1024):  # searches that take turns wait for memory together
+        count = np.uint64(0)
+        for i in range(first, min(first + 1024, len(rows))):
+            low[i], left[i] = starts[rows[i]], starts[rows[i] + 1] - starts[rows[i]]
+            active[count] = i
+            count += np.uint64(left[i] > 0)
+        while count:
+            turn, count = active[:count], np.uint64(0)
+            for j in turn:
+                half = left[j] >> 1
+                low[j] += (keys[np.uint64(low[j] + half)] < wanted[j]) * (left[j] - half)
+                left[j], active[count] = half, j
+                count += np.uint64(half > 0)
+    return low

@@ -4,8 +4,8 @@ import numpy as np
 
 from minidgl.base import DGLError
 from minidgl.core.topology import Topology
-from minidgl.runtime.compiling import compiled
-from minidgl.structure import Array, loops, numpy_view
+from minidgl.runtime.compiling import compiled, prefetch
+from minidgl.structure import Array, numpy_view
 
 _tables: list[Array] = []  # a pool of zeroed scratch arrays for `renumbered`
 
@@ -62,7 +62,7 @@ def renumbered(ids: Array, count: int, first: Array = numpy_view.NONE) -> tuple[
 
     The graph has `count` nodes.
     """
-    if len(ids) + count > 2**8 and (loop := compiled(loops.renumbered, 4 * len(ids))):
+    if len(ids) + count > 2**8 and (loop := compiled(_renumbered, 4 * len(ids))):
         try:
             table = _tables.pop()
         except IndexError:
@@ -94,3 +94,26 @@ def distinct(ids: Array) -> Array:
     first[:1] = True
     np.not_equal(ids[1:], ids[:-1], out=first[1:])
     return ids[first]
+
+
+# The twin for large jobs. It checks no bounds; unsigned subscripts skip the test for negative ones.
+def _renumbered(ids: Array, table: Array, nodes: Array, known: int, out: Array) -> int:
+    """Add new `ids` to the first `known` of `nodes`, put their places in `out`, and count nodes.
+
+    `table` has a zero for each node of the graph, before and after.
+    """
+    for i in range(known):
+        table[nodes[i]] = i + 1
+    count = np.uint64(known)
+    for i in range(len(ids)):  # without a branch, which would be mispredicted half of the time
+        prefetch(table, ids[min(i + 24, len(ids) - 1)])
+        node = np.uint32(ids[i])
+        place = np.uint64(table[node])
+        new = np.uint64(place == 0)
+        nodes[count] = node
+        count += new
+        place += new * count
+        table[node], out[i] = place, place - np.uint64(1)
+    for at in range(count):
+        table[np.uint64(nodes[at])] = 0
+    return int(count)

@@ -28,7 +28,5 @@ __all__ = [
     "slice_batch",
     "to_networkx",
 ]
-__all__ += derived.__all__
-__all__ += encodings.__all__
-__all__ += functional.__all__
-__all__ += modules.__all__
+for _module in derived, encodings, functional, modules:
+    __all__ += vars(_module)["__all__"]

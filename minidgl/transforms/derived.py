@@ -10,21 +10,13 @@ from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph, ordinary, typed_state
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import rewired
+from minidgl.runtime.imports import export_definitions
 from minidgl.structure import numpy_view, reachability, spectrum
 from minidgl.structure.extract import Edges, compacted, take
 from minidgl.structure.ids import checked_count
 from minidgl.structure.members import crossing
 from minidgl.structure.typed_state import DST
 from minidgl.typing import EType, IdsByType
-
-__all__ = [
-    "block_to_graph",
-    "compact_graphs",
-    "khop_graph",
-    "laplacian_lambda_max",
-    "metapath_reachable_graph",
-    "norm_by_dst",
-]
 
 
 def compact_graphs(
@@ -123,3 +115,6 @@ def norm_by_dst(g: Graph, etype: EType | None = None) -> Tensor:
     """
     relation = checked_graph(g)[g.to_canonical_etype(etype)]
     return relation.in_degrees().float().reciprocal().index_select(0, relation.topology.dst)
+
+
+export_definitions(globals())

@@ -1,7 +1,7 @@
 """Dense tables of the paths between nodes."""
 
 from functools import partial
-from typing import Any, Literal, overload
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,17 +45,9 @@ def khop_adj(g: Graph, k: int) -> Tensor:
     return torch.from_numpy(found).to(g.device)
 
 
-@overload
-def shortest_dist(
-    g: Graph, root: int | Tensor | None = None, return_paths: Literal[False] = False
-) -> Tensor: ...
-@overload
-def shortest_dist(
-    g: Graph, root: int | Tensor | None = None, return_paths: bool = ...
-) -> tuple[Tensor, ...]: ...
 def shortest_dist(
     g: Graph, root: int | Tensor | None = None, return_paths: bool = False
-) -> Tensor | tuple[Tensor, ...]:
+) -> Tensor | Any:
     """The fewest edges from each node to each, `(N, N)`, or from `root`, `(N,)`; -1 if none leads.
 
     `return_paths` also returns the edge ids along one such path, on a last axis padded with -1.

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, Literal, overload
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,17 +29,7 @@ BLOCK = 2**20  # probabilities held at once
 WORK = 1e12  # products that random_walk_pe takes on, which is about ten minutes of them
 
 
-@overload
-def lap_pe(
-    g: Graph, k: int, padding: bool = False, return_eigval: Literal[False] = False
-) -> Tensor: ...
-@overload
-def lap_pe(
-    g: Graph, k: int, padding: bool = False, return_eigval: bool = ...
-) -> tuple[Tensor, Tensor]: ...
-def lap_pe(
-    g: Graph, k: int, padding: bool = False, return_eigval: bool = False
-) -> Tensor | tuple[Tensor, Tensor]:
+def lap_pe(g: Graph, k: int, padding: bool = False, return_eigval: bool = False) -> Tensor | Any:
     """After the lowest, the next `k` eigenvectors of `I - √D⁻¹ A √D⁻¹`, of random sign: `(N, k)`.
 
     `return_eigval` also returns their eigenvalues, `(k,)`. A graph of `k` nodes or fewer has too

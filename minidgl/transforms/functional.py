@@ -6,33 +6,8 @@ from torch import Tensor
 from minidgl.core.udf import Fields
 from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.methods.as_function import as_function
+from minidgl.runtime.imports import export_definitions
 from minidgl.typing import EType, Ids, NType
-
-__all__ = [
-    "add_edges",
-    "add_nodes",
-    "add_reverse_edges",
-    "add_self_loop",
-    "edge_subgraph",
-    "edge_type_subgraph",
-    "in_subgraph",
-    "khop_in_subgraph",
-    "khop_out_subgraph",
-    "line_graph",
-    "node_subgraph",
-    "node_type_subgraph",
-    "out_subgraph",
-    "remove_edges",
-    "remove_nodes",
-    "remove_self_loop",
-    "reverse",
-    "to_bfloat16",
-    "to_bidirected",
-    "to_double",
-    "to_float",
-    "to_half",
-    "to_simple",
-]
 
 add_reverse_edges = as_function(Graph.add_reverse_edges, __name__)
 add_self_loop = as_function(Graph.add_self_loop, __name__)
@@ -106,3 +81,6 @@ def _cast(g: Graph, dtype: torch.dtype) -> Graph:
         return x.to(dtype) if x.is_floating_point() else x
 
     return checked_graph(g)._with(typed_state(g).mapped(convert))
+
+
+export_definitions(globals())

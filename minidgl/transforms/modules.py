@@ -16,6 +16,7 @@ from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import only, with_loops, without_loops
+from minidgl.runtime.imports import export_definitions
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, listed
 from minidgl.structure.frame_edits import extended
@@ -23,21 +24,6 @@ from minidgl.structure.typed_state import Etype, Wiring, typed
 from minidgl.transforms.derived import metapath_reachable_graph
 from minidgl.transforms.functional import to_simple
 from minidgl.typing import EType
-
-__all__ = [
-    "AddMetaPaths",
-    "AddReverse",
-    "AddSelfLoop",
-    "BaseTransform",
-    "Compose",
-    "DropEdge",
-    "DropNode",
-    "FeatMask",
-    "GCNNorm",
-    "RemoveSelfLoop",
-    "RowFeatNormalizer",
-    "ToSimple",
-]
 
 
 class BaseTransform:
@@ -284,3 +270,6 @@ def _replace(g: Graph, nodes: Names, edges: Names, new: Callable[[Tensor], Tenso
                 frame[name] = new(frame[name])
     g.state = state
     return g
+
+
+export_definitions(globals())

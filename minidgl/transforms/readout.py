@@ -15,27 +15,11 @@ from minidgl.core.topology import Topology
 from minidgl.graph import Graph, typed_state
 from minidgl.ops import edge_softmax, gsddmm, gspmm
 from minidgl.ops.operands import check_operand, check_tensor
+from minidgl.runtime.imports import export_definitions
 from minidgl.structure import numpy_view
 from minidgl.structure.members import segments
 from minidgl.structure.typed_state import check_divided
 from minidgl.typing import EType, NType
-
-__all__ = [
-    "broadcast_edges",
-    "broadcast_nodes",
-    "max_edges",
-    "max_nodes",
-    "mean_edges",
-    "mean_nodes",
-    "readout_edges",
-    "readout_nodes",
-    "softmax_edges",
-    "softmax_nodes",
-    "sum_edges",
-    "sum_nodes",
-    "topk_edges",
-    "topk_nodes",
-]
 
 Rows = tuple[Topology, Frame]  # an edge from each row into its graph, and the rows' fields
 Top = tuple[Tensor, Tensor]  # values, and their positions
@@ -269,3 +253,6 @@ def _topk(ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None)
         missing = torch.from_numpy(np.arange(k) >= sizes[:, None]).to(x.device)
         top = top.masked_fill(missing[..., None], 0)
     return top, positions
+
+
+export_definitions(globals())

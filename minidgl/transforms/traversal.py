@@ -15,22 +15,11 @@ from minidgl.core.topology import Topology
 from minidgl.core.udf import MessageFn, NodeFn
 from minidgl.graph import Graph, ordinary
 from minidgl.methods.as_function import as_function
+from minidgl.runtime.imports import export_definitions
 from minidgl.structure import Array, numpy_view
 from minidgl.structure.concat import collector_paused
 from minidgl.typing import Ids
 
-__all__ = [
-    "bfs_edges_generator",
-    "bfs_nodes_generator",
-    "dfs_edges_generator",
-    "dfs_labeled_edges_generator",
-    "prop_edges",
-    "prop_edges_dfs",
-    "prop_nodes",
-    "prop_nodes_bfs",
-    "prop_nodes_topo",
-    "topological_nodes_generator",
-]
 FORWARD, BACK, NONTREE = range(3)
 ONCE = np.ones(1, np.int32)  # a node is found by the first edge that reaches it
 Index = tuple[Array, ...]  # a CSR or CSC: offsets, other ends and edge ids
@@ -238,3 +227,6 @@ def _depth_first(
         elif nontree:
             codes.append(4 * np.int64(eids[edge]) + NONTREE)
     return np.array(codes, np.int64)
+
+
+export_definitions(globals(), "distances")

@@ -15,8 +15,8 @@ import pooch
 import pytest
 from scipy.sparse import csr_matrix
 
-from minidgl.data import download, knowledge_graph, citation_graph, rdf
-from minidgl.data.download import checksums
+from minidgl.data import fetching, knowledge_graph, citation_graph, rdf
+from minidgl.data.fetching import checksums
 
 
 class Python2Pickler(pickle._Pickler):
@@ -84,7 +84,7 @@ def server(monkeypatch):
     Its next answers are the statuses in `errors`.
     """
     state = SimpleNamespace(files={}, cut=set(), requests=[], errors=[])
-    monkeypatch.setattr(download, "PAUSE", 0)
+    monkeypatch.setattr(fetching, "PAUSE", 0)
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

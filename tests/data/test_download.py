@@ -6,7 +6,7 @@ import requests
 
 import minidgl
 from minidgl import DGLError
-from minidgl.data import download, citation_graph, rdf, utils
+from minidgl.data import fetching, citation_graph, rdf, utils
 
 
 def contents(folder):
@@ -47,7 +47,7 @@ def test_minidgl_data_is_read_and_never_written(toy, server, tmp_path, monkeypat
 def test_a_broken_connection_is_noticed_without_a_checksum(server, tmp_path):
     server.files, server.cut = {"pairs.txt": b"0 1\n2 3\n"}, {"pairs.txt"}
     with pytest.raises(DGLError, match=r"Could not download pairs\.txt"):
-        download.fetch(server.url, "toy", ["pairs.txt"], tmp_path)
+        fetching.fetch(server.url, "toy", ["pairs.txt"], tmp_path)
     assert contents(tmp_path / "toy") == {}
 
 
@@ -111,8 +111,8 @@ def test_a_raw_dir_that_cannot_be_made_is_a_clear_error(toy, server, tmp_path):
 
 def test_a_passing_failure_is_tried_again_after_longer_pauses(toy, server, monkeypatch):
     server.files, server.errors, pauses = toy.files, [503, 429, 500], []
-    monkeypatch.setattr(download, "PAUSE", 1)
-    monkeypatch.setattr(download.time, "sleep", pauses.append)
+    monkeypatch.setattr(fetching, "PAUSE", 1)
+    monkeypatch.setattr(fetching.time, "sleep", pauses.append)
     toy.load()
     assert contents(toy.cache) == toy.files and pauses == [1, 2, 4]
 
@@ -132,7 +132,7 @@ def test_others_may_read_downloads_if_the_umask_lets_them(toy, server, tmp_path,
 
 def test_the_published_files_have_checksums(toy, server):
     names = [f"ind.{n}.{p}" for n in ("cora", "citeseer", "pubmed") for p in citation_graph.PARTS]
-    assert {*names, *rdf.COUNTS, "FB15k-237.tar.gz"} == set(download.checksums()) - set(toy.files)
+    assert {*names, *rdf.COUNTS, "FB15k-237.tar.gz"} == set(fetching.checksums()) - set(toy.files)
     server.files = {"ind.pubmed.allx": toy.files["ind.toy.allx"]}
     with pytest.raises(DGLError, match="SHA256 is not 508e538e"):
         citation_graph.PubmedGraphDataset()

@@ -4,9 +4,11 @@ A test's docstring is its line in the report.
 """
 
 import re
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from importlib.resources import files
 
 import torch
 from torch import Tensor, nn
@@ -26,24 +28,8 @@ class Fault(Exception):
         self.seen, self.cause = seen, cause
 
 
-FORBIDDEN = "The task is to write this yourself, without that part of the library."
-CRASHES = {  # the likely cause of an error, by a pattern in its text
-    r"which is forbidden": FORBIDDEN,
-    r"reduce over dim=1": "Wrong axis: the mailbox is (nodes, messages, features), so reduce "
-    "over dim=1.",
-    r"take \.values": "max and min over a dim return (values, indices): take .values.",
-    r"There is no field|reads the message": "A field's name is misspelt, or it was never stored.",
-    r"must match the size|broadcast": "Shapes do not line up. A number per node or edge needs a "
-    "last axis, as in degree.unsqueeze(1), to scale rows of features.",
-    r"cannot be multiplied|in_feats": "A width is wrong: check that in_feats is the "
-    "layer's, and that each weight fits what it gets. A cat of two rows is twice as wide.",
-    r"^NotImplementedError": "Not started: put your code in place of `raise NotImplementedError`.",
-    r"returned None": "forward has no return statement.",
-    r"not a row for each graph": "A readout gives a row for each graph of a batch: reduce with "
-    "minidgl.sum_nodes, or over x.split(g.batch_num_nodes().tolist()).",
-    r"": "Read the error above. If only some graphs bring it about, look for a squeeze() without "
-    "a dim, or for code that expects every node to have edges.",
-}
+CRASHES = tomllib.loads(files(__package__).joinpath("crashes.toml").read_text("utf-8"))
+FORBIDDEN = CRASHES["which is forbidden"]
 EMPTY_MAILBOX = (
     "Without edges, the reducer is tried on a mailbox of 0 nodes, and it fails on that. "
     "Write flatten(1) in place of view(n, -1)."
