@@ -2,21 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from minidgl import (
-    base,
-    config,
-    data,
-    distributed,
-    function,
-    init,
-    nn,
-    ops,
-    random,
-    record,
-    sparse,
-    transforms,
-    utils,
-)
+from minidgl import base as base
+from minidgl import config, data, distributed, function, init, nn, ops, record, sparse, utils
+from minidgl import random as random
+from minidgl import transforms as transforms
 from minidgl import typing as typing
 from minidgl.base import ALL, EID, NID, DGLError
 from minidgl.graph import DGLGraph, Graph
@@ -24,14 +13,7 @@ from minidgl.graph import DGLGraph, Graph
 # isort: split
 # The function `graph` takes the place of the module of that name, so it is bound last.
 from minidgl import convert, dataloading, files, geometry, hetero, plugins, sampling, serving
-from minidgl.convert import (
-    from_networkx,
-    from_scipy,
-    graph,
-    heterograph,
-    rand_bipartite,
-    rand_graph,
-)
+from minidgl.convert import *
 from minidgl.files import *
 from minidgl.hetero import *
 from minidgl.random import seed
@@ -57,13 +39,12 @@ _moved.register()
 plugins.install()
 
 __all__ = ["ALL", "EID", "NID", "DGLError", "DGLGraph", "DGLHeteroGraph", "Graph", "backend_name"]
-__all__ += ["from_networkx", "from_scipy", "graph", "heterograph", "rand_bipartite", "rand_graph"]
 __all__ += ["batch", "seed", "unbatch"]
 __all__ += ["base", "batching", "config", "convert", "data", "dataloading", "files", "function"]
 __all__ += ["geometry", "hetero", "init", "nn", "ops", "random", "readout", "record", "sampling"]
 __all__ += ["distributed", "serving", "sparse", "transforms", "traversal", "utils"]
-for _module in files, hetero, readout, sampling, transforms, traversal:
-    __all__ += vars(_module)["__all__"]
+for _module in convert, files, hetero, readout, sampling, transforms, traversal:
+    __all__ += [name for name in vars(_module)["__all__"] if name not in __all__]
 
 if TYPE_CHECKING:  # these are not in `__all__`, so that `import *` loads neither folder
     from minidgl import compat as compat

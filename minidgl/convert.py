@@ -16,6 +16,7 @@ from minidgl.hetero.graph import graph_of
 from minidgl.methods.as_function import as_function
 from minidgl.random import next_seed
 from minidgl.runtime import private
+from minidgl.runtime.imports import export_definitions
 from minidgl.structure import numpy_view, parse
 from minidgl.structure.concat import listed
 from minidgl.structure.ids import as_ids, checked_count, checked_idtype, node_count
@@ -283,3 +284,6 @@ def _attribute(items: list[tuple[Any, dict]], name: str, kind: str) -> Tensor:
             f"{kind} attribute {name!r} must hold numbers of one shape, "
             f"but starts with {values[0]!r}: {error}"
         ) from None
+
+
+export_definitions(globals())

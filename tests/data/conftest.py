@@ -15,7 +15,7 @@ import pooch
 import pytest
 from scipy.sparse import csr_matrix
 
-from minidgl.data import fetching, knowledge_graph, citation_graph, rdf
+from minidgl.data import citation_graph, fetching, knowledge_graph, rdf
 from minidgl.data.fetching import checksums
 
 

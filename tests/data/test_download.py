@@ -6,7 +6,7 @@ import requests
 
 import minidgl
 from minidgl import DGLError
-from minidgl.data import fetching, citation_graph, rdf, utils
+from minidgl.data import citation_graph, fetching, rdf, utils
 
 
 def contents(folder):
