@@ -99,6 +99,8 @@ class Part(Graph):
         return super()._on_nodes(func, v, ntype) if is_all(v) else self._ids()
 
     _require_ordinary: Any = staticmethod(refuse)  # algorithms ask that, and need the whole graph
+    _require_whole: Any = staticmethod(refuse)
+    _repr_html_: Any = None  # so a notebook shows the repr
 
     def _ids(self, *_: Any) -> Any:
         refuse("a choice by id")

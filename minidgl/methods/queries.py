@@ -295,6 +295,9 @@ class Queries:
             return self._tensor(eids)
         return tuple(map(self._tensor, (src, dst) if form == "uv" else (src, dst, eids)))
 
+    def _require_whole(self: Graph) -> None:
+        """Raise on a part of a split graph. Code that reads the edges' ids need not ask."""
+
     def _require_ordinary(self: Graph, action: str) -> None:
         if not self.is_homogeneous:
             raise DGLError(

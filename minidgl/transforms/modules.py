@@ -195,6 +195,8 @@ class RowFeatNormalizer(BaseTransform):
         return feat / feat.sum(-1, keepdim=True).clamp_min(1)
 
     def __call__(self, g: Graph) -> Graph:
+        if self.subtract_min:
+            checked_graph(g)._require_whole()
         return _replace(g, self.node_feat_names, self.edge_feat_names, self.row_normalize)
 
 
@@ -223,6 +225,7 @@ class FeatMask(_Random):
                 raise DGLError(f"FeatMask needs fields with columns, not {tuple(x.shape)}.")
             return torch.where(self._drawn(x.shape[-1]).to(x.device), x.new_zeros(()), x)
 
+        checked_graph(g)._require_whole()  # ranks would draw different columns
         return _replace(g, self.node_feat_names, self.edge_feat_names, mask) if self.p else g
 
 

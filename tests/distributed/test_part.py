@@ -412,10 +412,17 @@ def refusals(folder):
         "__getstate__": lambda: pickle.dumps(part),
         "propagate_to_file": lambda: minidgl.dataloading.propagate_to_file(part, x, folder / "x"),
         "partition": lambda: distributed.partition(part),
+        "FeatMask": lambda: minidgl.FeatMask(0.5, ["x"])(part),
+        "RowFeatNormalizer": lambda: minidgl.RowFeatNormalizer(True, ["x"])(part),
+        "explain": lambda: minidgl.explain(part, *copy_u),
     }
     for name, call in refused.items():
-        with pytest.raises(DGLError, match=rf"{name}.* not available on a part.*global_edges"):
+        with pytest.raises(DGLError, match=rf"^{name}.* not available on a part.*global_edges"):
             call()
+    with minidgl.config.using(lowering="check"):
+        part.update_all(*copy_u)  # of built-ins there is nothing to check
+        with pytest.raises(DGLError, match='lowering="check" is not available on a part'):
+            part.update_all(lambda edges: {"m": edges.src["x"]}, copy_u[1])
     with pytest.raises(DGLError, match=r"torch\.func is not available on a part"):
         torch.func.grad(lambda x: ops.copy_u_sum(part, x).sum())(x)
 

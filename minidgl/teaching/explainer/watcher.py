@@ -56,6 +56,7 @@ class Watcher:
         return result
 
     def _engine(self, function: Callable[..., Any], on: Selection, *functions: Any) -> Any:
+        _ = on.topology.src  # a part of a split graph refuses, which a replay would not report
         # Frames of their own, which a function's writes to `edges.data` do not reach.
         before = on._replace(src=on.src.copy(), dst=on.dst.copy(), edges=on.edges.copy())
         definition = Definition(function.__name__, before, *functions)
