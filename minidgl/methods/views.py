@@ -26,10 +26,28 @@ Form = Literal["uv", "all"]  # the forms that give `Ends`
 Eid = Literal["eid"]  # and the one that gives ids alone
 
 
+_INSTEAD = {  # of PyG's and networkx's names
+    "edge_index": "The edges are src, dst = g.edges().",
+    "neighbors": "Use g.predecessors(v) or g.successors(v).",
+    "degree": "Use g.in_degrees() or g.out_degrees().",
+}
+
+
+def no_attribute(self: object, name: str) -> Any:
+    """The `__getattr__` of a graph and its views, which says where fields are."""
+    if hasattr(type(self), name):  # a property's own error
+        return object.__getattribute__(self, name)
+    advice = _INSTEAD.get(name, f"Fields are items, as in g.ndata[{name!r}] or g.edata[{name!r}].")
+    raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}. {advice}")
+
+
 class FieldView(MutableMapping[str, V]):
     """The fields of a graph at some places. It looks its frames up anew, as scopes replace them."""
 
+    __slots__ = "_graph", "_ids", "_place", "_places"  # so `g.ndata.h = x` raises, and is not lost
     _frames: Callable[[], dict[Any, Frame]]
+    if not TYPE_CHECKING:
+        __getattr__ = no_attribute
 
     def __setitem__(self, field: str, value: V) -> None:
         self.update({field: value})
@@ -49,6 +67,8 @@ class FieldView(MutableMapping[str, V]):
 
 class Data(FieldView[Tensor]):
     """A dict of a graph's fields at one place: all their rows, or the rows `ids`."""
+
+    __slots__ = ()
 
     def __init__(self, graph: Graph, place: Any, ids: Tensor | None = None) -> None:
         self._graph, self._place, self._ids = graph, place, ids
@@ -127,6 +147,8 @@ class FieldByType(dict[Any, Tensor]):
 
 class DataByType(FieldView[Any]):
     """Fields at several places: each is a dict from type to tensor, for the types that have it."""
+
+    __slots__ = ()
 
     def __init__(self, graph: Graph, places: dict[Any, Any]) -> None:
         self._graph, self._places = graph, places
