@@ -18,6 +18,14 @@ UNKNOWN = "None of the usual ones. Run minidgl.explain on this graph, and compar
 WRONG_SHAPE = "Wrong axis or size: check each sum, mean and squeeze, and the sizes of the weights."
 
 
+def why_misshapen(trial: Trial) -> str:
+    """The likely cause of another shape."""
+    ours, theirs = trial.ours, trial.theirs
+    if trial.agree(lambda c: ours(c).squeeze()[None], lambda c: theirs(c).squeeze()[None]):
+        return "The values agree, but an axis of size 1 is extra or missing: check each keepdim."
+    return WRONG_SHAPE
+
+
 def why_different(trial: Trial) -> str:
     """The likely cause."""
     ours, theirs, agree, make = trial.ours, trial.theirs, trial.agree, trial.cases.make
@@ -55,6 +63,10 @@ def why_different(trial: Trial) -> str:
             "In-degrees and out-degrees are mixed up: it agrees where every edge has its opposite. "
             "If the layer is meant only for such graphs, pass undirected=True."
         )
+    if agree_on(lambda c: c.with_edges([i for i, (u, v) in enumerate(c.edges) if u != v])):
+        return "The graph's own self-loops are mishandled: it agrees on graphs that have none."
+    if agree_on(lambda case: case.looped(case.zero_degree())):
+        return "Nodes without edges are mishandled: it agrees where all have an edge in and out."
     if agree(partial(_unbiased, trial.layer), partial(_unbiased, trial.reference)):
         return (
             "The bias is in the wrong place: without biases, it agrees. A bias added before the "

@@ -247,7 +247,8 @@ def gradients(trial: Trial, case: Case) -> None:
     claims = found["x"] * direction
     for step in 1e-3, -1e-3, 1e-2, -1e-2:
         moved = trial.ours(case._replace(x=case.x + step * direction)).double()
-        slope, noise = (_weighted(moved) - terms).sum() / step, 1e-6 * terms.abs().sum() / abs(step)
+        slope = (_weighted(moved) - terms).sum() / step
+        noise = 1e-6 * (terms.abs().sum() + 1) / abs(step)  # terms that cancel leave rounding too
         if not abs(slope - claims.sum()) > 0.1 * claims.abs().sum() + noise:
             return
     raise Fault(f"A slope is {slope:.3g} when measured, but {claims.sum():.3g} by autograd.", cut)
@@ -262,9 +263,8 @@ def reference(trial: Trial, case: Case) -> None:
         raise DGLError(f"The reference fails on {case}. {error}") from error
     # A division by a degree of 0 is for `finite` to report.
     if theirs.isfinite().all() and (ours.isfinite().all() or not case.zero_degree()):
-        why = partial(causes.why_different, trial)
-        cause = why if ours.shape == theirs.shape else causes.WRONG_SHAPE
-        _expect_same(case, ours, theirs, "in the reference", cause)
+        why = causes.why_different if ours.shape == theirs.shape else causes.why_misshapen
+        _expect_same(case, ours, theirs, "in the reference", partial(why, trial))
 
 
 _OF_THE_OUTPUT = renumbering, edge_order, neighbours, locality, finite, gradients, reference

@@ -116,12 +116,39 @@ def powers(src, dst):
         (powers(0.5, 0.5), "scale by degree.pow(-0.5)"),
         (early_degrees, "before the self-loops"),
         (gcn, "No self-loops"),
+        (lambda g, x: looped(gcn)(g.remove_self_loop(), x), "own self-loops"),
     ],
 )
 def test_a_near_miss_is_named_and_gets_most_of_the_mark(answer, cause):
     report = check_layer(answer, 3, looped(gcn))
     assert report.mark == 0.7 and cause in report.failures["reference"].cause, report
     assert sorted([*report.passed, *report.failures]) == sorted(TEN.split())
+
+
+def squared_length(g, x):
+    return ops.u_sub_v(g, x, x).square().sum(1)
+
+
+def test_terms_that_cancel_on_a_self_loop_cost_no_mark():
+    def expanded(g, x):
+        squares = (x * x).sum(1)
+        return ops.u_add_v(g, squares, squares) - 2 * ops.u_dot_v(g, x, x).squeeze(1)
+
+    report = check_layer(expanded, 3, squared_length)
+    assert report.mark == 1, report
+
+
+def test_a_stray_axis_is_a_near_miss():
+    report = check_layer(lambda g, x: squared_length(g, x).unsqueeze(1), 3, squared_length)
+    assert report.mark == 0.7 and "keepdim" in report.failures["reference"].cause
+
+
+def test_forgetting_nodes_without_edges_is_named():
+    def rise(g, x):
+        return ops.copy_e_max(g, ops.u_sub_v(g, x, x))
+
+    report = check_layer(lambda g, x: ops.copy_u_max(g, x) - x, 3, rise)
+    assert report.mark == 0.7 and "without edges" in report.failures["reference"].cause
 
 
 def test_slips_in_the_degrees_are_named_behind_weights_an_activation_and_two_hops():
