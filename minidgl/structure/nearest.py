@@ -39,8 +39,9 @@ def nearest(points: Tensor, k: int, exclude_self: bool) -> Tensor:
 
 
 def widest(points: Tensor) -> torch.dtype:
-    """The most exact float on the device of `points`."""
-    return torch.float32 if points.is_mps else torch.float64
+    """The most exact float for `points`. On a GPU float64 is slow, and on Apple's it is missing."""
+    narrow = points.is_floating_point() and points.itemsize < 8
+    return torch.float32 if points.is_mps or (narrow and not points.is_cpu) else torch.float64
 
 
 def _search(

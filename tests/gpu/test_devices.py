@@ -466,6 +466,24 @@ class TestOnDevice:
             ops.copy_u_mean(g, g.ndata["n"]), ops.u_div_v(g, g.ndata["n"], g.ndata["n"])
         assert seen.dtypes <= {torch.float32}
 
+    @pytest.mark.parametrize("dist", ["euclidean", "cosine"])
+    @pytest.mark.parametrize("count", [20, 200])
+    def test_neighbours_are_found_in_float32(self, count, dist):
+        x = torch.randn(count, 8)
+        x[: count // 2] += 100  # a far cluster, which a matrix product leaves in doubt
+        with floats_made() as seen:
+            found = minidgl.knn_graph(x.to(DEVICE), 3, dist=dist)
+        assert seen.dtypes <= {torch.float32}
+        assert_close(found.edges(), minidgl.knn_graph(x, 3, dist=dist).edges(), check_device=False)
+
+    def test_a_product_of_sparse_matrices_leaves_float64_on_the_host(self):
+        g = minidgl.to_simple(minidgl.rand_graph(9, 30))
+        A = g.to(DEVICE).adj()
+        with floats_made() as seen:
+            product = A @ A
+        assert seen.dtypes <= {torch.float32}
+        assert_close(product.to_dense().cpu(), g.adj().to_dense().matrix_power(2))
+
     @pytest.mark.parametrize("name", [*LAYERS, *ZOO])
     def test_float32_stays_so_and_repeats_with_deterministic_algorithms(self, name):
         step = float32_step(name)
