@@ -114,8 +114,7 @@ assert stored > 0 and by_hand == lowered == 0
 
 # %% [markdown]
 # The record shows what it did, as formulas. `h[u]` is the row of each edge's source, and the `W`s
-# are the layers' weights and biases. Compare the lines under "as run" with the formula above: none
-# of them is stored per edge.
+# are the layer's weight and bias. As run, the product is made once per source, and not per edge.
 
 # %%
 schedule = record.last().schedules[0]
@@ -161,9 +160,8 @@ torch.testing.assert_close([fast, same], [slow, slow], atol=1e-4, rtol=0)
 assert stored > 0 and by_hand == lowered == 0
 
 # %% [markdown]
-# The record shows what it did, as formulas. `h[u]` is the row of each edge's source, and the `W`s
-# are the layers' weights and biases. Compare the lines under "as run" with the formula above: none
-# of them is stored per edge.
+# Compare the lines under "as run" with the formula above: `t1` is $A_1 h_u + a$, and `t2` is
+# $A_2 h_v$. The last line sums, multiplies by $B$, and adds $d_v b$.
 
 # %%
 schedule = record.last().schedules[0]

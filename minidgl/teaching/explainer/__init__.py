@@ -136,7 +136,7 @@ class Explanation(View):
         else:
             texts.append(hanging("", step.why_not(node)))
         (_, taken), *details = route(step.call)
-        lines = [hanging(f"  {label:<11}", text) for label, text in details]
+        lines = [hanging(f"  {label:<11}", text) or f"  {label}" for label, text in details]
         return "\n\n".join([*texts, "\n".join([f"Route: {taken}", *lines])])
 
     def _data(self) -> dict[str, Any]:

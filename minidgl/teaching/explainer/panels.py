@@ -218,8 +218,10 @@ def route(call: Call) -> list[list[str]]:
         ["on edges", f"{least}{call.edge_bytes:,} bytes" + (f" ({shapes})" if shapes else "")],
     ]
     for schedule in call.schedules:
-        for label, text in ("as written", schedule.before), ("as run", schedule.after):
-            lines += [[label * (not i), line] for i, line in enumerate(text.splitlines())]
+        # Only "as run" is left if the two are the same. Indented labels stand under a heading.
+        for text, label in {schedule.before: "as written", schedule.after: "as run"}.items():
+            steps = [line.partition("  # ") for line in text.splitlines()]
+            lines += [[label, ""], *[[f"  {place:<17}", code.strip()] for code, _, place in steps]]
     for stop in call.stops:
         place = f"{Path(stop.file).name}:{stop.line}: {stop.code}"
         lines += [["not fused", stop.reason], ["at", place]]

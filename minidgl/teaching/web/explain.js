@@ -263,7 +263,10 @@ function draw() {
   const body = !node ? make("p", {}, step.note) : make("div", { class: "pair" }, figure,
     make("section", {}, make("h2", {}, `${state.stage} at node ${node.name}`),
       ...(panels.length ? tables : [make("p", {}, node.note)])));
-  const route = step.route.flatMap(([label, text]) => [make("dt", {}, label), make("dd", {}, text)]);
+  const route = step.route.flatMap(([label, text]) => [
+    make("dt", label.startsWith(" ") ? { class: "under" } : {}, label.trim()),
+    make("dd", {}, text),
+  ]);
   document.body.dataset.stage = state.stage;
   main.replaceChildren(header(step), controls(stages), body, make("dl", {}, ...route));
   if (node) figure.append(...picture(step, panels, widthIn(figure)));

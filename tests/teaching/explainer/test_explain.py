@@ -342,10 +342,10 @@ def test_importing_loads_no_drawing_library():
 
 def test_the_route_of_custom_functions_that_fuse(g):
     lines = [" ".join(line.split()) for line in str(explain(g, weigh, add_up)).splitlines()]
-    assert lines[-7] == "Route: fused" and lines[-5:-3] == ["buckets none", "on edges 0 bytes"]
-    assert lines[-6].startswith("kernels sum(")
-    assert lines[-3].startswith("as written t1 = h[u] * ") and lines[-3].endswith("per edge")
-    assert lines[-1].startswith("as run s = sum(h[u] * ")
+    assert lines[-9] == "Route: fused" and lines[-7:-5] == ["buckets none", "on edges 0 bytes"]
+    assert lines[-8].startswith("kernels sum(")
+    assert lines[-5] == "as written" and lines[-4].startswith("per edge t1 = h[u] * ")
+    assert lines[-2] == "as run" and lines[-1].startswith("per destination s = sum(h[u] * ")
 
 
 def running(nodes):
