@@ -596,7 +596,8 @@ class TestOnDevice:
                 minidgl.explain(layer, g, g.ndata["x"], node=1),
             ]
             assert all("<html" in x.html() for x in found)
-            return [len(str(x).splitlines()) for x in found]
+            # What follows is the schedule, which the compiler makes for the device.
+            return [len(str(x).rpartition("Route:")[0].splitlines()) for x in found]
 
         same(work)
 
