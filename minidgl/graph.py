@@ -1,7 +1,6 @@
 """`Graph`: the core's basic graph, with the rest of DGL's methods."""
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
 from torch.serialization import add_safe_globals
 
@@ -18,7 +17,7 @@ from minidgl.methods.queries import Queries
 from minidgl.methods.selections import Selections, named_functions
 from minidgl.methods.subgraphs import Subgraphs
 from minidgl.methods.types import Types
-from minidgl.methods.views import Data, fields_at, no_attribute
+from minidgl.methods.views import Data, fields_at
 from minidgl.ops.operands import topology_of
 from minidgl.structure.parse import topology_from
 from minidgl.structure.typed_state import Typed, typed
@@ -38,8 +37,6 @@ class Graph(Selections, Queries, Subgraphs, Edits, Batches, Matrices, Copies, Ty
     """
 
     state: State  # a `Typed`, in a `HeteroGraph`; the property is `BasicGraph`'s
-    if not TYPE_CHECKING:  # or a checker would accept any name
-        __getattr__ = no_attribute
 
     def __init__(
         self,

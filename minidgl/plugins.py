@@ -14,7 +14,7 @@ from minidgl.core.topology import Topology
 from minidgl.core.udf import Fields, Selection
 from minidgl.diagnostics import memory_limits, user_functions
 from minidgl.distributed.functions import on_part
-from minidgl.distributed.split import Pooled, Split
+from minidgl.distributed.split import Pooled, Split, refuse
 from minidgl.kernels.operators import ELEMENTWISE
 from minidgl.nn.cache import LastResult
 from minidgl.nn.input_checks import check_layer
@@ -89,6 +89,8 @@ def _supervise(route: Callable[..., Fields], on: Selection, message: Any, *rest:
         user_functions.check_role("func", message, wrong=Reduce)
     if private.in_dynamo() and _breaks_graph(on, message, *rest):
         return torch.compiler.disable(_supervise)(route, on, message, *rest)
+    if config.lowering == "check" and isinstance(on.topology, Split):
+        refuse('lowering="check"')
     call = record.Call(record.name_of(message), record.name_of(rest[0]) if rest else None)
     before = on.edges.columns.copy()
     route = partial(on_part, route) if isinstance(on.topology, Split) else route

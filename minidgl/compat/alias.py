@@ -18,7 +18,6 @@ from minidgl.compat.advice import REMOVED, dgl_methods, no_method, no_name
 from minidgl.compat.catalogue import CLASSES, LINKS, MODULES, added_to, dotted, find, our_module
 from minidgl.compat.table import ARGUMENTS, adapted
 from minidgl.graph import Graph
-from minidgl.methods.views import no_attribute
 from minidgl.runtime import private
 
 DGL_VERSION = "1.1.3"  # the release whose behaviour we follow; programs branch on it
@@ -110,7 +109,7 @@ def _no_graph_attribute(self: Graph, name: str) -> Any:
     if private.in_dynamo():
         raise AttributeError(name)
     if name not in dgl_methods() or hasattr(type(self), name):  # a property's own error, say
-        return no_attribute(self, name)
+        return super(Graph, self).__getattr__(name)  # type: ignore[misc]
     raise AttributeError(no_method(name), name=name, obj=None)  # no "Did you mean"
 
 

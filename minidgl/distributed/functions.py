@@ -12,10 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl import config
 from minidgl.core import builtins, engine, udf
 from minidgl.distributed.exchange import RankError, agree, together
-from minidgl.distributed.split import refuse
 from minidgl.record import name_of
 
 
@@ -33,8 +31,6 @@ def on_part(route: Callable[..., udf.Fields], on: Any, *args: Any) -> udf.Fields
     """`route(on, *args)`: the engine's `update_all` or `apply_edges`, on a part's selection."""
     functions, update = (args[:2], args[2]) if len(args) > 2 else (args[:1], None)
     built_in = [isinstance(f, builtins.Message | builtins.Reduce) for f in functions]
-    if config.lowering == "check" and not all(built_in):
-        refuse('lowering="check"')
     names = ", ".join(repr(f) if plain else name_of(f) for f, plain in zip(functions, built_in))
     reads = _Reads(on, f"{route.__name__}({names})")
     local = _GlobalIds._make([on.topology.local, *map(reads.frame, "uve"), *on[4:]])

@@ -100,7 +100,6 @@ class Part(Graph):
 
     _require_ordinary: Any = staticmethod(refuse)  # algorithms ask that, and need the whole graph
     _require_whole: Any = staticmethod(refuse)
-    _repr_html_: Any = None  # so a notebook shows the repr
 
     def _ids(self, *_: Any) -> Any:
         refuse("a choice by id")

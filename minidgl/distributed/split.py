@@ -1,7 +1,6 @@
 """Topologies that are split over the ranks. An operator on one calls its `run`."""
 
 import inspect
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -15,8 +14,6 @@ from minidgl.core.topology import Topology
 from minidgl.distributed.exchange import Exchange, agree, routed, stacked, start
 from minidgl.distributed.training import shared
 
-_UNSEEN = r"\.(forward|__call__)$|^(Copies|Queries|Selections)\."  # names that users do not write
-
 
 def refuse(name: str = "") -> NoReturn:
     """Raise for the method `name`, and name the function or layer of ours that the user called."""
@@ -26,8 +23,7 @@ def refuse(name: str = "") -> NoReturn:
         if package not in ("minidgl", "torch", "contextlib"):
             break
         if package == "minidgl" and "<" not in frame.f_code.co_qualname:  # or it is a wrapper
-            called = re.sub(_UNSEEN, "", frame.f_code.co_qualname)
-            names = list(dict.fromkeys([called, name]))
+            names = list(dict.fromkeys([frame.f_code.co_qualname.removesuffix(".forward"), name]))
     raise DGLError(
         f"{': '.join(filter(None, names))} is not available on a part of a graph, as it would see "
         "one rank's share alone. Use it on the whole graph, before splitting that. A part gives "

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from minidgl.base import ALL, DGLError, check_option, is_all
-from minidgl.methods.views import Edges, Eid, Ends, Form, Nodes
+from minidgl.methods.views import Edges, Eid, Ends, Form, Nodes, no_attribute
 from minidgl.ops.traced import degrees
 from minidgl.structure import Array, edge_lookup, numpy_view, renumber
 from minidgl.structure.extract import edges_at
@@ -294,6 +294,9 @@ class Queries:
         if form == "eid":
             return self._tensor(eids)
         return tuple(map(self._tensor, (src, dst) if form == "uv" else (src, dst, eids)))
+
+    if not TYPE_CHECKING:  # or a checker would accept any name
+        __getattr__ = no_attribute
 
     def _require_whole(self: Graph) -> None:
         """Raise on a part of a split graph. Code that reads the edges' ids need not ask."""

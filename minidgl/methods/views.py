@@ -26,18 +26,11 @@ Form = Literal["uv", "all"]  # the forms that give `Ends`
 Eid = Literal["eid"]  # and the one that gives ids alone
 
 
-_INSTEAD = {  # of PyG's and networkx's names
-    "edge_index": "The edges are src, dst = g.edges().",
-    "neighbors": "Use g.predecessors(v) or g.successors(v).",
-    "degree": "Use g.in_degrees() or g.out_degrees().",
-}
-
-
 def no_attribute(self: object, name: str) -> Any:
     """The `__getattr__` of a graph and its views, which says where fields are."""
     if hasattr(type(self), name):  # a property's own error
         return object.__getattribute__(self, name)
-    advice = _INSTEAD.get(name, f"Fields are items, as in g.ndata[{name!r}] or g.edata[{name!r}].")
+    advice = f"A field is g.ndata[{name!r}] or g.edata[{name!r}], and the edges are g.edges()."
     raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}. {advice}")
 
 
@@ -46,8 +39,7 @@ class FieldView(MutableMapping[str, V]):
 
     __slots__ = "_graph", "_ids", "_place", "_places"  # so `g.ndata.h = x` raises, and is not lost
     _frames: Callable[[], dict[Any, Frame]]
-    if not TYPE_CHECKING:
-        __getattr__ = no_attribute
+    __getattr__ = no_attribute
 
     def __setitem__(self, field: str, value: V) -> None:
         self.update({field: value})

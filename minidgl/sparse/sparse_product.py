@@ -35,8 +35,7 @@ class _OverPaths(torch.autograd.Function):
     def forward(paths: tuple[Any, ...], wanted: int, *values: Any) -> Tensor:
         like, (left, right, starts, _) = values[wanted - 1], paths
         dtype = torch.float64 if like.is_floating_point() else like.dtype  # a hub's sum is long
-        count = (left.num_edges, right.num_edges, starts[-1])[wanted]
-        zeros = torch.zeros(count, dtype=dtype, device="cpu")
+        zeros = torch.zeros((left.num_edges, right.num_edges, starts[-1])[wanted], dtype=dtype)
         arrays = [(zeros if x is None else x.cpu().to(dtype)).numpy(force=True) for x in values]
         _walk(left, right, starts, paths[3], tuple(arrays), wanted)
         return zeros.to(like.dtype).to(like.device)

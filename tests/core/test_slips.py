@@ -124,8 +124,7 @@ SLIPS = [
     (lambda g: g.x, "g.ndata['x']"),
     (lambda g: g.ndata.h, "g.ndata['h']"),
     (lambda g: setattr(g.ndata, "z", X), "has no attribute 'z'"),
-    (lambda g: g.edge_index, "src, dst = g.edges()"),
-    (lambda g: g.neighbors(0), "g.predecessors(v)"),
+    (lambda g: g.edge_index, "the edges are g.edges()"),
     (lambda g: g.in_degrees(5), "there are only 5 nodes"),
     (lambda g: minidgl.batch(g, g), "must be a list of graphs"),
     # Built-ins

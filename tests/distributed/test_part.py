@@ -417,12 +417,10 @@ def refusals(folder):
         "explain": lambda: minidgl.explain(part, *copy_u),
     }
     for name, call in refused.items():
-        with pytest.raises(DGLError, match=rf"^{name}.* not available on a part.*global_edges"):
+        with pytest.raises(DGLError, match=rf"{name}.* not available on a part.*global_edges"):
             call()
-    with minidgl.config.using(lowering="check"):
-        part.update_all(*copy_u)  # of built-ins there is nothing to check
-        with pytest.raises(DGLError, match='lowering="check" is not available on a part'):
-            part.update_all(lambda edges: {"m": edges.src["x"]}, copy_u[1])
+    with minidgl.config.using(lowering="check"), pytest.raises(DGLError, match='"check" is not av'):
+        part.update_all(lambda edges: {"m": edges.src["x"]}, copy_u[1])
     with pytest.raises(DGLError, match=r"torch\.func is not available on a part"):
         torch.func.grad(lambda x: ops.copy_u_sum(part, x).sum())(x)
 

@@ -55,7 +55,7 @@ def test_a_tiny_set_does_not_lower_k_for_the_others(exclude_self):
     for part, cloud in zip(minidgl.unbatch(g), x.split(sizes), strict=True):
         nearest = torch.cdist(cloud, cloud).argsort(1)[:, exclude_self:][:, :4]
         assert part.edges()[0].tolist() == nearest.flatten().tolist()
-        assert part.in_degrees().tolist() == [nearest.shape[1]] * len(points)
+        assert part.in_degrees().tolist() == [nearest.shape[1]] * len(cloud)
 
 
 def test_an_empty_set_takes_no_edges_from_the_others():
