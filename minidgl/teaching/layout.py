@@ -93,8 +93,7 @@ def positions(nodes: Iterable[Hashable], edges: Iterable[tuple[Any, Any]]) -> di
     """A point, roughly from -1 to 1, for each node; the same points every time."""
     import networkx as nx
 
-    graph = nx.Graph()
-    graph.add_nodes_from(nodes)
+    graph = nx.empty_graph(nodes)
     graph.add_edges_from((u, v) for u, v in edges if u != v)
     if len(graph) > 200:  # the method below takes time and memory by the square of this
         return nx.spring_layout(graph, seed=0)

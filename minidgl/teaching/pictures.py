@@ -25,20 +25,18 @@ GREY, LINE, OUTLINE = "#e3e6ed", "#9aa2b3", "#5b6478"
 WIDTH = 4.4  # inches: at this width, a figure's type is still legible on a phone
 
 
-def _pyplot() -> Any:
+def _pyplot_for(g: Graph, limit: int = MAX_NODES) -> Any:
+    """matplotlib's pyplot, if it is installed and `g` has at most `limit` nodes."""
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise DGLError("Pictures need matplotlib: pip install matplotlib") from error
-    return pyplot
-
-
-def _check_size(g: Graph, limit: int) -> None:
     if g.num_nodes() > limit:
         raise DGLError(
             f"g has {g.num_nodes():,} nodes, but this picture is legible up to {limit:,}. "
             "Draw a part of it, such as g.subgraph(nodes)."
         )
+    return pyplot
 
 
 def draw(
@@ -63,8 +61,7 @@ def draw(
     >>> import minidgl
     >>> ax = draw(minidgl.data.KarateClubDataset()[0], "label")  # then plt.show()
     """
-    plt = _pyplot()
-    _check_size(checked_graph(g), MAX_NODES)
+    plt = _pyplot_for(checked_graph(g))
     whole, looks, called = typed_state(g), Looks(g), Nodes([g], names).name
     nodes = [(key, v) for key, frame in whole.nodes.items() for v in range(frame.rows)]
     ntypes = {key: key.removeprefix(DST) for key in whole.nodes}
@@ -124,7 +121,7 @@ def _values(color: Any, frames: Mapping[str, Frame]) -> Tensor:
 
 
 def _axes(g: Graph) -> Any:
-    return _pyplot().subplots(figsize=figure_size(g), layout="constrained")[1]
+    return _pyplot_for(g).subplots(figsize=figure_size(g), layout="constrained")[1]
 
 
 def figure_size(g: Graph) -> tuple[float, float]:
@@ -190,8 +187,7 @@ def _graph(
 
 def draw_formats(g: Graph) -> "Figure":
     """Draw `g`, its adjacency matrix, and its COO, CSR and CSC arrays. An edge keeps its colour."""
-    plt = _pyplot()
-    _check_size(ordinary(g, "draw_formats"), MAX_CELLS - 1)
+    plt = _pyplot_for(ordinary(g, "draw_formats"), MAX_CELLS - 1)
     if g.num_edges() > MAX_CELLS:
         raise DGLError(f"g has {g.num_edges():,} edges; the arrays fit up to {MAX_CELLS}.")
     n, (src, dst) = g.num_nodes(), (ids.tolist() for ids in g.edges())
@@ -243,8 +239,7 @@ def draw_formats(g: Graph) -> "Figure":
 
 def draw_influence(g: Graph, node: int, hops: int = 2, *, ax: "Axes | None" = None) -> "Axes":
     """Draw which nodes can influence `node` in `hops` rounds of messages, coloured by depth."""
-    plt = _pyplot()
-    _check_size(ordinary(g, "draw_influence"), MAX_NODES)
+    plt = _pyplot_for(ordinary(g, "draw_influence"))
     node, hops = Nodes([g], None).at(node).chosen[1], check_count("hops", hops, 0)
     ax = ax or _axes(g)
     depth = [d if d <= hops else -1 for d in shortest_dist(g.reverse(), node).tolist()]

@@ -4,12 +4,12 @@ cases.py makes the graphs, trial.py runs a layer on them, properties.py has the 
 causes.py finds why a layer differs from its reference.
 """
 
-import warnings
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, get_args
+from warnings import catch_warnings
 
 import torch
 from torch import Tensor, nn
@@ -108,17 +108,15 @@ def check_layer(
     skip += ["reference"] * (reference is None) + ["locality"] * (hops is None)
     skip += ["neighbours"] * (hops == 0)
 
-    roots = [root for root in (layer, reference) if isinstance(root, nn.Module)]
-    weights = [p for root in roots for p in root.parameters()]
+    both = nn.ModuleList(x for x in (layer, reference) if isinstance(x, nn.Module))
+    weights = [*both.parameters()]
     if any(map(nn.parameter.is_lazy, weights)):
         raise DGLError("A lazy module has no weights yet. Call the layer once, and then check it.")
     like, report = weights[0] if weights else torch.zeros(()), Report()
     cases = partial(Cases, in_feats, edge_feats, undirected, like)
-    with ExitStack() as stack, sandbox(*roots), torch.no_grad():
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+    with ExitStack() as stack, sandbox(both), torch.no_grad(), catch_warnings(action="ignore"):
         torch.manual_seed(0)
-        for root in roots:
-            root.eval()
+        both.eval()
         for weight in weights:
             stack.callback(setattr, weight, "data", weight.data)
         trial = Trial(layer, wanted, hops, cases(per or rows_of(wanted, cases("node"))), forbidden)

@@ -1,7 +1,7 @@
 """`explain`: make a call, and show the message passing that it did.
 
 watcher.py sees each call. replay.py runs it again to get its messages, and step.py holds them;
-relations.py joins the steps of several relations. panels.py makes tables of them, for the text
+relations.py combines the steps of several relations. panels.py makes tables of them, for the text
 and for page.py.
 """
 
@@ -14,9 +14,9 @@ from torch import Tensor
 
 from minidgl.base import DGLError, check_count
 from minidgl.graph import Graph
-from minidgl.teaching.explainer.combination import Combination, forward, origin
 from minidgl.teaching.explainer.page import scene
-from minidgl.teaching.explainer.panels import Style, backward, route
+from minidgl.teaching.explainer.panels import Style, backward, forward, origin, route
+from minidgl.teaching.explainer.relations import Combination
 from minidgl.teaching.explainer.step import Step
 from minidgl.teaching.explainer.watcher import Watcher
 from minidgl.teaching.naming import Names, Node, Nodes

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from minidgl.teaching.explainer.combination import Combination, forward, origin
-from minidgl.teaching.explainer.panels import Style, backward, route
+from minidgl.teaching.explainer.panels import Style, backward, forward, origin, route
+from minidgl.teaching.explainer.relations import Combination
 from minidgl.teaching.explainer.step import Step
 from minidgl.teaching.layout import MAX_NEAR, around, positions
 from minidgl.teaching.text import Panel, numbers, plural

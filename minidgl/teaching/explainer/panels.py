@@ -10,6 +10,7 @@ from torch import Tensor
 
 from minidgl.core.udf import Fields
 from minidgl.record import Call
+from minidgl.teaching.explainer.relations import Combination
 from minidgl.teaching.explainer.step import Step, Traffic
 from minidgl.teaching.naming import Nodes
 from minidgl.teaching.text import MAX_ROWS, MAX_WIDTH, Panel, numbers, plain, plural, short
@@ -187,6 +188,67 @@ class Stages:
         column = next((1 + [*columns].index(key) for key in drawn if key in columns), len(columns))
         more, beyond = rest(MAX_ROWS, count), rest(self.style.rows, count)
         return Panel(panel.title, panel.caption, head, rows, total, eids, column, more, beyond)
+
+
+def origin(step: Step | Combination) -> str:
+    """Where a step was called from."""
+    return ", ".join(filter(None, [step.layer and f"in {step.layer}", step.where]))
+
+
+def forward(step: Step | Combination, node: int, style: Style) -> list[Panel]:
+    """The panels of the relations that bring `node` a message, and then of their meeting."""
+    parts = [Stages(part, node, style) for part in step.parts]
+    if isinstance(step, Step):
+        return [replace(panel, part=0) for panel in parts[0].forward()]
+    found, busy = [], [i for i, part in enumerate(step.parts) if len(part.mailbox(node).eids)]
+    for i in busy or [0]:  # Update is left out unless the relation has a function for it
+        found += [replace(p, part=i) for p in parts[i].forward()[: 2 + bool(step.parts[i].update)]]
+    if step.merged is None:
+        return [*found, _combine(step, node, style)]
+    width = max(len(etype[1]) for etype in step.relations)
+    labels = [
+        f"{stages.step.types[1]:<{width}} {label}"
+        for stages in parts
+        for label in stages.labels(stages.step.mailbox(node))
+    ]
+    together = Stages(step.merged, node, style, labels[: style.rows])
+    return [*found, together.reduce(), together.update()]
+
+
+def _combine(step: Combination, node: int, style: Style) -> Panel:
+    each, names = step.each(node), [etype[1] for etype in step.results]
+    counts = {etype: len(part.mailbox(node).eids) for etype, part in step.relations.items()}
+    fields = {name: x.shape[1:] for found in step.results.values() for name, x in found.items()}
+    caption = f"{step.how} makes one row of the results of {plural(len(each), 'relation')}."
+    if any(each[etype] and not count for etype, count in counts.items()):
+        caption += " A relation that brings no message has a result too."
+    if step.updated:
+        caption += " The update function then runs on that."
+    # Between a relation's reducer and its row here, its layer or update function may do more.
+    reduced = {e: _cell(part.reduced(node)) for e, part in step.relations.items() if each[e]}
+    if more := any(text != _cell(each[etype]) for etype, text in reduced.items()):
+        caption += " Each relation's own layer or update function, with its weights and any "
+        caption += "division by the degree, has turned the reduced value into the result."
+
+    def row(label: str, count: object, before: str, found: Fields) -> list[str]:
+        cells = [numbers(found[name]) if name in found else "" for name in fields]
+        return [label, str(count), *[before] * more, *cells]
+
+    rows = []
+    for etype, found in each.items():
+        label = etype[1] if names.count(etype[1]) == 1 else f"{etype[1]} ({etype[0]})"
+        rows.append(row(label, counts.get(etype, ""), reduced.get(etype, ""), found))
+    if len(rows) > style.rows:
+        rows.sort(key=lambda row: row[1] == "0")
+        rows[style.rows :] = [[f"and {len(rows) - style.rows:,} more"]]
+    head = ["relation", "messages", *["reduced"] * more, *map(heading, fields, fields.values())]
+    total = [row("combined", "", "", step._row(node, step.combined))]
+    total += [[f"new {name}: {numbers(x[node])}"] for name, x in step.updated.items()]
+    return Panel("Combine", caption, head, rows, total)
+
+
+def _cell(fields: Fields) -> str:
+    return ", ".join(map(numbers, fields.values()))
 
 
 def backward(parts: Sequence[Step], kind: tuple[str, str], node: int, style: Style) -> list[Panel]:

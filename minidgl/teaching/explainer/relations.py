@@ -1,25 +1,84 @@
-"""Makes a `Combination` for each type of node out of a call over several relations."""
+"""A call over several relations, which makes a `Combination` for each type of node."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.core.udf import Fields, MessageFn, NodeBatch, NodeFn
 from minidgl.function import Message, Reduce
 from minidgl.graph import Graph, typed_state
 from minidgl.methods.across_relations import having
 from minidgl.ops.definition import Definition
 from minidgl.record import Call
-from minidgl.teaching.explainer.combination import Combination
 from minidgl.teaching.explainer.replay import Observed, snapshot
 from minidgl.teaching.explainer.step import Step, spelled, spelled_call
 from minidgl.teaching.layout import RELATION, Looks, near, typical
 from minidgl.teaching.naming import Nodes
 from minidgl.teaching.sandbox import RngState
 from minidgl.typing import CanonicalEType
+
+
+class Combination:
+    """A `multi_update_all`, an `update_all` over all relations or a `HeteroGraphConv`, as one
+    type of node sees it."""
+
+    def __init__(self, title: str, parts: list[Step], merged: Step | None = None) -> None:
+        self.relations = {part.types: part for part in parts}
+        """Each relation's own step, with its mailboxes."""
+        # Of an `update_all`, `merged` is the reduction of all the messages together.
+        self.parts, self.merged = parts, merged
+        self._steps = [*parts, merged] if merged else parts
+        self.ntype = parts[0].ntype
+        """The type of the destinations."""
+        self.node = parts[0].node
+        """The node that is shown, unless another is asked for."""
+        self.call = _joined([step.call for step in self._steps])
+        """The routes of them all."""
+        self.title, self.how, self.where, self.layer = f"{title} into {self.ntype}", "", "", ""
+        self.optional: Collection[CanonicalEType] = ()  # these take no part if they bring nothing
+        self.results: dict[CanonicalEType, Fields] = {}
+        self.combined: dict[str, Tensor] = {}
+        self.updated: dict[str, Tensor] = {}
+
+    def has(self, node: int) -> bool:
+        """Whether this step has kept the numbers of `node`."""
+        return all(step.has(node) for step in self._steps)
+
+    def why_not(self, node: int) -> str:
+        return next(step.why_not(node) for step in self._steps if not step.has(node))
+
+    def each(self, node: int) -> dict[CanonicalEType, dict[str, Tensor]]:
+        """Each relation's result at `node`. An `update_all` has one mailbox, and so none."""
+        idle = [e for e in self.optional if len(self.relations[e].mailbox(node).eids) == 0]
+        return {e: self._row(node, {} if e in idle else x) for e, x in self.results.items()}
+
+    def stored(self, node: int) -> dict[str, Tensor]:
+        """The node's new fields; of a layer, its output as `"out"`."""
+        fields = self.combined | self.updated
+        return self.merged.stored(node) if self.merged else self._row(node, fields)
+
+    def _row(self, node: int, fields: Fields) -> dict[str, Tensor]:
+        if not self.has(node):
+            raise DGLError(self.why_not(node))
+        return {name: x[node] for name, x in fields.items()}
+
+
+def _joined(calls: list[Call]) -> Call:
+    """One record for several calls."""
+    whole = Call("", None)
+    for call in calls:
+        whole.kernels += [kernel for kernel in call.kernels if kernel not in whole.kernels]
+        whole.stops += [stop for stop in call.stops if stop not in whole.stops]
+        whole.edge_shapes += call.edge_shapes
+        whole.schedules += call.schedules[: not whole.schedules]  # relations mostly share one
+        whole.tiles += call.tiles
+        whole.buckets += call.buckets
+        whole.edge_bytes += call.edge_bytes
+    return whole
 
 
 class Across:
