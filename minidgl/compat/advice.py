@@ -1,13 +1,17 @@
-"""What to tell someone who asks for a name of DGL's that minidgl lacks.
+"""The names of DGL's that minidgl lacks: what to tell someone who asks, and their stand-ins.
 
+A stand-in fails when it is used, not when it is imported.
 A name is suggested only if it does the same job. One that merely looks alike would mislead.
 """
 
 import tomllib
+from abc import ABCMeta
 from functools import cache
 from pathlib import Path
+from typing import Any, NoReturn
 
-from minidgl.compat.catalogue import MODULES, added_to, dotted, find, our_module
+from minidgl.base import DGLError
+from minidgl.compat.catalogue import MODULES, VARIABLES, added_to, dotted, find, our_module
 
 _TABLES = tomllib.loads(Path(__file__).with_name("advice.toml").read_text("utf-8"))
 REMOVED, REMOVED_METHODS = _TABLES["removed"], _TABLES["removed_methods"]
@@ -55,3 +59,33 @@ def no_method(name: str, owner: str = "Graph") -> str:
     if instead := REMOVED_METHODS.get(name):
         reason = f"Use {instead}"
     return f"minidgl's {owner} has no {name!r}." + (f" {reason}." if reason else "")
+
+
+class Absent(ABCMeta):  # an ABCMeta, so that a subclass may have an abstract base too
+    """The type of the stand-ins, which are classes so that they can be subclassed."""
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        raise AttributeError(name if name.startswith("_") else cls._advice)
+
+
+class AbsentValue(Absent):
+    """The type of the stand-in for a variable. Comparing it raises: False could be wrong."""
+
+    def _refuse(cls, *args: Any) -> NoReturn:
+        raise DGLError(cls._advice)
+
+    __eq__ = __bool__ = __contains__ = __getitem__ = __iter__ = _refuse
+    __hash__ = Absent.__hash__
+
+
+@cache
+def stand_in(path: str, name: str) -> Absent:
+    """A class that gives advice when it, or a subclass, is called."""
+    advice = no_name(path, name)
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise DGLError(advice)
+
+    kind = AbsentValue if (MODULES[path][name][0], name) in VARIABLES else Absent
+    body = {"__module__": dotted("dgl", path), "__doc__": advice, "_advice": advice}
+    return kind(name, (), body | {"__new__": refuse})

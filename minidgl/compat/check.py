@@ -11,8 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from minidgl.base import DGLError
-from minidgl.compat.absent import Absent
-from minidgl.compat.advice import dgl_methods, no_method, no_name
+from minidgl.compat.advice import Absent, dgl_methods, no_method, no_name
 from minidgl.compat.catalogue import LINKS, MODULES, added_to, dotted, find, our_module
 from minidgl.compat.helpers import ignore, register
 from minidgl.core.udf import EdgeBatch, NodeBatch
