@@ -32,6 +32,14 @@ _NOT_A_TENSOR = (
 )
 
 
+def _conversion(target: str | torch.dtype) -> Callable[[SparseMatrix], SparseMatrix]:
+    def method(self: SparseMatrix) -> SparseMatrix:
+        return self.to(target)
+
+    method.__doc__ = f"`to({target!r})`."
+    return method
+
+
 class SparseMatrix:
     """A matrix of `nnz` entries, each a number or a vector. Repeated entries add up.
 
@@ -278,16 +286,14 @@ class SparseMatrix:
     # Parts
 
     def index_select(self, dim: int, index: Ids) -> SparseMatrix:
-        """The rows (`dim=0`) or columns (`dim=1`) `index`, in that order."""
+        """The rows (`dim=0`) or columns (`dim=1`) `index`: ids, in that order, or a slice."""
         dim = _axis(dim)
         ids, topology = self._checked_ids(dim, index, "index"), self.pattern.topology
         _, others, entries = renumber.incident(topology, "uv"[dim], ids)
         counts = numpy_view.array(topology.degrees("uv"[dim])).take(ids)
         return self._part(dim, len(ids), np.arange(len(ids)).repeat(counts), others, entries)
 
-    def range_select(self, dim: int, index: slice) -> SparseMatrix:
-        """A slice of the rows (`dim=0`) or of the columns (`dim=1`)."""
-        return self.index_select(dim, index)
+    range_select = index_select
 
     def sample(
         self,
@@ -376,29 +382,8 @@ class SparseMatrix:
             pattern = Pattern(Topology(*ends, *self.shape), pattern.idtype, pattern.diagonal)
         return SparseMatrix(pattern, val)
 
-    def cpu(self) -> SparseMatrix:
-        """`to("cpu")`."""
-        return self.to("cpu")
-
-    def cuda(self) -> SparseMatrix:
-        """`to("cuda")`."""
-        return self.to("cuda")
-
-    def float(self) -> SparseMatrix:
-        """`to(torch.float32)`."""
-        return self.to(torch.float32)
-
-    def double(self) -> SparseMatrix:
-        """`to(torch.float64)`."""
-        return self.to(torch.float64)
-
-    def int(self) -> SparseMatrix:
-        """`to(torch.int32)`."""
-        return self.to(torch.int32)
-
-    def long(self) -> SparseMatrix:
-        """`to(torch.int64)`."""
-        return self.to(torch.int64)
+    cpu, cuda = map(_conversion, ["cpu", "cuda"])
+    float, double, int, long = map(_conversion, [torch.float, torch.double, torch.int, torch.long])
 
 
 def checked_matrix(A: object, name: str) -> SparseMatrix:
