@@ -13,14 +13,14 @@ from typing import Any
 
 from minidgl import config
 from minidgl.base import check_option
-from minidgl.compiler import build, export, written
-from minidgl.compiler.both_ways import both_ways
+from minidgl.compiler import build, written
 from minidgl.compiler.calls import GRAPH, Fn, literal
+from minidgl.compiler.check import both_ways
 from minidgl.compiler.layouts import NODES, Value
 from minidgl.compiler.reduction import Reduction, blames_stand_in
 from minidgl.compiler.tape import Step
 from minidgl.compiler.tracer.lazy import Escaped
-from minidgl.compiler.tracer.message import MessageTrace, Sent, tensors_of
+from minidgl.compiler.tracer.message import MessageTrace
 from minidgl.core import buckets, messages
 from minidgl.core.builtins import Message, Reduce
 from minidgl.core.spmm import joint_shape, reduced_dtype
@@ -28,6 +28,7 @@ from minidgl.core.udf import Fields, MessageFn, NodeFn, Selection
 from minidgl.record import Call
 from minidgl.runtime import private
 from minidgl.runtime.private_compiler import untraced
+from minidgl.structure.traced_topology import Traced
 
 
 def applies(on: Selection) -> bool:
@@ -41,8 +42,10 @@ def applies(on: Selection) -> bool:
 
 def update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
     """The generic `update_all`, fused as far as the rules go."""
-    if private.in_export():
-        return export.update_all(on, message, reduce, call)
+    if private.in_export():  # the messages as they are written, and the reducer as passes over them
+        sent, old = messages.apply_edges(on, message, call), on.topology
+        on = on._replace(topology=Traced(old.src, old.dst, old.num_src, old.num_dst))
+        return Reduction(on, MessageTrace(on, call).adopt(sent), reduce).run()
     if config.lowering == "check":
         return both_ways(_update_all, buckets.update_all, on, (message, reduce), call)
     return private.unseen(_update_all)(on, message, reduce, call)
@@ -56,25 +59,24 @@ def apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
 
 
 def _apply_edges(on: Selection, message: MessageFn, call: Call) -> Fields:
-    trace, sent = _traced(on, message, call, stored=True)
-    return tensors_of(trace.tape, sent)
+    trace = _traced(on, message, call, stored=True)
+    return trace.tensors(trace.tape)
 
 
 def _update_all(on: Selection, message: MessageFn, reduce: NodeFn, call: Call) -> Fields:
     if isinstance(message, Message):  # it runs as plain torch, but fails as a built-in
         joint_shape(message.op, [x.shape[1:] for x in messages.operands(on, message)])
-    trace, sent = _traced(on, message, call, stored=False)
+    trace = _traced(on, message, call, stored=False)
     if not isinstance(reduce, Reduce):
-        return Reduction(on, trace, sent, reduce).run()
-    if type(number := sent.get(reduce.msg_field)) is not int:  # which raises
+        return Reduction(on, trace, reduce).run()
+    if type(number := trace.sent.get(reduce.msg_field)) is not int:  # which raises
         frame = on.edges.empty(on.edges.rows, "the messages")
-        frame.columns = dict(sent)
+        frame.columns = dict(trace.sent)
         return messages.reduce_builtin(on, frame, reduce, call)
     tape = trace.tape
     tape.append((reduce.name, number), _built_in, reduce.name, tape.values[number])
-    names = {len(tape.values) - 1: reduce.out_field}
     with untraced():
-        [out], nodes = trace.compute(tape, list(names), on.topology, names)
+        [out], nodes = trace.compute(tape, {len(tape.values) - 1: reduce.out_field}, on.topology)
         if nodes is not None:  # a built-in gives 0, whatever the initialiser
             out = out.new_zeros(on.topology.num_dst, *out.shape[1:]).index_copy_(0, nodes, out)
     return {reduce.out_field: out}
@@ -86,13 +88,11 @@ def _built_in(name: str, message: Value) -> Step:
     return Step(fn, (message.number,), (Value((NODES, *op.shape), op.dtype, (), op),))
 
 
-def _traced(
-    on: Selection, message: MessageFn, call: Call, stored: bool
-) -> tuple[MessageTrace, Sent]:
+def _traced(on: Selection, message: MessageFn, call: Call, stored: bool) -> MessageTrace:
     """Run `message` on stand-ins; or, if C code must be given one of those, on real tensors."""
     trace, before = MessageTrace(on, call), dict(on.edges.columns)
     try:
-        return trace, trace.send(on, message, stored)
+        return trace.send(on, message, stored)
     except (Escaped, Exception) as error:
         if not (trace.has_escaped or blames_stand_in(error)):
             raise
@@ -102,5 +102,4 @@ def _traced(
     trace.effects.undo()
     on.edges.columns.clear()
     on.edges.columns.update(before)
-    trace = MessageTrace(on, call)
-    return trace, trace.adopt(messages.apply_edges(on, message, Call("", None)))
+    return MessageTrace(on, call).adopt(messages.apply_edges(on, message, Call("", None)))

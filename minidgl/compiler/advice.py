@@ -82,11 +82,10 @@ _ADVICE = {
     ),
     "it is not a plain, dense tensor": "Convert the field to a dense tensor of real numbers.",
 }
-_IN_REDUCER = dict.fromkeys(
-    ["no rule fuses it", "it does not fuse with these arguments or axes"],
+_IN_REDUCER = (
     "So the reducer runs in buckets. These fuse: work on each message alone, and sum, mean, max, "
     "min, var, logsumexp, softmax, topk, median, a sliced sort, a position or an RNN over dim=1. "
-    "If it cannot be written with those, nothing helps.",
+    "If it cannot be written with those, nothing helps."
 )
 _OTHER = (
     "The result is right, but came from the generic path. If a degree or a tensor went to C code, "
@@ -97,8 +96,8 @@ _OTHER = (
 def add_stop(call: Call, reason: str, where: Any, in_reducer: bool = False) -> None:
     """Record a stop at a line or a function. A reason is a cause, perhaps after a call's name."""
     cause = reason.split(": ", 1)[-1]
-    stop = Stop.at(
-        where, reason, (in_reducer and _IN_REDUCER.get(cause)) or _ADVICE.get(cause, _OTHER)
-    )
+    has_no_rule = cause in ("no rule fuses it", "it does not fuse with these arguments or axes")
+    advice = _IN_REDUCER if in_reducer and has_no_rule else _ADVICE.get(cause, _OTHER)
+    stop = Stop.at(where, reason, advice)
     if not any((old.file, old.line) == (stop.file, stop.line) for old in call.stops):
         call.stops.append(stop)

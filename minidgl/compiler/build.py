@@ -65,11 +65,6 @@ def shared(x: Op, shape: Shape) -> Op:
     return view(torch.reshape, x, (1, *shape), shape=shape, place="g")
 
 
-def table(x: Op) -> Op:
-    """A weight as a table of rows."""
-    return view(Tensor.__getitem__, x, ..., shape=x.shape[1:], place="t")
-
-
 def gather(x: Op) -> Op:
     """`x` on the edges."""
     return make("gather", [x], None, "e", x.shape, x.dtype) if x.place in "uv" else x
@@ -80,15 +75,11 @@ def marked(kind: str, x: Op) -> Op:
     return make(kind, [x], None, x.place, x.shape, x.dtype)
 
 
-def elementwise(
-    func: Any,
-    *args: Any,
-    dtype: torch.dtype | None = None,
-    kwargs: dict[str, Any] | None = None,
-    name: str | None = None,
-    origin: int | None = None,
-) -> Op:
-    """An element-wise call. Rows broadcast, and nodes' are gathered if they meet other places."""
+def elementwise(func: Any, *args: Any, dtype: Any = None, kwargs: Any = None, **options: Any) -> Op:
+    """An element-wise call. Rows broadcast, and nodes' are gathered if they meet other places.
+
+    `options` are those of `call`.
+    """
     rows = [x for x in flattened((args, kwargs)) if type(x) is Op and x.place != "w"]
     places, shape = {x.place for x in rows} - {"g"}, broadcast(x.shape for x in rows)
     place = "e" if len(places) > 1 else places.pop() if places else "v"
@@ -101,7 +92,7 @@ def elementwise(
 
     dtype = dtype or fold(torch.promote_types, [x.dtype for x in rows])
     args, kwargs = mapped(placed, (args, kwargs or {}))
-    return call("map", func, args, place, shape, dtype, kwargs=kwargs, name=name, origin=origin)
+    return call("map", func, args, place, shape, dtype, kwargs=kwargs, **options)
 
 
 def cast(x: Op, dtype: torch.dtype) -> Op:

@@ -11,14 +11,8 @@ NESTED = frozenset({tuple, list, torch.Size, dict, slice})
 class Hole:
     """An argument that is known only when a call is made, and is not one of its inputs."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
 
-    def __repr__(self) -> str:
-        return self.name
-
-
-GRAPH = Hole("graph")
+GRAPH = Hole()
 
 
 def flattened(x: Any) -> list[Any]:

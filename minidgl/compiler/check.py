@@ -1,18 +1,26 @@
-"""A schedule's check on first use: on a small graph, against the user's own torch calls."""
+"""Compare the compiler's results with plain torch's, in value and gradient.
 
+`first_use` tries a new schedule on a small graph, against the user's own torch calls. `both_ways`
+is `lowering = "check"`: it runs each whole call both ways, and raises if they differ.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from minidgl.base import DGLError
 from minidgl.compiler import costs, written
 from minidgl.compiler.ir import Op, ordered
 from minidgl.compiler.layouts import MESSAGES, NODES, Value
 from minidgl.compiler.program import Program
 from minidgl.compiler.tape import PerBucket, Tape
+from minidgl.compiler.tracer.effects import Effects
 from minidgl.compiler.written import Job, Results
 from minidgl.core.buckets import bucket_sizes
 from minidgl.core.topology import Topology
+from minidgl.core.udf import Fields, Selection
 from minidgl.kernels import probe
 from minidgl.record import Call
 
@@ -23,40 +31,36 @@ def first_use(tape: Tape, job: Job, schedule: Any, like: Topology) -> str:
     Rounding can tip a comparison or a maximum, so one of three seeded trials must agree.
     """
     ops, verdict = ordered(schedule.source), "unchecked"
-    cast = _autocast(like.device.type)
-    floats = {cast["enabled"] and cast["dtype"], *[op.dtype for op in ops]} & probe.TOLERANCE.keys()
+    device = like.device.type
+    cast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    floats: Any = {cast, *[op.dtype for op in ops]} & probe.TOLERANCE.keys()
     coarsest = max(floats, key=probe.TOLERANCE.__getitem__, default=torch.float32)
     degrees = bucket_sizes(like)[0] if job.reducer is not None else None
-    with probe.isolated(), torch.autocast(like.device.type, **cast):
+    # Autocast stays as it is, but without its cache, which would keep the probe's weights.
+    with probe.isolated(), torch.autocast(device, cast, cast is not None, cache_enabled=False):
         topology = probe.probe_topology(like, {n for op in ops for n in op.shape}, degrees)
         keys = [op.args[0] for op in ops if op.kind == "rank"]
         topology = _without_repeats(topology) if keys else topology
         if max(op.width for op in ops if op.place != "w") * topology.num_edges > costs.PROBE:
             return verdict
+        plain = written.Graph(topology, Call("", None), trusts_kernels=False)
         for seed in range(3):
             trial = _Trial(tape, job, topology, degrees, seed)
             try:
-                expected = written.run(trial.tape, job, topology, Call("", None), False)
-                expected_values = trial.outcome(expected)
+                expected = trial.outcome(written.run(trial.tape, job, plain))
             except (RuntimeError, ValueError, LookupError, ArithmeticError):
                 continue  # such as an integer that is divided by zero
             try:
                 found = schedule.run(topology, trial.tape.data)
-                difference = found and _difference(trial.outcome(found), expected_values, coarsest)
+                difference = found and _difference(trial.outcome(found), expected, coarsest)
             except Exception as error:
                 return f"it raised {error!r}"
             if found and not difference:
-                if all(x.isfinite().all() for _, x in expected_values) or seed:
+                if all(x.isfinite().all() for _, x in expected) or seed:
                     return "checked"
             elif found and not trial.has_ties(keys):
                 verdict = difference
     return verdict
-
-
-def _autocast(device: str) -> dict[str, Any]:
-    """Autocast as it is, but without its cache, which would keep the probe's weights."""
-    dtype, enabled = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
-    return {"dtype": dtype, "enabled": enabled, "cache_enabled": False}
 
 
 def _without_repeats(topology: probe.Probe) -> probe.Probe:
@@ -96,6 +100,7 @@ class _Trial:
         return (x.sigmoid() if self.seed % 2 else x).to(self.topology.device, dtype)
 
     def _input(self, value: Value, x: Any) -> Any:
+        """What stands for the input `x` on the probe."""
         op: Op = value.op
         if type(x) is PerBucket:
             if not isinstance(x.values[0], Tensor):
@@ -137,3 +142,64 @@ class _Trial:
         """Whether some of the messages that are ranked are equal."""
         rows = [x.sort(0).values for x in Program(keys).run(self.topology, self.tape.data)]
         return any((x[1:] == x[:-1]).any() for x in rows)
+
+
+# On every call
+
+
+def both_ways(
+    lowered: Callable, generic: Callable, on: Selection, functions: tuple, call: Call
+) -> Fields:
+    """The lowered result. Both runs draw the same random numbers."""
+    device, fields = on.topology.device, [*on.src.values(), *on.dst.values(), *on.edges.values()]
+    effects, plain = Effects(device), on._replace(edges=on.edges.copy())
+    effects.before_draw()
+    for x in on.edges.values():
+        effects.before_write(x)
+    expected = _with_writes(plain, generic(plain, *functions, Call(call.message, call.reduce)))
+    effects.undo()
+    result = lowered(on, *functions, call)
+    actual = _with_writes(on, result)
+    if list(actual) != list(expected):
+        _fail(call, f"its fields are {list(actual)}, not {list(expected)}")
+    for name, x in actual.items():
+        _compare(call, f"field {name!r}", x, expected[name])
+    # By the fields, and by the other results: one may have been computed from another.
+    names = [name for name, x in actual.items() if x.requires_grad and expected[name].requires_grad]
+    inputs = [x for x in fields if x.requires_grad]
+    generator = torch.Generator(device).manual_seed(0)
+    for name in names:
+        x = actual[name]
+        upstream = torch.randn(x.shape, generator=generator, device=device, dtype=x.dtype)
+        grads = [_gradient(outs, name, inputs, names, upstream) for outs in (actual, expected)]
+        _compare(call, f"the gradient of {name!r}", *grads)
+    return result
+
+
+def _gradient(outs: Fields, name: str, inputs: list, names: list[str], upstream: Tensor) -> Tensor:
+    inputs = [*inputs, *(outs[other] for other in names)]
+    grads = torch.autograd.grad(outs[name], inputs, upstream, True, materialize_grads=True)
+    return torch.cat([grad.flatten() for grad in grads])
+
+
+def _with_writes(on: Selection, result: Fields) -> dict[str, Tensor]:
+    return {**result, **{f"edges.data[{name}]": x for name, x in on.edges.items()}}
+
+
+def _compare(call: Call, what: str, actual: Tensor, expected: Tensor) -> None:
+    tolerance = 0.0
+    if expected.is_floating_point() and expected.numel():
+        largest = float(expected.detach().nan_to_num(0, 0, 0).abs().max())
+        tolerance = torch.finfo(expected.dtype).eps ** 0.5 * largest
+    try:
+        torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
+    except AssertionError as error:
+        _fail(call, f"{what} is not the generic path's ({' '.join(str(error).split())})")
+
+
+def _fail(call: Call, difference: str) -> None:
+    raise DGLError(
+        f"Lowering changed the result of {call.message!r}: {difference}. If the functions give the "
+        "same result each time they are called, this is a bug in minidgl; please report it, and "
+        "meanwhile set minidgl.config.lowering = 'off'."
+    )

@@ -1,8 +1,8 @@
 """Every threshold, and what the passes may know of the graph's size and the device."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
@@ -37,26 +37,22 @@ class Costs(NamedTuple):
     skip: tuple[str, ...] = ()  # passes that are turned off
 
 
-class _Current(threading.local):
-    costs = Costs()
-
-
-_current = _Current()
+_current = ContextVar("costs", default=Costs())  # noqa: B039
 
 
 @contextmanager
 def using(costs: Costs) -> Iterator[None]:
     """Compile with other costs, on this thread, until the block ends."""
-    outer, _current.costs = _current.costs, costs
+    outer = _current.set(costs)
     try:
         yield
     finally:
-        _current.costs = outer
+        _current.reset(outer)
 
 
 def may_tile(topology: Topology) -> bool:
     """Whether there are so many edges that even calls on `edges.data` are worth recording."""
-    return 128 * topology.num_edges >= _current.costs.large * (1 if topology.is_cpu else 16)
+    return 128 * topology.num_edges >= _current.get().large * (1 if topology.is_cpu else 16)
 
 
 def is_narrow(op: Op) -> bool:
@@ -90,7 +86,7 @@ class Target(NamedTuple):
             topology.is_cpu,
             kernels.fuses(topology, torch.float32),
             config.backend,
-            _current.costs,
+            _current.get(),
         )
 
     def is_large(self, width: int, light: bool = False) -> bool:

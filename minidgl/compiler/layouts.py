@@ -13,10 +13,9 @@ from minidgl.compiler.ir import RAGGED, Op, Shape
 class Axis(Hole):
     """An axis whose size depends on the graph, and the sizes that two small samples give it."""
 
-    window: Op | None = None  # of a ragged axis: which messages it holds
-
-    def __init__(self, name: str, *samples: int) -> None:
+    def __init__(self, name: str, *samples: int, window: Op | None = None) -> None:
         self.name, self.samples = name, samples
+        self.window = window  # of a ragged axis: which messages it holds
 
 
 EDGES, NODES, MESSAGES = Axis("edges", 2, 3), Axis("nodes", 2, 3), Axis("messages", 3, 5)
@@ -66,6 +65,11 @@ class Value:
     @property
     def number(self) -> int:
         return self.op.attr[0]
+
+    @property
+    def root(self) -> int:
+        """The number of the value that owns its memory, which may be itself."""
+        return self.number if self.base is None else self.base
 
     @property
     def order(self) -> tuple[int, ...]:

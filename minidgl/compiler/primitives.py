@@ -45,19 +45,22 @@ def scalar(topology: Topology, x: Any, dtype: torch.dtype) -> Tensor:
 @lru_cache(maxsize=256)
 def _scalar(x: float, spelling: str, dtype: torch.dtype, device: torch.device) -> Tensor:
     """`spelling` tells 0.0 from -0.0."""
-    wide = torch.float64 if dtype.is_floating_point else dtype
     with torch.inference_mode(False):
-        return torch.tensor([x], dtype=wide, device="cpu").to(dtype).to(device, non_blocking=True)
+        return _tensor([x], dtype, device)
+
+
+def _tensor(numbers: list, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Rounded on the CPU, and sent to a device without a wait."""
+    wide = torch.float64 if dtype.is_floating_point else dtype
+    return torch.tensor(numbers, dtype=wide, device="cpu").to(dtype).to(device, non_blocking=True)
 
 
 def per_node(topology: Topology, numbers: PerBucket, dtype: torch.dtype) -> Tensor:
     """Each bucket's number, for each of its nodes."""
     if type(topology) is Traced:
         return numbers.formula(degrees(topology, torch.float64).clamp(min=1)).to(dtype)  # type: ignore[misc]
-    wide = torch.float64 if dtype.is_floating_point else dtype
     values = [numbers.values[bucket] for bucket in range(len(numbers.values))]
-    table = torch.tensor(values, dtype=wide, device="cpu").to(dtype)
-    return table.to(topology.device, non_blocking=True)[topology.cached("v", _bucket_numbers)]
+    return _tensor(values, dtype, topology.device)[topology.cached("v", _bucket_numbers)]
 
 
 def _bucket_numbers(topology: Topology, end: str) -> Tensor:
@@ -72,19 +75,11 @@ def from_buckets(topology: Topology, parts: PerBucket, place: str) -> Tensor:
     return rows.new_zeros(topology.count(place), *rows.shape[1:]).index_copy_(0, ids, rows)
 
 
-class _WithValue(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, value: Tensor) -> Tensor:
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return grad, None
-
-
 def with_value(x: Tensor, value: Tensor) -> Tensor:
     """`value`, with the gradient of `x`, which equals it but for rounding."""
-    return _WithValue.apply(x, value)
+    out = x.clone()
+    out.detach().copy_(value)  # not x + (value - x), which is NaN if they are infinite
+    return out
 
 
 def must_be_finite(x: Tensor) -> Tensor:
@@ -106,7 +101,7 @@ class Window(NamedTuple):
     def padding(self, x: Tensor, axis: int) -> Tensor:
         """Where the ragged `axis` of `x` holds no message."""
         slots = torch.arange(self.most, device=x.device).view(-1, *[1] * (x.dim() - 1 - axis))
-        return slots >= aligned(self.count, x.dim())  # type: ignore[arg-type]
+        return slots >= per_row(self.count, x.dim())
 
     def padded(self, ids: Tensor) -> Tensor:
         return ids if isinstance(self.count, int) else ids.where(~self.padding(ids, 1), ids[:, :1])
@@ -121,14 +116,14 @@ class Ranking(NamedTuple):
     plan: Plan | None = None
 
 
-def spans(function: Callable, numbers: Sequence[Any], degrees: dict[int, int]) -> dict[int, Any]:
-    """A window's first position and count in each bucket, given their degrees."""
-    return {i: function(d, *[in_bucket(n, i) for n in numbers]) for i, d in degrees.items()}
+def span(function: Callable, numbers: Sequence[Any], bucket: int, degree: int) -> tuple[int, int]:
+    """A window's first position and count in one bucket."""
+    return function(degree, *[in_bucket(n, bucket) for n in numbers])
 
 
 def window(topology: Topology, function: Callable, count: int | None, *numbers: Any) -> Window:
     degrees = bucket_sizes(topology)[0]
-    firsts, counts = zip(*spans(function, numbers, dict(enumerate(degrees))).values())
+    firsts, counts = zip(*[span(function, numbers, *bucket) for bucket in enumerate(degrees)])
     most = max(counts)
     keeps_short = all(count in (most, degree) for count, degree in zip(counts, degrees))
     return Window(_by_node(topology, firsts), _by_node(topology, counts), most, keeps_short)
@@ -139,10 +134,14 @@ def _by_node(topology: Topology, numbers: Sequence[int]) -> int | Tensor:
     return per_node(topology, PerBucket(numbers), torch.int64) if varies else numbers[0]
 
 
+def per_row(n: int | Tensor, rank: int) -> Any:
+    """A window's number, for a tensor of this rank."""
+    return n if isinstance(n, int) else aligned(n, rank)
+
+
 def positions(topology: Topology, window: Window) -> Tensor:
     slots = torch.arange(window.most, device=topology.device).expand(topology.num_dst, -1)
-    first = window.first
-    return window.padded(slots + (first if isinstance(first, int) else first[:, None]))
+    return window.padded(slots + per_row(window.first, 2))
 
 
 def rank(order: Ranking, topology: Topology, *inputs: Any) -> Tensor:

@@ -12,7 +12,8 @@ _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 _SIGNS |= {"lt": "<", "le": "<=", "eq": "==", "gt": ">", "ge": ">="}
 _PLACES = {"u": "source", "v": "destination", "e": "edge", "k": "winner", "t": "row of the table"}
 # These change no number, but for rounding, and are left out.
-_SILENT = "reshape", "keep", "copy", "store", "detach", "scalar", "must_be_finite", "by_node", "to"
+_SILENT: tuple = "reshape", "keep", "copy", "store", "detach", "scalar", "must_be_finite", "to"
+_SILENT += "by_node", "edge_at", "positions", "masked"  # the bookkeeping of a selection
 
 
 class Listing(NamedTuple):
@@ -37,20 +38,18 @@ class Listing(NamedTuple):
 
     def __repr__(self) -> str:
         before, after = indent(self.before, "  "), indent(self.after, "  ")
-        return f"as written:\n{before}\nas run:" + (
-            " the same" if after == before else f"\n{after}"
-        )
+        after = " the same" if after == before else f"\n{after}"
+        return f"as written:\n{before}\nas run:{after}"
 
 
 def show(outputs: Sequence[Op], labels: Mapping[int, str], names: Sequence[str]) -> str:
     """A line for each value that is used twice, or at another place than its own."""
     named = {_shown(op): name for op, name in zip_longest(outputs, names) if op.place != "w"}
     ops, count, lines = ordered(named), uses(list(named)), list[tuple[str, str]]()
-    reads = [(x, op) for op in ops for x in op.args]
-    alone = {
-        _shown(x) for x, op in reads if x.place != op.place or op.kind in ("kernel", "softmax")
-    }
-    alone |= {_shown(x) for x in ops if count[x] > 1}
+    alone = {_shown(x) for x in ops if count[x] > 1}
+    for op in ops:
+        reads_whole = op.kind in ("kernel", "softmax")
+        alone |= {_shown(x) for x in op.args if x.place != op.place or reads_whole}
     texts: dict[Op, str] = {}
     for op in ops:
         if op.kind in ("input", "number"):

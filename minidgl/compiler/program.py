@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import itemgetter
 from string import ascii_lowercase
 from typing import Any
 
@@ -43,7 +42,7 @@ class Program:
                 # Pieces share one call: the backward pass of each would fill the others with zeros.
                 if (whole := (op.attr._replace(item=None), op.args)) not in slots:
                     add(whole, _runner(op, count), args)
-                add(op, partial(_item, itemgetter(item)), [slots[whole]])
+                add(op, partial(lambda i, _, results: results[i], item), [slots[whole]])
             elif op not in slots:
                 add(op, _runner(op, count), args)
         self.outputs = [slots[op] for op in outputs]
@@ -62,11 +61,19 @@ class Program:
         return [values[i] for i in self.outputs]
 
 
-def _item(get: Callable, topology: Topology, results: Any) -> Any:
-    return get(results)
+# The kinds whose runner needs to know nothing of the op.
+_RUNNERS: dict[str, Runner] = {
+    "linear": lambda _, *args: F.linear(*args),
+    "typed": lambda _, *args: by_kinds(*args),
+    "cat": lambda _, *parts: torch.cat(parts, -1),
+    "edge_at": ranks.edge_at,
+    "keep": lambda _, x: x,
+    "copy": lambda _, x: _copy(x),
+}
 
 
 def _runner(op: Op, count: dict[Op, int]) -> Runner:
+    """The function that computes `op`. `count` says how often each op is read."""
     x, attr, shape = op.args[0] if op.args else op, op.attr, op.shape
     match op.kind:
         case "gather":
@@ -87,29 +94,18 @@ def _runner(op: Op, count: dict[Op, int]) -> Runner:
             return lambda _, table, ids: table.index_select(0, ids.flatten()).view(-1, *shape)
         case "linear" if op.dtype is torch.float64 is not op.args[1].dtype:
             return lambda _, x, weight: primitives.InFloat64.apply(x, weight)
-        case "linear":
-            return lambda _, *args: F.linear(*args)
-        case "typed":
-            return lambda _, *args: by_kinds(*args)
-        case "cat":
-            return lambda _, *parts: torch.cat(parts, -1)
         case "dot":
             return partial(_dot, op)
         case "rank":
             return partial(primitives.rank, attr)
-        case "edge_at":
-            return ranks.edge_at
         case "pick":
-            return partial(_pick, x.place, getattr(op.args[1].attr, "ids", "e"), shape)
-        case "keep":
-            return lambda _, x: x
-        case "copy":
-            return lambda _, x: _copy(x)
+            at, ids = x.place, getattr(op.args[1].attr, "ids", "e")
+            return lambda graph, x, eids: ranks.pick(graph, x, at, eids, ids).reshape(-1, *shape)
         case "store":
             return partial(_store, attr[1], _is_own(op, count))
         case "map":
             return partial(_map, attr, op.dtype)
-    return attr.run
+    return _RUNNERS.get(op.kind) or attr.run
 
 
 def _pass(plan: Plan, topology: Topology, *operands: Any) -> Tensor:
@@ -144,10 +140,6 @@ def _dot(op: Op, topology: Topology, x: Tensor, y: Tensor | None = None) -> Tens
     axes = ascii_lowercase[: x.dim()]  # a matrix product makes no tensor of the factors' size
     kept = "a" + "".join(axis for axis, n in zip(axes[1:], op.shape) if n != 1)
     return torch.einsum(f"{axes},{axes}->{kept}", x, y).reshape(-1, *op.shape)
-
-
-def _pick(place: str, ids: str, shape: Any, topology: Topology, x: Tensor, eids: Tensor) -> Tensor:
-    return ranks.pick(topology, x, place, eids, ids).reshape(-1, *shape)
 
 
 def _is_own(store: Op, count: dict[Op, int]) -> bool:

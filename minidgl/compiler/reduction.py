@@ -2,50 +2,54 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
 from minidgl.compiler import costs
-from minidgl.compiler.tape import PerBucket, Step, Tape, in_bucket
+from minidgl.compiler.tape import PerBucket, Tape, in_bucket
 from minidgl.compiler.tracer.effects import Effects
 from minidgl.compiler.tracer.lazy import Escaped
-from minidgl.compiler.tracer.message import MessageTrace, Sent, tensors_of
+from minidgl.compiler.tracer.message import MessageTrace
 from minidgl.compiler.tracer.reducer import ReducerTrace
 from minidgl.compiler.tracer.sizes import BRANCHES
 from minidgl.core import buckets
 from minidgl.core.frame import Frame
+from minidgl.core.reference import aligned
 from minidgl.core.udf import Fields, NodeBatch, NodeFn, Selection
 from minidgl.diagnostics.memory_limits import check_fits
 from minidgl.diagnostics.user_functions import checked
+from minidgl.record import name_of
 from minidgl.runtime.private_compiler import untraced
+from minidgl.structure.traced_topology import Traced
+
+# An exported program serves any graph. Arithmetic on the degree is exported as it is, and a test
+# of it must hold for all of these.
+_ANY_DEGREE = [*range(1, 2**16), *[2**power for power in range(16, 32)]]
 
 
 class Reduction:
-    too_many = "tracing it for each degree would be slower than buckets"
+    """Under `torch.export` there are no degrees to make buckets of, so what needs one raises."""
+
     branched_at: Any = None  # the line at which the buckets last disagreed
 
-    def __init__(self, on: Selection, message: MessageTrace, sent: Sent, reduce: NodeFn) -> None:
-        self.on, self.message, self.sent, self.reduce = on, message, sent, reduce
+    def __init__(self, on: Selection, message: MessageTrace, reduce: NodeFn) -> None:
+        self.on, self.message, self.sent, self.reduce = on, message, message.sent, reduce
+        self.is_exported = type(on.topology) is Traced
         self.start = len(message.tape.data)  # the number of the reducer's first value
-        self.degrees, self.counts = self.bucket_sizes()
+        self.degrees = self.counts = _ANY_DEGREE
+        if not self.is_exported:
+            self.degrees, self.counts = buckets.bucket_sizes(on.topology)
         self.effects, self.runs = Effects(on.topology.device), list[ReducerTrace]()
         self.results: list[Fields] = []  # of the first buckets
         self._batches: list[NodeBatch] = []
 
-    def bucket_sizes(self) -> tuple[list[int], list[int]]:
-        return buckets.bucket_sizes(self.on.topology)
-
     def most_runs(self) -> int:
         """How often the reducer can be traced in the time that buckets would take."""
-        values = self.message.tape.values
-        width = sum(values[i].op.width for i in self.sent.values() if type(i) is int)
+        if self.is_exported:
+            return 0
+        width = sum(self.message.tape.values[i].op.width for i in self.message.names)
         return max(costs.FEW_DEGREES, self.on.topology.num_edges * width // costs.TRACE)
-
-    def can_compute(self, numbers: PerBucket) -> bool:
-        return True
-
-    def can_run(self, step: Step | None) -> bool:
-        return True
 
     def run(self) -> Fields:
         try:
@@ -90,23 +94,27 @@ class Reduction:
         """The first run's tape, with a number for each bucket wherever the runs differ."""
         tape, tapes = self.runs[0].tape, {i: run.tape for run in self.runs for i in run.buckets}
         for i in range(self.start, len(tape.data)) if self.runs[1:] else ():
-            if tape.values[i].role is True:
+            if tape.values[i].role is True:  # see `number_input`
                 column = [tapes[bucket].data[i] for bucket in range(len(tapes))]
                 if any(type(x) is PerBucket or x != column[0] for x in column):
-                    tape.data[i] = PerBucket(
-                        [in_bucket(x, bucket) for bucket, x in enumerate(column)]
-                    )
+                    tape.data[i] = PerBucket([in_bucket(x, at) for at, x in enumerate(column)])
         return tape
 
     def fused(self, tape: Tape, outputs: dict[str, int]) -> Fields:
-        frame, numbers = self.on.dst, list(dict.fromkeys(outputs.values()))
+        frame, topology = self.on.dst, self.on.topology
         names = {i: name for name, i in outputs.items()}
-        options = self.start, "v" if frame.initializers else ""
-        tensors, nodes = self.message.compute(tape, numbers, self.on.topology, names, *options)
-        fields = {name: tensors[numbers.index(i)] for name, i in outputs.items()}
-        if nodes is not None:
-            return {name: buckets.filled(frame, name, nodes, x) for name, x in fields.items()}
-        return {name: x if name in names.values() else x.clone() for name, x in fields.items()}
+        ends = "v" if frame.initializers else ""
+        tensors, nodes = self.message.compute(tape, names, topology, self.start, ends)
+        results, fields = dict(zip(names, tensors)), {}
+        for name, i in outputs.items():
+            x = results[i]
+            if self.is_exported:
+                others = frame.initial(name, x, 0, frame.rows) if frame.initializers else 0
+                x = torch.where(aligned(topology.degrees("v") > 0, x.dim()), x, others).to(x.dtype)
+            elif nodes is not None:
+                x = buckets.filled(frame, name, nodes, x)
+            fields[name] = x if names[i] == name else x.clone()  # two fields share no memory
+        return fields
 
     def catch_up(self, bucket: int) -> None:
         """Make the mailboxes, and the results that earlier runs stood for, before `bucket` goes on
@@ -124,8 +132,13 @@ class Reduction:
 
     def _messages(self) -> tuple[Selection, Frame]:
         """The messages. If that moves fewer numbers, they are made in the order of the buckets."""
+        if self.is_exported:
+            raise DGLError(
+                f"The reducer {name_of(self.reduce)!r} cannot be exported, because it needs degree "
+                f"buckets.\n{self.message.call.stops[-1]}"
+            )
         on, tape = self.on, self.message.tape.branch()
-        lazy = sorted({i for i in self.sent.values() if type(i) is int and tape.data[i] is None})
+        lazy = {i: name for i, name in sorted(self.message.names.items()) if tape.data[i] is None}
         for i in lazy:
             value, device = tape.values[i], on.topology.device
             check_fits(self.message.call, (on.edges.rows, *value.op.shape), value.dtype, device, 2)
@@ -137,11 +150,10 @@ class Reduction:
                 on, eids = buckets.in_bucket_order(on), buckets.bucket_order(on.topology)[1]
                 for i in given:
                     tape.data[i] = tape.data[i].index_select(0, eids)
-            names = {i: name for name, i in self.sent.items() if type(i) is int}
-            for i, x in zip(lazy, self.message.compute(tape, lazy, on.topology, names).tensors):
+            for i, x in zip(lazy, self.message.compute(tape, lazy, on.topology).tensors):
                 tape.data[i] = x
         frame = on.edges.empty(on.edges.rows, "the messages")
-        frame.columns = tensors_of(tape, self.sent)
+        frame.columns = self.message.tensors(tape)
         return on, frame
 
 

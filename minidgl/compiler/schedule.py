@@ -13,10 +13,10 @@ from minidgl.compiler.calls import GRAPH
 from minidgl.compiler.costs import Target
 from minidgl.compiler.ir import VIEWS, Op, make, ordered, rewrite, verify
 from minidgl.compiler.passes.protection import saved_as_written
-from minidgl.compiler.printer import Listing, describe
+from minidgl.compiler.printer import Listing, describe, show
 from minidgl.compiler.program import Program
 from minidgl.compiler.tape import PerBucket, Tape, remember
-from minidgl.compiler.written import Job, Results
+from minidgl.compiler.written import Graph, Job, Results
 from minidgl.core.topology import Topology
 from minidgl.diagnostics.memory_limits import check_fits
 from minidgl.record import Call
@@ -43,7 +43,7 @@ class Schedule:
         # of zeros would put NaN into a gradient. Kernels give the others 0.
         passes_on = (*moves, "kernel", "reduce", "tiles")
         self.ends = "".join({op.place for op in ops if op.kind not in passes_on} & {"u", "v"})
-        self.listing = Listing(source, final)
+        self.verdict: str | None = None  # of its check on first use
 
     def run(self, topology: Topology, data: Sequence[Any], ends: str = "") -> Results | None:
         """The results, or None if a guard fails."""
@@ -97,6 +97,8 @@ def source_of(tape: Tape, job: Job) -> list[Op]:
     def link(op: Op) -> Op | None:
         if not op.args and op.kind in ("input", "number"):
             return ops.get(op.attr[0])
+        if op.kind == "reshape":  # which may now follow another
+            return build.reshape(op.args[0], op.shape)
         varying = [x for x in op.args if x.kind == "number" and x.attr[0] in job.varying]
         return _per_node(op, varying[0]) if varying and op.kind == "map" else None
 
@@ -106,23 +108,20 @@ def source_of(tape: Tape, job: Job) -> list[Op]:
 
     for i in tape.needed(job.outputs, job.known):
         value = tape.values[i]
-        ops[i] = value.op if i in job.known else _linked(value.definition, link)
+        ops[i] = value.op if i in job.known else rewrite([value.definition], link)[0]
         if i in job.outputs and value.op.place == "e":
             ops[i] = stored(i)
     return [stored(i) if ops[i].place == "v" else ops[i] for i in job.outputs]
-
-
-def _linked(definition: Op, link: Any) -> Op:
-    [op] = rewrite([definition], link)
-    return build.reshape(op.args[0], op.shape) if op.kind == "reshape" else op
 
 
 def _per_node(op: Op, number: Op) -> Op:
     """`op`, with a tensor that holds each node's number."""
     dtype = build.exact(op.dtype)
     numbers = build.on_nodes(primitives.per_node, (GRAPH, number, dtype), (), dtype)
-    args, _ = op.attr.on([numbers if x is number else x for x in op.args])
-    options: Any = {"dtype": op.dtype, "name": op.name, "origin": op.origin}
+    args, kwargs = op.attr.on([numbers if x is number else x for x in op.args])
+    if kwargs.get("alpha") is numbers and op.name != "rsub":  # which torch takes only as a number
+        args, kwargs = (args[0], build.elementwise(torch.mul, args[1], numbers)), {}
+    options = {"dtype": op.dtype, "kwargs": kwargs, "name": op.name, "origin": op.origin}
     return build.elementwise(op.attr.func, *args, **options)
 
 
@@ -144,8 +143,7 @@ def _plan(tape: Tape, job: Job, topology: Topology, target: Target | None, call:
     is_new, verdicts = key not in tape.last.schedules, tape.last.schedules
     if is_new:
         verdicts[key] = check.first_use(tape, job, schedule, topology)
-    verdict = verdicts[key]
-    schedule.listing = schedule.listing._replace(verdict=verdict)
+    schedule.verdict = verdict = verdicts[key]
     if verdict in ("checked", "unchecked"):
         return schedule
     return _failed(call.message, verdict, source) if is_new else None
@@ -155,23 +153,18 @@ def _failed(name: str, verdict: str, source: Sequence[Op]) -> None:
     warnings.warn(
         f"minidgl's compiler failed its own check on {name!r}, which therefore runs as written: "
         f"rightly, but more slowly. Please report this, with torch {torch.__version__}: "
-        f"{verdict}, in\n{Listing(source, source).before}",
+        f"{verdict}, in\n{show(source, {}, ())}",
         stacklevel=2,
     )
 
 
 def compute(
-    tape: Tape,
-    outputs: Sequence[int],
-    topology: Topology,
-    call: Call,
-    names: Sequence[str],
-    reducer: int | None = None,
-    ends: str = "",
+    tape: Tape, outputs: dict, topology: Topology, call: Call, reducer: Any = None, ends: str = ""
 ) -> Results:
-    """The values `outputs` of `tape`. A reducer's calls start at the value `reducer`.
+    """Values of `tape`. `outputs` maps their numbers to their names in the record, or to None.
 
-    `names` are theirs, for the record. With `ends="v"`, the results say which nodes have messages.
+    A reducer's calls start at the value `reducer`. With `ends="v"`, the results say which nodes
+    have messages.
     """
     data, values = tape.data, tape.values
     known = tuple(i for i, x in enumerate(data) if x is not None and values[i].step.fn)
@@ -183,7 +176,7 @@ def compute(
         schedule = remember(schedules, (job, target), _plan(tape, job, topology, target, call))
     if schedule is None:
         add_stop(call, "its schedule failed the check on first use", _first_line(tape))
-        return written.run(tape, job, topology, call, trusts_kernels=False)
+        return written.run(tape, job, Graph(topology, call, trusts_kernels=False))
 
     count = len(call.stops)
     for op, why in schedule.stops:
@@ -193,13 +186,14 @@ def compute(
     if (results := schedule.run(topology, data, ends)) is None:
         del call.stops[count:]
         add_stop(call, "its values are not all finite", _first_line(tape))
-        return written.run(tape, job, topology, call)
+        return written.run(tape, job, Graph(topology, call))
     call.kernels += schedule.kernels
     call.tiles += sum(-(-topology.num_edges // tiled.size) for tiled in schedule.tiles)
     for op in schedule.stored if target else ():
         call.edge_shapes.append((topology.num_edges, *op.shape))
         call.edge_bytes += topology.num_edges * op.width * op.dtype.itemsize
-    call.schedules.append(schedule.listing._replace(labels=tape.labels, names=names))
+    names = tape.labels, list(outputs.values())
+    call.schedules.append(Listing(schedule.source, schedule.final, *names, schedule.verdict))
     return results
 
 

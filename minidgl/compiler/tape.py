@@ -15,6 +15,8 @@ from minidgl.compiler.calls import Fn
 from minidgl.compiler.ir import Op, make
 from minidgl.compiler.layouts import EDGES, NODES, Layout, Value, row_of, strides_of
 
+NUMBER = make("number", (), None, "w", (), None)  # until a tape gives it a number of its own
+
 
 @dataclass(eq=False, slots=True)
 class Step:
@@ -26,6 +28,7 @@ class Step:
     pack: Any = None  # the type of its result, if that has several tensors
     window: Op | None = None  # of a selection
     has_product: bool = False  # it or an earlier one
+    end: int = 0  # the number of values on the tape, up to its own
     next: dict[Any, "Step | None"] = field(default_factory=dict)
     schedules: dict[Any, Any] = field(default_factory=dict)
 
@@ -79,7 +82,8 @@ class Tape:
     def append(self, key: Any, translate: Callable[..., Step | None], *args: Any) -> Step | None:
         """Add the step that `key` identifies, which `translate(*args)` makes if it is new."""
         if (step := self.last.next.get(key, ...)) is ...:
-            step = remember(self.last.next, key, self._numbered(translate(*args)))
+            step = translate(*args)
+            step = remember(self.last.next, key, step and self._numbered(step))
         if step is not None:
             self.last = step
             self.values += step.values
@@ -88,22 +92,18 @@ class Tape:
 
     def add_input(self, x: Any, key: Any, describe: Callable[..., Value]) -> int:
         """Add `x`, whose type is `describe(*key)`, and return its number."""
-        self.append(key, _input, describe, key)
+        self.append(key, lambda: Step(values=(describe(*key),)))
         self.data[-1] = x
         return len(self.data) - 1
 
-    def truncate(self, last: Step, count: int) -> None:
-        """Go back to when the tape had `count` values."""
-        self.last = last
-        del self.values[count:], self.data[count:]
-
-    def _numbered(self, step: Step | None) -> Step | None:
-        for number, value in enumerate(step.values if step else (), len(self.values)):
+    def _numbered(self, step: Step) -> Step:
+        """Make each of its values an input, in the IR of later calls."""
+        for number, value in enumerate(step.values, self.last.end):
             op, kind = value.op, "number" if value.op.kind == "number" else "input"
             value.op = make(kind, (), (number, op.grad), op.place, op.shape, op.dtype)
-            value.definition, value.step = op if step.fn else value.op, step  # type: ignore[union-attr]
-        if step:
-            step.has_product |= self.last.has_product
+            value.definition, value.step = op if step.fn else value.op, step
+        step.end = self.last.end + len(step.values)
+        step.has_product |= self.last.has_product
         return step
 
     def needed(self, wanted: Iterable[int], known: Container[int]) -> list[int]:
@@ -116,12 +116,8 @@ class Tape:
         return sorted(found)
 
 
-def _input(describe: Callable[..., Value], key: Any) -> Step:
-    return Step(values=(describe(*key),))
-
-
 def tensor_input(
-    place: str, shape: Layout, dtype: torch.dtype, grad: bool, order: Any, device: Any = None
+    place: str, shape: Layout, dtype: torch.dtype, grad: bool, order: Any, device: torch.device
 ) -> Value:
     """The type of a real tensor. Unless it is a weight, `shape` is that of a row."""
     layout = shape if place == "w" else (EDGES if place == "e" else NODES, *shape)
@@ -132,4 +128,4 @@ def tensor_input(
 
 def number_input(kind: Any, may_vary: bool) -> Value:
     """The type of a Python number. One that `may_vary` can differ between degree buckets."""
-    return Value((), kind, (), make("number", (), None, "w", (), None), role=may_vary)
+    return Value((), kind, (), NUMBER, role=may_vary)

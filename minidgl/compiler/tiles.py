@@ -17,11 +17,127 @@ from torch import Tensor
 from minidgl.compiler.build import exact
 from minidgl.compiler.costs import is_narrow, most_edges
 from minidgl.compiler.ir import Op
-from minidgl.compiler.tile_layout import Segments, Tiling, Whole, hub_slots, sources_of, tiling_of
+from minidgl.compiler.primitives import alike
+from minidgl.core import autograd
+from minidgl.core.formula import Plan
 from minidgl.core.reference import aligned
 from minidgl.core.spmm import send
 from minidgl.core.topology import Topology
+from minidgl.runtime.memory import empty
 from minidgl.runtime.private import top_hooks
+
+# Where each tile reads and writes a tensor's rows
+
+
+class Whole:
+    """A tensor of which every tile reads all. `write` gives the total, which starts as None."""
+
+    def read(self, tile: int, x: Tensor) -> Tensor:
+        return x
+
+    def write(self, tile: int, total: Any, x: Tensor) -> Tensor:
+        return x.to(exact(x.dtype), copy=True) if total is None else total.add_(x)
+
+
+class Indexed(Whole):
+    """Each edge reads one of `count` rows. Unless they are `shared`, each has its own."""
+
+    def __init__(self, ids: Tensor, size: int, count: int, shared: bool = True) -> None:
+        self.ids, self.count, self.shared = ids.long().split(size), count, shared
+
+    def read(self, tile: int, x: Tensor) -> Tensor:
+        return x.index_select(0, self.ids[tile])
+
+    def write(self, tile: int, total: Any, x: Tensor) -> Tensor:
+        shape = (self.count, *x.shape[1:])
+        if not self.shared:
+            total = empty(shape, x.dtype, x.device) if total is None else total
+            return total.index_copy_(0, self.ids[tile], x)
+        total = empty(shape, exact(x.dtype), x.device).zero_() if total is None else total
+        return total.index_add_(0, self.ids[tile], x.to(total.dtype))
+
+
+class Segments(Whole):
+    """A row for each segment. With `tiles`, the program has one for each of its edges instead."""
+
+    def __init__(self, rows: list[slice], tiles: Any = None, dtype: Any = None) -> None:
+        self.rows, self.tiles, self.dtype = rows, tiles, dtype
+
+    def read(self, tile: int, x: Tensor) -> Tensor:
+        x = x[self.rows[tile]]
+        return x.index_select(0, self.tiles[tile].dst) if self.tiles else x
+
+    def write(self, tile: int, total: Any, x: Tensor) -> Tensor:
+        shape = tuple(x.shape[1:])
+        if self.tiles:
+            plan = Plan(0, "e", "v", "sum", shape, shape, self.dtype or exact(x.dtype))
+            x = autograd.run(plan, self.tiles[tile], [x])
+        total = empty((self.rows[-1].stop, *shape), x.dtype, x.device) if total is None else total
+        total[self.rows[tile]] = x
+        return total
+
+
+class Tiling(NamedTuple):
+    """The edges in order of destination, cut into tiles.
+
+    A tile has a *segment* for each node that it reaches, so a node that is cut in two has two.
+    """
+
+    tiles: list[Topology]  # from each edge to its segment
+    order: Tensor
+    edges: Indexed
+    spans: list[slice]  # of `order`
+    sorter: Topology  # edge i starts at `order[i]`
+    segments: list[slice]
+    onto: Topology  # from each segment to its node
+
+    def by(self, ids: Tensor, count: int) -> Indexed:
+        """The place of a tensor of `count` rows, of which each edge reads the row `ids[edge]`."""
+        return Indexed(ids.index_select(0, self.order), self.tiles[0].num_edges, count)
+
+
+def tiling_of(topology: Topology, end: str, size: int) -> Tiling:
+    indptr, _, eids = topology.compressed(end)
+    count, order = topology.num_edges, eids.long()
+    starts = torch.arange(0, count, size, device=order.device)
+    ends = [order[starts], order[(starts + size).clamp(max=count) - 1]]
+    tiles, spans, segments, nodes, at = [], [], [], [], 0
+    numbers = torch.arange(size, dtype=torch.int32, device=order.device)
+    nobody = torch.zeros_like(numbers)
+    for start, first, last in zip(starts.tolist(), *[topology.dst[x].tolist() for x in ends]):
+        rows = min(size, count - start)
+        offsets = (indptr[first : last + 2] - start).clamp(0, rows)
+        dst = torch.repeat_interleave(offsets.diff(), output_size=rows)
+        csc = offsets, nobody[:rows], numbers[:rows]
+        tiles.append(alike(Topology.shared(csc[1], dst, 1, last + 1 - first, csc), topology))
+        spans.append(slice(start, start + rows))
+        segments.append(slice(at, at := at + last + 1 - first))
+        nodes.append(torch.arange(first, last + 1, dtype=torch.int32, device=order.device))
+    ids = torch.arange(at, dtype=torch.int32, device=order.device)
+    onto = Topology.shared(ids, torch.cat(nodes), at, topology.num_dst)
+    edges = Indexed(order, size, count, shared=False)
+    sorter = Topology.shared(eids, eids, count, count, has_zero_in_degree=False)
+    return Tiling(tiles, order, edges, spans, sorter, segments, onto)
+
+
+def hub_slots(topology: Topology, end: str, run: int) -> tuple[Tensor, Topology | None]:
+    """Each edge's row at that end. A hub has several, and then an edge leads from it to each."""
+    ids, shares = topology.ends(end), (topology.degrees(end) + run - 1) // run
+    if shares.max() <= 2:
+        return ids, None
+    nodes = torch.repeat_interleave(shares).int()
+    turn = torch.arange(len(ids), device=ids.device) % shares.index_select(0, ids)
+    slots = (shares.cumsum(0) - shares).index_select(0, ids) + turn
+    return slots.int(), Topology.shared(nodes, nodes, len(shares), len(shares))
+
+
+def sources_of(topology: Topology, end: str, size: int, run: int) -> Indexed:
+    slots, spread = topology.cached("u", hub_slots, run)
+    tiling = topology.cached(end, tiling_of, size)
+    return tiling.by(slots, spread.num_edges if spread else topology.num_src)
+
+
+# Running
 
 
 class Tiled(NamedTuple):
@@ -34,11 +150,6 @@ class Tiled(NamedTuple):
     run: int
     item: int | None = None
 
-    def size_for(self, topology: Topology) -> int:
-        """Even the check's small graph gets several tiles."""
-        most = topology.num_edges // 3 + 1 if hasattr(topology, "like") else self.size
-        return min(self.size, most)
-
 
 def is_copied(x: Op, tracked: bool) -> bool:
     """Whether this argument is copied into the tiles' order, once for both passes."""
@@ -46,7 +157,9 @@ def is_copied(x: Op, tracked: bool) -> bool:
 
 
 def run(tiled: Tiled, program: Any, args: Sequence[Op], topology: Topology, *values: Any) -> list:
-    size, given = tiled.size_for(topology), iter(zip(args, values))
+    size, given = tiled.size, iter(zip(args, values))
+    if hasattr(topology, "like"):  # even the check's small graph gets several tiles
+        size = min(size, topology.num_edges // 3 + 1)
     tiling, tracked = topology.cached("v", tiling_of, size), any(x[2] for x in tiled.results)
     data: dict[int, Any] = {}
     numbers, places, tensors = [], [], []
@@ -108,11 +221,7 @@ def _across(parts: Topology, place: str, x: Tensor, reduce: str | None = None) -
 
 
 def _derivative(
-    program: Callable[..., Any],
-    wanted: Sequence[bool],
-    given: list[int],
-    tile: Topology,
-    *tensors: Tensor,
+    program: Callable, wanted: Sequence[bool], given: list[int], tile: Topology, *tensors: Tensor
 ) -> list[Tensor | None]:
     """The program that takes the inputs of `program`, and the gradients of its outputs `given`."""
     again = torch.is_grad_enabled()  # this is being differentiated in turn

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from minidgl.compiler.calls import GRAPH
-from minidgl.compiler.layouts import EDGES, MESSAGES, NODES
+from minidgl.compiler.layouts import EDGES, MESSAGES, NODES, Axis
 from minidgl.compiler.rules.table import PURE
 from minidgl.compiler.tape import Tape, in_bucket
 from minidgl.core import autograd, buckets, messages, reference
@@ -42,7 +42,7 @@ class Graph(NamedTuple):
 
     topology: Topology
     call: Call
-    trusts_kernels: bool
+    trusts_kernels: bool = True
 
 
 def gather(graph: Graph, place: str, x: Tensor) -> Tensor:
@@ -73,15 +73,16 @@ def evaluate(tape: Tape, wanted: Iterable[int], known: dict, bucket: int = 0) ->
             out = step.fn.func(*args, **kwargs)
             for value, x in zip(step.values, out if step.pack else [out]):
                 known.setdefault(value.number, x)
+                # A later call may name the size of a selection, which differs between buckets.
+                known.update((n, size) for n, size in zip(value.shape, x.shape) if type(n) is Axis)
         elif i not in known:
             known[i] = fill(i)
 
 
-def run(
-    tape: Tape, job: Job, topology: Topology, call: Call, trusts_kernels: bool = True
-) -> Results:
+def run(tape: Tape, job: Job, graph: Graph) -> Results:
+    topology = graph.topology
     known: dict = {i: tape.data[i] for i in job.known}
-    known |= {EDGES: topology.num_edges, GRAPH: Graph(topology, call, trusts_kernels)}
+    known |= {EDGES: topology.num_edges, GRAPH: graph}
     start = len(tape.values) if job.reducer is None else job.reducer
     in_buckets = [i for i in job.outputs if i >= start]
     evaluate(tape, [i for i in job.outputs if i < start], known)
@@ -101,6 +102,6 @@ def run(
         local: dict = {**batch.mailbox, **batch.data, NODES: len(batch), MESSAGES: degree}
         evaluate(tape, in_buckets, local, bucket)
         rows.append([local[i] for i in in_buckets])
-    call.buckets = len(rows)
+    graph.call.buckets = len(rows)
     known |= dict(zip(in_buckets, map(torch.cat, zip(*rows))))
     return Results([known[i] for i in job.outputs], buckets.bucket_order(topology)[0])

@@ -831,3 +831,16 @@ def test_batch_norm_is_put_off_and_updates_its_statistics_once_for_each_use(redu
         found.append([g.ndata["out"] if reduce else g.edata["m"], norm.state_dict()])
     torch.testing.assert_close(*found)
     assert "batch_norm" in str(record.last())
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda m, _: torch.div(m.sum(1) * 9, m.shape[1], rounding_mode="floor"),
+        lambda m, _: m.sum(1).div(other=m.shape[1]),
+        lambda m, _: torch.add(m.sum(1), m.shape[1], alpha=2),
+        lambda m, _: torch.sub(m.sum(1), m.amax(1), alpha=1 / math.sqrt(m.shape[1])),
+    ],
+)
+def test_arithmetic_with_the_degree_keeps_its_keywords(reduce):
+    assert same(send, reducer_of(reduce)).buckets == 0

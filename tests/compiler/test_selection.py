@@ -23,6 +23,16 @@ def top_weighted(m, _):
     return (scores.softmax(1).unsqueeze(-1) * rows).sum(1)
 
 
+def top_in_heads(m, _):
+    top = m.topk(min(m.shape[1], 3), dim=1).values
+    return top.view(top.shape[0], top.shape[1], 2, 3).sum(1)
+
+
+def best_rows(m, _):
+    index = m.sum(2).topk(min(m.shape[1], 2), dim=1).indices
+    return m.gather(1, index[..., None].expand(*index.shape, 6)).sum(1)
+
+
 SELECTIONS = [
     lambda m, _: m.topk(min(3, m.shape[1]), dim=1).values.mean(1),
     lambda m, _: torch.topk(m, k=min(m.size(1), 2), dim=-2, largest=False)[0].tanh().sum(1),
@@ -50,6 +60,8 @@ SELECTIONS = [
     lambda m, _: m[torch.arange(len(m)), m[..., 0].argmax(1)],
     lambda m, n: m[range(len(n)), m[..., 0].argmax(1)],
     top_weighted,
+    top_in_heads,
+    best_rows,
 ]
 MESSAGES = [lambda u, v, w: w, lambda u, v, w: u * w - v, lambda u, v, w: NET.linear(u + w).tanh()]
 
@@ -122,6 +134,7 @@ def test_a_mailbox_that_is_too_short_raises(reduce, error):
         lambda m, _: m.sort(1).values.cumsum(1).sum(1),
         lambda m, _: F.pad(top := m.topk(min(3, m.shape[1]), 1)[0], (0, 0, 0, 3 - top.shape[1])),
         lambda m, _: m.topk(min(3, m.shape[1]), 1)[0].prod(1),
+        lambda m, _: ((top := m.topk(min(3, m.shape[1]), 1)[0]) + top.new_ones(top.shape)).sum(1),
         lambda m, _: m[:, 1:].sum(1),
         lambda m, _: m[:, ::2].sum(1),
         lambda m, _: m.sum(1) * torch.arange(m.shape[0])[:, None],

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 
 from minidgl.compiler.costs import Target
 from minidgl.compiler.ir import Op
-from minidgl.compiler.passes import fusion, joins, nodes, products, protection, tiling, winners
+from minidgl.compiler.passes import fusion, moves, products, protection, tiling
 
 PASSES: dict[str, Callable[[Sequence[Op], Target], Sequence[Op]]] = {
-    "split joins": joins.split,
-    "to the nodes": nodes.move,
+    "split joins": products.split_joins,
+    "to the nodes": moves.to_nodes,
     "typed products": products.typed,
     "products past sums": products.past_sums,
-    "to the winners": winners.move,
+    "to the winners": moves.to_winners,
     "tile": tiling.tile,
     "fuse": fusion.fuse,
     "protect": protection.protect,

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 
 from minidgl.compiler import build, costs, primitives
-from minidgl.compiler.build import exact
 from minidgl.compiler.calls import GRAPH
 from minidgl.compiler.costs import Target, is_narrow
 from minidgl.compiler.ir import VIEWS, Op, Shape, broadcast, make, ordered, padded
@@ -100,14 +99,14 @@ class _Fuser:
         if x.place != "w":
             return self.term(x, stored or self._is_better_stored(x, user))
         compares = user.name in TESTS or user.name.startswith("clamp")  # torch rounds their bounds
-        dtype = computed_in(user) if compares else exact(user.dtype)
+        dtype = computed_in(user) if compares else build.exact(user.dtype)
         args = GRAPH, self.tensor(x), dtype
         return Term(0, (build.call("whole", primitives.scalar, args, "g", (), dtype),))
 
     def _is_better_stored(self, x: Op, user: Op) -> bool:
         dtype = computed_in(user)
         if x.dtype is torch.bool:  # it must be found in the precision that the user chose
-            return x.kind != "map" or exact(computed_in(x)) is not exact(dtype)
+            return x.kind != "map" or build.exact(computed_in(x)) is not build.exact(dtype)
         if x.dtype is not dtype:
             return True
         # Each operand's gradient is a pass as wide as the result, and computes the formula again.

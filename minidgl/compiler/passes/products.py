@@ -1,23 +1,104 @@
 """Take matrix products off the edges.
 
+W [a ‖ b]           = W₁ a + W₂ b
 Σ (x W + b)         = (Σ x) W + degree · b
 Σ x W[kind]         = Σ over kinds of (Σ x) W[kind]
 Σ x matrix(a)       = (Σ a ⊗ x) W,  where matrix(a) = a W
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from math import prod
 
 import torch
 from torch import Tensor
 
-from minidgl.compiler import build, primitives
+from minidgl.compiler import build, costs, primitives
 from minidgl.compiler.build import elementwise, reshape
 from minidgl.compiler.calls import GRAPH
 from minidgl.compiler.costs import Target
-from minidgl.compiler.ir import VIEWS, Op, broadcast, make, ordered, rewrite
+from minidgl.compiler.ir import ROW_WISE, VIEWS, Op, broadcast, make, ordered, rewrite
 
 _FULL = torch.float32, torch.float64  # in half precision, the order of rounding matters too much
+
+
+def split_joins(outputs: Sequence[Op], target: Target) -> Sequence[Op]:
+    """Take a `cat` apart before a product, a sum or a reduction.
+
+    Never W (a - b) = W a - W b, which cancels badly.
+    """
+    parts: dict[Op, list[Op]] = {}  # of each op on the edges that is a join
+
+    def rule(op: Op) -> Op | None:
+        if op.place == "e" and (found := _parts_of(op, parts)):
+            parts[op] = found
+        if not op.args or op.args[0] not in parts or _end_of(op.args[0]) != "e":
+            return None
+        if op.kind == "reduce":
+            return build.cat([build.reduce(op.attr, x, op.dtype) for x in parts[op.args[0]]])
+        if op.dtype not in _FULL:
+            return None
+        if op.kind == "dot" and len(op.args) == 1 and op.shape == (*op.args[0].shape[:-1], 1):
+            return _sum([op.replace(args=[x]) for x in parts[op.args[0]]])
+        return _split_product(op, parts[op.args[0]], target) if op.kind == "linear" else None
+
+    return rewrite(outputs, rule)
+
+
+def _parts_of(op: Op, parts: dict[Op, list[Op]]) -> list[Op] | None:
+    """An element-wise function of a join is a join, unless it meets other wide features."""
+    if op.kind == "cat":
+        return [part for x in op.args for part in parts.get(x, [x])]
+    joins = [x for x in op.args if x in parts]
+    others = [x for x in op.args if x.place == "e" and x not in joins and x.shape[-1:] != (1,)]
+    if op.kind != "map" or len(joins) != 1 or others or joins[0].shape != op.shape:
+        return None
+    found, start = [], 0
+    for part in parts[joins[0]]:
+        columns = slice(start, start := start + part.shape[-1])
+        args = [part if x in joins else _columns(x, columns) for x in op.args]
+        found.append(op.replace(args=args, shape=part.shape))
+    return found
+
+
+def _columns(x: Op, columns: slice) -> Op:
+    if x.shape[-1:] in ((), (1,)):
+        return x
+    shape = (*x.shape[:-1], columns.stop - columns.start)
+    return build.view(Tensor.__getitem__, x, (..., columns), shape=shape)
+
+
+def _end_of(op: Op) -> str:
+    """`u` or `v` if `op` can move there, and else `e`."""
+    ops = ordered([op], lambda x: x.place == "e" and x.kind in ROW_WISE)
+    leaves = [x for x in ops if x.place == "e" and x.kind not in ROW_WISE]
+    ends = {x.args[0].place if x.kind == "gather" else "e" for x in leaves}
+    return ends.pop() if len(ends) == 1 else "e"
+
+
+def _split_product(op: Op, parts: list[Op], target: Target) -> Op | None:
+    """One product for each end, one for all scraps on the edges, and one for each other part."""
+    ends, (_, weight, *bias) = [_end_of(x) for x in parts], op.args
+    if "e" in ends and not (target.per_node or target.few_sources or costs.is_narrow(op)):
+        return None  # it is needed on the edges anyway, and the nodes are hardly fewer
+    groups: dict[object, list[int]] = {"u": [], "v": []}
+    for i, (x, end) in enumerate(zip(parts, ends)):
+        groups.setdefault(end if end != "e" or x.width <= costs.SCRAP else i, []).append(i)
+    if len(chosen := list(filter(None, groups.values()))) == 1:
+        return None
+    widths = [x.shape[-1] for x in parts]
+    cut = partial(build.call, "view", torch.split, (weight, widths, 1), "w", dtype=weight.dtype)
+    columns = [cut((op.shape[-1], width), item=i) for i, width in enumerate(widths)]
+    products = []
+    for group in chosen:
+        x, w = build.cat([parts[i] for i in group]), build.cat([columns[i] for i in group])
+        products.append(build.linear(x, w, *bias, dtype=op.dtype, origin=op.origin))
+        bias = []
+    return _sum(products)
+
+
+def _sum(terms: list[Op]) -> Op:
+    return reduce(partial(elementwise, torch.add), terms)
 
 
 def typed(outputs: Sequence[Op], target: Target) -> Sequence[Op]:
@@ -62,6 +143,8 @@ def _by_input(matrices: Op, axes: list[int]) -> Op:
 
 
 def past_sums(outputs: Sequence[Op], target: Target) -> Sequence[Op]:
+    """A product that is only summed is made once for each node, after the sum."""
+
     def is_sum(op: Op) -> bool:
         return op.kind == "reduce" and op.attr in ("sum", "mean") and op.dtype is op.args[0].dtype
 
@@ -92,9 +175,6 @@ class _Total:
     def __init__(self, name: str, dtype: torch.dtype, target: Target, needed: set) -> None:
         self.name, self.dtype, self.target, self.needed = name, dtype, target, needed
         self.width = 0  # of the products that have been moved
-
-    def of(self, x: Op, scale: Op | None) -> Op:
-        return self.moved(x, scale) or self.plain(x, scale)
 
     def plain(self, x: Op, scale: Op | None) -> Op:
         if x.kind == "reshape":
@@ -152,7 +232,7 @@ class _Total:
     def _linear(self, op: Op, scale: Op | None) -> Op:
         x, weight, *bias = op.args
         self.width += x.shape[-1]
-        rows = self.of(x, scale)
+        rows = self.moved(x, scale) or self.plain(x, scale)
         if rows.grad and not x.grad:  # as written, the backward pass would not read the weight
             weight = build.marked("copy", weight)
         if self.name == "mean" and scale is None and rows.dtype is weight.dtype:
@@ -183,12 +263,8 @@ class _Total:
                 outer = elementwise(torch.mul, reshape(a, (a.width, 1)), x)
                 tables = [build.view(Tensor.t, weight, shape=matrix.shape, place="t")]
                 tables += [build.shared(b, b.shape).replace(place="t") for b in bias]
-                terms = [
-                    _times_table(reshape(y, (y.width,)), t, views, axes)
-                    for y, t in zip((outer, x), tables)
-                ]
-                total = elementwise(torch.add, *terms) if bias else terms[0]
-                return self.moved(reshape(total, op.shape), scale)
+                terms = [_times_table(y, t, views, axes) for y, t in zip((outer, x), tables)]
+                return self.moved(reshape(_sum(terms), op.shape), scale)
         return None
 
 
@@ -196,7 +272,7 @@ def _times_table(x: Op, table: Op, views: list[Op], axes: list[int]) -> Op:
     """`x` times a weight whose rows are viewed as the edges' matrices were."""
     for view in views:
         table = view.replace(args=[table], place="t")
-    table = _by_input(table, axes)
+    x, table = reshape(x, (x.width,)), _by_input(table, axes)
     shape = table.shape[1], x.width
     return build.linear(x, build.call("whole", _as_weight, (table,), "w", shape, x.dtype))
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from minidgl.compiler.calls import Fn, flattened
 from minidgl.compiler.layouts import Value
-from minidgl.compiler.rules import features, lookups, pointwise, products, reductions, views
+from minidgl.compiler.rules import axes, pointwise, products, views
 from minidgl.compiler.rules.selection import Sorted
 from minidgl.compiler.rules.table import PURE, RULES, Call, Refused, Rule, require
 from minidgl.compiler.tape import Step, Tape
@@ -32,7 +32,7 @@ _DRAWS = re.compile(
     r"rand|drop|normal$|bernoulli|multinomial|poisson|binomial|rrelu|gumbel|gamma$|dirichlet"
     r"|(lstm|gru|rnn_\w{4})$|attention"
 )
-RULES[features.trained_batch_norm] = "batch_norm", features.with_batch_statistics
+RULES[axes.trained_batch_norm] = "batch_norm", axes.with_batch_statistics
 
 
 class Spelling(NamedTuple):
@@ -92,6 +92,7 @@ def translate(tape: Tape, fn: Fn, device: torch.device) -> Step | None:
 
 
 def _may_use(x: Value, call: Call) -> bool:
+    """A sorted mailbox is never computed whole, nor is `arange(nodes)`; see `selection`."""
     if type(x.role) is Sorted:
         index = call.args[1] if call.name == "__getitem__" else None
         chooses = type(index) is tuple and len(index) > 1 and index[0] == slice(None)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from minidgl.compiler import build, primitives
 from minidgl.compiler.calls import GRAPH, mapped
-from minidgl.compiler.layouts import MESSAGES, NODES, Value, row_of
+from minidgl.compiler.layouts import NODES, Value, row_of
 from minidgl.compiler.rules.table import PURE, Call, defined, lined_up, require, rule
 
 PURE |= {
@@ -53,7 +53,7 @@ def _constant(call: Call) -> Any:
     """Such as the first state of an RNN."""
     require(not call.kwargs.get("requires_grad"))
     out = call.results()
-    require(NODES in out.shape and MESSAGES not in out.shape)
+    require([n for n in out.shape if type(n) is not int] == [NODES])
     shape, fill = row_of(out.shape), int(call.name.endswith("ones"))
     args = GRAPH, shape, fill, out.dtype
     return defined(out, build.on_nodes(primitives.full, args, shape, out.dtype))

@@ -17,15 +17,7 @@ from torch import Tensor
 from minidgl.compiler import build, primitives
 from minidgl.compiler.calls import GRAPH, flattened
 from minidgl.compiler.ir import RAGGED, Op, broadcast, make
-from minidgl.compiler.layouts import (
-    MESSAGES,
-    NODES,
-    Axis,
-    Value,
-    are_features,
-    dense,
-    row_of,
-)
+from minidgl.compiler.layouts import MESSAGES, NODES, Axis, Value, are_features, dense, row_of
 from minidgl.compiler.rules.table import Call, axes_of, defined, require, rule
 
 ALL = slice(None)
@@ -36,6 +28,10 @@ class Sorted(NamedTuple):
     keys: Op
     descending: bool
     is_index: bool
+
+
+# Each takes a degree, and gives the first position or rank that is wanted, and how many. As torch
+# does, it raises if the mailbox is too short.
 
 
 def _position(degree: int, i: int) -> tuple[int, int]:
@@ -63,13 +59,10 @@ def _window(function: Any, *numbers: Any) -> tuple[Op, Any]:
     require(all(type(n) in (int, type(None)) or n.dtype is int for n in numbers))
     ops = [n.op if type(n) is Value else n for n in numbers]
     count: Any = 1
-    if function in (_slice, _top):
+    if function in (_slice, _top):  # with literal bounds, any mailbox that is long enough tells
         count = None if ops != list(numbers) else function(2**40, *numbers)[1]
     window = build.call("whole", primitives.window, (GRAPH, function, count, *ops), "w")
-    if count is None:
-        count = Axis("picked", 4, 7)
-        count.window = window
-    return window, count
+    return window, Axis("picked", 4, 7, window=window) if count is None else count
 
 
 def _ranked(keys: Op, window: Op, count: Any, descending: bool, mode: str) -> Op:
@@ -132,7 +125,7 @@ def by_rank(call: Call, x: Value, axes: list[int]) -> Any:
 
 def chooses(x: Value, index: Any = slice(None)) -> bool:
     """Whether `x[:, index]` takes some of the messages."""
-    return x.shape[0] is NODES and index not in (None, slice(None)) and type(x.shape[1]) is Axis
+    return x.shape[0] is NODES and index not in (None, ALL) and type(x.shape[1]) is Axis
 
 
 def indexed(call: Call, x: Value, index: Any, rest: Any = ()) -> Value:
@@ -160,7 +153,7 @@ def indexed(call: Call, x: Value, index: Any, rest: Any = ()) -> Value:
         op = build.view(Tensor.__getitem__, op, (ALL, ALL, *rest), shape=(op.shape[0], *row))
     out = defined(dense((NODES, *lead, *row), x.dtype), op)
     out.role = "positions" if x.role == "positions" or getattr(x.role, "is_index", 0) else None
-    out.base = x.number if x.base is None else x.base
+    out.base = x.root
     return out
 
 
@@ -168,7 +161,7 @@ def _end(x: Tensor, window: primitives.Window, index: int) -> Tensor:
     """The first or the last of a ragged axis."""
     if index == 0 or isinstance(window.count, int):
         return x[:, index, None]
-    return x.take_along_dim((window.count - 1).view(-1, *[1] * (x.dim() - 1)), 1)
+    return x.take_along_dim(primitives.per_row(window.count - 1, x.dim()), 1)
 
 
 @rule("gather take_along_dim")
@@ -203,7 +196,7 @@ def over_picked(call: Call, x: Value, axes: list[int], out: Any) -> Any:
     call.args[0] = build.on_nodes(_masked, args, shape, x.dtype)
     for i, value in enumerate(out if isinstance(out, tuple) else [out]):
         row, item = row_of(value.shape), i if value is not out else None
-        op = call.op("whole", func, call.args, value, item, call.kwargs)
+        op = call.op("whole", func, call.args, value, item=item, kwargs=call.kwargs)
         if call.name == "mean":
             op = build.on_nodes(_over_count, (op, window), row, op.dtype)
         elif call.name == "softmax":  # a log of padding that is 0 would put NaN into gradients
@@ -217,5 +210,4 @@ def _masked(x: Tensor, window: primitives.Window, axis: int, fill: float) -> Ten
 
 
 def _over_count(total: Tensor, window: primitives.Window) -> Tensor:
-    count = window.count
-    return total / (count if isinstance(count, int) else count.view(-1, *[1] * (total.dim() - 1)))
+    return total / primitives.per_row(window.count, total.dim())

@@ -119,21 +119,14 @@ class Call:
         require(EDGES not in layout[1:] and (NODES in layout or set(symbolic) <= {EDGES}))
         value = Value(tuple(layout), b.dtype, (a.stride(), b.stride()))
         if isinstance(first, Tensor) and share_memory(b, first):
-            x = self.args[0]
-            value.base = x.number if x.base is None else x.base
+            value.base = self.args[0].root
         return value
 
-    def op(
-        self, kind: str, func: Any, args: Any, like: Any, item: Any = None, kwargs: Any = None
-    ) -> Op:
+    def op(self, kind: str, func: Any, args: Any, like: Any, **options: Any) -> Op:
         """An op that stands for this call, with the type of an op or a value."""
-        where = (
-            (like.place, like.shape)
-            if type(like) is Op
-            else (place_of(like.shape), row_of(like.shape))
-        )
-        options: Any = {"kwargs": kwargs, "name": self.name, "origin": self.origin, "item": item}
-        return build.call(kind, func, args, *where, like.dtype, **options)
+        place = like.place if type(like) is Op else place_of(like.shape)
+        options |= {"name": self.name, "origin": self.origin}
+        return build.call(kind, func, args, place, row_of(like.shape), like.dtype, **options)
 
     def row_wise(self, out: Any, kind: str = "rows") -> Any:
         """Define `out`, from `results`, as this call on the rows of its arguments."""
@@ -146,7 +139,8 @@ class Call:
         args, kwargs = mapped(lambda x: _op_of(x, place), (self.args, self.kwargs))
         for i, value in enumerate(outs):
             require({n for n in value.shape if type(n) is Axis} == leads)
-            value.op = self.op(kind, self.func, args, value, i if outs is out else None, kwargs)
+            item = i if outs is out else None
+            value.op = self.op(kind, self.func, args, value, item=item, kwargs=kwargs)
         return out
 
 

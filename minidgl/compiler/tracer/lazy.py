@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from minidgl.compiler.calls import flattened, mapped
-from minidgl.runtime.private_compiler import blank_tensor, forbid_pointers, swap_contents, untraced
+from minidgl.runtime.private_compiler import swap_contents, untraced
 
 # What can be said of a lazy tensor without computing it.
 SIZES = ("shape", "size", "numel", "__len__")
@@ -30,14 +30,6 @@ class Lazy(Tensor):
 
     _trace: Any
     _number: int
-
-    @staticmethod
-    def of(trace: Any, number: int, shape: Any) -> "Lazy":
-        value, device = trace.tape.values[number], trace.topology.device
-        x = blank_tensor(Lazy, shape, dtype=value.dtype, device=device, requires_grad=value.op.grad)
-        x._trace, x._number = trace, number
-        forbid_pointers(x)  # or `to_dlpack` and C++ extensions would read address 0
-        return x
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,6 +1,6 @@
 """Trace a message function."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,9 @@ from minidgl.compiler import build, costs, guards, schedule, written
 from minidgl.compiler.calls import GRAPH, Fn, literal
 from minidgl.compiler.layouts import EDGES, FEW, MANY, VAST, Value, dense
 from minidgl.compiler.rules import LOOKUPS, PRODUCTS, Spelling, spelling_of
-from minidgl.compiler.rules.features import trained_batch_norm
+from minidgl.compiler.rules.axes import trained_batch_norm
 from minidgl.compiler.tape import Step, Tape
-from minidgl.compiler.tracer.effects import Effects, Modes
+from minidgl.compiler.tracer.effects import Modes
 from minidgl.compiler.tracer.lazy import Escaped, Lazy, make_real
 from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain
 from minidgl.core import messages
@@ -24,17 +24,20 @@ from minidgl.diagnostics.user_functions import checked
 from minidgl.record import Call
 from minidgl.runtime.private_compiler import base_of, untraced
 
-Sent = dict[str, Any]  # each message's number on the tape; or its tensor, if that is not plain
-
 
 class MessageTrace(Trace):
+    """One run of a message function."""
+
+    sent: dict[str, Any]  # each message's number on the tape; or its tensor, if that is not plain
+    names: dict[int, Any]  # the other way round, for those that are on the tape
+
     def __init__(self, on: Selection, call: Call) -> None:
-        modes = Modes(device := on.topology.device)
-        super().__init__(Tape(modes.key), on, call, modes, Effects(device))
+        modes = Modes(on.topology.device)
+        super().__init__(Tape(modes.key), on, call, modes)
         self.edges, self.count = on.edges, on.topology.num_edges
         self.recorded: set[int] = set()  # the ids of tensors on the edges that the record has
 
-    def send(self, on: Selection, message: MessageFn, stored: bool) -> Sent:
+    def send(self, on: Selection, message: MessageFn, stored: bool) -> "MessageTrace":
         """Call `message`. With `stored`, the user gets the messages, so they are made real."""
         frames = self._fields(on.src, "u", "edges.src"), self._fields(on.dst, "v", "edges.dst")
         batch = EdgeBatch(frames[0], on.edges.named("edges.data"), frames[1], on.edge_ids, on.graph)
@@ -43,9 +46,9 @@ class MessageTrace(Trace):
             raise Escaped
         with untraced():
             checked(result, "message", message, self.count)
-            sent = {name: self.number_of(name, x) for name, x in result.items()}
+        self.adopt(result)
         del frames, batch, result  # what is alive now, the user has kept
-        kept, names = self.held(), {i: name for name, i in sent.items() if type(i) is int}
+        kept, names = self.held(), dict(self.names)
         for i, x in kept.items():
             fields = [name for name, column in on.edges.columns.items() if column is x]
             names |= dict.fromkeys([i] * len(fields), *fields[:1])
@@ -55,12 +58,18 @@ class MessageTrace(Trace):
                 self.note(f"{name}: its result is kept after the call", line)
         if stored or kept:
             self.realise([*kept, *(names if stored else ())], names)
-        return sent
+        return self
 
-    def adopt(self, sent: Fields) -> Sent:
-        """Messages that the generic path has made."""
+    def adopt(self, sent: Fields) -> "MessageTrace":
+        """Take these for the messages. The generic path may have made them."""
         with untraced():
-            return {name: self.number_of(name, x) for name, x in sent.items()}
+            self.sent = {name: self.number_of(name, x) for name, x in sent.items()}
+        self.names = {i: name for name, i in self.sent.items() if type(i) is int}
+        return self
+
+    def tensors(self, tape: Tape) -> dict[str, Any]:
+        """The messages, once they are real on `tape`."""
+        return {name: tape.data[x] if type(x) is int else x for name, x in self.sent.items()}
 
     def number_of(self, name: str, x: Any) -> Any:
         if self.owns(x):
@@ -111,9 +120,8 @@ class MessageTrace(Trace):
         rows = list(filter(self._has_rows, found))
         if spelling.name in LOOKUPS:
             return any(not x.is_floating_point() for x in rows)
-        worth = spelling.name in PRODUCTS
-        worth = worth or (not spelling.is_free and costs.may_tile(self.topology))
-        return worth and bool(rows)
+        may_tile = not spelling.is_free and costs.may_tile(self.topology)
+        return bool(rows) and (may_tile or spelling.name in PRODUCTS)
 
     def readings(self, name: str, args: Any, kwargs: Any) -> list[tuple]:
         """A tensor or a size that is as long as the edges most likely counts them."""
@@ -138,8 +146,7 @@ class MessageTrace(Trace):
 
     def _ids_of(self, number: int) -> Tensor | None:
         """A real tensor that holds all the ids of a value, if there is one."""
-        base = self.tape.values[number].base
-        number = number if base is None else base
+        number = self.tape.values[number].root
         step, x = self.tape.values[number].step, self.tape.data[number]
         return self.tape.data[step.inputs[0]] if x is None and step.fn.name == "gather" else x
 
@@ -182,39 +189,37 @@ class MessageTrace(Trace):
             self.note(why)
         self.realise(numbers)
 
-    def realise(self, numbers: Iterable[int], names: Any = None) -> None:
+    def realise(self, numbers: Iterable[int], names: Mapping[int, str] = {}) -> None:
         """Compute these values. What the user holds of their history is computed first, and they
         from it, so that gradients and hooks find it. A view shares the memory of its base."""
         tape, held = self.tape, self.held()
         known = {i: x for i, x in enumerate(tape.data) if x is not None}
         wanted = {i for i in numbers if i not in known}
         wanted |= {i for i in tape.needed(wanted, known) if i in held and tape.values[i].op.grad}
-        bases = {i: i if (base := tape.values[i].base) is None else base for i in (*wanted, *held)}
+        bases = {i: tape.values[i].root for i in (*wanted, *held)}
         for i in wanted:  # a slice need not bring the rest of its rows, if nothing else shows them
             is_slice = tape.values[i].op.width < tape.values[bases[i]].op.width
             if is_slice and list(bases.values()).count(bases[i]) == 1 and bases[i] not in known:
                 bases[i] = i
-        outputs = sorted({bases[i] for i in wanted} - known.keys())
+        outputs = {i: names.get(i) for i in sorted({bases[i] for i in wanted} - known.keys())}
         history = wanted.intersection(tape.needed(outputs, known))
         if earlier := [i for i in history if bases[i] != i and tape.values[i].op.grad]:
             self.realise(earlier, names)  # a schedule knows no views, so these need their own
             return self.realise(wanted, names)
         with untraced(), self.modes.restored():
-            known |= zip(outputs, self.compute(tape, outputs, self.topology, names or {}).tensors)
+            known |= zip(outputs, self.compute(tape, outputs, self.topology).tensors)
             views = [i for i, base in bases.items() if base in known and i not in known]
             known[EDGES] = self.count  # type: ignore[index]
             written.evaluate(tape, views, known)
             self.become({i: known[i] for i in (*outputs, *views)})
         self.recorded.update(id(tape.data[i]) for i in outputs)
 
-    def compute(
-        self, tape: Tape, outputs: Sequence[int], topology: Any, names: Any, *options: Any
-    ) -> written.Results:
+    def compute(self, tape: Tape, outputs: dict, topology: Any, *options: Any) -> written.Results:
         """`schedule.compute`, which also brings BatchNorm's statistics up to date."""
         if not outputs and not self.statistics:
             return written.Results([])
-        wanted, labels = [*outputs, *self.statistics], [names.get(i) for i in outputs]
-        tensors, nodes = schedule.compute(tape, wanted, topology, self.call, labels, *options)
+        wanted = outputs | dict.fromkeys(self.statistics)
+        tensors, nodes = schedule.compute(tape, wanted, topology, self.call, *options)
         for buffer, new in zip(self.statistics.values(), tensors[len(outputs) :]):
             self.effects.before_write(buffer)
             buffer.data.copy_(new)
@@ -222,24 +227,18 @@ class MessageTrace(Trace):
         return written.Results(tensors[: len(outputs)], nodes)
 
 
-def tensors_of(tape: Tape, sent: Sent) -> dict[str, Any]:
-    """The messages, once they are real."""
-    return {name: tape.data[x] if type(x) is int else x for name, x in sent.items()}
-
-
 def _gathered(field: Value) -> Step:
     place, layout = field.op.place, (EDGES, *field.shape[1:])
     fn = Fn("gather", written.gather, (tuple, GRAPH, literal(place), field.number), (dict,))
-    value = dense(layout, field.dtype, build.gather(field.op))
-    return Step(fn, (field.number,), (value,))
+    return Step(fn, (field.number,), (dense(layout, field.dtype, build.gather(field.op)),))
 
 
 def _lookup(name: str, args: Any) -> tuple[Any, Any]:
     """The table and the ids, if the call looks rows up."""
-    if name not in LOOKUPS or (name != "one_hot" and len(args) < 2):
-        return None, None
     if name == "one_hot":
         return None, args[0]
+    if name not in LOOKUPS or len(args) < 2:
+        return None, None
     table, ids = args[::-1][-2:] if name == "embedding" else (args[0], args[-1])
     is_table = type(table) in (Tensor, torch.nn.Parameter) and table.dim()
     return (table, ids[0] if type(ids) is tuple and ids else ids) if is_table else (None, None)

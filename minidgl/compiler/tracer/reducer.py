@@ -12,10 +12,10 @@ from torch import Tensor
 
 from minidgl.compiler import build, costs, primitives, written
 from minidgl.compiler.calls import GRAPH, Fn
-from minidgl.compiler.ir import make
+from minidgl.compiler.ir import ordered
 from minidgl.compiler.layouts import MESSAGES, NODES, Axis, Value, are_features, dense
 from minidgl.compiler.rules import ARITHMETIC, Refused
-from minidgl.compiler.tape import PerBucket, Step, number_input
+from minidgl.compiler.tape import NUMBER, PerBucket, Step, number_input
 from minidgl.compiler.tracer.lazy import SIZES, make_real
 from minidgl.compiler.tracer.sizes import BRANCHES, Size
 from minidgl.compiler.tracer.trace import NOTHING, Trace, is_plain, user_line
@@ -25,6 +25,8 @@ from minidgl.core.frame import Frame
 from minidgl.runtime.private_compiler import untraced
 
 _PARTS = "data", "mailbox"
+_TOO_MANY = "tracing it for each degree would be slower than buckets"
+_NOT_EXPORTED = "an exported program needs np.log and the like, not math"
 
 
 class _Count(int):
@@ -37,9 +39,10 @@ class ReducerTrace(Trace):
     in_reducer = True
 
     def __init__(self, of: Any, buckets: list[int]) -> None:
-        message = of.message
-        super().__init__(message.tape.branch(), of.on, message.call, message.modes, of.effects)
-        self.of, self.buckets, self.statistics = of, buckets, message.statistics
+        super().__init__(of.message.tape.branch(), of.on, of.message.call, of.message.modes)
+        self.of, self.buckets = of, buckets
+        self.effects, self.statistics = of.effects, of.message.statistics
+        # A later run has been through the first one's comparisons, and must make its program.
         self.is_later, self.has_branched = buckets[0] > 0, False
         self.fields: dict[int, tuple[str, str]] = {}  # what each value read from the batch is
         self.noises: list[tuple[int, Value, float]] = []
@@ -72,11 +75,8 @@ class ReducerTrace(Trace):
         if not self.owns(x):
             return False
         value = self.tape.values[x._number]
-        return (
-            value.shape[:1] == (NODES,)
-            and are_features(value.shape[1:])
-            and value.role != "own row"
-        )
+        is_per_node = value.shape[:1] == (NODES,) and are_features(value.shape[1:])
+        return is_per_node and value.role != "own row"
 
     def finish(self) -> None:
         self.is_running = False
@@ -110,13 +110,13 @@ class ReducerTrace(Trace):
 
     def size(self, axis: Axis) -> Size:
         if axis.window:
-            spans = self._spans(axis.window)
-            return Size(self, PerBucket({i: span[1] for i, span in spans.items()}), axis)
+            return Size(self, PerBucket(self._counts(axis.window)), axis)
         sizes = PerBucket(self.of.degrees, abs) if axis is MESSAGES else PerBucket(self.of.counts)
         return Size(self, sizes, axis)
 
-    def sizes_of(self, layout: Any) -> list[int]:
-        sizes = {NODES: self.of.counts[self.buckets[0]], MESSAGES: self.of.degrees[self.buckets[0]]}
+    def sizes_of(self, layout: Any, bucket: int | None = None) -> list[int]:
+        at = self.buckets[0] if bucket is None else bucket
+        sizes = {NODES: self.of.counts[at], MESSAGES: self.of.degrees[at]}
         return [n if type(n) is int else sizes.get(n) or self.size(n).first for n in layout]
 
     def answer(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
@@ -146,7 +146,7 @@ class ReducerTrace(Trace):
     def plain(self, values: Any) -> Any:
         """`len(m)` and `math.sqrt(degree)` are plain numbers: each value needs its own run."""
         if len({values[bucket] for bucket in self.buckets}) > self.of.most_runs():
-            self.stop(self.of.too_many)
+            self.stop(_NOT_EXPORTED if self.of.is_exported else _TOO_MANY)
         return self.branch(values) if self.is_recording else values[self.buckets[0]]
 
     # Putting calls off
@@ -171,12 +171,8 @@ class ReducerTrace(Trace):
     def _is_own_row(self, index: Any) -> bool:
         """Whether this is `range(len(m))`, or a tensor of the same."""
         index = index.tolist() if type(index) is Tensor and index.dtype is torch.int64 else index
-        counts = {self.of.counts[bucket] for bucket in self.buckets}
-        return (
-            type(index) in (list, range)
-            and counts == {len(index)}
-            and [*index] == [*range(*counts)]
-        )
+        count, *others = {self.of.counts[bucket] for bucket in self.buckets}
+        return not others and type(index) in (list, range) and list(index) == list(range(count))
 
     def describe(self, name: str, x: Any) -> Any:
         if type(x) is _Count:
@@ -184,36 +180,40 @@ class ReducerTrace(Trace):
         if type(x) is not Size:
             return super().describe(name, x)
         counts = name in ("topk", "kthvalue", "select", "__getitem__") and isinstance(x, int)
-        if x.run is self and (name in ARITHMETIC or counts) and self.of.can_compute(x.numbers):
+        is_computable = x.numbers.formula or not self.of.is_exported
+        if x.run is self and (name in ARITHMETIC or counts) and is_computable:
             kind = int if isinstance(x, int) else float
             return self.tape.add_input(x.numbers, (kind, True), number_input)
         if x.run is not self or x.axis is None:
             raise Refused
         return x.axis
 
-    def _spans(self, window: Any) -> dict[int, tuple[int, int]]:
-        inputs = [self.tape.data[x.attr[0]] for x in window.args]
+    def _counts(self, window: Any) -> dict[int, int]:
+        """How many messages a selection picks in each bucket."""
+        inputs, degrees = [self.tape.data[x.attr[0]] for x in window.args], self.of.degrees
         (_, function, _, *numbers), _ = window.attr.on(inputs)
-        return primitives.spans(function, numbers, {i: self.of.degrees[i] for i in self.buckets})
+        return {i: primitives.span(function, numbers, i, degrees[i])[1] for i in self.buckets}
 
     def allows(self, name: str, step: Step, is_lazy: bool) -> bool:
         """A selection must find its messages in every bucket, and not be mostly padding."""
-        if not self.of.can_run(step):
-            return False
+        if self.of.is_exported:  # which has no selection and no RNN
+            ops = ordered(value.definition for value in step.values[:1])
+            funcs = {getattr(op.attr, "func", None) for op in ops}
+            return not funcs & {primitives.window, primitives.recurrent}
         if step.window is None:
             return True
         try:
-            counts = {count for _, count in self._spans(step.window).values()}
+            counts = set(self._counts(step.window).values())
         except (IndexError, ValueError):
             return False
         literal = step.window.attr.on(step.window.args)[0][2]
         slots = max(counts) * sum(self.of.counts)
         fits = min(counts) > 0 and slots <= costs.PADDING * self.topology.num_edges
-        return fits and literal in (None, *counts) and (literal is None or len(counts) == 1)
+        return fits and (literal is None or counts == {literal})
 
     def draw(self, like: Value, p: float) -> Any:
         """For the first bucket now, and for the others once the reducer has stayed lazy."""
-        is_whole = len(self.buckets) == len(self.of.degrees) and self.of.can_run(None)
+        is_whole = len(self.buckets) == len(self.of.degrees) and not self.of.is_exported
         leads = like.shape[: 1 + (like.op.place == "e")]
         if not is_whole or leads != (NODES, MESSAGES)[: len(leads)] or -1 in like.op.shape:
             return NOTHING
@@ -224,8 +224,7 @@ class ReducerTrace(Trace):
         return self.lazy(number + 1)
 
     def _factors(self, like: Value, p: float, bucket: int) -> Tensor:
-        sizes = {NODES: self.of.counts[bucket], MESSAGES: self.of.degrees[bucket]}
-        shape: Any = [sizes.get(n, n) for n in like.shape]
+        shape = self.sizes_of(like.shape, bucket)
         return F.dropout(torch.ones(shape, dtype=like.dtype, device=self.topology.device), p)
 
     def draw_the_rest(self) -> None:
@@ -255,9 +254,6 @@ class ReducerTrace(Trace):
         for i in self.fields.keys() & needed:
             x = getattr(batch, self.fields[i][0])[self.fields[i][1]]
             known[i] = x.view_as(x)
-        sizes = {n for i in needed for n in self.tape.values[i].shape}
-        for axis in [n for n in sizes if type(n) is Axis and n.window]:
-            known[axis] = self._spans(axis.window)[bucket][1]
         written.evaluate(self.tape, numbers, known, bucket)
         return {i: known[i] for i in numbers}
 
@@ -270,12 +266,11 @@ def _counted(x: Any) -> Any:
 
 def _in_bucket(part: str, source: Value) -> Step:
     layout = (NODES, *[MESSAGES] * (part == "mailbox"), *source.shape[1:])
-    value = dense(layout, source.dtype, source.op)
-    return Step(Fn(part, None, (), ()), (source.number,), (value,))
+    return Step(Fn(part, None, (), ()), (source.number,), (dense(layout, source.dtype, source.op),))
 
 
 def _noise_input(like: Value) -> Value:
-    return Value(like.shape, like.dtype, (), make("number", (), None, "w", (), None))
+    return Value(like.shape, like.dtype, (), NUMBER)
 
 
 def _noise(drawn: Value, like: Value) -> Step:

@@ -4,7 +4,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable
-from functools import cache
 from traceback import walk_tb
 from typing import Any, NoReturn
 
@@ -14,11 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from minidgl.compiler import rules
 from minidgl.compiler.advice import add_stop
 from minidgl.compiler.calls import Fn, flattened, frozen, mapped
 from minidgl.compiler.layouts import Axis
-from minidgl.compiler.rules import ARITHMETIC, PURE, Refused, Spelling, spelling_of
+from minidgl.compiler.rules import ARITHMETIC, PURE, Refused, Spelling, spelling_of, translate
 from minidgl.compiler.tape import Step, Tape, number_input, tensor_input
 from minidgl.compiler.tracer.effects import Effects, Modes
 from minidgl.compiler.tracer.lazy import OPAQUE, QUESTIONS, Escaped, Lazy, make_real, swap
@@ -26,9 +24,8 @@ from minidgl.compiler.tracer.sizes import Size
 from minidgl.core.spmm import DTYPES
 from minidgl.core.udf import Selection
 from minidgl.record import Call
-from minidgl.runtime import private
-from minidgl.runtime import private_compiler as torch_private
-from minidgl.runtime.private_compiler import share_memory, untraced
+from minidgl.runtime import private, private_compiler
+from minidgl.runtime.private_compiler import blank_tensor, share_memory, untraced
 
 NOTHING = object()  # the call has not been put off, and must be made
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
@@ -51,14 +48,9 @@ def is_plain(x: Tensor) -> bool:
     return plain and x.layout is torch.strided and x.dtype in DTYPES and 0 not in x.shape[1:]
 
 
-@cache
-def _is_users(file: str) -> bool:
-    return not file.startswith(_NOT_USERS)
-
-
 def user_line() -> tuple[str, int]:
     frame = sys._getframe(3)
-    while not _is_users(frame.f_code.co_filename) and frame.f_back:
+    while frame.f_code.co_filename.startswith(_NOT_USERS) and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
@@ -67,12 +59,16 @@ class Trace(TorchFunctionMode):
     """One run of a function. `message` and `reducer` say what is particular to each."""
 
     in_reducer = False
+    # What they do differently, besides `adopts` and `answer`:
+    sizes_of: Callable[..., list[int]]  # the shape that a lazy tensor of a layout would have now
+    readings: Callable[..., list]  # ways to describe a call: a size may be an axis, or literal
+    allows: Callable[..., bool]  # whether the values of a call's inputs let it be put off
+    draw: Callable[..., Any]  # dropout's factors for a value
+    force: Callable[..., None]  # make values real
 
-    def __init__(
-        self, tape: Tape, on: Selection, call: Call, modes: Modes, effects: Effects
-    ) -> None:
+    def __init__(self, tape: Tape, on: Selection, call: Call, modes: Modes) -> None:
         self.tape, self.topology, self.call = tape, on.topology, call
-        self.modes, self.effects = modes, effects
+        self.modes, self.effects = modes, Effects(on.topology.device)
         self.is_running = self.is_recording = True
         self.has_escaped = False
         self.lazies: dict[int, weakref.ref] = {}
@@ -80,11 +76,11 @@ class Trace(TorchFunctionMode):
         self.statistics: dict[int, Tensor] = {}  # BatchNorm's buffers, by their next value
 
     def run(self, function: Callable[[Any], Any], batch: Any) -> Any:
-        depth = torch_private.count_modes()
+        depth = private_compiler.count_modes()
         try:
             # Not `with self`, whose `__exit__` is Python that Ctrl-C could interrupt.
-            torch_private.push_mode(self)
-            torch_private.before_functions(make_real)
+            private_compiler.push_mode(self)
+            private_compiler.before_functions(make_real)
             return function(batch)
         except KeyboardInterrupt as interrupt:
             # It may have caught torch with this mode off, in a generator that would put it back
@@ -95,10 +91,10 @@ class Trace(TorchFunctionMode):
             raise
         finally:
             try:
-                torch_private.before_functions(make_real if depth else None)
+                private_compiler.before_functions(make_real if depth else None)
             finally:
-                while torch_private.count_modes() > depth:
-                    torch_private.pop_mode()
+                while private_compiler.count_modes() > depth:
+                    private_compiler.pop_mode()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         spelling, kwargs = spelling_of(func), kwargs or {}
@@ -145,22 +141,26 @@ class Trace(TorchFunctionMode):
         self, spelling: Spelling, func: Any, args: Any, kwargs: Any, is_lazy: bool = True
     ) -> Step | None:
         """Add a call to the tape, in the first of its readings that a rule accepts."""
-        tape, name = self.tape, spelling.name
-        last, count = tape.last, len(tape.values)
+        tape, name, last = self.tape, spelling.name, self.tape.last
         for describe, given, options in self.readings(name, args, kwargs) if spelling.rule else ():
             try:
                 fn = Fn(name, func, frozen(given, describe), frozen(options, describe))
-                step = tape.append(fn, rules.translate, tape, fn, self.topology.device)
+                step = tape.append(fn, translate, tape, fn, self.topology.device)
                 if step and self.allows(name, step, is_lazy):
-                    tape.lines[len(tape.values) - len(step.values)] = user_line()
+                    tape.lines[step.end - len(step.values)] = user_line()
                     return step
             except Refused:
                 pass
-            tape.truncate(last, count)
-            self.inputs = {key: i for key, i in self.inputs.items() if i < count}
+            self._back_to(last)
             if not is_lazy:
                 break
         return None
+
+    def _back_to(self, last: Step) -> None:
+        """Take all that came after a step off the tape."""
+        self.tape.last = last
+        del self.tape.values[last.end :], self.tape.data[last.end :]
+        self.inputs = {key: i for key, i in self.inputs.items() if i < last.end}
 
     def owns(self, x: Any) -> bool:
         return type(x) is Lazy and x._trace is self
@@ -202,8 +202,12 @@ class Trace(TorchFunctionMode):
         return step.pack(outs) if step.pack else outs[0]
 
     def lazy(self, number: int) -> Tensor:
-        x = Lazy.of(self, number, self.sizes_of(self.tape.values[number].shape))
-        self.lazies[number] = weakref.ref(x)
+        """The stand-in for a value."""
+        value = self.tape.values[number]
+        options = {"dtype": value.dtype, "device": self.topology.device}
+        x = blank_tensor(Lazy, self.sizes_of(value.shape), **options, requires_grad=value.op.grad)
+        x._trace, x._number, self.lazies[number] = self, number, weakref.ref(x)
+        private_compiler.forbid_pointers(x)  # or `to_dlpack` and C++ would read address 0
         return x
 
     def _in_place(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -211,15 +215,14 @@ class Trace(TorchFunctionMode):
         x, pure, tape = args and args[0], PURE.get(func, func), self.tape
         if not self.owns(x) or not (func in PURE or kwargs.get("inplace")):
             return NOTHING
-        old, last, count = tape.values[x._number], tape.last, len(tape.values)
+        old, last = tape.values[x._number], tape.last
         if old.base is not None or any(value.base == x._number for value in tape.values):
             return NOTHING
         if not (step := self.record(spelling_of(pure), func, args, kwargs)):
             return NOTHING
         new = step.values[0] if step.values else old
         if (new.shape, new.dtype, new.order) != (old.shape, old.dtype, old.order):
-            tape.truncate(last, count)
-            self.inputs = {}
+            self._back_to(last)
             return NOTHING
         self.lazies[new.number], x._number = self.lazies.pop(x._number), new.number
         return x.requires_grad_(new.op.grad)
@@ -312,7 +315,7 @@ class Trace(TorchFunctionMode):
         for i, x in reals.items():
             if i in held:
                 is_tracked = self.is_running and held[i].requires_grad
-                if is_tracked and torch_private.is_held_by_torch(held[i]):
+                if is_tracked and private_compiler.is_held_by_torch(held[i]):
                     self.escape()
                 # The swap empties the object `x`, which another value or a hook may hold. But
                 # views must stay tied to their base.
@@ -331,41 +334,19 @@ class Trace(TorchFunctionMode):
         """Add a stop, at a line or a function; by default, at the line that is running."""
         add_stop(self.call, reason, where or user_line(), self.in_reducer)
 
-    # What a message function and a reducer do differently
-
-    def sizes_of(self, layout: Any) -> list[int]:
-        """The shape that a lazy tensor would have now."""
-        raise NotImplementedError
-
-    def readings(self, name: str, args: Any, kwargs: Any) -> list[tuple]:
-        """Ways to describe a call, since a size may stand for an axis or be meant literally."""
-        raise NotImplementedError
-
-    def allows(self, name: str, step: Step, is_lazy: bool) -> bool:
-        """Whether the values of this call's inputs let it be put off."""
-        raise NotImplementedError
-
-    def draw(self, like: Any, p: float) -> Any:
-        """Dropout's factors for a value."""
-        raise NotImplementedError
-
-    def force(self, numbers: list[int], why: str) -> None:
-        """Make these values real."""
-        raise NotImplementedError
-
     def adopts(self, spelling: Spelling, found: list) -> bool:
         """Whether to put off a call whose tensors are all real."""
         return False
 
     def answer(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        """One of the `QUESTIONS`, about a lazy tensor."""
         return func(*args, **kwargs)
 
 
 def _has_effect(spelling: Spelling) -> bool:
     """Whether that is surely so. Attention and RNNs are random only with dropout."""
-    return spelling.writes or (
-        spelling.draws and not spelling.rule and "attention" not in spelling.name
-    )
+    may_be_fixed = spelling.rule or "attention" in spelling.name
+    return spelling.writes or (spelling.draws and not may_be_fixed)
 
 
 def _cause(spelling: Spelling) -> str:
