@@ -23,12 +23,6 @@ from minidgl.sampling import *
 from minidgl.transforms import *
 from minidgl.transforms import batching, readout, traversal
 from minidgl.transforms.batching import batch, unbatch
-
-# mypy follows only a literal `__all__`, so it needs these four from their own modules.
-from minidgl.transforms.derived import *
-from minidgl.transforms.encodings import *
-from minidgl.transforms.functional import *
-from minidgl.transforms.modules import *
 from minidgl.transforms.readout import *
 from minidgl.transforms.traversal import *
 
@@ -44,7 +38,7 @@ __all__ += ["base", "batching", "config", "convert", "data", "dataloading", "fil
 __all__ += ["geometry", "hetero", "init", "nn", "ops", "random", "readout", "record", "sampling"]
 __all__ += ["distributed", "serving", "sparse", "transforms", "traversal", "utils"]
 for _module in convert, files, hetero, readout, sampling, transforms, traversal:
-    __all__ += [name for name in vars(_module)["__all__"] if name not in __all__]
+    __all__ += sorted(set(vars(_module)["__all__"]) - set(__all__))
 
 if TYPE_CHECKING:  # these are not in `__all__`, so that `import *` loads neither folder
     from minidgl import compat as compat

@@ -33,7 +33,6 @@ def install() -> None:
     formula.OPERATORS.update(ELEMENTWISE)
     hooks.kernel = kernels.choose
     hooks.compiler = _compiler
-    hooks.count = sorting.count
     hooks.sort_edges = sorting.sort_edges
     hooks.softmax_derivative = softmax.softmax_derivative
     hooks.sparse_matmul = ops.sparse_matmul

@@ -31,7 +31,6 @@ def plain_sort(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor,
 # Speed
 kernel: Hook = _nothing  # (plan, topology, operands): one that is quicker than the reference
 compiler: Hook = _nothing  # (on, reduce): what fuses custom functions, if it applies
-count: Hook = lambda keys, rows: torch.bincount(keys, minlength=rows)
 sort_edges: Hook = plain_sort
 softmax_derivative: Hook = _nothing  # (plan, topology, y, grad): for kernels that have a softmax
 sparse_matmul: Hook = torch.matmul

@@ -111,7 +111,7 @@ alive: dict[tuple[int, ...], Any] = {}
 def _degrees(topology: Topology, end: str) -> Tensor:
     if topology.has_compressed(end):
         return topology.compressed(end).indptr.diff().long()
-    return hooks.count(topology.ends(end), topology.count(end))
+    return topology.ends(end).bincount(minlength=topology.count(end))
 
 
 def _compressed(topology: Topology, end: str) -> Compressed:

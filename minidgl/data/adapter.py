@@ -18,6 +18,7 @@ from minidgl.random import seeded
 from minidgl.sampling import global_uniform_negative_sampling
 
 PARTS = "train", "valid", "test"  # as OGB's data sets call them
+Ratio = Sequence[float] | None  # the shares of those parts; by default, the data set's own split
 
 
 class _Task(Parsed):
@@ -56,7 +57,7 @@ class AsNodePredDataset(_Task):
     def __init__(
         self,
         dataset: Any,
-        split_ratio: Sequence[float] | None = None,
+        split_ratio: Ratio = None,
         target_ntype: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -94,11 +95,7 @@ class AsLinkPredDataset(_Task):
     """
 
     def __init__(
-        self,
-        dataset: Any,
-        split_ratio: Sequence[float] | None = None,
-        neg_ratio: int = 3,
-        **kwargs: Any,
+        self, dataset: Any, split_ratio: Ratio = None, neg_ratio: int = 3, **kwargs: Any
     ) -> None:
         self.neg_ratio = neg_ratio
         super().__init__(dataset, split_ratio, "linkpred", (neg_ratio, split_ratio), **kwargs)
@@ -161,9 +158,7 @@ class AsGraphPredDataset(_Task):
     is that of an OGB data set, or of the data set's `train_mask`, `val_mask` and `test_mask`.
     """
 
-    def __init__(
-        self, dataset: Any, split_ratio: Sequence[float] | None = None, **kwargs: Any
-    ) -> None:
+    def __init__(self, dataset: Any, split_ratio: Ratio = None, **kwargs: Any) -> None:
         super().__init__(dataset, split_ratio, "graphpred", (split_ratio,), **kwargs)
 
     def process(self) -> None:

@@ -25,6 +25,7 @@ from minidgl.structure.typed_state import Etype
 from minidgl.typing import AnyPath, Transform
 
 Parser = Callable[[Any], Mapping[str, Any]]
+Tables = dict[Any, Table]  # by node type or by relation
 CACHE_VERSION = 2  # raise it when the same files come to give another result
 DEFAULTS: dict[str, dict[str, Any]] = {
     "node_data": {"ntype": "_V", "node_id_field": "node_id"},
@@ -106,11 +107,7 @@ class CSVDataset(DGLDataset):
         return table
 
     def _graphs(
-        self,
-        edges: dict[Etype, Table],
-        nodes: dict[str, Table],
-        owners: dict[Table, np.ndarray],
-        count: int,
+        self, edges: Tables, nodes: Tables, owners: dict[Table, np.ndarray], count: int
     ) -> list[Graph]:
         orders = {r: owners[table].argsort(kind="stable") for r, table in edges.items()}
         sets, ends = {}, {}

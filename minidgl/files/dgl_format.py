@@ -191,12 +191,9 @@ def checked_edges(
     columns = _ids(columns, width)
     if compressed:
         starts = _ids(rows, len(columns) + 1)
-        _expect(
-            len(starts) == height + 1
-            and (starts[0], starts[-1]) == (0, len(columns))
-            and (starts[1:] >= starts[:-1]).all(),
-            "the rows of a sparse matrix are out of order",
-        )
+        fits = len(starts) == height + 1 and (starts[0], starts[-1]) == (0, len(columns))
+        rises = (starts[1:] >= starts[:-1]).all()
+        _expect(fits and rises, "the rows of a sparse matrix are out of order")
         rows = np.repeat(np.arange(height, dtype=np.int32), np.diff(starts))
     else:
         rows = _ids(rows, height)
@@ -221,12 +218,9 @@ def checked_state(
     device: torch.device = CPU,
 ) -> Any:
     """A graph's state from DGL's lists by type id. `block_dst` has a block's destination types."""
-    _expect(
-        len(counts) == len(ndata) == len(ntypes) == meta.num_src
-        and len(edata) == len(etypes) == len(relations) == len(meta.src) > 0
-        and 0 <= min(counts) <= max(counts) <= MAX_COUNT,
-        MISFIT,
-    )
+    _expect(len(counts) == len(ndata) == len(ntypes) == meta.num_src, MISFIT)
+    _expect(len(edata) == len(etypes) == len(relations) == len(meta.src) > 0, MISFIT)
+    _expect(0 <= min(counts) <= max(counts) <= MAX_COUNT, MISFIT)
 
     def frame(rows: int, fields: dict[str, Tensor]) -> Frame:
         found = Frame("a graph", rows, device)

@@ -28,6 +28,8 @@ from minidgl.typing import EType, Ids, NType
 if TYPE_CHECKING:
     from minidgl.graph import Graph
 
+NodeTest = Callable[[NodeBatch], Tensor]  # a bool for each node
+EdgeTest = Callable[[EdgeBatch], Tensor]
 Functions = tuple[Any, Any, Any]  # message, reduce and update; the engine checks them
 
 
@@ -208,10 +210,7 @@ class Selections:
 
     @private.uncompiled
     def filter_nodes(
-        self: Graph,
-        predicate: Callable[[NodeBatch], Tensor],
-        nodes: Ids = ALL,
-        ntype: NType | None = None,
+        self: Graph, predicate: NodeTest, nodes: Ids = ALL, ntype: NType | None = None
     ) -> Tensor:
         """Those of `nodes` for which `predicate`, a function of a batch of nodes, is true."""
         result, ids = self._on_nodes(lambda batch: {"mask": predicate(batch)}, nodes, ntype)
@@ -219,10 +218,7 @@ class Selections:
 
     @private.uncompiled
     def filter_edges(
-        self: Graph,
-        predicate: Callable[[EdgeBatch], Tensor],
-        edges: Ids = ALL,
-        etype: EType | None = None,
+        self: Graph, predicate: EdgeTest, edges: Ids = ALL, etype: EType | None = None
     ) -> Tensor:
         """Those of `edges` for which `predicate`, a function of a batch of edges, is true."""
         on = self._relation(etype)._some_edges(edges)

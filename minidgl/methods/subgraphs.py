@@ -199,7 +199,5 @@ class Subgraphs:
 
 
 def _incident(old: Typed, end: str, nodes: Nodes) -> dict[Etype, Edges]:
-    return {
-        etype: Edges(*renumber.edges(state.topology, end, nodes[old.ends(etype)[end == "v"]]))
-        for etype, state in old.relations.items()
-    }
+    at = {etype: nodes[old.ends(etype)[end == "v"]] for etype in old.relations}
+    return {e: Edges(*renumber.edges(s.topology, end, at[e])) for e, s in old.relations.items()}

@@ -11,12 +11,14 @@ from minidgl.transforms import knn_graph, radius_graph, segmented_knn_graph
 __all__ = ["KNNGraph", "RadiusGraph", "SegmentedKNNGraph"]
 
 
-class KNNGraph(Layer):
-    """`minidgl.knn_graph`, with a fixed `k`."""
-
+class _Nearest(Layer):
     def __init__(self, k: int) -> None:
         super().__init__()
         self.k = k
+
+
+class KNNGraph(_Nearest):
+    """`minidgl.knn_graph`, with a fixed `k`."""
 
     def forward(
         self,
@@ -29,12 +31,8 @@ class KNNGraph(Layer):
         return knn_graph(x, self.k, algorithm, dist, exclude_self)
 
 
-class SegmentedKNNGraph(Layer):
+class SegmentedKNNGraph(_Nearest):
     """`minidgl.segmented_knn_graph`, with a fixed `k`."""
-
-    def __init__(self, k: int) -> None:
-        super().__init__()
-        self.k = k
 
     def forward(
         self,

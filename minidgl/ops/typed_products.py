@@ -197,11 +197,9 @@ def grouped(
     pair = torch.empty_like(order).scatter_(0, order.long(), number[:-1])
     count, csc = len(bounds) - 1, (bounds.int(), topology.src.index_select(0, order), order)
     ids = torch.arange(count, dtype=torch.int32, device=order.device)
-    return Pairs(
-        Topology.shared(topology.src, pair, topology.num_src, count, csc),
-        Topology.shared(ids, nodes.index_select(0, bounds[:-1]), count, topology.num_dst),
-        number.index_select(0, starts).diff().tolist(),
-    )
+    into = Topology.shared(topology.src, pair, topology.num_src, count, csc)
+    onto = Topology.shared(ids, nodes.index_select(0, bounds[:-1]), count, topology.num_dst)
+    return Pairs(into, onto, number.index_select(0, starts).diff().tolist())
 
 
 class Segments(NamedTuple):

@@ -36,6 +36,10 @@ def required(name: str, user: str, error: type[BaseException]) -> ModuleType:
 
 
 def export_definitions(namespace: dict[str, Any], *but: str) -> None:
-    """Set a module's `__all__` to the public functions and classes that it defines, `but` some."""
-    own = [k for k, x in namespace.items() if getattr(x, "__module__", "") == namespace["__name__"]]
-    namespace["__all__"] = sorted(name for name in own if name[0] != "_" and name not in but)
+    """Set `__all__` to a module's own functions and classes, or all of ours in a package.
+
+    Names that are private, or listed in `but`, stay out. Type checkers see a module without one.
+    """
+    home = "minidgl." if "__path__" in namespace else f"{namespace['__name__']}."
+    own = [k for k, x in namespace.items() if f"{getattr(x, '__module__', '')}.".startswith(home)]
+    namespace["__all__"] = sorted({k for k in own if k[0] != "_"} - {"export_definitions", *but})

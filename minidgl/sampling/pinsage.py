@@ -48,12 +48,8 @@ class RandomWalkNeighborSampler:
     def __call__(self, seed_nodes: Ids) -> Graph:
         g, count, hops = self.G, self.G.num_nodes(self.ntype), len(self.metapath)
         seeds = numpy_view.checked(seed_nodes, "seed_nodes", count, f"nodes of type {self.ntype!r}")
-        traces, _ = random_walk(
-            g,
-            seeds.repeat(self.num_random_walks),
-            metapath=self.metapath * self.num_traversals,
-            restart_prob=self.restart_prob,  # type: ignore[arg-type]
-        )
+        starts, path = seeds.repeat(self.num_random_walks), self.metapath * self.num_traversals
+        traces, _ = random_walk(g, starts, metapath=path, restart_prob=self.restart_prob)  # type: ignore[arg-type]
         reached = numpy_view.array(traces)[:, hops::hops].ravel()
         rows = np.arange(len(seeds)).repeat(self.num_random_walks * self.num_traversals)
         pairs, visits = np.unique((rows * count + reached)[reached >= 0], return_counts=True)

@@ -1,4 +1,4 @@
-"""Count edges by one end, and sort them by it: in torch, or on large graphs in compiled loops."""
+"""Sort edges by one end: in torch, or on large graphs in compiled loops."""
 
 from typing import Any
 
@@ -12,14 +12,6 @@ from minidgl.runtime.memory import empty, has_memory
 SHARE = 50_000  # edges that make a thread worth waking
 
 
-def count(keys: Tensor, rows: int) -> Tensor:
-    """How often each of 0 to `rows - 1` is among the int32 `keys`."""
-    # Every graph counts its degrees, and making a small one is no reason to load a compiler.
-    if keys.shape[0] < SHARE or not _compiles(keys):
-        return torch.bincount(keys, minlength=rows)
-    return _histograms(keys, rows).sum(0)
-
-
 def sort_edges(
     keys: Tensor, values: Tensor, rows: int, with_ids: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -30,7 +22,10 @@ def sort_edges(
     edges = keys.shape[0]
     if not _compiles(keys):
         return plain_sort(keys, values, rows)
-    slots = _histograms(keys, rows)
+    # A histogram for each thread's share of the edges, unless those would outweigh the edges.
+    wanted = max(threads.count(), edges >> 24)  # Ctrl-C is heard between shares
+    slots = empty((max(1, min(wanted, edges // max(rows, SHARE))), rows), torch.int32)
+    _run(_count, slots, keys)
     indptr, indices = (empty((size,), torch.int32) for size in (rows + 1, edges))
     eids = empty((edges,), torch.int32) if with_ids else indices
     _run(_starts, slots, keys, indptr, alone=True)
@@ -42,15 +37,6 @@ def _compiles(keys: Tensor) -> bool:
     suits = keys.is_cpu and has_memory(keys) and compiling.should_compile(keys.shape[0])
     code: Any = suits and compiling.load("minidgl.runtime.llvm_builder")
     return bool(code) and all(map(code.build, (_count, _starts, _place)))
-
-
-def _histograms(keys: Tensor, rows: int) -> Tensor:
-    """`(shares, rows)`: one for each thread's share, unless those would outweigh the edges."""
-    wanted = max(threads.count(), keys.shape[0] >> 24)  # Ctrl-C is heard between shares
-    shares = max(1, min(wanted, keys.shape[0] // max(rows, SHARE)))
-    counts = empty((shares, rows), torch.int32)
-    _run(_count, counts, keys)
-    return counts
 
 
 def _run(loop: Any, counts: Tensor, keys: Tensor, *others: Tensor, alone: bool = False) -> None:

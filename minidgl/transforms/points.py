@@ -20,10 +20,8 @@ from minidgl.structure.typed_state import Members
 from minidgl.typing import ManyIds
 
 ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
-MODES = tuple(
-    f"{use}_mm_for_euclid_dist{when}"
-    for use, when in [("donot_use", ""), ("use", ""), ("use", "_if_necessary")]
-)
+MODES = [f"{way}_mm_for_euclid_dist" for way in ("donot_use", "use")]
+MODES += ["use_mm_for_euclid_dist_if_necessary"]
 BLOCK = 2**22  # distances held at once
 FEW = 300  # points below which all pairs are simply compared
 
@@ -179,9 +177,8 @@ def checked_points(x: Any, name: str, *shapes: tuple[str, ...]) -> Tensor:
     """`x` without its gradient, if it holds finite coordinates on the axes of one of `shapes`."""
     if not isinstance(x, Tensor) or x.dim() not in map(len, shapes) or 0 in x.shape[:-1]:
         wanted = " or ".join(f"({', '.join(axes)})" for axes in shapes)
-        found = (
-            f"has shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
-        )
+        shape = tuple(getattr(x, "shape", ()))
+        found = f"has shape {shape}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
         raise DGLError(f"{name} must be a tensor, {wanted}, but {found}.")
     refuse_export()
     points = x.detach()

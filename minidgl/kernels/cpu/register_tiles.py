@@ -30,13 +30,8 @@ def tile(full: Shape, shapes: Sequence[Shape], lanes: int) -> tuple[Tile, list[T
     else:
         cut, steps = -1, (1, _even_step(width, lanes, 16))
     all_steps = [1] * (len(sizes) - 2) + list(steps)
-    strides = [
-        [
-            has[a] * prod(size for size, h in zip(sizes[a + 1 :], has[a + 1 :]) if h)
-            for a in range(len(sizes))
-        ]
-        for has in present
-    ]
+    held = [[size if h else 1 for size, h in zip(sizes, has)] for has in present]
+    strides = [[(n > 1) * prod(own[a + 1 :]) for a, n in enumerate(own)] for own in held]
     rows = []
     for corner in product(*(range(0, size, step) for size, step in zip(sizes, all_steps))):
         start = [min(at, size - step) for at, size, step in zip(corner, sizes, all_steps)]
