@@ -92,9 +92,8 @@ class Call(hooks.Call):
         if self.buckets:
             lines.append(f"degree buckets: {self.buckets}")
         if self.edge_shapes:
-            lines.append(
-                f"on edges: {', '.join(map(str, self.edge_shapes))}; {self.edge_bytes:,} bytes"
-            )
+            shapes = ", ".join(map(str, self.edge_shapes))
+            lines.append(f"on edges: {shapes}; {self.edge_bytes:,} bytes")
         lines += map(str, self.schedules)
         for i, stop in enumerate(self.stops):
             is_said = any(stop.advice == earlier.advice for earlier in self.stops[:i])

@@ -17,11 +17,7 @@ from minidgl.data.csv_dataset import CSVDataset as CSVDataset
 from minidgl.data.dgl_dataset import DGLBuiltinDataset as DGLBuiltinDataset
 from minidgl.data.dgl_dataset import DGLDataset as DGLDataset
 from minidgl.data.gindt import GINDataset as GINDataset
-from minidgl.data.gnn_benchmark import AmazonCoBuyComputerDataset as AmazonCoBuyComputerDataset
-from minidgl.data.gnn_benchmark import AmazonCoBuyPhotoDataset as AmazonCoBuyPhotoDataset
-from minidgl.data.gnn_benchmark import CoauthorCSDataset as CoauthorCSDataset
-from minidgl.data.gnn_benchmark import CoauthorPhysicsDataset as CoauthorPhysicsDataset
-from minidgl.data.gnn_benchmark import CoraFullDataset as CoraFullDataset
+from minidgl.data.gnn_benchmark import *
 from minidgl.data.gowalla import GowallaDataset as GowallaDataset
 from minidgl.data.karate import KarateClubDataset as KarateClubDataset
 from minidgl.data.knowledge_graph import FB15k237Dataset as FB15k237Dataset

@@ -8,6 +8,7 @@ import torch
 from minidgl.convert import from_scipy
 from minidgl.data.dataset import Parsed, published, reordered
 from minidgl.data.utils import _get_dgl_url
+from minidgl.runtime.imports import export_definitions
 from minidgl.transforms import to_bidirected
 from minidgl.typing import AnyPath, Transform
 
@@ -80,3 +81,6 @@ class AmazonCoBuyPhotoDataset(GNNBenchmarkDataset):
     """7,650 photographic goods and which are bought together, 745 words, 8 classes."""
 
     name, num_classes = "amazon_co_buy_photo", 8
+
+
+export_definitions(globals(), "GNNBenchmarkDataset")

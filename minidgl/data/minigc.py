@@ -48,9 +48,8 @@ class MiniGCDataset(Collection):
         draw = (np.random if self.seed is None else np.random.RandomState(self.seed)).randint
         each = self.num_graphs // 8
         labels = np.arange(8).repeat([each] * 7 + [self.num_graphs - 7 * each])
-        shapes = (
-            _shape(i, int(draw(self.min_num_v, self.max_num_v)), draw) for i in labels.tolist()
-        )
+        low, high = self.min_num_v, self.max_num_v
+        shapes = (_shape(i, int(draw(low, high)), draw) for i in labels.tolist())
         self.graphs = [from_networkx(shape).add_self_loop() for shape in shapes]
         self.labels = torch.from_numpy(labels)
 

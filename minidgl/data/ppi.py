@@ -43,10 +43,8 @@ class PPIDataset(Parsed):
         with published(folder):
             links = json.loads((folder / f"{self.mode}_graph.json").read_bytes())
             self.graph = from_networkx(nx.DiGraph(nx.node_link_graph(links, edges="links")))
-            tissue, feat, label = (
-                torch.from_numpy(np.load(folder / f"{self.mode}_{part}.npy"))
-                for part in ("graph_id", "feats", "labels")
-            )
+            paths = [folder / f"{self.mode}_{part}.npy" for part in ("graph_id", "feats", "labels")]
+            tissue, feat, label = (torch.from_numpy(np.load(path)) for path in paths)
             g = self.graph.local_var()
             g.ndata.update(feat=feat.float(), label=label.float())
             self.graphs = [g.subgraph(tissue == i) for i in TISSUES[self.mode]]

@@ -144,9 +144,8 @@ def _by_id(old: Typed, etype: Etype, eids: Array, reverse: Any) -> Array:
             f"reverse_eids has {len(reverse)} ids, but needs one for each of the {count} edges"
             f"{f' of {etype}' * (len(old.relations) > 1)}."
         )
-    back = numpy_view.checked(
-        reverse[numpy_view.tensor(eids, reverse.device)], "reverse_eids", count, "edges"
-    )
+    given = reverse[numpy_view.tensor(eids, reverse.device)]
+    back = numpy_view.checked(given, "reverse_eids", count, "edges")
     if not _reverses(old, etype, eids, etype, back):
         warnings.warn(  # and no error, because DGL runs such programs
             "reverse_eids pairs edges that are not each other's reverse, so the model can see "

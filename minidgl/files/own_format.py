@@ -161,10 +161,8 @@ class Reader:
             nodes, edges, gdata = {}, {}, None
             for key, column, ends, data, names in parts:
                 counts, span = sizes[:, column], spans[column]
-                fields = {
-                    name: with_words(tensor(data + name, span, self.mmap), words)
-                    for name, words in names.items()
-                }
+                found = {name: tensor(data + name, span, self.mmap) for name in names}
+                fields = {name: with_words(x, names[name]) for name, x in found.items()}
                 if key is None:
                     gdata = counts, fields
                 elif isinstance(key, str):

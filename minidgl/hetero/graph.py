@@ -53,10 +53,8 @@ class HeteroGraph(Graph):
     def __repr__(self) -> str:
         whole = typed(self.state)
         sides = {"src_nodes": "u", "dst_nodes": "v"} if whole.is_block else {"nodes": None}
-        counts = {
-            name: {ntype: whole.nodes[key].rows for ntype, key in whole.places(side).items()}
-            for name, side in sides.items()
-        }
+        places = {name: whole.places(side).items() for name, side in sides.items()}
+        counts = {name: {t: whole.nodes[key].rows for t, key in x} for name, x in places.items()}
         edges = {etype: state.edges.rows for etype, state in whole.relations.items()}
         lines = [f"num_{name}={x}" for name, x in (counts | {"edges": edges}).items()]
         lines[:0] = [f"batch_size={self.batch_size}"] if whole.sizes else []

@@ -111,10 +111,8 @@ class Set2Set(Layer):
         check_nodes(self, graph, feat, self.input_dim)
         # This is attention along an edge from each node to its graph.
         nodes, graphs = graph.nodes(), torch.arange(graph.batch_size, device=feat.device)
-        into = heterograph(
-            {("node", "in", "graph"): (nodes, broadcast_nodes(graph, graphs.to(nodes.dtype)))},
-            {"node": nodes.shape[0], "graph": graphs.shape[0]},
-        )
+        edges = {("node", "in", "graph"): (nodes, broadcast_nodes(graph, graphs.to(nodes.dtype)))}
+        into = heterograph(edges, {"node": nodes.shape[0], "graph": graphs.shape[0]})
         out, memory = feat.new_zeros(graphs.shape[0], self.output_dim), None
         for _ in range(self.n_iters):
             (query,), memory = self.lstm(out[None], memory)

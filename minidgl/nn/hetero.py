@@ -121,9 +121,8 @@ class HeteroLinear(Layer):
 
     def __init__(self, in_size: Mapping[Key, int], out_size: int, bias: bool = True) -> None:
         super().__init__()
-        self.linears = nn.ModuleDict(
-            {_key(kind): nn.Linear(size, out_size, bias) for kind, size in in_size.items()}
-        )
+        linears = {_key(kind): nn.Linear(size, out_size, bias) for kind, size in in_size.items()}
+        self.linears = nn.ModuleDict(linears)
 
     def forward(self, feat: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
         """A dict of `(rows, in_size[type])`, for any of the types, to one of `(rows, out_size)`."""
@@ -136,9 +135,8 @@ class HeteroEmbedding(Layer):
     def __init__(self, num_embeddings: Mapping[Key, int], embedding_dim: int) -> None:
         super().__init__()
         self.raw_keys = {_key(kind): kind for kind in num_embeddings}
-        self.embeds = nn.ModuleDict(
-            {_key(kind): nn.Embedding(rows, embedding_dim) for kind, rows in num_embeddings.items()}
-        )
+        tables = {_key(kind): nn.Embedding(n, embedding_dim) for kind, n in num_embeddings.items()}
+        self.embeds = nn.ModuleDict(tables)
 
     @property
     def weight(self) -> dict[Any, Tensor]:

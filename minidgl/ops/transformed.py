@@ -48,9 +48,8 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: Any, plan: Plan, topology: Topology, *operands: Tensor) -> Any:
-        members = [
-            [x] * info.batch_size if a is None else x.unbind(a) for x, a in zip(operands, axes[2:])
-        ]
+        count = info.batch_size
+        members = [[x] * count if a is None else x.unbind(a) for x, a in zip(operands, axes[2:])]
         results = [_Transformable.apply(plan, topology, *member) for member in zip(*members)]
         outs = tuple(torch.stack(column) for column in zip(*results))
         return outs, (0,) * len(outs)

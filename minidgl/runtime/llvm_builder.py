@@ -201,6 +201,5 @@ def _worker(k: Code, *unused: Int) -> None:
         bounds = [boundary(chunk).value, boundary(chunk + 1).value]
         # llvmlite looks for the signature on the callee, and an opaque pointer has none.
         name = k.array(_LOOP).pointer.get_reference
-        builder.call(
-            SimpleNamespace(function_type=_SIGNATURE, get_reference=name), [k.job, *bounds]
-        )
+        callee = SimpleNamespace(function_type=_SIGNATURE, get_reference=name)
+        builder.call(callee, [k.job, *bounds])

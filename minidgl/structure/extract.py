@@ -82,9 +82,8 @@ def _gather(index: Tensor | Callable[[], Tensor], x: Tensor) -> Tensor:
     small = private.tracing() or ids.shape[0] < 2**12 or x.dim() < 2
     if small or x.requires_grad or private.transforming() or not memory.has_memory(x):
         return x.index_select(0, ids)
-    return torch.index_select(
-        x, 0, ids, out=memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
-    )
+    out = memory.empty((len(ids), *x.shape[1:]), x.dtype, x.device)
+    return torch.index_select(x, 0, ids, out=out)
 
 
 def edges_at(topology: Topology, eids: Array) -> Edges:

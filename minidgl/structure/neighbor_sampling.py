@@ -189,9 +189,8 @@ def pick(
         marks = 0 if replace or fanout == -1 else 1024
         marks = marks if fanout <= 64 or replace else int(rows[:, DEGREE].max(initial=0))
         run = numpy_view.loop(sampling_loops.uniform, repeated + total)
-        numpy_view.in_shares(
-            lambda i, j: run(rows[i:j], indices, bits, replace, marks, out), found, total
-        )
+        shared = indices, bits, replace, marks, out
+        numpy_view.in_shares(lambda i, j: run(rows[i:j], *shared), found, total)
         return Picked(topology, end, offsets, out[0], out[1], out[2])
 
     # Only these rows' weights are checked: checking all would cost a batch as much as the graph.
@@ -217,15 +216,13 @@ def block_of(
     old: Typed, seeds: extract.Nodes, picked: Mapping[Etype, Picked]
 ) -> tuple[Any, extract.Nodes]:
     """The block of the edges that were picked for `seeds`, and its sources."""
-    nodes, places = extract.numbered(
-        old, [(e[0], found.ends) for e, found in picked.items()], seeds
-    )
+    far = [(etype[0], found.ends) for etype, found in picked.items()]
+    nodes, places = extract.numbered(old, far, seeds)
     edges = {}
     for (etype, found), src in zip(picked.items(), places):
         # Most models never ask which edges these are, so even their ids wait until they are read.
-        eids = partial(
-            _eids, found.topology, found.end, numpy_view.tensor(found.slots, old.device, None)
-        )
+        slots = numpy_view.tensor(found.slots, old.device, None)
+        eids = partial(_eids, found.topology, found.end, slots)
         edges[etype] = extract.Edges(src, found.owners, eids, found.offsets)
     return extract.block(old, nodes, seeds, edges), nodes
 

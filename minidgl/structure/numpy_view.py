@@ -95,9 +95,8 @@ def in_shares(function: Callable[[int, int], T], rows: int, work: int) -> list[T
     if work < 2**13:
         return [function(0, rows)]
     shares = max(1, min(rows, max(min(threads.count(), work >> 12), work // PIECE)))
-    return threads.parallel(
-        lambda i: function(rows * i // shares, rows * (i + 1) // shares), shares
-    )
+    bounds = [rows * i // shares for i in range(shares + 1)]
+    return threads.parallel(lambda i: function(bounds[i], bounds[i + 1]), shares)
 
 
 def ends(topology: Topology) -> tuple[Array, Array]:

@@ -55,9 +55,8 @@ def reachable(steps: Sequence[Topology]) -> tuple[Array, Array]:
         onward = _matrix(step, bool).tocsr()
         # Paths are quick to count, but many may join one pair: then go by a sample of the rows.
         if np.diff(onward.indptr).take(pairs.indices).sum(dtype=np.int64) > 2**23:
-            rows = np.random.default_rng(0).integers(
-                pairs.shape[0], size=pairs.shape[0] // 1000 + 9
-            )
+            count = pairs.shape[0]
+            rows = np.random.default_rng(0).integers(count, size=count // 1000 + 9)
             found = sum((pairs[part] @ onward).nnz for part in np.array_split(rows[:256], 8))
             numpy_view.check_size(found / len(rows[:256]) * pairs.shape[0], "The metapath", 16)
         pairs = pairs @ onward

@@ -81,9 +81,8 @@ def _lanczos(matrix: Any, start: Array) -> float:
         following -= alphas[-1] * vector
         betas.append(float(np.linalg.norm(following)))
         if step % (10 if step < 200 else 200) == 9 or betas[-1] < 1e-8 or step == STEPS - 1:
-            [value], ritz = eigh_tridiagonal(
-                alphas, betas[1:-1], select="i", select_range=(step, step)
-            )
+            last = step, step
+            [value], ritz = eigh_tridiagonal(alphas, betas[1:-1], select="i", select_range=last)
             if betas[-1] * abs(ritz[-1, 0]) < 1e-8:  # the norm of the residual
                 break
         before, vector = vector, following / betas[-1]

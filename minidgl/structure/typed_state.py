@@ -234,9 +234,8 @@ class Typed:
         relations, batch = dict(self.relations), sizes and Members(sizes)
         for etype, (topology, frame) in edges.items():
             frame.name = relations[etype].edges.name
-            relations[etype] = replace(
-                relations[etype], topology=topology, edges=frame, batch=batch
-            )
+            before = relations[etype]
+            relations[etype] = replace(before, topology=topology, edges=frame, batch=batch)
         if len(relations) == 1 and len(self.nodes) == len(set(self.ends(etype))):
             return relations[etype]
         return Typed(self.nodes, relations, self)

@@ -51,10 +51,8 @@ def compact_graphs(
         for old in olds
     ]
     nodes, sets = compacted(olds[0], sets, kept)
-    return [
-        g._with(take(old.stripped(copy_ndata, copy_edata), nodes, edges, copy_ndata))
-        for g, old, edges in zip(graphs, olds, sets)
-    ]
+    bare = [old.stripped(copy_ndata, copy_edata) for old in olds]
+    return [g._with(take(old, nodes, e, copy_ndata)) for g, old, e in zip(graphs, bare, sets)]
 
 
 def block_to_graph(block: Graph) -> Graph:

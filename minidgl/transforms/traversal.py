@@ -137,9 +137,8 @@ def prop_edges_dfs(
     apply_node_func: NodeFn | None = None,
 ) -> None:
     """`prop_edges` over the steps of `dfs_labeled_edges_generator`."""
-    steps = dfs_labeled_edges_generator(
-        graph, source, reverse, has_reverse_edge, has_nontree_edge, return_labels=False
-    )
+    kinds = has_reverse_edge, has_nontree_edge
+    steps = dfs_labeled_edges_generator(graph, source, reverse, *kinds, return_labels=False)
     graph.prop_edges(steps, message_func, reduce_func, apply_node_func)
 
 

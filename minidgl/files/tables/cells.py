@@ -148,9 +148,8 @@ def _holds_words(table: Table, rows: str) -> bool:
 def _codes(table: Table, column: str, words: Sequence[str] | None) -> Tensor:
     """Each cell's place in `words`, by default all the column's in order; -1 if it is empty."""
     key = f"coalesce(nullif({column}::VARCHAR, '{NULL}'), '')"
-    make = (
-        f"CREATE OR REPLACE TABLE words AS SELECT DISTINCT {{}} AS id FROM {table.name} ORDER BY 1"
-    )
+    distinct = f"SELECT DISTINCT {{}} AS id FROM {table.name}"
+    make = f"CREATE OR REPLACE TABLE words AS {distinct} ORDER BY 1"
     table.db.execute(make.format(key))
     if words is None and table.spelt_twice("words"):
         table.db.execute(make.format(key := tidy(key)))

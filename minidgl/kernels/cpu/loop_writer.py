@@ -138,10 +138,8 @@ class LoopWriter(Code):
 
     def prefetch_ahead(self, tile: Any, row: Int, at: Int) -> None:
         """Start loading the rows that an edge soon after `at` needs, and that are out of order."""
-        operands = self.spec.operands
-        sizes = {
-            i: prod(operands[i].tile) * operands[i].dtype.itemsize for i in self.spec.scattered
-        }
+        scattered = {i: self.spec.operands[i] for i in self.spec.scattered}
+        sizes = {i: prod(x.tile) * x.dtype.itemsize for i, x in scattered.items()}
         if not sizes:
             return
         with self.when(self.word(PREFETCH) != 0):
@@ -162,8 +160,6 @@ class LoopWriter(Code):
 
     def without_overlap(self, tile: Any, value: Vector) -> Vector:
         """`value`, with 0 in the lanes that the tile before this one had too."""
-        if not self.spec.tiled:
-            return value
         return value.without_first(self.lanes(self.table(tile, SKIP)).to(I32))
 
     # Writing

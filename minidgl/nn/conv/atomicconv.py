@@ -42,13 +42,11 @@ class AtomicConv(Layer):
         features_to_use: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.radial_pooling = RadialPooling(
-            interaction_cutoffs, rbf_kernel_means, rbf_kernel_scaling
-        )
+        filters = interaction_cutoffs, rbf_kernel_means, rbf_kernel_scaling
+        self.radial_pooling = RadialPooling(*filters)
         self.num_channels = 1 if features_to_use is None else len(features_to_use)
-        self.features_to_use = (
-            None if features_to_use is None else nn.Parameter(features_to_use, requires_grad=False)
-        )
+        kinds = features_to_use
+        self.features_to_use = None if kinds is None else nn.Parameter(kinds, requires_grad=False)
 
     def forward(self, graph: Graph, feat: Tensor, distances: Tensor) -> Tensor:
         """`(num_nodes, 1)` atomic numbers and `(num_edges, 1)` to `(num_nodes, kinds * K)`."""

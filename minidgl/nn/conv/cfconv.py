@@ -31,9 +31,8 @@ class CFConv(Layer):
     ) -> None:
         super().__init__()
         self._node_in_feats = node_in_feats
-        self.project_edge = nn.Sequential(
-            *_dense(edge_in_feats, hidden_feats), *_dense(hidden_feats, hidden_feats)
-        )
+        steps = *_dense(edge_in_feats, hidden_feats), *_dense(hidden_feats, hidden_feats)
+        self.project_edge = nn.Sequential(*steps)
         self.project_node = nn.Linear(node_in_feats, hidden_feats)
         self.project_out = nn.Sequential(*_dense(hidden_feats, out_feats))
 

@@ -89,9 +89,8 @@ class HGTConv(Layer):
         of_dst: Segments | Tensor
         if stock and type(self).message is HGTConv.message and not private.tracing():
             # One comparison finds all the groupings, so a device is waited for once.
-            of_src, of_dst, pairs = remembered(
-                g.topology, torch.cat([ntype, etype]), _groups, *counts
-            )
+            types = torch.cat([ntype, etype])
+            of_src, of_dst, pairs = remembered(g.topology, types, _groups, *counts)
         else:
             of_src, of_dst, pairs = ntype, own_type, None
             check_range(ntype, "ntype", counts[0])
