@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl import ops
 from minidgl.base import DGLError
 from minidgl.core.frame import Frame
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.hetero.graph import graph_of
 from minidgl.methods.edits import only, with_loops, without_loops
+from minidgl.ops import copy_e_sum, gsddmm
 from minidgl.runtime.imports import export_definitions
 from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, listed
@@ -169,10 +169,10 @@ class GCNNorm(BaseTransform):
         for part in [g[etype] for etype in _within_a_type(g)]:
             part._require_ordinary("GCNNorm")
             w = part.edata.get(self.eweight_name)
-            degrees = part.in_degrees() if w is None else ops.copy_e_sum(part, w)
+            degrees = part.in_degrees() if w is None else copy_e_sum(part, w)
             none = degrees == 0
             norm = degrees.masked_fill(none, 1).rsqrt().masked_fill(none, 0)
-            both = ops.gsddmm(part, "mul", norm, norm)
+            both = gsddmm(part, "mul", norm, norm)
             part.edata[self.eweight_name] = both if w is None else both * w
         return g
 
