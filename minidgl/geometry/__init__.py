@@ -1,5 +1,3 @@
 """Algorithms on point clouds."""
 
-from minidgl.geometry.farthest import farthest_point_sampler
-
-__all__ = ["farthest_point_sampler"]
+from minidgl.geometry.farthest import farthest_point_sampler as farthest_point_sampler

@@ -1,5 +1,3 @@
 """Graphs from tables: `dialect` and `table` read one; the others turn its cells into numbers."""
 
-from minidgl.files.tables.reader import from_tables
-
-__all__ = ["from_tables"]
+from minidgl.files.tables.reader import from_tables as from_tables

@@ -158,10 +158,6 @@ class LoopWriter(Code):
         pointer = self.address(OUT, element(self.spec.out_dtype), tile, row)
         return Vector.load(pointer, self.spec.out_tile, constant=False)
 
-    def without_overlap(self, tile: Any, value: Vector) -> Vector:
-        """`value`, with 0 in the lanes that the tile before this one had too."""
-        return value.without_first(self.lanes(self.table(tile, SKIP)).to(I32))
-
     # Writing
 
     def put(self, tile: Any, row: Int, value: Vector) -> None:
@@ -174,7 +170,8 @@ class LoopWriter(Code):
 
         if not (spec.sums and spec.tiled):
             return store(value)
-        self.carried.set(self.carried.get().add(self.without_overlap(tile, value)))
+        overlap = self.lanes(self.table(tile, SKIP)).to(I32)  # lanes that the last tile had too
+        self.carried.set(self.carried.get().add(value.without_first(overlap)))
         with self.when(self.table(tile, ENDS) != 0):
             store(self.carried.get())
             self.carried.set(self.zeros())
