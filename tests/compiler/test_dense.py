@@ -322,7 +322,7 @@ def test_a_stop_names_the_cause_and_the_cure(message, reduce, cause, cure):
     call = same(message, reduce)
     stop = call.stops[0]
     assert cause in stop.reason and cure in stop.advice and stop.advice in str(call)
-    assert stop.advice != advice._OTHER
+    assert stop.advice != advice.ADVICE["other"]
 
 
 def test_math_of_the_degree_steps_aside_from_many_small_buckets():
