@@ -1,7 +1,6 @@
 """What a schedule calls, besides torch and the kernels."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -37,22 +36,7 @@ def full(topology: Topology, shape: Sequence[int], fill: int, dtype: torch.dtype
 
 def scalar(topology: Topology, x: Any, dtype: torch.dtype) -> Tensor:
     """A number as a kernel's operand. As a constant, each new value would compile a kernel."""
-    if isinstance(x, Tensor):
-        return x.to(topology.device, dtype, copy=True).view(1)
-    return _scalar(x, repr(x), dtype, topology.device)
-
-
-@lru_cache(maxsize=256)
-def _scalar(x: float, spelling: str, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """`spelling` tells 0.0 from -0.0."""
-    with torch.inference_mode(False):
-        return _tensor([x], dtype, device)
-
-
-def _tensor(numbers: list, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Rounded on the CPU, and sent to a device without a wait."""
-    wide = torch.float64 if dtype.is_floating_point else dtype
-    return torch.tensor(numbers, dtype=wide, device="cpu").to(dtype).to(device, non_blocking=True)
+    return torch.ones(1, dtype=dtype, device=topology.device) * x  # `full` refuses to overflow
 
 
 def per_node(topology: Topology, numbers: PerBucket, dtype: torch.dtype) -> Tensor:
@@ -60,7 +44,8 @@ def per_node(topology: Topology, numbers: PerBucket, dtype: torch.dtype) -> Tens
     if type(topology) is Traced:
         return numbers.formula(degrees(topology, torch.float64).clamp(min=1)).to(dtype)  # type: ignore[misc]
     values = [numbers.values[bucket] for bucket in range(len(numbers.values))]
-    return _tensor(values, dtype, topology.device)[topology.cached("v", _bucket_numbers)]
+    table = torch.tensor(values, dtype=dtype, device="cpu").to(topology.device, non_blocking=True)
+    return table[topology.cached("v", _bucket_numbers)]
 
 
 def _bucket_numbers(topology: Topology, end: str) -> Tensor:
