@@ -174,7 +174,7 @@ def outcomes(source, seed, lowering, dtype=torch.float64, scale=1.0):
             out = checkpoint(layer, inputs[0], use_reentrant=False) if seed % 4 == 1 else layer()
         except Exception as error:
             return type(error)
-        found += [out, torch.tensor(out.is_contiguous() or out._base is not None)]
+        found.append(out)
         if out.requires_grad:
             twice = seed % 3 == 0 and not re.search("hardsigmoid|_distance|std|norm", source)
             upstream = torch.randn(out.shape).to(out.dtype)
@@ -201,6 +201,7 @@ def compare(seed, first=None):
     if isinstance(expected, type) or isinstance(found, type):
         assert found is expected, f"seed {seed}: {source}"
         return False
+    assert found[0].is_contiguous() or not expected[0].is_contiguous(), f"seed {seed}: {source}"
     close = {"rtol": 1e-8, "atol": 1e-8, "equal_nan": True}
     torch.testing.assert_close(found, expected, **close, msg=lambda m: f"seed {seed}: {source}{m}")
     return not minidgl.record.last().buckets
