@@ -34,10 +34,10 @@ def send(
     plan = planner(op, places, reduce, to, torch.get_default_dtype(), *rows)
     out = run(plan, topology, operands)
     if reduce == "mean" and op != "div" and not (rows[0][1] in FLOATS or rows[-1][1] in FLOATS):
-        # Integers stay exact until the division, unless their sum would overflow.
+        # Integers stay exact until the division. `out` only tells how often their sum wrapped.
         degrees = aligned(hooks.degrees(topology, to).clamp(min=1), out.dim())
         total = send(topology, op, places, operands, "sum", to)
-        return torch.where(out.abs() * degrees < 2.0**62, total / degrees, out)
+        return (total + 2.0**64 * ((out * degrees - total) / 2.0**64).round()) / degrees
     return out
 
 

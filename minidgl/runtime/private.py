@@ -5,6 +5,7 @@ and asks `has(feature)` before it uses them.
 """
 
 import ctypes
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -161,10 +162,20 @@ def autocast(dtype: torch.dtype, device: torch.device) -> torch.dtype:
 
 # Autograd hands torch's own thread-local objects on to the threads that run a backward pass.
 _SCOPES = "minidgl.scopes"
-_stash = need("kernels", "_C._stash_obj_in_tls", lambda key, value: None)
+_stash_in_tls = need("kernels", "_C._stash_obj_in_tls", lambda key, value: None)
 _is_stashed = need("kernels", "_C._is_key_in_tls", lambda key: False)
 _stashed = need("kernels", "_C._get_obj_in_tls")
-_unstash = getattr(torch._C, "_remove_obj_from_tls", lambda key: _stash(key, None))
+_unstash = getattr(torch._C, "_remove_obj_from_tls", lambda key: _stash({}))
+
+
+def _stash(scopes: dict[int, Any]) -> None:
+    # Older releases of torch keep the object without counting a reference, and later drop one.
+    # So lend one first, and take it back if torch has counted its own.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(scopes := dict(scopes)))
+    count = sys.getrefcount(scopes)
+    _stash_in_tls(_SCOPES, scopes)
+    if sys.getrefcount(scopes) > count or _gone:
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(scopes))
 
 
 def share_scope(scope: object) -> dict[int, Any] | None:
@@ -172,14 +183,14 @@ def share_scope(scope: object) -> dict[int, Any] | None:
     if compiling():
         return None
     outer = _open_scopes()
-    _stash(_SCOPES, {**outer, id(scope): (vars(scope), *outer.get(id(scope), ()))})
+    _stash({**outer, id(scope): (vars(scope), *outer.get(id(scope), ()))})
     return outer
 
 
 def unshare_scope(outer: dict[int, Any] | None) -> None:
     """Undo the `share_scope` that returned `outer`."""
     if outer:
-        _stash(_SCOPES, outer)
+        _stash(outer)
     elif outer is not None:
         _unstash(_SCOPES)
 
