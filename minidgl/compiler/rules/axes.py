@@ -186,7 +186,8 @@ def _shared_peak(call: Call, x: Op) -> Op:
     x = build.marked("keep", x)  # ties are found by comparing, which needs the very same bits
     peak = _peak(x, call.name[1:])
     ties = elementwise(torch.eq, x, build.cast(peak, x.dtype), dtype=torch.bool)
-    total = reduce("sum", elementwise(torch.where, ties, x, 0, dtype=x.dtype), peak.dtype)
+    # A product, as in torch: nothing ties with a NaN, and every gradient is then 0 / 0.
+    total = reduce("sum", elementwise(torch.mul, build.cast(ties, x.dtype), x), peak.dtype)
     mean = elementwise(torch.div, total, reduce("sum", build.cast(ties, peak.dtype)))
     return build.call("rows", primitives.with_value, (mean, peak), "v", x.shape, peak.dtype)
 
