@@ -59,8 +59,8 @@ def install() -> None:
 
 
 def _runner(topology: Topology) -> Callable[..., torch.Tensor] | None:
-    if isinstance(topology, Split | Pooled):  # it exchanges rows, and runs on the rank's own edges
-        return topology.run
+    if isinstance(topology, (Split, Pooled)):  # torch.compile of 2.9 cannot trace `Split | Pooled`
+        return topology.run  # it exchanges rows, and runs on the rank's own edges
     if type(topology) is Traced or private.tracing() or not private.has("kernels"):
         return traced.run
     return transformed.run if private.transforming() else None

@@ -57,7 +57,8 @@ def _answer(process):
 
 
 def _serve():
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # gloo prints from C++
     while sys.stdin.buffer.peek(1):
         (store, rank, count, seconds), (module, name), args = pickle.load(sys.stdin.buffer)
         function = getattr(import_module(module), name)

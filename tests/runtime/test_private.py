@@ -1,11 +1,13 @@
 """Torch's private names are in one place, and losing one costs only speed."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 import minidgl
+from minidgl.runtime import private
 from tests.runtime.test_processes import run
 
 PACKAGE = Path(minidgl.__file__).parent
@@ -51,3 +53,13 @@ def test_no_other_file_uses_a_private_name():
 @pytest.mark.parametrize("name", NEEDED[::3])
 def test_a_name_that_is_gone(tmp_path, name):
     run(tmp_path, f"NAME = {name!r}\n{PROGRAM}")
+
+
+def test_a_scope_shown_to_autograd_is_neither_freed_early_nor_leaked():
+    g = minidgl.graph(([0], [1]))
+    with g.local_scope():
+        shown = private.share_scope(g._scope)
+        private.unshare_scope(shown)
+        alone, kept = dict(shown), private._open_scopes()
+        assert sys.getrefcount(kept) == sys.getrefcount(alone) + 1  # torch's own
+    assert sys.getrefcount(kept) == sys.getrefcount(alone)
