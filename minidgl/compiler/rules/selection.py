@@ -206,7 +206,7 @@ def over_picked(call: Call, x: Value, axes: list[int], out: Any) -> Any:
 
 
 def _masked(x: Tensor, window: primitives.Window, axis: int, fill: float) -> Tensor:
-    return x if isinstance(window.count, int) else x.masked_fill(window.padding(x, axis), fill)
+    return x if isinstance(window.count, int) else x.where(~window.padding(x, axis), fill)
 
 
 def _over_count(total: Tensor, window: primitives.Window) -> Tensor:

@@ -79,9 +79,10 @@ def ranks(k: LoopWriter, *unused: Int) -> None:
         key.store(keys.at(slot * lanes))
         position.broadcast(tile_shape).store(positions.at(slot * lanes))
 
-    def order(i: Int, j: Int) -> None:
+    def order(i: Int, j: Int, are_neighbours: bool = False) -> None:
         (a, at_a), (b, at_b) = load(i), load(j)
-        swap = b.lt(a)._int("or_", b.eq(a)._int("and_", at_b.lt(at_a)))
+        tie = b.eq(a)._int("and_", at_b.lt(at_a))  # swaps of neighbours alone keep ties in order
+        swap = b.lt(a) if are_neighbours else b.lt(a)._int("or_", tie)
         store(i, swap.where(b, a), swap.where(at_b, at_a))
         store(j, swap.where(a, b), swap.where(at_a, at_b))
 
@@ -107,8 +108,8 @@ def ranks(k: LoopWriter, *unused: Int) -> None:
                 k.prefetch_ahead(tile, row, start + i)
                 key = key_of(k.message(tile, row, indices[start + i], eids[start + i]))
                 store(last := k.least(i, kept), key, k.lanes(i).to(I32))
-                for j in k.range(0, k.either(kept > FEW, 0, last)):
-                    order(j, last)
+                for j in k.range(k.either(kept > FEW, 0, last), 0, -1):
+                    order(j - 1, j, are_neighbours=True)
             with k.when(kept > FEW):
                 merge_exchange(degree)
             for slot in k.range(0, count):
