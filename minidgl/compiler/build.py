@@ -56,6 +56,14 @@ def reshape(x: Op, shape: Shape) -> Op:
     return x if x.shape == tuple(shape) else make("reshape", [x], None, x.place, shape, x.dtype)
 
 
+def permuted(x: Op, order: Sequence[int]) -> Op:
+    """`x`, with the axes of its rows in this order."""
+    shape, wide = tuple(x.shape[i] for i in order), [i for i in order if x.shape[i] != 1]
+    if wide == sorted(wide):
+        return reshape(x, shape)
+    return view(torch.permute, x, (0, *[i + 1 for i in order]), shape=shape)
+
+
 def detach(x: Op) -> Op:
     return view(Tensor.detach, x, shape=x.shape) if x.grad else x
 

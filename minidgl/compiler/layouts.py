@@ -16,6 +16,7 @@ class Axis(Hole):
     def __init__(self, name: str, *samples: int, window: Op | None = None) -> None:
         self.name, self.samples = name, samples
         self.window = window  # of a ragged axis: which messages it holds
+        self.is_ordered = True  # or torch leaves their order open, so nothing may depend on it
 
 
 EDGES, NODES, MESSAGES = Axis("edges", 2, 3), Axis("nodes", 2, 3), Axis("messages", 3, 5)

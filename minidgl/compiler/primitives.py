@@ -1,6 +1,6 @@
 """What a schedule calls, besides torch and the kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -82,6 +82,7 @@ class Window(NamedTuple):
     count: int | Tensor  # type: ignore[assignment]
     most: int
     keeps_short: bool  # whether a node that has fewer than `most` wanted keeps all its messages
+    counts: Sequence[int]  # in each bucket
 
     def padding(self, x: Tensor, axis: int) -> Tensor:
         """Where the ragged `axis` of `x` holds no message."""
@@ -101,17 +102,17 @@ class Ranking(NamedTuple):
     plan: Plan | None = None
 
 
-def span(function: Callable, numbers: Sequence[Any], bucket: int, degree: int) -> tuple[int, int]:
-    """A window's first position and count in one bucket."""
-    return function(degree, *[in_bucket(n, bucket) for n in numbers])
+def spans(function: Callable, numbers: Sequence[Any], sizes: Any, buckets: Iterable[int]) -> Any:
+    """A window's first positions and its counts, in these buckets of `sizes` messages."""
+    return zip(*[function(sizes[i], *[in_bucket(n, i) for n in numbers]) for i in buckets])
 
 
-def window(topology: Topology, function: Callable, count: int | None, *numbers: Any) -> Window:
-    degrees = bucket_sizes(topology)[0]
-    firsts, counts = zip(*[span(function, numbers, *bucket) for bucket in enumerate(degrees)])
+def window(topology: Topology, function: Callable, _: Any, within: Any, *numbers: Any) -> Window:
+    degrees = within.counts if within else bucket_sizes(topology)[0]
+    firsts, counts = spans(function, numbers, degrees, range(len(degrees)))
     most = max(counts)
     keeps_short = all(count in (most, degree) for count, degree in zip(counts, degrees))
-    return Window(_by_node(topology, firsts), _by_node(topology, counts), most, keeps_short)
+    return Window(_by_node(topology, firsts), _by_node(topology, counts), most, keeps_short, counts)
 
 
 def _by_node(topology: Topology, numbers: Sequence[int]) -> int | Tensor:

@@ -136,10 +136,11 @@ def _map(fn: Any, dtype: torch.dtype, topology: Topology, *inputs: Any) -> Tenso
 
 def _dot(op: Op, topology: Topology, x: Tensor, y: Tensor | None = None) -> Tensor:
     if y is None or x.shape == y.shape or torch.is_autocast_enabled(x.device.type):
-        return (x if y is None else x * y).sum_to_size(x.shape[0], *op.shape).to(op.dtype)
+        summed = [axis for axis, n in enumerate(op.shape, 1) if n == 1]
+        return (x if y is None else x * y).sum(summed, keepdim=True).to(op.dtype)
     axes = ascii_lowercase[: x.dim()]  # a matrix product makes no tensor of the factors' size
     kept = "a" + "".join(axis for axis, n in zip(axes[1:], op.shape) if n != 1)
-    return torch.einsum(f"{axes},{axes}->{kept}", x, y).reshape(-1, *op.shape)
+    return torch.einsum(f"{axes},{axes}->{kept}", x, y).reshape(x.shape[0], *op.shape)
 
 
 def _is_own(store: Op, count: dict[Op, int]) -> bool:

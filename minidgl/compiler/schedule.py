@@ -42,7 +42,9 @@ class Schedule:
         # Work on the nodes is done only on those that some edge uses: the log of an unused row
         # of zeros would put NaN into a gradient. Kernels give the others 0.
         passes_on = (*moves, "kernel", "reduce", "tiles")
-        self.ends = "".join({op.place for op in ops if op.kind not in passes_on} & {"u", "v"})
+        places = {op.place for op in ops if op.kind not in passes_on}
+        places |= {op.place for op in final if op.args[0].base.kind == "input"}  # `nodes.data`
+        self.ends = "".join(places & {"u", "v"})
         self.verdict: str | None = None  # of its check on first use
 
     def run(self, topology: Topology, data: Sequence[Any], ends: str = "") -> Results | None:

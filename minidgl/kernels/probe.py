@@ -45,7 +45,7 @@ def probe_topology(
     hub = [degree for degree in choices if degree <= 4 * RUN][-1:]
     wanted = [0, *choices[:4], *hub, choices[0]]
     while sum(wanted) in avoid or sum(wanted) < (RUN + 16 if has_hub["u"] else 16):
-        wanted.append(choices[0])
+        wanted.append(choices[:2][-1])  # one message alone would hide a wrong choice among them
     edges, draw = sum(wanted), random.Random(0)
     free = (size for size in count(len(wanted) + 1) if size not in (*avoid, edges))
     num_dst, num_src = next(free), next(free)

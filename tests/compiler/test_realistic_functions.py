@@ -1,4 +1,4 @@
-"""Functions as people write them, made without a look at the compiler, against the generic path.
+"""Functions as people write them, against the generic path.
 
 Each row of `realistic_functions.txt` is a message function and perhaps a reducer. Each setting is a
 graph, a dtype and a way to call.
@@ -17,6 +17,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 import minidgl
@@ -302,11 +303,33 @@ def compare(got, want, setting):
         )
 
 
+class FirstOfEquals(TorchFunctionMode):
+    """Torch leaves the winner of a tie open, and bfloat16 makes ties. Ours is the first edge."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        out, kwargs = func(*args, **kwargs or {}), kwargs or {}
+        name = getattr(func, "__name__", "")
+        if name not in ("topk", "median", "kthvalue") or not isinstance(out, tuple):
+            return out
+        x, given = args[0], args[1 if name == "median" else 2 :]
+        dim = kwargs.get("dim", kwargs.get("axis", given[0] if given else -1))
+        if name == "topk":
+            largest = kwargs.get("largest", given[1] if given[1:] else True)
+            order = x.argsort(dim=dim, descending=largest, stable=True)
+            index = order.narrow(dim, 0, out.indices.shape[dim])
+        else:
+            value = x.gather(dim, out.indices if out[0].dim() == x.dim() else out[1].unsqueeze(dim))
+            index = ((x == value) | (x.isnan() & value.isnan())).int().argmax(dim, keepdim=True)
+        return type(out)([y.reshape(out.indices.shape) for y in (x.gather(dim, index), index)])
+
+
 def check(name, setting):
-    want = run(ROWS[name], setting, "off")
+    cold, warm = [run(ROWS[name], setting, "on") for _ in range(2)]
+    ranks = cold.record and any(kernel.startswith("rank") for kernel in cold.record.kernels)
+    with FirstOfEquals() if ranks and setting.dtype == torch.bfloat16 else contextlib.nullcontext():
+        want = run(ROWS[name], setting, "off")
     assert (want.error is not None) == name.startswith("wrong"), repr(want.error)
-    for _ in ("cold", "warm"):
-        got = run(ROWS[name], setting, "on")
+    for got in cold, warm:
         compare(got, want, setting)
         assert got.error or str(got.record).splitlines()[0].endswith(got.record.route)
 
@@ -317,9 +340,6 @@ LEFT_OUT = {
     "second": {"sdpa"},
     # At a self loop, torch's second derivative of a norm is NaN, and ours is finite.
     "second in tiles": {"sdpa", "twirls"},
-    # Rounding makes ties. Our gradient goes to the first of equal messages, and torch's to any.
-    "bfloat16": {"median", "median deviation", "median twice", "kth value", "winsorised"}
-    | {"top k weakest", "top k own size"},
 }
 
 

@@ -24,6 +24,8 @@ from minidgl.runtime.private_compiler import is_operator
 ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "rdiv")  # their number may differ by node
 LOOKUPS = ("__getitem__", "embedding", "index_select", "one_hot")
 PRODUCTS = ("linear", "matmul", "mm", "bmm", "einsum")
+_NUMPY = {"axis": "dim", "keepdims": "keepdim"}
+_VIEWS = "__getitem__", "unsqueeze", "view", "reshape"
 _WRITES = re.compile(
     r"[^_]_$|^__(i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)|set.*)__$"
     r"|^__(array|dlpack)__$|numpy|storage|data_ptr|batch_norm|instance_norm|backward"
@@ -78,6 +80,7 @@ def translate(tape: Tape, fn: Fn, device: torch.device) -> Step | None:
         return inputs.append(hole) or tape.values[hole] if type(hole) is int else hole  # type: ignore[func-returns-value]
 
     args, kwargs = fn.arguments(value)
+    kwargs = {_NUMPY.get(name, name): x for name, x in kwargs.items()}
     kwargs |= {"inplace": False} if "inplace" in kwargs else {}
     call = Call(spelling.name, func, args, kwargs, len(tape.values), device)
     try:
@@ -94,7 +97,6 @@ def translate(tape: Tape, fn: Fn, device: torch.device) -> Step | None:
 def _may_use(x: Value, call: Call) -> bool:
     """A sorted mailbox is never computed whole, nor is `arange(nodes)`; see `selection`."""
     if type(x.role) is Sorted:
-        index = call.args[1] if call.name == "__getitem__" else None
-        chooses = type(index) is tuple and len(index) > 1 and index[0] == slice(None)
-        return chooses and index[1] not in (None, ..., slice(None))  # type: ignore[index]
-    return x.role != "own row" or call.name in ("__getitem__", "unsqueeze", "view", "reshape")
+        is_spread = x.role.orders_rows and call.name in (*_VIEWS, "expand", "repeat")
+        return is_spread or call.name in ("__getitem__", "gather", "take_along_dim")
+    return x.role != "own row" or call.name in _VIEWS

@@ -45,16 +45,15 @@ def _along(call: Call) -> Any:
     x, (position, default) = call.subject(), _AXIS.get(call.name, (1, None))
     if call.name == "flip" and call.args[1:]:
         call.args[1:] = [flattened(call.args[1:])]
-    names = "dims" if call.name in ("flip", "roll") else "dim", "axis"
-    given = call.argument(position, *names, default=default)
+    name = "dims" if call.name in ("flip", "roll") else "dim"
+    given = call.argument(position, name, default=default)
     axes = axes_of(given, len(x.shape))
     if MESSAGES in [x.shape[axis] for axis in axes]:
         if call.name in selection.RANKED:
             return selection.by_rank(call, x, axes)
         return _over_messages(call, x, axes)
-    require(all(type(k) is not Value for k in call.args[1:2]) or call.name != "topk")
     out = call.results()
-    call.set_axes(x.shape, given, position, *names)
+    call.set_axes(x.shape, given, position, name)
     if not are_features([x.shape[axis] for axis in axes]):
         return selection.over_picked(call, x, axes, out)
     op = _as_sums(call, x.op, [row_axis(x.shape, axis) - 1 for axis in axes], out)
@@ -90,7 +89,7 @@ def _along_two(call: Call) -> Value:
     layout = tuple(n if m == 1 else m for m, n in zip(a.shape, b.shape, strict=True))
     [axis] = axes_of(call.argument(2, "dim", default=1 if cosine else None), len(layout))
     require(type(layout[axis]) is int)
-    call.set_axes(layout, axis, 2, "dim")
+    call.set_axes(layout, axis, 2)
     x, y = call.args[:2] = [lined_up(x, layout) for x in (a, b)]
     if not (cosine and x.shape == y.shape and x.dtype is y.dtype is out.dtype in _FULL):
         return call.row_wise(out)

@@ -9,16 +9,16 @@ from torch import Tensor
 from minidgl.compiler import build
 from minidgl.compiler.calls import flattened
 from minidgl.compiler.ir import Op, broadcast
-from minidgl.compiler.layouts import MESSAGES, Axis, Value, are_features, is_lead, place_of, row_of
+from minidgl.compiler.layouts import EDGES, MESSAGES, NODES, Axis, Value, is_lead, place_of, row_of
+from minidgl.compiler.rules.selection import masked
 from minidgl.compiler.rules.table import Call, axes_of, defined, require, row_axis, rule
-from minidgl.compiler.rules.views import permuted
 
 
 @rule("cat concat=cat concatenate=cat stack hstack column_stack dstack")
 def _join(call: Call) -> Value:
     out, parts = call.results(), call.argument(0, "tensors")
     axis = {"hstack": 1, "column_stack": 1, "dstack": 2}.get(call.name)
-    [axis] = axes_of(axis or call.argument(1, "dim", "axis", default=0), len(out.shape))
+    [axis] = axes_of(axis or call.argument(1, "dim", default=0), len(out.shape))
     require(list(parts) == call.rows and type(out.shape[axis]) is int)
     before, after = row_of(out.shape[:axis]), row_of(out.shape[axis + 1 :])
     ops = []
@@ -72,22 +72,28 @@ def _contracted(call: Call, equation: str, operands: list[Value]) -> Value:
         sizes |= {axis: n for axis, n in zip(label, x.shape) if n != 1}
     leads = [axis for axis, n in sizes.items() if is_lead(n)]
     summed = [n for axis, n in sizes.items() if type(n) is Axis and axis not in labels[-1]]
-    require(len({sizes[axis] for axis in leads}) == len(leads) and summed in ([], [MESSAGES]))
+    counted = [n for n in sizes.values() if type(n) is Axis]
+    require(len(set(counted)) == len(counted) < 3 and {EDGES, NODES}.isdisjoint(summed))
+    reduces = MESSAGES in summed
 
     # From here on, labels name the features alone.
-    ops, place = [], "e" if summed else place_of(out.shape)
+    ops, place = [], "e" if reduces else place_of(out.shape)
     for label, x in zip(labels, operands):
         require(x in call.rows or not set(label) & set(leads))
         row = row_of(tuple(n for axis, n in zip(label, x.shape) if axis not in leads))
         op = build.reshape(x.op, row) if x in call.rows else x.op
+        for axis in set(summed) & set(x.shape) - {MESSAGES}:
+            # Under autocast, the dtype of an einsum depends on whether it sums over one or several.
+            require(call.name != "einsum" or op.dtype is out.dtype)
+            op = masked(op, axis.window, 0)
         ops.append(build.gather(op) if place == "e" else op)
     *inputs, result = ["".join(axis for axis in label if axis not in leads) for label in labels]
     wide = [set(label) & set(sizes) for label in inputs]
     pair = len(ops) == len(call.rows) == 2 and ops[0].dtype is ops[1].dtype is out.dtype
     is_thin = pair and (wide[0] <= wide[1] or wide[1] <= wide[0])
-    if pair and out.dtype.is_floating_point and (summed or is_thin):
-        return defined(out, _as_dot(call, ops, inputs, result, bool(summed)))
-    require(not summed and are_features([n for n in sizes.values() if not is_lead(n)]))
+    if pair and out.dtype.is_floating_point and (reduces or is_thin):
+        return defined(out, _as_dot(call, ops, inputs, result, reduces))
+    require(not reduces)
     named = [leads[0] * (x in call.rows) + label for x, label in zip(operands, inputs)]
     args = f"{','.join(named)}->{leads[0]}{result}", *ops
     return defined(out, call.op("rows", torch.einsum, args, out))
@@ -99,7 +105,7 @@ def _as_dot(call: Call, ops: list[Op], inputs: list[str], result: str, reduces: 
     axes = list(dict.fromkeys(longest + "".join(inputs)))
     factors = []
     for op, label in zip(ops, inputs):
-        op = permuted(op, [label.index(axis) for axis in axes if axis in label])
+        op = build.permuted(op, [label.index(axis) for axis in axes if axis in label])
         sizes = iter(op.shape)
         factors.append(build.reshape(op, tuple(next(sizes) if x in label else 1 for x in axes)))
     shape = broadcast(x.shape for x in factors)
@@ -109,4 +115,5 @@ def _as_dot(call: Call, ops: list[Op], inputs: list[str], result: str, reduces: 
     else:
         op = build.dot(factors, kept, call.origin)
     op = build.reduce("sum", op) if reduces else op
-    return permuted(op, [axes.index(x) for x in [*result, *[x for x in axes if x not in result]]])
+    order = dict.fromkeys([*result, *axes])  # the summed axes, of size 1, go last
+    return build.permuted(op, [axes.index(axis) for axis in order])

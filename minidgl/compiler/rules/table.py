@@ -70,14 +70,14 @@ class Call:
         require(self.rows == self.args[:1])
         return self.args[0]
 
-    def set_axes(self, layout: Layout, axes: Any, position: int, *names: str) -> None:
+    def set_axes(self, layout: Layout, axes: Any, position: int, name: str = "dim") -> None:
         """Make the argument that names `axes` of `layout` name those of its rows in the IR."""
         moved = [row_axis(layout, axis) for axis in axes_of(axes, len(layout))]
         value = moved[0] if type(axes) is int else moved
         if position < len(self.args):
             self.args[position] = value
         else:
-            self.kwargs[next((x for x in names if x in self.kwargs), names[0])] = value
+            self.kwargs[name] = value
 
     def results(self) -> Any:
         """The type of what the call returns. Torch decides, on two samples of different sizes:
@@ -115,7 +115,7 @@ class Call:
             require(pair[0] == pair[1] or len(matches) == 1)
             layout.append(pair[0] if pair[0] == pair[1] else matches.pop())
         symbolic = [n for n in layout if type(n) is Axis]
-        require(len(set(symbolic)) == len(symbolic) and sum(not is_lead(n) for n in symbolic) < 2)
+        require(len(set(symbolic)) == len(symbolic) < 3)
         require(EDGES not in layout[1:] and (NODES in layout or set(symbolic) <= {EDGES}))
         value = Value(tuple(layout), b.dtype, (a.stride(), b.stride()))
         if isinstance(first, Tensor) and share_memory(b, first):
@@ -145,7 +145,7 @@ class Call:
 
 
 def _op_of(x: Any, place: str) -> Any:
-    require(type(x) is not Axis)
+    require(type(x) is not Axis and getattr(x, "role", None) is not True)  # it may vary by node
     x = x.op if type(x) is Value else x
     return build.gather(x) if type(x) is Op and place == "e" else x
 
@@ -154,6 +154,7 @@ def defined(value: Value, op: Op) -> Value:
     """`value`, as `op` in the shape of its rows."""
     require(op.dtype is value.dtype and op.place == place_of(value.shape))
     value.op = build.reshape(op, row_of(value.shape))
+    require(value.op.width == op.width)
     return value
 
 

@@ -31,7 +31,7 @@ def _reshape(call: Call) -> Value:
     x, out = call.subject(), call.results()
     require(_offsets(x.shape) == _offsets(out.shape) and len(call.tensors) == 1)
     if call.name == "squeeze" and EDGES not in x.shape:  # a bucket may have one node or message
-        axes = axes_of(call.argument(1, "dim", "axis"), len(x.shape))
+        axes = axes_of(call.argument(1, "dim"), len(x.shape))
         require(are_features([x.shape[axis] for axis in axes]))
     return _view(x, out, x.op)
 
@@ -48,29 +48,24 @@ def _permute(call: Call) -> Value:
     numbered = torch.empty(*range(2, 2 + len(x.shape)), device="meta")
     order = [n - 2 for n in call.func(numbered, *call.args[1:], **call.kwargs).shape]
     features = [axis for axis, n in enumerate(x.shape) if not is_lead(n)]
-    return _view(x, out, permuted(x.op, [features.index(i) for i in order if i in features]))
+    order = [features.index(i) for i in order if i in features]
+    return _view(x, out, build.permuted(x.op, order))
 
 
 RULES[Tensor.mT.__get__] = "transpose", _permute  # type: ignore[attr-defined]
-
-
-def permuted(x: Op, order: list[int]) -> Op:
-    """`x`, with the axes of its rows in this order."""
-    shape, wide = tuple(x.shape[i] for i in order), [i for i in order if x.shape[i] != 1]
-    if wide == sorted(wide):
-        return build.reshape(x, shape)
-    return build.view(torch.permute, x, (0, *[i + 1 for i in order]), shape=shape)
 
 
 @rule("chunk split unbind narrow select")
 def _cut(call: Call) -> Any:
     x, position = call.args[0], 2 if call.name in ("chunk", "split") else 1
     axis = call.argument(position, "dim", default=0)
-    if call.name == "select" and axes_of(axis, len(x.shape)) == [1] and type(x.shape[1]) is Axis:
-        return selection.indexed(call, x, call.argument(2, "index"))
+    if call.name == "select" and type(x.shape[axis]) is Axis:
+        call.func, index = Tensor.__getitem__, call.argument(2, "index")
+        call.args, call.kwargs = [x, (*[slice(None)] * (axis % len(x.shape)), index)], {}
+        return _index(call)
     require(call.tensors == [call.subject()] and type(x.shape[axis]) is int)
     out = call.results()
-    call.set_axes(x.shape, axis, position, "dim")
+    call.set_axes(x.shape, axis, position)
     return call.row_wise(out, "view")
 
 
@@ -88,8 +83,12 @@ def _index(call: Call) -> Value:
     taken = sum(i is not None and i is not ... for i in index)
     at = index.index(...) if ... in index else len(index)
     index[at : at + 1] = [slice(None)] * (len(x.shape) - taken)
-    if index[0] == slice(None) and selection.chooses(x, *index[1:2]):
-        return selection.indexed(call, x, index[1], index[2:])
+    for axis, at in enumerate(at for at, i in enumerate(index) if i is not None):
+        if type(size := x.shape[axis]) is Axis and size is not NODES and index[at] != slice(None):
+            x = selection.indexed(call, x, axis, index[at])
+            index[at] = slice(None) if type(index[at]) is slice else 0
+            call.args = [x, tuple(index)]
+    require(type(x.role) is not selection.Sorted or x.role.orders_rows)
     require(all(type(i) in (int, type(None)) for i in flattened(index)))
     require(sum(type(i) is list for i in index) == 0 or all(type(i) is not int for i in index))
     sizes, kept = iter(x.shape), []  # the indices of the features

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Mapping
 from functools import partial
 from math import prod
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -143,11 +144,11 @@ class ReducerTrace(Trace):
                 self.stop(BRANCHES)
         return first
 
-    def plain(self, values: Any) -> Any:
+    def plain(self, values: Any, is_order: bool = False) -> Any:
         """`len(m)` and `math.sqrt(degree)` are plain numbers: each value needs its own run."""
         if len({values[bucket] for bucket in self.buckets}) > self.of.most_runs():
             self.stop(_NOT_EXPORTED if self.of.is_exported else _TOO_MANY)
-        return self.branch(values) if self.is_recording else values[self.buckets[0]]
+        return self.branch(values, is_order) if self.is_recording else values[self.buckets[0]]
 
     # Putting calls off
 
@@ -179,10 +180,10 @@ class ReducerTrace(Trace):
             return self.tape.add_input(int(x), (int, True), number_input)
         if type(x) is not Size:
             return super().describe(name, x)
-        counts = name in ("topk", "kthvalue", "select", "__getitem__") and isinstance(x, int)
+        kind = int if isinstance(x, Integral) else float
+        counts = name in ("topk", "kthvalue", "select", "__getitem__") and kind is int
         is_computable = x.numbers.formula or not self.of.is_exported
         if x.run is self and (name in ARITHMETIC or counts) and is_computable:
-            kind = int if isinstance(x, int) else float
             return self.tape.add_input(x.numbers, (kind, True), number_input)
         if x.run is not self or x.axis is None:
             raise Refused
@@ -190,9 +191,11 @@ class ReducerTrace(Trace):
 
     def _counts(self, window: Any) -> dict[int, int]:
         """How many messages a selection picks in each bucket."""
-        inputs, degrees = [self.tape.data[x.attr[0]] for x in window.args], self.of.degrees
-        (_, function, _, *numbers), _ = window.attr.on(inputs)
-        return {i: primitives.span(function, numbers, i, degrees[i])[1] for i in self.buckets}
+        data = self.tape.data
+        inputs = [data[x.attr[0]] if x.kind == "number" else self._counts(x) for x in window.args]
+        (_, function, _, within, *numbers), _ = window.attr.on(inputs)
+        _, counts = primitives.spans(function, numbers, within or self.of.degrees, self.buckets)
+        return dict(zip(self.buckets, counts))
 
     def allows(self, name: str, step: Step, is_lazy: bool) -> bool:
         """A selection must find its messages in every bucket, and not be mostly padding."""

@@ -82,6 +82,12 @@ class _Number:
     def __float__(self) -> float:
         return float(self.run.plain(self.numbers.values))
 
+    def __int__(self) -> int:
+        """A degree that is asked for so ends the fusion, but a share of one need not."""
+        if isinstance(self.first, int):
+            return self.concrete()
+        return self.run.plain({i: int(self.numbers.values[i]) for i in self.run.buckets}, True)
+
     def __format__(self, spec: str) -> str:
         return format(self.concrete(), spec)
 
@@ -136,7 +142,7 @@ for _name in "eq", "ne", "lt", "le", "gt", "ge":
 _f: Any
 for _f in operator.neg, operator.pos, abs, math.floor, math.ceil, math.trunc:
     setattr(_Number, f"__{_f.__name__}__", lambda self, f=_f: self.apply(f, self))
-for _f in int, complex, str, repr, hash, operator.index:
+for _f in complex, str, repr, hash, operator.index:
     setattr(_Number, f"__{_f.__name__}__", lambda self, f=_f: f(self.concrete()))
 for _name in "bit_length", "as_integer_ratio", "conjugate":
     setattr(_Number, _name, lambda self, name=_name: getattr(self.concrete(), name)())
