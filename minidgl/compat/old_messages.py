@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.base import ALL, DGLError, check_option, is_all
+from minidgl.base import ALL, DGLError, check_option
 from minidgl.graph import Graph
 
 # Until `recv` takes them, messages are edge fields, so that they follow scopes, edits and copies.
@@ -34,9 +34,17 @@ def _keeping_reduced(func: Any, nodes: Any) -> dict[str, Tensor]:
     return {**nodes.data, **func(nodes)}
 
 
+def _as_one(given: Any) -> Any:
+    """DGL 0.4 took a list of built-ins wherever it took a function."""
+    if isinstance(given, list) and given and callable(given[0]):
+        return lambda batch: {name: x for f in given for name, x in f(batch).items()}
+    return given
+
+
 def with_registered(function: Any, /, graph: Graph, *args: Any, **kwargs: Any) -> Any:
     """Call `function`, with the graph's registered functions for those that are not given."""
-    kwargs.pop("inplace", None)
+    args = tuple(map(_as_one, args))
+    kwargs = {name: _as_one(x) for name, x in kwargs.items() if name != "inplace"}
     if registered := getattr(graph, "_registered", None):
         roles = _ROLE | {"func": function.__name__.removesuffix("s") + "_func"}
         for name in list(inspect.signature(function).parameters)[1 + len(args) :]:
@@ -45,9 +53,10 @@ def with_registered(function: Any, /, graph: Graph, *args: Any, **kwargs: Any) -
     return function(graph, *args, **kwargs)
 
 
-def send(g: Graph, edges: Any = ALL, message_func: Any = None) -> None:
+def send(g: Graph, edges: Any = ALL, message_func: Any = None, etype: Any = None) -> None:
     """Compute the messages of `edges` now, for a later `recv`."""
     _require(message_func, "message")
+    g = g[etype]
 
     def post(batch: Any) -> dict[str, Tensor]:
         return {MESSAGE + name: x for name, x in message_func(batch).items()}
@@ -57,10 +66,12 @@ def send(g: Graph, edges: Any = ALL, message_func: Any = None) -> None:
     g.edata[SENT] = sent.index_fill(0, _edge_ids(g, edges), True)
 
 
-def recv(g: Graph, v: Any = ALL, reduce_func: Any = None, apply_node_func: Any = None) -> None:
+def recv(
+    g: Graph, v: Any = ALL, reduce_func: Any = None, apply_node_func: Any = None, etype: Any = None
+) -> None:
     """Reduce the messages that wait for the nodes `v`, and then update those nodes."""
     _require(reduce_func, "reduce")
-    v = g.nodes() if is_all(v) else v
+    g = g[etype]
     if SENT in g.edata:
         sent, incoming = g.edata[SENT], g.in_edges(v, "eid").long().unique()
         names = [name for name in g.edata if name.startswith(MESSAGE)]
@@ -75,7 +86,7 @@ def recv(g: Graph, v: Any = ALL, reduce_func: Any = None, apply_node_func: Any =
         for name in [] if sent.any() else [SENT, *names]:
             del g.edata[name]
     if apply_node_func is not None:
-        g.apply_nodes(apply_node_func, v)
+        g.apply_nodes(apply_node_func, v, g.dsttypes[0])
 
 
 def group_apply_edges(

@@ -7,6 +7,7 @@ types, and an index whose state is a version, some bytes, and two or three id te
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
 from minidgl.base import DGLError
@@ -63,11 +64,11 @@ class Edges(Record):
 
 
 class Scheme(frame.Scheme):
-    """A pickled column names this, though its tensor says the same."""
+    """DGL pickles the dtype by its name."""
 
     @classmethod
-    def _reconstruct_scheme(cls, shape: tuple[int, ...], dtype: str) -> None:
-        return None
+    def _reconstruct_scheme(cls, shape: tuple[int, ...], dtype: str) -> frame.Scheme:
+        return frame.Scheme(shape, getattr(torch, dtype))
 
 
 class _IsBlock(type):

@@ -1,5 +1,6 @@
 """All that exists only under the alias. `alias_as_dgl` installs it, and `check` reads it."""
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from operator import attrgetter
@@ -8,8 +9,10 @@ from typing import Any
 import torch
 
 import minidgl
+from minidgl import sparse
 from minidgl.compat import helpers, old_graphs, old_messages, pickles
 from minidgl.compat.old_messages import with_registered
+from minidgl.sparse.matrix import is_scalar
 
 Adapter = Callable[..., Any]  # takes a function of ours and old arguments, and makes the call
 
@@ -38,8 +41,26 @@ def _keywords(**new_names: str | None) -> Adapter:
     return call
 
 
-_BUILDER = _keywords(card="num_nodes", validate=None, restrict_format=None)
+def _argument(name: str, new_value: Callable[[Any], Any]) -> Adapter:
+    """An adapter that translates one argument's value, however it is passed."""
+
+    def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        if name in bound.arguments:
+            bound.arguments[name] = new_value(bound.arguments[name])
+        return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def _none_is_all(fanouts: Any) -> Any:
+    return [-1 if n is None else n for n in fanouts] if isinstance(fanouts, list) else fanouts
+
+
+_BUILDER = _keywords(card="num_nodes", validate=None, restrict_format=None, formats=None)
+_ARITHMETIC = "add", "sub", "mul", "div"
 _ROLES = "message_func", "reduce_func", "apply_node_func", "apply_edge_func"
+_SAMPLERS = "MultiLayerNeighborSampler MultiLayerFullNeighborSampler"
 _PLURALS = "add_edge has_node in_degree out_degree"
 
 # For each set of DGL's modules, or class, the names to add. The top of the package is `.`.
@@ -85,6 +106,7 @@ NAMES: dict[str, dict[str, Any]] = {
         **_named(old_graphs, "NodeDataLoader EdgeDataLoader"),
         "GraphDataLoader": minidgl.dataloading.GraphDataLoader,
     },
+    "dataloading.neighbor": _named(minidgl.dataloading, _SAMPLERS),
     "data data.citation_graph": {"CoraDataset": minidgl.data.CoraGraphDataset},
     # Helpers and private names that packages use
     "EdgeBatch": {"_etype": property(attrgetter("canonical_etype"))},
@@ -93,6 +115,9 @@ NAMES: dict[str, dict[str, Any]] = {
     "nn.pytorch.hetero": _named(helpers, "get_aggregate_fn"),
     "utils": _named(helpers, "extract_node_subframes set_new_frames")
     | _named(torch, "get_num_threads set_num_threads"),
+    "sparse.elementwise_op_sp": {"sp_power": sparse.power}
+    | {kind + op: getattr(sparse, op) for kind in ("sp_", "spsp_") for op in _ARITHMETIC},
+    "sparse.utils": {"is_scalar": is_scalar},
     # What packages register with absent parts of DGL, as they are imported
     "distributed.rpc": dict.fromkeys(["register_service", "register_sig_handler"], helpers.ignore),
     "storages.base": {"register_storage_wrapper": helpers.ignore},
@@ -119,8 +144,12 @@ ARGUMENTS: list[tuple[str, Any]] = [
     ("Graph.edge_ids", _keywords(force_multi="return_uv")),
     ("graph", old_graphs.graph),
     ("graph", _BUILDER),
-    ("batch", _keywords(node_attrs="ndata", edge_attrs="edata")),
+    ("Graph.__init__", _keywords(graph_data="data")),
+    ("batch", _keywords(graph_list="graphs", node_attrs="ndata", edge_attrs="edata")),
+    ("nn.RelGraphConv.__init__", _argument("num_bases", lambda n: None if n == -1 else n)),
     ("nn.RelGraphConv.__init__", _keywords(low_mem=None)),
+    ("nn.GraphConv.__init__", _argument("norm", lambda x: {True: "both", False: "none"}.get(x, x))),
+    ("dataloading.NeighborSampler.__init__", _argument("fanouts", _none_is_all)),
     ("dataloading.NeighborSampler.__init__", _keywords(return_eids=None)),
     ("compat.old_graphs.NodeDataLoader.__init__", _LOADER),
     ("compat.old_graphs.EdgeDataLoader.__init__", _LOADER),

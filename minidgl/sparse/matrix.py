@@ -212,9 +212,7 @@ class SparseMatrix:
         return SparseMatrix(A.pattern, 1 / A._read())
 
     def _with_scalar(self, op: Callable[[Tensor, Any], Tensor], x: object) -> SparseMatrix:
-        if isinstance(x, Number) or (isinstance(x, Tensor) and x.dim() == 0):
-            return SparseMatrix(self.pattern, op(self._read(), x))
-        return NotImplemented
+        return SparseMatrix(self.pattern, op(self._read(), x)) if is_scalar(x) else NotImplemented
 
     def _shared(self, other: SparseMatrix) -> tuple[list[SparseMatrix], list[np.ndarray]]:
         """Both matrices without repeats, and each one's entries at the places that both have."""
@@ -249,6 +247,8 @@ class SparseMatrix:
         check_option("rtype", rtype, _REDUCERS)
         val, reducer = checked_matrix(input, "input")._read(), _REDUCERS[rtype]
         if dim is None:
+            if reducer == "mean" and not val.is_floating_point():  # which torch refuses
+                return val.sum(0) / len(val)
             return getattr(val, {"max": "amax", "min": "amin"}.get(reducer, reducer))(0)
         topology = input.pattern.reverse if _axis(dim) else input.pattern.topology
         if reducer != "prod":
@@ -400,6 +400,11 @@ def checked_tensor(x: object, name: str) -> Tensor:
         found = getattr(x, "layout", type(x).__name__)
         raise DGLError(f"{name} must be a dense tensor, but is a {found}.")
     return x
+
+
+def is_scalar(x: object) -> bool:
+    """Whether `x` is a number, or a tensor without axes."""
+    return isinstance(x, Number) or (isinstance(x, Tensor) and x.dim() == 0)
 
 
 def _axis(dim: int) -> int:

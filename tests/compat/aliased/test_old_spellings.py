@@ -210,3 +210,42 @@ def test_the_wrappers_compile_whole(g):
 
     compiled = torch.compile(layer, backend="eager", fullgraph=True)
     assert compiled(g.ndata["h"]).tolist() == [0, 1, 4, 4]
+
+
+def test_a_list_of_built_ins(g):
+    messages = [fn.src_mul_edge("h", "w", "v"), fn.copy_edge("w", "w")]
+    g.send_and_recv([0, 1, 2], messages, [fn.sum("v", "wv"), fn.max("w", "z")])
+    assert g.ndata["wv"].tolist() == [0, 3, 5, 0] and g.ndata["z"].tolist() == [0, 3, 2, 0]
+    g.update_all(fn.copy_src("h", "m"), reduce_func=[fn.sum("m", "a"), fn.min("m", "b")])
+    assert g.ndata["a"].tolist() == [0, 1, 4, 4] and g.ndata["b"].tolist() == [0, 1, 1, 4]
+
+
+def test_send_and_recv_on_one_of_several_relations():
+    g = dgl.heterograph({("u", "a", "v"): [(0, 1), (1, 2)], ("v", "b", "u"): [(1, 0)]})
+    g.nodes["u"].data["h"] = torch.tensor([3.0, 5.0])
+    g.send(g.edges(etype="a"), fn.copy_u("h", "m"), etype="a")
+    g.recv(g.nodes("v"), fn.sum("m", "s"), lambda n: {"s": -n.data["s"]}, etype="a")
+    assert g.nodes["v"].data["s"].tolist() == [0, -3, -5]
+
+
+def test_older_values_of_arguments(g):
+    from dgl.dataloading.neighbor import MultiLayerNeighborSampler
+
+    assert MultiLayerNeighborSampler([None, 2], return_eids=True).fanouts == [-1, 2]
+    options = {"weight": False, "bias": False, "allow_zero_in_degree": True}
+    x = g.ndata["h"][:, None]
+    assert dgl.nn.GraphConv(1, 1, False, **options)(g, x)[:, 0].tolist() == [0, 1, 4, 4]
+    both = dgl.nn.GraphConv(1, 1, **options)(g, x)
+    assert dgl.nn.GraphConv(1, 1, norm=True, **options)(g, x).equal(both)
+    assert len(dgl.nn.RelGraphConv(2, 2, 3, "basis", -1, low_mem=True).linear_r.W) == 3
+    assert dgl.batch(graph_list=[dgl.DGLGraph(graph_data=nx.path_graph(3))]).num_edges() == 4
+
+
+def test_the_inner_names_of_sparse(g):
+    A = g.adj().coalesce()
+    assert dgl.sparse.spsp_add(A, dgl.sparse.sp_mul(A, 2)).val.tolist() == [3, 6, 3, 3]
+    assert dgl.sparse.is_scalar(torch.tensor(2)) and not dgl.sparse.is_scalar(A.val)
+
+
+def test_a_pickled_scheme_keeps_its_dtype():
+    assert dgl.frame.Scheme._reconstruct_scheme((2,), "float16") == ((2,), torch.float16)
