@@ -1,8 +1,10 @@
 """Graphs to and from PyG's `Data` and sparse matrices. In a matrix, row → column is an edge."""
 
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
 from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.sparse import SparseMatrix, to_torch_sparse_coo
-from minidgl.structure.concat import Names
+from minidgl.structure.concat import Names, listed
 from minidgl.structure.typed_state import DST, graph_fields
 
 LAYOUTS = {"coo": torch.sparse_coo, "csr": torch.sparse_csr, "csc": torch.sparse_csc}
@@ -61,8 +63,8 @@ def from_pyg(
 
     The fields are those listed, for each type that has them, or else all tensors that PyG counts
     as the nodes' or the edges'. In a `Data` it goes by their lengths, and by "edge" in the name if
-    there are as many edges as nodes. `gdata` gets `graph_attrs`, or else the label `y` and the
-    other tensors that have a row for each graph.
+    there are as many edges as nodes. `gdata` gets `graph_attrs`, or else the label `y`, plain
+    numbers, and the other tensors that have a row for each graph.
     """
     if not hasattr(data, "edge_stores"):
         raise DGLError(f"data must be PyG's Data, but is a {type(data).__name__}.")
@@ -84,23 +86,22 @@ def from_pyg(
     if batched:
         g.set_batch_num_nodes({ntype: store.ptr.diff() for ntype, store in nodes.items()})
 
-    listed = [[names] if isinstance(names, str) else names for names in (node_attrs, edge_attrs)]
-    taken = ["edge_index", *(["batch", "ptr"] * batched), *(listed[0] or ()), *(listed[1] or ())]
+    chosen = [names and listed(names) for names in (node_attrs, edge_attrs)]
+    taken = {"edge_index", "num_nodes", *["batch", "ptr"] * batched}.union(*map(listed, chosen))
     outer = data.stores[0]  # all of a `Data`, and what no type has of a `HeteroData`
     if graph_attrs is None:
         graph_attrs = [name for name in outer if name not in taken and _of_graphs(outer, name, g)]
-    for name in [graph_attrs] if isinstance(graph_attrs, str) else graph_attrs:
+    for name in listed(graph_attrs):
         if name not in outer:
             raise DGLError(f"data has no attribute {name!r}; it has {list(outer)}.")
-        x = torch.as_tensor(outer[name], device=g.device)
-        x = x if x.dim() else x[None]
+        x = torch.atleast_1d(_tensor(outer[name])).to(g.device)
         # PyG has joined the graphs' values on their first axis.
         fits = len(x) == g.batch_size or len(x) % g.batch_size
         g.gdata[name] = x if fits else x.unflatten(0, (g.batch_size, len(x) // g.batch_size))
     whole = typed_state(g)
-    for stores, names, test in zip((nodes, edges), listed, ("is_node_attr", "is_edge_attr")):
+    for stores, names, test in zip((nodes, edges), chosen, ("is_node_attr", "is_edge_attr")):
         known = list(dict.fromkeys(name for store in stores.values() for name in store))
-        if absent := [name for name in names or () if name not in known]:
+        if absent := [name for name in listed(names) if name not in known]:
             raise DGLError(f"data has no attribute {absent[0]!r}; it has {known}.")
         for key, store in stores.items():
             for name, x in store.items() if key in whole.nodes or key in whole.relations else ():
@@ -112,14 +113,26 @@ def from_pyg(
     return g
 
 
+def _tensor(x: Any) -> Tensor:
+    """PyG leaves numbers and arrays as they are, and in a `Batch` has a list of the arrays."""
+    return torch.as_tensor(np.array(x) if isinstance(x, list) and np.ndim(x) > 1 else x)
+
+
 def _of_graphs(store: Any, name: str, g: Graph) -> bool:
     """Whether an attribute belongs to whole graphs. With one node or edge, its name decides."""
-    x, kinds = store[name], ("edge", "index", "face")  # PyG's words for what is not per graph
-    if not isinstance(x, Tensor) or any(kind in name for kind in kinds):
-        return name == "y" and isinstance(x, Real)
-    if x.dim() == 0 or (len(x) == g.batch_size and (name == "y" or len(x) != g.num_nodes())):
-        return True
-    return name == "y" and g.batch_size == 1 and len(x) not in (g.num_nodes(), g.num_edges())
+    x = store[name]
+    if isinstance(x, Real) or (name == "y" and not isinstance(x, Tensor)):
+        with suppress(TypeError, ValueError):  # such as a label that is a word
+            x = _tensor(x)
+    if not isinstance(x, Tensor) or x.dim() == 0:
+        return isinstance(x, Tensor)
+    if name == "y":
+        others = g.num_nodes(), g.num_edges()
+        return len(x) == g.batch_size or not (len(x) % g.batch_size or len(x) in others)
+    # By PyG's names, ids such as `face` are (ends, count), and "edge" marks a row for each edge.
+    ids = x.dim() == 2 and ("index" in name or name == "face")
+    of_edges = "edge" in name and len(x) == g.num_edges()
+    return len(x) == g.batch_size != g.num_nodes() and not (ids or of_edges)
 
 
 def to_scipy(g: Graph, eweight_name: str | None = None, fmt: str = "coo") -> Any:

@@ -29,7 +29,7 @@ from minidgl.core.frame import Frame
 from minidgl.files import checked
 from minidgl.structure.categories import with_words, words_of
 from minidgl.structure.concat import split
-from minidgl.structure.typed_state import DST, Typed, assemble, batch_size, graph_fields, typed
+from minidgl.structure.typed_state import DST, Typed, assemble, typed
 
 IDTYPES = {"torch.int32": torch.int32, "torch.int64": torch.int64}
 
@@ -61,7 +61,7 @@ def write(path: Path, states: Sequence[Any], labels: Mapping[str, Tensor]) -> No
 
 def _frames(whole: Typed) -> list[Frame]:
     frames = [*whole.nodes.values(), *[state.edges for state in whole.relations.values()]]
-    return [*frames, graph_fields(whole)] if whole.gdata else frames
+    return frames if whole.gdata is None else [*frames, whole.gdata]
 
 
 def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[str, Tensor]]:
@@ -83,7 +83,8 @@ def _pack(wholes: list[Typed], frames: list[list[Frame]]) -> tuple[dict, dict[st
         lists, none = list[Tensor](), torch.zeros(0, dtype=torch.int64)
         for whole, runs in zip(wholes, map(Typed.runs, wholes)):
             lists += map(whole.sizes_of, whole.nodes)
-            lists += [runs.get(r, none) for r in whole.relations] + [none] * bool(whole.gdata)
+            lists += [runs.get(r, none) for r in whole.relations]
+            lists += [] if whole.gdata is None else [none]
         tensors |= {"batch_lengths": torch.tensor([*map(len, lists)]), "batch": _joined(lists, "")}
     kind = {"idtype": str(first.idtype), "block": first.is_block, "batched": "batch" in tensors}
     return kind | {"parts": parts}, tensors
@@ -185,8 +186,6 @@ class Reader:
                 _batch(typed(state), {p.key: lists[width * i + p.column].clone() for p in parts})
                 for i, state in zip(rows or range(count), states)
             ]
-        if parts[-1].key is None and any(s.gdata.rows != batch_size(s) for s in states):
-            raise ValueError("gdata does not have a row for each graph")
         return states
 
 

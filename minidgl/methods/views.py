@@ -189,6 +189,11 @@ class DataByType(FieldView[Any]):
         del self[field]
         return found if found or default is None else default
 
+    def setdefault(self, field: str, default: Any = None) -> Any:
+        """The field, after storing `default` as it if no type has it."""
+        self.update({} if field in self else {field: default})
+        return self[field]
+
     def get(self, field: str, default: Any = None) -> Any:
         """The field, or `default` if no type has it."""
         return self[field] or default

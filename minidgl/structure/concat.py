@@ -144,7 +144,7 @@ def split(
         n, m = (nodes[key][0] for key in ends_of(nodes, etype))
         parts = _cut_ids(src, counts, n), _cut_ids(dst, counts, m), n.tolist(), m.tolist()
         wirings.append(zip(map(Topology.shared, *parts), own))
-    wholes = _frames(*gdata, device, copy, "gdata") if gdata and gdata[1] else repeat(None)
+    wholes = _frames(*gdata, device, copy, "gdata") if gdata else repeat(None)
     return [
         assemble(dict(zip(nodes, own)), dict(zip(edges, wiring)), idtype, is_block, gdata=whole)
         for own, wiring, whole in zip(zip(*frames), zip(*wirings), wholes)

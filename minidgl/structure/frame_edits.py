@@ -57,13 +57,13 @@ def _matched(frame: Frame, field: str, old: Tensor, new: Tensor) -> tuple[Tensor
 
 def _fits(x: Tensor, dtype: torch.dtype) -> bool:
     """Whether `dtype` holds the values of `x`, if one is of integers and one of floats."""
+    real = dtype.to_real()  # a complex dtype holds what its parts do
     if (
-        x.dtype is torch.bool
-        or dtype.is_complex
-        or x.is_floating_point() == dtype.is_floating_point
+        x.dtype in (torch.bool, dtype)
+        or x.dtype.to_real().is_floating_point == real.is_floating_point
     ):
         return True
-    exact = (x.to(dtype).to(x.dtype) == x).all()
+    exact = (x.real.to(real).to(x.dtype) == x).all()
     if private.exporting():  # an exported program cannot branch on values
         private.assert_when_run(exact, "New rows of another dtype would round a field.")
         return True

@@ -105,7 +105,7 @@ def unbatch(
             frame = frame.select(numpy_view.tensor(order, g.device))
         src, dst = (numpy_view.tensor(ids, g.device, torch.int32) for ids in ends)
         edges[etype] = counts, src, dst, frame
-    gdata = np.ones(g.batch_size, np.int64), graph_fields(whole)
+    gdata = (np.ones(g.batch_size, np.int64), graph_fields(whole)) if whole.gdata else None
     try:
         return list(map(graph_of, split(nodes, edges, whole.idtype, gdata=gdata)))
     except ValueError as error:

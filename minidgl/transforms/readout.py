@@ -196,7 +196,8 @@ def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
                 f"The weight {weight!r} has shape {tuple(data[weight].shape)}, which does not "
                 f"broadcast with the {tuple(data[feat].shape)} of {feat!r}."
             )
-        x = x * w
+        dtype = torch.promote_types(x.dtype, w.dtype)  # narrow integers would overflow
+        x = x.to(torch.promote_types(dtype, torch.int64) if op in ("sum", "mean") else dtype) * w
     return gspmm(members, "copy_rhs", op, None, x)
 
 

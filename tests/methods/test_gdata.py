@@ -5,6 +5,7 @@ import io
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -223,3 +224,26 @@ def test_a_pyg_label_may_be_a_number(y):
     pyg = pytest.importorskip("torch_geometric.data")
     g = minidgl.from_pyg(pyg.Data(edge_index=torch.tensor([[0], [1]]), num_nodes=2, y=y))
     assert list(g.gdata) == ["y"] and g.gdata["y"].tolist() == [y]
+
+
+@pytest.mark.parametrize("y", [np.array([1.0, 0.0]), [1.0, 0.0], torch.tensor([1.0, 0.0])])
+def test_pyg_gives_the_same_fields_before_and_after_batching(y):
+    pyg = pytest.importorskip("torch_geometric.data")
+    more = {"energy": 1.5, "surface": torch.ones(1), "hedges": torch.tensor([7]), "smiles": "CO"}
+    ends = torch.tensor([[0, 1, 2], [1, 2, 0]])
+    data = pyg.Data(edge_index=ends, pair_index=ends, num_nodes=5, y=y, **more)
+    expected = {"y": [[1, 0]] * 2, "energy": [1.5] * 2, "surface": [1] * 2, "hedges": [7] * 2}
+    together = minidgl.from_pyg(pyg.Batch.from_data_list([data, data]))
+    for g in together, minidgl.batch([minidgl.from_pyg(data)] * 2):
+        assert {name: x.tolist() for name, x in g.gdata.items()} == expected
+
+
+def test_a_graph_that_mixes_its_members_is_saved_as_it_is(tmp_path):
+    mixed = minidgl.batch([minidgl.graph(([0], [1]))] * 2).add_self_loop().line_graph()
+    mixed.ndata["h"] = torch.ones(6)
+    minidgl.save_graphs(tmp_path / "g.bin", [mixed, three().subgraph([0, 3, 7])])
+    mixed, part = minidgl.load_graphs(tmp_path / "g.bin")[0]
+    with pytest.raises(DGLError, match="made from a batch of 2"):
+        minidgl.sum_nodes(mixed, "h")
+    part.set_batch_num_nodes([1, 1, 1])
+    assert part.gdata["y"].tolist() == [10, 11, 12]

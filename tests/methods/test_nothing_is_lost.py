@@ -223,3 +223,31 @@ def test_rcmk_is_scipys(edges):
     g.add_edges(0, np.arange(40))
     expected = reverse_cuthill_mckee(g.adj_external(scipy_fmt="csr"))
     assert minidgl.reorder_graph(g, "rcmk").ndata[minidgl.NID].tolist() == expected.tolist()
+
+
+def test_complex_rows_do_not_round_integers():
+    g = minidgl.graph(([0], [1]))
+    g.ndata["small"], g.ndata["large"] = torch.tensor([1, 2]), torch.tensor([1, 2**24 + 1])
+    with pytest.raises(minidgl.DGLError, match="without rounding"):
+        g.add_nodes(1, {"large": torch.tensor([1j])})
+    g.add_nodes(1, {"small": torch.tensor([1j])})
+    assert g.ndata["small"].tolist() == [1, 2, 1j]
+
+
+def test_weighted_readouts_of_integers_do_not_overflow():
+    g = minidgl.graph(([0], [1]))
+    g.ndata["n"] = torch.tensor([200, 100], dtype=torch.uint8)
+    assert minidgl.sum_nodes(g, "n", "n").tolist() == [50_000]
+    assert minidgl.mean_nodes(g, "n", "n").tolist() == [25_000]
+
+
+def test_the_mean_of_a_matrix_of_integers():
+    A = minidgl.sparse.diag(torch.tensor([2**24 + 1, 2, -(2**24)]))
+    assert A.smean().item() == 1
+
+
+def test_setdefault_stores_a_field_by_type():
+    g = minidgl.heterograph({("a", "r", "b"): ([0], [0])})
+    for value in 1, 2:
+        assert g.ndata.setdefault("h", {"a": torch.tensor([value])})["a"].tolist() == [1]
+    assert g.nodes["a"].data["h"].tolist() == [1]

@@ -19,12 +19,14 @@ from minidgl.files.tables.table import MISSING, Table, database, literal
 from minidgl.files.tables.times import UNITS
 from minidgl.graph import Graph
 from minidgl.structure.categories import with_words, words_of
+from minidgl.structure.concat import Names, listed
 
 # The names at one place go together.
 SOURCES = "src", "source", "src_id", "source_id", "from", "from_node_id", "source"
 DESTINATIONS = "dst", "target", "dst_id", "target_id", "to", "to_node_id", "destination"
 NODE_IDS = "node_id", "id", "node"
-Names = Sequence[str] | str | None
+# Titles that are common in files, but do not say which way the edges point.
+TITLES = "user", "item", "head", "tail", "subject", "object", "parent", "child", "name"
 Relation = tuple[str, str, str]
 
 
@@ -134,11 +136,11 @@ def from_tables(
             else:
                 key = _key(_of(node_id, t), *NODE_IDS, *([f"{t}_id", t] if typed else []))
                 read = partial(Table, db, nodes[t], "nodes")
-                listed = _node_table(read, key, dialect, _of(node_names, t), columns)
-                (mine, *codes), found = encode([(listed, listed.keys[0]), *columns])
-                codes, ids[t] = node_rows(listed, mine, columns, codes, len(found)), found[mine]
-                ndata[t] = _fields(listed, _of(node_attrs, t), "node_attrs", rules)
-                titles += listed.header
+                known = _node_table(read, key, dialect, _of(node_names, t), columns)
+                (mine, *codes), found = encode([(known, known.keys[0]), *columns])
+                codes, ids[t] = node_rows(known, mine, columns, codes, len(found)), found[mine]
+                ndata[t] = _fields(known, _of(node_attrs, t), "node_attrs", rules)
+                titles += known.header
             ends |= dict(zip(sides, map(torch.from_numpy, codes)))
         if absent := [name for name in words if not positions(titles, [name])]:
             raise DGLError(f"categories names {absent}, but the columns are {titles}.")
@@ -176,7 +178,7 @@ def _key(given: Any, *usual: str) -> Sequence[str]:
 
 
 def _listed(names: Names) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
+    return list(map(str, listed(names)))
 
 
 def _node_table(
@@ -205,26 +207,26 @@ def _used(node: str, ends: Columns) -> bool:
 def _refuse_header(table: Table, argument: str, keys: Keys) -> None:
     """Names stand in for a header that is not there. Refuse a first row that looks like one.
 
-    Its ids are then usual titles, or words above a column of numbers, or have no digit where all
-    those below have one; and no other row has them.
+    Its ids are then usual titles; or like `node1,node2` where no others are; or have no digit where
+    all those below have one; or are words above a column of numbers. No other row has them.
     """
     if not table.text or not (top := table.first(f"nth, {', '.join(table.keys)}")):
         return
     nth, *cells = top
-    below, listed = f"nth > {nth}", ", ".join(map(literal, cells))
+
+    def below(test: str) -> list[Any]:
+        """For each column `x` of ids, a later row that passes, if there is one."""
+        return [table.first("1", f"nth > {nth} AND {test}", table.cells(c)) for c in table.keys]
 
     def only_below(pattern: str) -> bool:
-        unlike = [
-            f"{below} AND NOT regexp_matches({c}, '{pattern}') AND {c} NOT IN {MISSING}"
-            for c in table.keys
-        ]
-        words = not any(re.search(pattern, cell) for cell in cells)
-        return words and table.rows > 1 and not all(table.first("1", rows) for rows in unlike)
+        unlike = f"NOT regexp_matches(x, '{pattern}') AND x NOT IN {MISSING}"
+        return not any(re.search(pattern, cell) for cell in cells) and not all(below(unlike))
 
-    usual = all(positions([cell], [*SOURCES, *DESTINATIONS, *NODE_IDS]) for cell in cells)
-    again = " OR ".join(f"{c} IN ({listed})" for c in table.keys)
-    titles = usual or only_below(r"^-?[\d.]+$") or only_below(r"\d")
-    if titles and not table.first("1", f"{below} AND ({again})"):
+    usual = all(positions([cell], [*SOURCES, *DESTINATIONS, *NODE_IDS, *TITLES]) for cell in cells)
+    pair = re.fullmatch(r"(\D{2,})1,\1[2]", ",".join(cells))
+    numbered = pair and not any(below(f"x ^@ {literal(pair[1])}"))
+    differs = table.rows > 1 and (numbered or only_below(r"^-?[\d.]+$") or only_below(r"\d"))
+    if (usual or differs) and not any(below(f"x IN ({', '.join(map(literal, cells))})")):
         problem = (
             f"looks like a header, {cells}, but with {argument} it would be read as data. Leave "
             f"{argument} out and pass {arguments(keys)}; or if it is data, put a header above it"

@@ -25,6 +25,8 @@ def file(tmp_path):
         "user,item\nann,1\nbo,2\n",
         "user,item\nu1,i1\nu2,i1\n",
         "Source,Target\nann,bo\n",
+        "user,item\nann,pen\nbo,ink\n",
+        "protein1,protein2\nP53,Q7\nP2,P53\n",
     ],
 )
 def test_names_do_not_turn_a_header_into_an_edge(text, file):
@@ -32,7 +34,10 @@ def test_names_do_not_turn_a_header_into_an_edge(text, file):
         minidgl.from_tables(file(text), names=["src", "dst"])
 
 
-@pytest.mark.parametrize("text", ["ann,bo\ncy,di\n", "root,1\n1,2\n", "a,b\nb,1\n", "a,b\n1,a\n"])
+@pytest.mark.parametrize(
+    "text",
+    ["ann,bo\ncy,di\n", "root,1\n1,2\n", "a,b\nb,1\n", "a,b\n1,a\n", "user1,user2\nuser3,user4\n"],
+)
 def test_a_first_row_of_data_is_kept(text, file):
     assert minidgl.from_tables(file(text), names=["src", "dst"])[0].num_edges() == 2
 
