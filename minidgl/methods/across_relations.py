@@ -19,7 +19,6 @@ from minidgl.function import Message, Reduce, copy_e
 from minidgl.methods.views import OfType
 from minidgl.ops.operands import check_operand
 from minidgl.ops.traced import degrees
-from minidgl.runtime import private
 from minidgl.structure.extract import edges_of, take
 from minidgl.structure.typed_state import DST, Etype, Typed, typed
 from minidgl.typing import IdsByType
@@ -70,8 +69,7 @@ class CrossReducer:
         elif how in ("sum", "mean"):
             wide = torch.float32 if x.is_floating_point() else torch.int64  # or a sum could stall
             wide = torch.promote_types(torch.promote_types(old.dtype, x.dtype), wide)
-            own = len(dtypes) > 2 and old.dtype == wide and not private.transforming()
-            new = old.add_(x) if own else old.to(wide) + x
+            new = old.to(wide) + x
         else:  # on a tie the first keeps the gradient, and NaN wins, as in `torch.max`
             better, seen = (x > old if how == "max" else x < old) | x.isnan(), self._present[key]
             better = better if seen is None else better | ~seen

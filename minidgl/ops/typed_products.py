@@ -16,7 +16,6 @@ from minidgl.ops import traced
 from minidgl.ops.definition import Definition, defined_by, selection
 from minidgl.ops.operands import Edges, as_float, check_operand, check_tensor, topology_of
 from minidgl.runtime import private
-from minidgl.runtime.memory import empty, has_memory
 from minidgl.structure import numpy_view
 from minidgl.structure.ids import as_ids, as_kinds
 from minidgl.structure.traced_topology import run_of_each
@@ -234,38 +233,8 @@ def by_kinds(a: Tensor, b: Tensor, kinds: Tensor | Segments, name: str = "kinds"
 def by_segments(a: Tensor, b: Tensor, lengths: list[int]) -> Tensor:
     """`segment_mm`, unchecked."""
     dtype = private.autocast(torch.promote_types(a.dtype, b.dtype), a.device)
-    a, b = a.to(dtype), b.to(dtype)
-    if not private.transforming() and has_memory(a) and has_memory(b):
-        return _Products.apply(a, b, lengths)
-    return torch.cat([x @ w for x, w in zip(_pieces(a, lengths), b)], -2).movedim(-2, 0)
-
-
-def _pieces(x: Tensor, lengths: list[int]) -> tuple[Tensor, ...]:
-    """The segments as matrices, with any heads in front."""
-    return x.movedim(0, -2).split_with_sizes(lengths, -2)
-
-
-class _Products(torch.autograd.Function):
-    """`a @ b[k]` for the rows `a` of each segment `k`, written in place and not joined later."""
-
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, lengths: list[int]) -> Tensor:
-        wanted = ctx.needs_input_grad
-        ctx.save_for_backward(a if wanted[1] else None, b if wanted[0] else None)
-        ctx.lengths, out = lengths, empty((*a.shape[:-1], b.shape[-1]), a.dtype, a.device)
-        multiply = torch.mm if a.dim() == 2 else torch.bmm
-        for rows, x, w, y in zip(lengths, _pieces(a, lengths), b.unbind(), _pieces(out, lengths)):
-            if rows:
-                multiply(x, w, out=y)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (a, b), grad, of_b = ctx.saved_tensors, grad.contiguous(), None
-        if a is not None:
-            columns = a.movedim(0, -1).split_with_sizes(ctx.lengths, -1)
-            of_b = torch.stack([x @ y for x, y in zip(columns, _pieces(grad, ctx.lengths))])
-        return None if b is None else _Products.apply(grad, b.mT, ctx.lengths), of_b, None
+    pieces = a.to(dtype).movedim(0, -2).split_with_sizes(lengths, -2)  # any heads go in front
+    return torch.cat([(x @ w).movedim(-2, 0) for x, w in zip(pieces, b.to(dtype))])
 
 
 def _each_row(a: Tensor, b: Tensor, kinds: Tensor) -> Tensor:

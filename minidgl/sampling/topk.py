@@ -68,18 +68,9 @@ def _best(state: State, k: int, weight: str, nodes: Array, end: str, ascending: 
 
 def _lowest(ranks: Array, lengths: Array, k: int) -> Array:
     """The places of the `k` lowest in each run of `ranks`, lowest first."""
-    found, start, filled = np.empty(np.minimum(lengths, k).sum() + 1, np.int64), 0, 0
+    found, start, filled = np.empty(np.minimum(lengths, k).sum(), np.int64), 0, 0
     for length in lengths:
-        wanted = min(length, k)
-        if wanted > 64:
-            order = np.argsort(ranks[start : start + length], kind="mergesort")
-            found[filled : filled + wanted] = start + order[:wanted]
-        else:  # by insertion, with a spare place at the end for the one that drops out
-            for i in range(length):
-                at, rank = filled + min(i, wanted), ranks[start + i]
-                while at > filled and rank < ranks[found[at - 1]]:
-                    found[at] = found[at - 1]
-                    at -= 1
-                found[at] = start + i
-        start, filled = start + length, filled + wanted
-    return found[:filled]
+        best = np.argsort(ranks[start : start + length], kind="mergesort")[:k]
+        found[filled : filled + len(best)] = start + best
+        start, filled = start + length, filled + len(best)
+    return found

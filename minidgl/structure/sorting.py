@@ -12,13 +12,8 @@ from minidgl.runtime.memory import empty, has_memory
 SHARE = 50_000  # edges that make a thread worth waking
 
 
-def sort_edges(
-    keys: Tensor, values: Tensor, rows: int, with_ids: bool = True
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids.
-
-    Without `with_ids`, which takes about half as long, the last result is not to be read.
-    """
+def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids."""
     edges = keys.shape[0]
     if not _compiles(keys):
         return plain_sort(keys, values, rows)
@@ -26,8 +21,7 @@ def sort_edges(
     wanted = max(threads.count(), edges >> 24)  # Ctrl-C is heard between shares
     slots = empty((max(1, min(wanted, edges // max(rows, SHARE))), rows), torch.int32)
     _run(_count, slots, keys)
-    indptr, indices = (empty((size,), torch.int32) for size in (rows + 1, edges))
-    eids = empty((edges,), torch.int32) if with_ids else indices
+    indptr, indices, eids = (empty((size,), torch.int32) for size in (rows + 1, edges, edges))
     _run(_starts, slots, keys, indptr, alone=True)
     _run(_place, slots, keys, values, indices, eids)
     return indptr, indices, eids
@@ -87,5 +81,4 @@ def _place(k: Any, first: Any, last: Any) -> None:
             k.prefetch(indices.at(soon), write=True)
             k.prefetch(eids.at(soon), write=True)
             slot = slots[mine + keys[edge]]
-            # `eids` may be `indices`, so that comes last.
             slots[mine + keys[edge]], eids[slot], indices[slot] = slot + 1, edge, values[edge]

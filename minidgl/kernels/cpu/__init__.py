@@ -16,16 +16,12 @@ from minidgl.kernels import portable
 from minidgl.kernels.cpu.prepare import prepare
 from minidgl.runtime.llvm_builder import launch
 from minidgl.runtime.memory import empty
-from minidgl.structure import sorting
-
-MANY_EDGES = 50_000  # from which an index without edge ids is worth setting up
 
 
 def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool) -> list[Tensor]:
     """See `kernels`."""
     edges, shape = topology.num_edges, (topology.count(plan.to), *plan.out_shape)
     track = track and plan.reduce in ("max", "min")
-    many = getattr(topology, "like", topology).num_edges >= MANY_EDGES  # see `probe`
     prepared, words, alive = prepare(plan, operands, track)
     if prepared.loop is None:  # LLVM could not build it
         return portable.run(plan, topology, operands, track)
@@ -34,15 +30,8 @@ def run(plan: Plan, topology: Topology, operands: Sequence[Tensor], track: bool)
     if end is None:  # the words from ROWS to EIDS
         index = [edges, 0, edges, topology.src.data_ptr(), topology.dst.data_ptr()]
     else:
-        lean = many and not prepared.reads_ids and not topology.has_compressed(end)
-        indptr, far, eids = topology.cached(end, _without_ids) if lean else topology.compressed(end)
+        indptr, far, eids = topology.compressed(end)
         index = [topology.count(end), indptr.data_ptr(), edges, far.data_ptr(), eids.data_ptr()]
     words = [*index, out.data_ptr(), outs[-1].data_ptr(), *words]
     launch(prepared.loop, words, (edges + shape[0]) * prepared.cost, (topology, alive, outs))
     return outs
-
-
-def _without_ids(topology: Topology, end: str) -> tuple[Tensor, Tensor, Tensor]:
-    """The CSC or CSR in half the memory, for a loop that reads no edge's id."""
-    far = topology.ends("u" if end == "v" else "v")
-    return sorting.sort_edges(topology.ends(end), far, topology.count(end), with_ids=False)

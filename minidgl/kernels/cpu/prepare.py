@@ -32,7 +32,6 @@ class Prepared(NamedTuple):
     end: str | None  # the loop walks the edges grouped by this end, or else in order of id
     cost: int  # of one edge, in numbers handled
     scattered: list[int]  # the operands that are read out of order
-    reads_ids: bool  # of the edges
     words: list[int]  # from OUT_STRIDE to TABLE
     table: Tensor
 
@@ -91,7 +90,6 @@ def _prepare(plan: Plan, track: bool, loop: Any, *operands: tuple[Shape, torch.d
         grouped=end is not None,
     )
     words = [prod(plan.out_shape), len(table), table.data_ptr()]
-    ids = track or plan.to == "e" or "e" in plan.places or "is_edge" in repr(plan.formula)
     cost = (width + 24) * (4 if loop is edge_loops.softmax else 1)
     built = build(loop, LoopWriter, spec)
-    return Prepared(built, spec, end, cost, spec.scattered, ids, words, table)
+    return Prepared(built, spec, end, cost, spec.scattered, words, table)
