@@ -67,9 +67,8 @@ def share_graph(g: Graph) -> Graph:
                 "torch.manual_seed with one seed on all ranks before making it."
             )
         file = checked.File(found[rank - local_rank()][0])
-        agree(
-            "the end of share_graph"
-        )  # then the file loses its name, and goes when the last rank does
+        # After this the file loses its name, and goes when the last rank does.
+        agree("the end of share_graph")
     for i, (state, (num_src, num_dst, _)) in enumerate(zip(states, sizes)):
         src, dst, *csc = (file.tensor(str(5 * i + j), lazy=True) for j in range(5))
         state.topology = Topology.shared(src, dst, num_src, num_dst, csc)

@@ -12,6 +12,7 @@ from minidgl.base import DGLError, check_option
 from minidgl.convert import graph, heterograph
 from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.sparse import SparseMatrix, to_torch_sparse_coo
+from minidgl.structure import numpy_view
 from minidgl.structure.concat import Names, listed
 from minidgl.structure.typed_state import DST, graph_fields
 
@@ -140,17 +141,13 @@ def to_scipy(g: Graph, eweight_name: str | None = None, fmt: str = "coo") -> Any
 
     `"coo"` keeps the edges' order and repeats; `"csr"` and `"csc"` add repeats up.
     """
-    from scipy.sparse import coo_array
-
     check_option("fmt", fmt, LAYOUTS)
     values = _weights(g, eweight_name).detach().cpu()
     if values.numel() != len(values):
         raise DGLError(f"SciPy needs one number an edge, but got the shape {tuple(values.shape)}.")
     if values.dtype in (torch.float16, torch.bfloat16):  # which SciPy lacks
         values = values.float()
-    ends = tuple(ids.cpu().numpy() for ids in g.edges())
-    shape = g.num_src_nodes(), g.num_dst_nodes()
-    return coo_array((values.flatten().numpy().copy(), ends), shape).asformat(fmt)
+    return numpy_view.matrix(g.topology, values.flatten().numpy()).asformat(fmt)
 
 
 def to_torch_sparse(g: Graph, eweight_name: str | None = None, fmt: str = "coo") -> Tensor:

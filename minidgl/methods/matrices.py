@@ -46,7 +46,6 @@ class Matrices:
         g = self[etype]
         check_option("scipy_fmt", scipy_fmt, (None, "coo", "csr"))
         topology = g.topology.reverse() if transpose else g.topology
-        shape, count = (topology.num_src, topology.num_dst), topology.num_edges
         values = None if eweight_name is None else g.edata[eweight_name]
         if scipy_fmt is None:
             A = SparseMatrix(Pattern(topology, self.idtype), values)
@@ -55,12 +54,8 @@ class Matrices:
         from scipy import sparse
 
         kind = np.int64 if self.idtype is torch.int64 else np.int32
-        data = np.ones(count, kind) if values is None else numpy_view.array(values.detach()).copy()
-        if scipy_fmt == "coo":
-            return sparse.coo_matrix((data, numpy_view.ends(topology)), shape, copy=True)
-        indptr, indices, eids = numpy_view.compressed(topology, "u")
-        data = data if values is None else data.take(eids)
-        return sparse.csr_matrix((data, indices.copy(), indptr.copy()), shape)
+        data = np.ones(g.num_edges(), kind) if values is None else numpy_view.array(values.detach())
+        return getattr(sparse, f"{scipy_fmt}_matrix")(numpy_view.matrix(topology, data, scipy_fmt))
 
     adjacency_matrix = adj
 

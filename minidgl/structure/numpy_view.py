@@ -116,6 +116,17 @@ def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
     return found
 
 
+def matrix(topology: Topology, values: Array, fmt: str = "coo") -> Any:
+    """A SciPy array, `coo` or `csr`, with each edge's value in its source's row. Repeats stay."""
+    from scipy import sparse
+
+    shape = topology.num_src, topology.num_dst
+    if fmt == "coo":
+        return sparse.coo_array((values, ends(topology)), shape, copy=True)
+    indptr, others, eids = compressed(topology, "u")  # copied, since SciPy sorts in place
+    return sparse.csr_array((values.take(eids), others.copy(), indptr.copy()), shape)
+
+
 def topology_of(
     src: Array, dst: Array, num_src: int, num_dst: int, like: Any, indptr: Array | None = None
 ) -> Topology:

@@ -23,6 +23,8 @@ def line_edges(topology: Topology, backtracking: bool) -> tuple[Array, Array]:
 
 def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
     """The two ends of every path of `length` edges."""
+    from scipy.sparse.linalg import matrix_power
+
     steps, most = _matrix(topology, np.float64), 0.0
     counts, reach = np.ones(topology.num_src), np.zeros(topology.num_src, np.int64)
     for _ in range(length):  # how many paths start at each node, and how long the longest is
@@ -35,7 +37,7 @@ def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
     if not total:
         return numpy_view.NONE, numpy_view.NONE
     if length < 2 or most <= 4 * max(total, topology.num_edges):
-        paths = steps if length == 1 else steps.tocsr() ** length
+        paths = steps if length == 1 else matrix_power(steps.tocsr(), length)
     else:  # most shorter paths lead nowhere, and might not fit
         paths = steps.multiply(reach >= length - 1).tocsr()
         for left in range(length - 2, -1, -1):
@@ -66,7 +68,4 @@ def reachable(steps: Sequence[Topology]) -> tuple[Array, Array]:
 
 
 def _matrix(topology: Topology, dtype: Any) -> Any:
-    from scipy import sparse
-
-    shape = topology.num_src, topology.num_dst
-    return sparse.coo_matrix((np.ones(topology.num_edges, dtype), numpy_view.ends(topology)), shape)
+    return numpy_view.matrix(topology, np.ones(topology.num_edges, dtype))

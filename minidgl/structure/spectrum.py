@@ -17,11 +17,9 @@ DIRECTED = 1000  # nodes up to which a directed graph's dense problem takes abou
 
 def lambda_max(topology: Topology, sizes: Array) -> Array:
     """For `I - √D⁻¹ A √D⁻¹` of each run of `sizes[i]` nodes, with D the in-degrees."""
-    from scipy.sparse import csr_array
-
     src, dst = numpy_view.ends(topology)
     norm = numpy_view.array(topology.degrees("v")).clip(1) ** -0.5
-    matrix = csr_array((norm.take(src) * norm.take(dst), (dst, src)), (len(norm),) * 2)
+    matrix = numpy_view.matrix(topology, norm.take(src) * norm.take(dst)).T.tocsr()
     runs = pairwise(numpy_view.offsets(sizes).tolist())
     return np.array([_largest(matrix[i:j, i:j]) if i < j else 0.0 for i, j in runs])
 

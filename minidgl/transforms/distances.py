@@ -19,11 +19,8 @@ def adjacency(g: Graph, dense: bool, weights: Array | None = None) -> Any:
     if dense:
         cells = numpy_view.long(src) * n + dst
         return np.bincount(cells, weights, n * n).reshape(n, n).astype(float)
-    from scipy import sparse
-
-    indptr, others, eids = numpy_view.compressed(g.topology, "u")
-    values = np.ones(len(src)) if weights is None else weights.take(eids)
-    return sparse.csr_array((values, others.copy(), indptr.copy()), (n, n))  # SciPy sorts in place
+    values = np.ones(len(src)) if weights is None else weights
+    return numpy_view.matrix(g.topology, values, "csr")
 
 
 def khop_adj(g: Graph, k: int) -> Tensor:
