@@ -259,6 +259,7 @@ def test_scopes_fields_degrees_and_readouts_compile_whole():
             g.update_all(fn.copy_u("h", "m"), fn.sum("m", "h"))
             g.apply_edges(fn.u_add_v("h", "h", "w"))
             pooled = minidgl.mean_nodes(g, "h", "h") + minidgl.max_edges(g, "w")
+            pooled = pooled + minidgl.topk_nodes(g, "h", 2)[0].sum(1)
             pooled = pooled * (g.batch_num_nodes() + g.batch_num_edges())[:, None] / g.batch_size
             return minidgl.broadcast_nodes(g, pooled) * minidgl.softmax_nodes(g, "h")
 

@@ -9,9 +9,8 @@ from minidgl.convert import heterograph
 from minidgl.graph import Graph
 from minidgl.nn.input_checks import check_count, check_nodes, width_of
 from minidgl.nn.layer import Layer, RowFn
-from minidgl.runtime import private
 from minidgl.runtime.imports import export_definitions
-from minidgl.transforms.readout import broadcast_nodes, readout_nodes, softmax_nodes, sum_nodes
+from minidgl.transforms import readout
 
 
 class _Pooling(Layer):
@@ -25,7 +24,7 @@ class _Pooling(Layer):
         check_nodes(self, graph, feat)
         with graph.local_scope():
             graph.ndata["h"] = feat
-            return readout_nodes(graph, "h", op=self._op)
+            return readout.readout_nodes(graph, "h", op=self._op)
 
 
 class SumPooling(_Pooling):
@@ -59,7 +58,7 @@ class WeightAndSum(Layer):
         check_nodes(self, g, feats, self.in_feats)
         with g.local_scope():
             g.ndata.update(h=feats, weight=self.atom_weighting(feats))
-            return sum_nodes(g, "h", "weight")
+            return readout.sum_nodes(g, "h", "weight")
 
 
 class GlobalAttentionPooling(Layer):
@@ -82,9 +81,9 @@ class GlobalAttentionPooling(Layer):
             )
         with graph.local_scope():
             graph.ndata["score"] = score
-            graph.ndata["weight"] = weight = softmax_nodes(graph, "score")
+            graph.ndata["weight"] = weight = readout.softmax_nodes(graph, "score")
             graph.ndata["h"] = feat if self.feat_nn is None else self.feat_nn(feat)
-            out = sum_nodes(graph, "h", "weight")
+            out = readout.sum_nodes(graph, "h", "weight")
         return (out, weight) if get_attention else out
 
 
@@ -111,7 +110,8 @@ class Set2Set(Layer):
         check_nodes(self, graph, feat, self.input_dim)
         # This is attention along an edge from each node to its graph.
         nodes, graphs = graph.nodes(), torch.arange(graph.batch_size, device=feat.device)
-        edges = {("node", "in", "graph"): (nodes, broadcast_nodes(graph, graphs.to(nodes.dtype)))}
+        owners = readout.broadcast_nodes(graph, graphs.to(nodes.dtype))
+        edges = {("node", "in", "graph"): (nodes, owners)}
         into = heterograph(edges, {"node": nodes.shape[0], "graph": graphs.shape[0]})
         out, memory = feat.new_zeros(graphs.shape[0], self.output_dim), None
         for _ in range(self.n_iters):
@@ -136,19 +136,10 @@ class SortPooling(Layer):
         check_nodes(self, graph, feat)
         if feat.dim() != 2:
             raise DGLError(f"feat must be (num_nodes, width), but has shape {tuple(feat.shape)}.")
-        sizes = graph.batch_num_nodes().long()
-        if feat.shape[0] == 0:
-            return feat.new_zeros(sizes.shape[0], self.k * feat.shape[1])
-        # Rank the nodes by their maximum, then group them by graph. Only the chosen get sorted.
-        stable = {} if private.in_export() else {"stable": True}  # ONNX's has no option
-        order = feat.detach().amax(1).argsort(descending=True, **stable)
-        owner = broadcast_nodes(graph, torch.arange(sizes.shape[0], device=feat.device))
-        order = order[(owner[order] * feat.shape[0] + graph.nodes()).argsort()]
-        ranks = torch.arange(self.k, device=feat.device)
-        slots = ((sizes.cumsum(0) - sizes)[:, None] + ranks).clamp(max=feat.shape[0] - 1)
-        chosen = feat.index_select(0, order[slots.flatten()]).sort(dim=1).values
-        padding = (ranks >= sizes[:, None]).view(-1, 1)
-        return chosen.masked_fill(padding, 0).view(sizes.shape[0], -1)
+        with graph.local_scope():
+            graph.ndata["h"] = torch.cat([feat.detach().amax(1, keepdim=True), feat], 1)
+            chosen = readout.topk_nodes(graph, "h", self.k, sortby=0)[0][..., 1:]
+        return chosen.sort(-1).values.flatten(1)
 
 
 export_definitions(globals())

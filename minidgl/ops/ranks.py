@@ -73,8 +73,9 @@ def _by_sorting(
 ) -> Tensor:
     """The definition: sort all the edges by key, and then stably by destination."""
     starts, eids = _mailboxes(topology)
-    keys, order = keys[eids].sort(dim=0, descending=descending, stable=True)
-    regroup = topology.dst[eids][order].argsort(dim=0, stable=True)
+    stable = {} if private.in_export() else {"stable": True}  # ONNX's sort is, and has no option
+    keys, order = keys[eids].sort(dim=0, descending=descending, **stable)
+    regroup = _grouping(topology.dst[eids][order])
     keys, order = keys.gather(0, regroup), order.gather(0, regroup)
     starts, degrees = (aligned(x, keys.dim() + 1) for x in (starts, hooks.degrees(topology, "v")))
     ranks = first[:, None] + torch.arange(count, device=keys.device)
@@ -90,6 +91,12 @@ def _by_sorting(
         same = (keys == before) | (keys.isnan() & before.isnan())
         slots = _take(torch.where(same, 0, here).cummax(0).values, slots).maximum(starts)
     return torch.where(exists, _take(order, slots.clamp(max=keys.shape[0] - 1)) - starts, 0)
+
+
+def _grouping(nodes: Tensor) -> Tensor:
+    """A stable `argsort` on axis 0 that can be exported: no two of its keys are equal."""
+    places = aligned(torch.arange(nodes.shape[0], device=nodes.device), nodes.dim())
+    return (nodes.long() * nodes.shape[0] + places).argsort(0)
 
 
 def edge_at(topology: Topology, positions: Tensor, ids: str = "e") -> Tensor:
@@ -132,6 +139,6 @@ def _mailboxes(topology: Topology) -> tuple[Tensor, Tensor]:
     """Where each mailbox starts in the edge ids, grouped by destination."""
     if private.tracing():
         degrees = hooks.degrees(topology, "v")
-        return degrees.cumsum(0) - degrees, topology.dst.argsort(stable=True)
+        return degrees.cumsum(0) - degrees, _grouping(topology.dst)
     indptr, _, eids = topology.compressed("v")
     return indptr[:-1].long(), eids

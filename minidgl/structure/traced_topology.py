@@ -53,7 +53,7 @@ def refuse_export() -> None:
     if private.in_export():
         raise DGLError(
             "This call depends on the graph's structure in a way that cannot be exported. Do "
-            "subgraphs, sampling, unbatch, topk_* and searches for neighbours outside the model; "
+            "subgraphs, sampling, unbatch and searches for neighbours outside the model; "
             "for a value per graph, use a readout such as sum_nodes; and for "
             "send_and_recv(g.edges(), ...), use update_all."
         )

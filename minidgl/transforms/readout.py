@@ -3,7 +3,6 @@
 A readout is message passing too: each row sends itself to the graph that it belongs to.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,10 +12,9 @@ from minidgl.core.frame import Frame
 from minidgl.core.reference import aligned
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph, typed_state
-from minidgl.ops import edge_softmax, gsddmm, gspmm
+from minidgl.ops import edge_softmax, gsddmm, gspmm, ranks, traced
 from minidgl.ops.operands import check_operand, check_tensor
 from minidgl.runtime.imports import export_definitions
-from minidgl.structure import numpy_view
 from minidgl.structure.members import segments
 from minidgl.structure.typed_state import check_divided
 from minidgl.typing import EType, NType
@@ -223,37 +221,13 @@ def _topk(ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None)
     check_count("k", k, 1)
     if sortby is not None and not -x.shape[1] <= sortby < x.shape[1]:
         raise DGLError(f"sortby is {sortby}, but {feat!r} has {x.shape[1]} columns.")
-    indptr, _, rows = numpy_view.compressed(members, "v")
-    sizes = indptr[1:] - indptr[:-1]
-    if len(x) == 0:
-        x, rows = torch.cat([x, x.new_zeros(1, x.shape[1])]), indptr[:1]
-    keys = x.detach() if sortby is None else x.detach()[:, sortby, None]
-    if x.is_floating_point():
-        largest = torch.finfo(x.dtype).max  # padding must lose even to an infinite value
-        keys, worst = keys.clamp(-largest, largest), torch.inf
-    else:  # ranks, since padding could tie with the integers themselves, and a float would round
-        keys, worst = keys.unique(return_inverse=True)[1], 2**62
-    # Graphs are padded to one length. Those far above the mean go apart, to bound the memory.
-    lengths = np.maximum(sizes, k)
-    groups = np.log2(lengths / lengths.mean()).clip(0).astype(int) // 2
-    positions = torch.empty((len(sizes), k, keys.shape[1]), dtype=torch.int64, device=x.device)
-    chosen = torch.empty_like(positions)
-    for group in np.unique(groups):
-        [graphs] = (groups == group).nonzero()
-        slots, at = np.arange(lengths[graphs].max()), numpy_view.tensor(graphs, x.device)
-        table = numpy_view.tensor(rows.take(indptr[graphs, None] + slots, mode="clip"), x.device)
-        padding = torch.from_numpy(slots >= sizes[graphs, None]).to(x.device)[..., None]
-        padded = torch.embedding(keys, table).masked_fill_(padding, -worst if descending else worst)
-        positions[at] = best = padded.topk(k, 1, largest=descending).indices
-        chosen[at] = table.gather(1, best.flatten(1)).view_as(best)
-    if sortby is None:
-        top = x.gather(0, chosen.flatten(0, 1)).view(positions.shape)
-    else:
-        top, positions = torch.embedding(x, chosen[..., 0]), positions[..., 0]
-    if sizes.min() < k:
-        missing = torch.from_numpy(np.arange(k) >= sizes[:, None]).to(x.device)
-        top = top.masked_fill(missing[..., None], 0)
-    return top, positions
+    positions = ranks.ranked(members, x if sortby is None else x[:, sortby], "e", 0, k, descending)
+    top = ranks.pick(members, x, "e", ranks.edge_at(members, positions))
+    slots = torch.arange(k, device=x.device)
+    missing = slots >= traced.degrees(members, "v")[:, None]
+    past_end = slots * missing  # where the positions are 0
+    positions += past_end[..., None] if sortby is None else past_end
+    return top.masked_fill(missing[..., None], 0), positions
 
 
 export_definitions(globals())

@@ -127,6 +127,7 @@ MORE = {
     "GlobalAttentionPooling": layer(lambda: nn.GlobalAttentionPooling(Linear(4, 1))),
     "Set2Set": layer(lambda: nn.Set2Set(4, 2, 1)),
     "SortPooling": layer(lambda: nn.SortPooling(2)),
+    "top k": plain(lambda g, x: minidgl.topk_nodes(g, "x", 4, sortby=1)[0]),
     "WeightAndSum": layer(lambda: nn.WeightAndSum(4)),
 }
 FIELDS = ["w", "e", "kind"]
@@ -176,6 +177,7 @@ def test_in_torch(name):
         "RelGraphConv, blocks",
         "PNAConv",
         "SortPooling",
+        "top k",
     ],
 )
 def test_in_onnx_runtime(name, tmp_path):
@@ -257,7 +259,6 @@ def test_bad_examples():
     "call",
     [
         lambda g, x: minidgl.unbatch(g)[0].ndata["x"],
-        lambda g, x: minidgl.topk_nodes(g, "x", 2),
         lambda g, x: g.to_bidirected().in_degrees(),
         lambda g, x: minidgl.knn_graph(x, 2).in_degrees(),
     ],

@@ -215,3 +215,12 @@ def test_edges_and_nodes_divided_among_unlike_numbers_of_graphs(take_apart):
     bg.set_batch_num_edges([bg.num_edges(), 0])
     with pytest.raises(DGLError, match=r"3 graphs, but the edges \w+ 2"):
         take_apart(bg)
+
+
+@pytest.mark.parametrize("k", [8, 12, 40, 200])  # by insertion, and by a whole sort
+def test_topk_of_a_large_graph(k):
+    g = minidgl.batch([minidgl.graph(([], []), num_nodes=n) for n in (5000, 200)])
+    g.ndata["x"] = x = torch.randint(1000, (5200, 3)).float()
+    expected = [part.sort(dim=0, descending=True, stable=True) for part in x.split([5000, 200])]
+    for found, parts in zip(minidgl.topk_nodes(g, "x", k), zip(*expected)):
+        assert found.equal(torch.stack([part[:k] for part in parts]))

@@ -18,7 +18,7 @@ from minidgl.runtime import threads
 from minidgl.runtime.llvm_builder import GRAIN, ROUND, Int, launch
 from minidgl.runtime.memory import empty
 
-FEW = 8  # leading ranks that insertion finds sooner than a whole sort does
+FEW = 8  # leading ranks that insertion always finds sooner than a whole sort does
 
 
 def run(
@@ -36,8 +36,9 @@ def run(
         return None
     index, degrees = topology.compressed("v"), topology.degrees("v")
     out = empty((topology.num_dst, count, *plan.shape), torch.int64)
-    kept = first + count
-    kept = degrees if plan.reduce == "median" else torch.where(kept > FEW, degrees, kept.clamp(0))
+    # Insertion takes a step for each rank that is kept; a whole sort, log²(degree) / 4 of them.
+    kept = degrees if plan.reduce == "median" else (first + count).clamp(0)
+    kept = torch.where(kept > (degrees.log2() ** 2 / 4).clamp(min=FEW), degrees, kept)
     room, work = (int(kept.max()) + 1, prod(prepared.spec.tile)), topology.num_edges * prepared.cost
     shares = max(1, min(4 * threads.count(), work // GRAIN), 16 * work // ROUND)
     cuts = torch.linspace(0, topology.num_edges, shares + 1, device="cpu")[:-1].int()
@@ -103,14 +104,15 @@ def ranks(k: LoopWriter, *unused: Int) -> None:
     for row in k.range(low, high):
         start, kept = indptr[row], kepts[row]
         degree = indptr[row + 1] - start
+        sorts_all = k.either(kept == degree, degree, 0) > FEW
         for tile in k.tiles():
             for i in k.range(0, degree):
                 k.prefetch_ahead(tile, row, start + i)
                 key = key_of(k.message(tile, row, indices[start + i], eids[start + i]))
                 store(last := k.least(i, kept), key, k.lanes(i).to(I32))
-                for j in k.range(k.either(kept > FEW, 0, last), 0, -1):
+                for j in k.range(k.either(sorts_all, 0, last), 0, -1):
                     order(j - 1, j, are_neighbours=True)
-            with k.when(kept > FEW):
+            with k.when(sorts_all):
                 merge_exchange(degree)
             for slot in k.range(0, count):
                 rank, out = firsts[row] + slot, k.address(OUT, I64, tile, row * count + slot)
