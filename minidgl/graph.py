@@ -13,8 +13,8 @@ from minidgl.methods.batch_sizes import Batches
 from minidgl.methods.copies import Copies
 from minidgl.methods.edits import Edits
 from minidgl.methods.matrices import Matrices
+from minidgl.methods.push_pull import Selections, named_functions
 from minidgl.methods.queries import Queries
-from minidgl.methods.selections import Selections, named_functions
 from minidgl.methods.subgraphs import Subgraphs
 from minidgl.methods.types import Types
 from minidgl.methods.views import Data, fields_at

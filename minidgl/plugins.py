@@ -13,7 +13,7 @@ from minidgl.core.builtins import Message, Reduce
 from minidgl.core.topology import Topology
 from minidgl.core.udf import Fields, Selection
 from minidgl.diagnostics import memory_limits, user_functions
-from minidgl.distributed.functions import on_part
+from minidgl.distributed.engine_call import on_part
 from minidgl.distributed.split import Pooled, Split, refuse
 from minidgl.kernels.operators import ELEMENTWISE
 from minidgl.nn.cache import LastResult

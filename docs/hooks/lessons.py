@@ -12,7 +12,7 @@ import jupytext
 import matplotlib.pyplot as plt
 import nbformat
 
-from minidgl.teaching.view import View
+from minidgl.teaching.showing import View
 
 COURSE = Path(__file__).parents[2] / "course"
 LESSONS = sorted(COURSE.glob("[0-9]*.py"))
@@ -93,7 +93,7 @@ def run(path):
         redirect_stdout(out),
         plt.rc_context(STYLE),
         mock.patch.object(plt, "show", out.show_figures),
-        mock.patch("minidgl.teaching.view.display", out.display),
+        mock.patch("minidgl.teaching.showing.display", out.display),
     ):
         for cell in cells(path):
             if cell.cell_type == "markdown":

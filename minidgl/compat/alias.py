@@ -15,7 +15,7 @@ from minidgl.base import DGLError
 from minidgl.compat import pickles
 from minidgl.compat.advice import REMOVED, dgl_methods, no_method, no_name, stand_in
 from minidgl.compat.catalogue import CLASSES, LINKS, MODULES, added_to, dotted, find, our_module
-from minidgl.compat.table import ARGUMENTS, adapted
+from minidgl.compat.spellings import ARGUMENTS, adapted
 from minidgl.graph import Graph
 from minidgl.runtime import private
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from minidgl.compat.table import NAMES
+from minidgl.compat.spellings import NAMES
 from minidgl.core.udf import EdgeBatch, NodeBatch
 from minidgl.graph import Graph
 from minidgl.runtime.imports import optional

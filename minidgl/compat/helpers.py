@@ -1,4 +1,4 @@
-"""Small names of DGL 1.1.3 that only its programs ask for. table.py says where each goes."""
+"""Small names of DGL 1.1.3 that only its programs ask for. spellings.py says where each goes."""
 
 import warnings
 from collections.abc import Callable, Sequence

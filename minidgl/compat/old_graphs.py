@@ -1,4 +1,4 @@
-"""How DGL 0.4 to 0.9 built, queried and sampled graphs. table.py says where each name goes."""
+"""How DGL 0.4 to 0.9 built, queried and sampled graphs. spellings.py says where each name goes."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence

@@ -3,7 +3,7 @@
     tracer      runs the function on lazy tensors, on every call, and records a `tape` of its calls
     rules       translate each new call into the `ir`
     passes      rewrite the IR; their thresholds are in `costs`
-    schedule    caches the result as a `program`, after its `check` against the calls as `written`
+    schedule    caches the result as a `program`, after a `self_check` against the `written` calls
     guards      test the values that a rewrite needs to be finite
 
 `docs/architecture.md` follows one function through all of them.
@@ -15,9 +15,9 @@ from minidgl import config
 from minidgl.base import check_option
 from minidgl.compiler import build, written
 from minidgl.compiler.calls import GRAPH, Fn, literal
-from minidgl.compiler.check import both_ways
 from minidgl.compiler.layouts import NODES, Value
 from minidgl.compiler.reduction import Reduction, blames_stand_in
+from minidgl.compiler.self_check import both_ways
 from minidgl.compiler.tape import Step
 from minidgl.compiler.tracer.lazy import Escaped
 from minidgl.compiler.tracer.message import MessageTrace

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidgl.compiler import build, check, costs, guards, passes, primitives, written
+from minidgl.compiler import build, costs, guards, passes, primitives, self_check, written
 from minidgl.compiler.advice import add_stop
 from minidgl.compiler.calls import GRAPH
 from minidgl.compiler.costs import Target
@@ -144,7 +144,7 @@ def _plan(tape: Tape, job: Job, topology: Topology, target: Target | None, call:
     key = job, schedule.final, target.compiled, target.backend  # many sizes share one program
     is_new, verdicts = key not in tape.last.schedules, tape.last.schedules
     if is_new:
-        verdicts[key] = check.first_use(tape, job, schedule, topology)
+        verdicts[key] = self_check.first_use(tape, job, schedule, topology)
     schedule.verdict = verdict = verdicts[key]
     if verdict in ("checked", "unchecked"):
         return schedule

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from minidgl.compiler.calls import GRAPH
 from minidgl.compiler.layouts import EDGES, MESSAGES, NODES, Axis
-from minidgl.compiler.rules.table import PURE
+from minidgl.compiler.rules.registry import PURE
 from minidgl.compiler.tape import Tape, in_bucket
 from minidgl.core import autograd, buckets, messages, reference
 from minidgl.core.formula import Plan

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from minidgl import ops
 from minidgl.base import DGLError
-from minidgl.dataloading.ranks import local_rank, rank_and_size
+from minidgl.dataloading.ddp import local_rank, rank_and_size
 from minidgl.distributed.exchange import agree, collective
 from minidgl.files.paths import as_path, mapped, replacing
 from minidgl.graph import Graph, ordinary

@@ -8,7 +8,7 @@ from torch.utils.data import Dataset, DistributedSampler, default_collate
 
 from minidgl.base import DGLError
 from minidgl.data.utils import Samples
-from minidgl.dataloading.ranks import rank_and_size
+from minidgl.dataloading.ddp import rank_and_size
 from minidgl.graph import Graph
 from minidgl.transforms.batching import batch
 

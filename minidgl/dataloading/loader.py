@@ -12,7 +12,7 @@ import torch
 
 from minidgl.base import DGLError
 from minidgl.dataloading import transport
-from minidgl.dataloading.ranks import compare_indices, rank_and_size
+from minidgl.dataloading.ddp import compare_indices, rank_and_size
 from minidgl.dataloading.samplers import Sampler
 from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.random import next_seed, seeded

@@ -8,7 +8,7 @@ tensor([3.0000, 3.0000])
 """
 
 from minidgl.sparse.convert import *
-from minidgl.sparse.functions import *
+from minidgl.sparse.elementwise import *
 from minidgl.sparse.matrix import SparseMatrix
 from minidgl.sparse.products import *
 

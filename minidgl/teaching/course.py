@@ -13,7 +13,7 @@ import torch
 from minidgl.convert import graph
 from minidgl.data.citation_graph import PARTS, CoraGraphDataset
 from minidgl.graph import Graph
-from minidgl.teaching import view
+from minidgl.teaching import showing
 from minidgl.teaching.text import printable
 
 
@@ -79,7 +79,7 @@ class Source(str):
 def show_source(*functions: Callable[..., Any]) -> None:
     """Show the source of `functions`, as it stands in their files."""
     texts = [textwrap.dedent(inspect.getsource(function)).rstrip() for function in functions]
-    view.display(Source("\n\n\n".join(texts)))
+    showing.display(Source("\n\n\n".join(texts)))
 
 
 def grade(answer: Any, check: Callable[[Any], None]) -> None:

@@ -10,7 +10,7 @@ from minidgl.core.udf import Fields
 from minidgl.graph import Graph, typed_state
 from minidgl.structure.typed_state import DST
 from minidgl.teaching import pictures
-from minidgl.teaching.layout import RELATION
+from minidgl.teaching.placement import RELATION
 from minidgl.teaching.text import plural
 
 MAX_ROWS, MAX_NODES, MAX_EDGES = 60, 40, 200

@@ -13,10 +13,10 @@ from minidgl import ops
 from minidgl.base import DGLError, check_count
 from minidgl.graph import Graph
 from minidgl.nn import SGConv
-from minidgl.teaching.layout import around, positions, typical
+from minidgl.teaching.placement import around, positions, typical
 from minidgl.teaching.sandbox import sandbox
+from minidgl.teaching.showing import View
 from minidgl.teaching.text import Panel
-from minidgl.teaching.view import View
 
 KS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
 MAX_DRAWN, MAX_POINTS, MAX_PAIRS = 120, 600, 20_000

@@ -11,8 +11,8 @@ from minidgl.base import DGLError, check_count
 from minidgl.core.frame import Frame
 from minidgl.graph import Graph, checked_graph, ordinary, typed_state
 from minidgl.structure.typed_state import DST
-from minidgl.teaching.layout import TINTS, Looks, positions
 from minidgl.teaching.naming import Names, Nodes
+from minidgl.teaching.placement import TINTS, Looks, positions
 from minidgl.teaching.text import plural, short
 from minidgl.transforms.distances import shortest_dist
 

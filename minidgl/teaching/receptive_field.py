@@ -13,8 +13,8 @@ from minidgl.graph import Graph
 from minidgl.nn import HeteroGraphConv
 from minidgl.teaching.naming import Names, Node, Nodes, name_of_module
 from minidgl.teaching.sandbox import hooked, sandbox
+from minidgl.teaching.showing import View
 from minidgl.teaching.text import MAX_ROWS, Panel, hanging, numbers, plain, plural, short
-from minidgl.teaching.view import View
 
 MAX_LISTED = 500
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import minidgl
-from minidgl.compat import advice, catalogue, table
+from minidgl.compat import advice, catalogue, spellings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "porting.md").read_text("utf-8")
 
@@ -79,7 +79,7 @@ def test_the_page_lists_the_older_spellings_of_the_table():
     }
     listed = {
         classes[where.split()[0]] + name
-        for where, found in table.NAMES.items()
+        for where, found in spellings.NAMES.items()
         for name in found
         if where.split()[0] in classes and name[0] != "_"
     }

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from minidgl.compiler.calls import Fn, flattened
 from minidgl.compiler.layouts import Value
-from minidgl.compiler.rules import axes, pointwise, products, views
+from minidgl.compiler.rules import axes, pointwise, products, reshaping
+from minidgl.compiler.rules.registry import PURE, RULES, Call, Refused, Rule, require
 from minidgl.compiler.rules.selection import Sorted
-from minidgl.compiler.rules.table import PURE, RULES, Call, Refused, Rule, require
 from minidgl.compiler.tape import Step, Tape
 from minidgl.runtime.private_compiler import is_operator
 
@@ -55,7 +55,7 @@ def spelling_of(func: Any) -> Spelling:
     name = getattr(func.__self__, "__name__", name) if name == "__get__" else name  # a property
     effects = bool(_WRITES.search(name)), bool(_DRAWS.search(name))
     name, rule = RULES.get(func) or (name, pointwise.elementwise if _is_pointwise(func) else None)
-    is_free = getattr(rule, "__module__", "") == views.__name__ or rule is RULES[Tensor.to][1]
+    is_free = getattr(rule, "__module__", "") == reshaping.__name__ or rule is RULES[Tensor.to][1]
     return Spelling(name, rule, *effects, is_free)
 
 

@@ -7,21 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minidgl.compiler import build, costs, primitives
+from minidgl.compiler import build, costs, layouts, primitives
 from minidgl.compiler.build import elementwise, exact, reduce
 from minidgl.compiler.calls import GRAPH, flattened, mapped
 from minidgl.compiler.ir import Op, make
-from minidgl.compiler.layouts import (
-    MESSAGES,
-    NODES,
-    Value,
-    are_features,
-    dense,
-    is_lead,
-    strides_of,
-)
-from minidgl.compiler.rules import pointwise, selection
-from minidgl.compiler.rules.table import Call, axes_of, defined, lined_up, require, row_axis, rule
+from minidgl.compiler.layouts import MESSAGES, NODES, Value, are_features, dense, is_lead
+from minidgl.compiler.rules import pointwise, registry, selection
+from minidgl.compiler.rules.registry import Call, axes_of, defined, lined_up, require, rule
 from minidgl.core.spmm import FLOATS
 
 _FULL = torch.float32, torch.float64
@@ -56,7 +48,7 @@ def _along(call: Call) -> Any:
     call.set_axes(x.shape, given, position, name)
     if not are_features([x.shape[axis] for axis in axes]):
         return selection.over_picked(call, x, axes, out)
-    op = _as_sums(call, x.op, [row_axis(x.shape, axis) - 1 for axis in axes], out)
+    op = _as_sums(call, x.op, [registry.row_axis(x.shape, axis) - 1 for axis in axes], out)
     return defined(out, op) if op else call.row_wise(out)
 
 
@@ -96,7 +88,10 @@ def _along_two(call: Call) -> Value:
     if "g" in (x.place, y.place) or x.place == y.place == "v":
         return call.row_wise(out)
     # The dot product of unit vectors, each of which can be made where its features are.
-    axis, least = row_axis(layout, axis), lined_up(call.argument(3, "eps", default=1e-8), ())
+    axis, least = (
+        registry.row_axis(layout, axis),
+        lined_up(call.argument(3, "eps", default=1e-8), ()),
+    )
     units = [call.op("rows", _unit, (z, axis, least), z) for z in map(build.gather, (x, y))]
     return defined(out, build.dot(units, (*x.shape[: axis - 1], 1, *x.shape[axis:]), call.origin))
 
@@ -167,7 +162,7 @@ def _over_messages(call: Call, x: Value, axes: list[int]) -> Any:
         require(x.dtype.is_floating_point)
         op = build.cast(_IN_STEPS[name](call, x.op), dtype)
     if others:
-        features = [row_axis(x.shape, axis) for axis in others]
+        features = [registry.row_axis(x.shape, axis) for axis in others]
         kept = tuple(1 if axis in features else n for axis, n in enumerate(op.shape, 1))
         op = build.call("rows", getattr(torch, name), (op, features, True), "v", kept, dtype)
     if values is not out:
@@ -239,7 +234,7 @@ def _recurrent(call: Call) -> tuple[Value, ...]:
     require(weights[0].dtype is x.dtype and not torch.is_autocast_enabled(call.device.type))
     ops = [[y.op for y in group] for group in (state, weights)]
     layout = (*leads, state[0].shape[2] * (1 + both_ways))
-    outs = [Value(layout, x.dtype, strides_of(layout, (1, 0, 2) if batch_first else None))]
+    outs = [Value(layout, x.dtype, layouts.strides_of(layout, (1, 0, 2) if batch_first else None))]
     outs += [dense(s.shape, x.dtype) for s in state]
     for i, out in enumerate(outs):
         args = GRAPH, call.name, x.op, *ops, bias, layers, both_ways, i == 0

@@ -8,7 +8,7 @@ from torch import Tensor
 from minidgl.compiler import build, primitives
 from minidgl.compiler.calls import GRAPH, mapped
 from minidgl.compiler.layouts import NODES, Value, row_of
-from minidgl.compiler.rules.table import PURE, Call, defined, lined_up, require, rule
+from minidgl.compiler.rules.registry import PURE, Call, defined, lined_up, require, rule
 
 PURE |= {
     getattr(Tensor, f"__i{name}__"): getattr(Tensor, f"__{name}__")

@@ -10,8 +10,8 @@ from minidgl.compiler import build
 from minidgl.compiler.calls import flattened
 from minidgl.compiler.ir import Op, broadcast
 from minidgl.compiler.layouts import EDGES, MESSAGES, NODES, Axis, Value, is_lead, place_of, row_of
+from minidgl.compiler.rules.registry import Call, axes_of, defined, require, row_axis, rule
 from minidgl.compiler.rules.selection import masked
-from minidgl.compiler.rules.table import Call, axes_of, defined, require, row_axis, rule
 
 
 @rule("cat concat=cat concatenate=cat stack hstack column_stack dstack")

@@ -18,7 +18,7 @@ from minidgl.compiler import build, primitives
 from minidgl.compiler.calls import GRAPH
 from minidgl.compiler.ir import RAGGED, Op, broadcast, make
 from minidgl.compiler.layouts import MESSAGES, NODES, Axis, Value, are_features, dense, row_of
-from minidgl.compiler.rules.table import Call, axes_of, defined, require, rule
+from minidgl.compiler.rules.registry import Call, axes_of, defined, require, rule
 
 RANKED = ("topk", "kthvalue", "median", "sort", "argsort", "argmax", "argmin")
 

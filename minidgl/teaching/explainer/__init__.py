@@ -21,8 +21,8 @@ from minidgl.teaching.explainer.step import Step
 from minidgl.teaching.explainer.watcher import Watcher
 from minidgl.teaching.naming import Names, Node, Nodes
 from minidgl.teaching.sandbox import hooked
+from minidgl.teaching.showing import View
 from minidgl.teaching.text import MAX_ROWS, hanging, plain, plural
-from minidgl.teaching.view import View
 
 NOTHING = "The call passed no messages. (Calls inside torch.compile cannot be seen.)"
 MAX_PRINTED, MAX_PAGED = 6, 24

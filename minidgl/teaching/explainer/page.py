@@ -9,7 +9,7 @@ import torch
 from minidgl.teaching.explainer.panels import Style, backward, forward, origin, route
 from minidgl.teaching.explainer.relations import Combination
 from minidgl.teaching.explainer.step import Step
-from minidgl.teaching.layout import MAX_NEAR, around, positions
+from minidgl.teaching.placement import MAX_NEAR, around, positions
 from minidgl.teaching.text import Panel, numbers, plural
 
 MAX_WHOLE, MAX_DRAWN_EDGES = 40, 400

@@ -16,8 +16,8 @@ from minidgl.ops.definition import Definition
 from minidgl.record import Call
 from minidgl.teaching.explainer.replay import Observed, snapshot
 from minidgl.teaching.explainer.step import Step, spelled, spelled_call
-from minidgl.teaching.layout import RELATION, Looks, near, typical
 from minidgl.teaching.naming import Nodes
+from minidgl.teaching.placement import RELATION, Looks, near, typical
 from minidgl.teaching.sandbox import RngState
 from minidgl.typing import CanonicalEType
 

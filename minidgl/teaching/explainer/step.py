@@ -16,8 +16,8 @@ from minidgl.hetero.graph import Relation
 from minidgl.record import name_of
 from minidgl.teaching.explainer.reducer_steps import Line
 from minidgl.teaching.explainer.replay import Observed, Replay, replay, snapshot
-from minidgl.teaching.layout import RELATION, Looks, near, typical
 from minidgl.teaching.naming import Nodes
+from minidgl.teaching.placement import RELATION, Looks, near, typical
 
 UNREPEATABLE = (
     "The messages cannot be shown: run again, these functions gave another result. "

@@ -13,7 +13,6 @@ import minidgl.function as fn
 from benchmarks.zoo import ZOO
 from minidgl import DGLError, explain, ops, record
 from minidgl import nn as gnn
-from minidgl.teaching import layout
 
 close = torch.testing.assert_close
 SRC, DST = [0, 1, 3, 2, 2, 4, 1], [2, 2, 2, 3, 4, 0, 2]  # 1 → 2 twice, and nothing into 1
@@ -103,7 +102,7 @@ class Noisy(nn.Module):
 def test_dropout_and_batch_norm_are_shown_as_they_ran_and_nothing_changes(
     g, limit, monkeypatch, capsys
 ):
-    monkeypatch.setattr(layout, "MAX_EDGES", limit)
+    monkeypatch.setattr(placement, "MAX_EDGES", limit)
     plain = Noisy()
     watched, outcomes = copy.deepcopy(plain), []
     for model in plain, watched:

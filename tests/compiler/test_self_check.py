@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 import minidgl
 import minidgl.function as fn
 from minidgl import kernels, record
-from minidgl.compiler import build, check, costs, ir, passes, tape, tiles
+from minidgl.compiler import build, costs, ir, passes, self_check, tape, tiles
 from minidgl.compiler.passes import formulas
 from minidgl.compiler.rules import RULES, spelling_of
 from minidgl.kernels import cpu, portable
@@ -193,7 +193,9 @@ def test_the_first_use_may_be_in_a_checkpoint_or_inference_mode():
 
 def test_new_graphs_and_new_numbers_need_no_new_check(monkeypatch):
     checks, table = [], torch.nn.Embedding(1000, 8)
-    monkeypatch.setattr(check, "first_use", lambda *x, f=check.first_use: checks.append(0) or f(*x))
+    monkeypatch.setattr(
+        self_check, "first_use", lambda *x, f=self_check.first_use: checks.append(0) or f(*x)
+    )
     for step in range(20):
         g = minidgl.rand_graph(40 + step, 300 + 7 * step)
         g.ndata["h"] = h = torch.randn(40 + step, 8, requires_grad=True)

@@ -12,7 +12,7 @@ from minidgl.compiler.calls import GRAPH, flattened
 from minidgl.compiler.ir import Op, make
 from minidgl.compiler.layouts import EDGES, NODES, Axis, Value, are_features, is_lead, row_of
 from minidgl.compiler.rules import selection
-from minidgl.compiler.rules.table import RULES, Call, axes_of, defined, lined_up, require, rule
+from minidgl.compiler.rules.registry import RULES, Call, axes_of, defined, lined_up, require, rule
 
 
 def _view(x: Value, out: Value, op: Op) -> Value:
