@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minidgl.base import DGLError, check_option
+from minidgl.base import EID, DGLError, check_option
 from minidgl.convert import graph, heterograph
 from minidgl.graph import Graph, checked_graph, typed_state
 from minidgl.sparse import SparseMatrix, to_torch_sparse_coo
@@ -23,7 +23,8 @@ def to_pyg(g: Graph) -> Any:
     """A PyG `Data` with `edge_index` and every field under its own name, sharing the tensors.
 
     A graph with several sets of nodes or relations becomes a `HeteroData`. A block's node types
-    get the endings `_src` and `_dst`. A batch also gets PyG's `batch` and `ptr`.
+    get the endings `_src` and `_dst`. A batch also gets PyG's `batch` and `ptr`. Beside `NID`, the
+    edges' `EID` becomes `e_id`.
     """
     try:
         from torch_geometric.data import Data, HeteroData
@@ -36,7 +37,10 @@ def to_pyg(g: Graph) -> Any:
         ending = "_dst" if key.startswith(DST) else "_src" * (DST + key in whole.nodes)
         names[key] = key.removeprefix(DST) + ending
         stores.append((data if plain else data[names[key]], frame))
-        stores[-1][0].num_nodes = frame.rows
+        (store := stores[-1][0]).num_nodes = frame.rows
+        if whole.sizes:
+            store.batch = torch.repeat_interleave(sizes := whole.sizes_of(key))
+            store.ptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
     for etype, state in whole.relations.items():
         u, v = (names[key] for key in whole.ends(etype))
         stores.append((data if plain else data[u, etype[1], v], state.edges))
@@ -44,16 +48,13 @@ def to_pyg(g: Graph) -> Any:
     stores.append((data if plain else data.stores[0], graph_fields(whole)))
     for store, frame in stores:
         for field, x in frame.items():
+            field = "e_id" if field == EID and field in store else field  # NID is the same name
             if field in store:
                 raise DGLError(
                     f"PyG keeps all fields under one set of names, where {field!r} is taken. "
                     f"Rename that field of {frame.name}."
                 )
             store[field] = x
-    for (store, _), key in zip(stores, whole.nodes if whole.sizes else ()):
-        if "batch" not in store and "ptr" not in store:
-            store.batch = torch.repeat_interleave(sizes := whole.sizes_of(key))
-            store.ptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
     return data
 
 
@@ -91,7 +92,7 @@ def from_pyg(
     taken = {"edge_index", "num_nodes", *["batch", "ptr"] * batched}.union(*map(listed, chosen))
     outer = data.stores[0]  # all of a `Data`, and what no type has of a `HeteroData`
     if graph_attrs is None:
-        graph_attrs = [name for name in outer if name not in taken and _of_graphs(outer, name, g)]
+        graph_attrs = [name for name in outer if name not in taken and _of_graphs(data, name, g)]
     for name in listed(graph_attrs):
         if name not in outer:
             raise DGLError(f"data has no attribute {name!r}; it has {list(outer)}.")
@@ -119,19 +120,24 @@ def _tensor(x: Any) -> Tensor:
     return torch.as_tensor(np.array(x) if isinstance(x, list) and np.ndim(x) > 1 else x)
 
 
-def _of_graphs(store: Any, name: str, g: Graph) -> bool:
+def _of_graphs(data: Any, name: str, g: Graph) -> bool:
     """Whether an attribute belongs to whole graphs. With one node or edge, its name decides."""
-    x = store[name]
+    x, cuts = data.stores[0][name], getattr(data, "_slice_dict", {}).get(name)
     if isinstance(x, Real) or (name == "y" and not isinstance(x, Tensor)):
         with suppress(TypeError, ValueError):  # such as a label that is a word
             x = _tensor(x)
     if not isinstance(x, Tensor) or x.dim() == 0:
         return isinstance(x, Tensor)
+    # By PyG's names, ids such as `face` are (ends, count), and "edge" marks a row for each edge.
+    ids = x.dim() == 2 and ("index" in name or name == "face")
+    if isinstance(cuts, Tensor) and g.is_homogeneous:
+        # A `Batch` knows each graph's rows, where their total may match the nodes' by chance.
+        rows = cuts.diff().tolist()
+        if rows not in (g.batch_num_nodes().tolist(), g.batch_num_edges().tolist()):
+            return len(set(rows)) == 1 and not ids
     if name == "y":
         others = g.num_nodes(), g.num_edges()
         return len(x) == g.batch_size or not (len(x) % g.batch_size or len(x) in others)
-    # By PyG's names, ids such as `face` are (ends, count), and "edge" marks a row for each edge.
-    ids = x.dim() == 2 and ("index" in name or name == "face")
     of_edges = "edge" in name and len(x) == g.num_edges()
     return len(x) == g.batch_size != g.num_nodes() and not (ids or of_edges)
 

@@ -64,7 +64,7 @@ class Batches:
             raise DGLError(f"val needs equally many sizes for each of {old.keys()}, but is {val}.")
         if old.gdata and count != old.gdata.rows:
             raise DGLError(
-                f"val has sizes for {count} graphs, but gdata has {old.gdata.rows} rows. Call "
+                f"The sizes are those of {count} graphs, but gdata has {old.gdata.rows} rows. Call "
                 "gdata.clear() first."
             )
         runs = {} if private.exporting() else old.runs()

@@ -247,3 +247,23 @@ def test_a_graph_that_mixes_its_members_is_saved_as_it_is(tmp_path):
         minidgl.sum_nodes(mixed, "h")
     part.set_batch_num_nodes([1, 1, 1])
     assert part.gdata["y"].tolist() == [10, 11, 12]
+
+
+@pytest.mark.parametrize("sizes", [(10, 15), (10, 14), (5, 7), (2, 4)])
+def test_a_pyg_batch_whose_totals_coincide(sizes):
+    pyg = pytest.importorskip("torch_geometric.data")
+    own = {"y": torch.arange(12.0), "cell": torch.eye(3)}
+    graphs = [pyg.Data(torch.ones(n, 1), torch.zeros(2, 2 * n).long(), **own) for n in sizes]
+    g = minidgl.from_pyg(pyg.Batch.from_data_list(graphs))
+    assert (list(g.ndata), list(g.edata)) == (["x"], [])
+    assert all(g.gdata[name].equal(torch.stack([x, x])) for name, x in own.items())
+
+
+def test_no_field_takes_the_place_of_pygs_own():
+    pytest.importorskip("torch_geometric")
+    part = minidgl.to_pyg(minidgl.graph(([0, 1], [1, 2])).subgraph([1, 2]))
+    assert (part[minidgl.NID].tolist(), part.e_id.tolist()) == ([1, 2], [1])
+    g = minidgl.batch([minidgl.graph(([0], [1]))] * 2)
+    g.ndata["batch"] = torch.zeros(4)
+    with pytest.raises(DGLError, match="'batch' is taken"):
+        minidgl.to_pyg(g)

@@ -88,10 +88,8 @@ def _along_two(call: Call) -> Value:
     if "g" in (x.place, y.place) or x.place == y.place == "v":
         return call.row_wise(out)
     # The dot product of unit vectors, each of which can be made where its features are.
-    axis, least = (
-        registry.row_axis(layout, axis),
-        lined_up(call.argument(3, "eps", default=1e-8), ()),
-    )
+    axis = registry.row_axis(layout, axis)
+    least = lined_up(call.argument(3, "eps", default=1e-8), ())
     units = [call.op("rows", _unit, (z, axis, least), z) for z in map(build.gather, (x, y))]
     return defined(out, build.dot(units, (*x.shape[: axis - 1], 1, *x.shape[axis:]), call.origin))
 

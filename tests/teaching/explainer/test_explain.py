@@ -13,6 +13,7 @@ import minidgl.function as fn
 from benchmarks.zoo import ZOO
 from minidgl import DGLError, explain, ops, record
 from minidgl import nn as gnn
+from minidgl.teaching import placement
 
 close = torch.testing.assert_close
 SRC, DST = [0, 1, 3, 2, 2, 4, 1], [2, 2, 2, 3, 4, 0, 2]  # 1 → 2 twice, and nothing into 1
