@@ -21,7 +21,10 @@ def answers(request):
     found = list(Path(request.config.getoption("answers")).glob(f"{homework}_*.py"))
     if len(found) != 1:
         pytest.fail(f"Expected one file {homework}_*.py, but found {len(found)}.", pytrace=False)
-    return runpy.run_path(str(found[0]))
+    try:
+        return runpy.run_path(str(found[0]))
+    except SystemExit:  # which would take the other homeworks with it
+        pytest.fail(f"{found[0].name} calls exit() as it loads.", pytrace=False)
 
 
 @pytest.fixture

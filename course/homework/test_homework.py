@@ -21,8 +21,21 @@ def symmetric(g):
     return A / (A.sum(1, keepdim=True) * A.sum(0)).sqrt()
 
 
+def on_any_graph(answer):
+    """The checker lets a layer refuse nodes without in-edges, but these tasks give them 0."""
+
+    def layer(g, x):
+        try:
+            return answer(g, x)
+        except minidgl.DGLError as error:
+            raise minidgl.DGLError(str(error).replace("0-in-degree", "isolated")) from error
+
+    return layer
+
+
 def test_hw1_neighbour_mean(answers, mark):
-    mark(check(answers["neighbour_mean"], lambda g, x: F.normalize(adjacency(g), p=1) @ x))
+    answer = on_any_graph(answers["neighbour_mean"])
+    mark(check(answer, lambda g, x: F.normalize(adjacency(g), p=1) @ x))
 
 
 def test_hw1_largest_rise(answers, mark):
@@ -30,7 +43,7 @@ def test_hw1_largest_rise(answers, mark):
         rises = (x - x.unsqueeze(1)).masked_fill(adjacency(g).unsqueeze(2) == 0, -torch.inf)
         return rises.amax(1).nan_to_num(neginf=0)
 
-    mark(check(answers["largest_rise"], reference))
+    mark(check(on_any_graph(answers["largest_rise"]), reference))
 
 
 def test_hw1_squared_length(answers, mark):

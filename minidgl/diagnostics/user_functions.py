@@ -55,8 +55,9 @@ def check_role(name: str, function: Any, wrong: Any) -> None:
     uncalled = isinstance(function, FunctionType) and function.__module__ in _BUILT_INS
     if not callable(function) or isinstance(function, wrong) or uncalled:
         raise DGLError(
-            f"{name} cannot be {function!r}. The order is message, reduce, update, as in "
-            "g.update_all(fn.copy_u('h', 'm'), fn.sum('m', 'h')); apply_edges takes a message."
+            f"{name} cannot be {function!r}. The order is message, reduce, update, and built-ins "
+            "are called with names, as in g.update_all(fn.copy_u('h', 'm'), fn.sum('m', 'h')); "
+            "apply_edges takes a message."
         )
 
 

@@ -277,6 +277,8 @@ class Queries:
 
     def _edge_selection(self: Graph, edges: Ids | tuple[Ids, Ids]) -> Array:
         """Checked edge ids, from ids or from a tuple `(u, v)`: the lowest of parallel edges."""
+        if callable(edges):
+            raise DGLError("edges must be ids, but is a function. To reduce, use update_all.")
         if not isinstance(edges, tuple):
             return self._ids(edges, "e", "edges")
         if len(edges) != 2:

@@ -74,6 +74,8 @@ def check_input(layer: nn.Module, x: Tensor, name: str, width: int | None) -> No
         raise DGLError(
             f"{name} has shape {tuple(x.shape)}, but this {type(layer).__name__}'s weights need "
             f"({len(x)}, {width}). Its input size, such as in_feats, must be the width of {name}."
+            + " To join several heads, use .flatten(1)."
+            * (x.shape[1:].numel() == width > 1)
         )
     check_dtype(layer, x, name)
 

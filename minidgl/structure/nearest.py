@@ -18,8 +18,6 @@ def nearest(points: Tensor, k: int, exclude_self: bool) -> Tensor:
         return ((own + torch.arange(k, device=points.device)) % n).repeat(sets, 1, 1)
     if points.is_cpu and width <= 6 and n >= max(256 if width <= 3 else 1024, 16 * k):
         return torch.from_numpy(np.stack([_by_tree(x, k, exclude_self) for x in points.numpy()]))
-    if sets * n * n * width <= 2**16:
-        return _search(points, None, k, exclude_self, None)[0]
     # Each way is slower and more exact than the last, and gets the rows that it left in doubt.
     settings = torch.backends.mkldnn if points.is_cpu else torch.backends.cuda
     ways: list[torch.dtype | None] = [torch.float32]

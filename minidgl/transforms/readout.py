@@ -10,6 +10,7 @@ from minidgl.base import DGLError, check_count, check_option
 from minidgl.core.formula import REDUCERS
 from minidgl.core.frame import Frame
 from minidgl.core.reference import aligned
+from minidgl.core.spmm import joint_shape
 from minidgl.core.topology import Topology
 from minidgl.graph import Graph, typed_state
 from minidgl.ops import edge_softmax, gsddmm, gspmm, ranks, traced
@@ -184,16 +185,14 @@ def _edges(graph: Graph, etype: EType | None) -> Rows:
 
 def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
     check_option("op", op, REDUCERS)
+    if isinstance(feat, Tensor):
+        raise DGLError("feat must name a field, but is a tensor. Store it first: g.ndata['h'] = x.")
     members, data = rows
     x = data[feat]
     if weight is not None:
         w = data[weight]  # rows line up with rows, and the rest from the right, as in built-ins
-        x, w = (aligned(t, max(x.dim(), w.dim())) for t in (x, w))
-        if any(a != b and a != 1 and b != 1 for a, b in zip(x.shape, w.shape)):
-            raise DGLError(
-                f"The weight {weight!r} has shape {tuple(data[weight].shape)}, which does not "
-                f"broadcast with the {tuple(data[feat].shape)} of {feat!r}."
-            )
+        rank = 1 + len(joint_shape("mul", [x.shape[1:], w.shape[1:]]))
+        x, w = aligned(x, rank), aligned(w, rank)
         dtype = torch.promote_types(x.dtype, w.dtype)  # narrow integers would overflow
         x = x.to(torch.promote_types(dtype, torch.int64) if op in ("sum", "mean") else dtype) * w
     return gspmm(members, "copy_rhs", op, None, x)
@@ -215,7 +214,6 @@ def _broadcast(members: Topology, x: Tensor) -> Tensor:
 def _topk(ranked: Rows, feat: str, k: int, descending: bool, sortby: int | None) -> Top:
     members, data = ranked
     x = data[feat]
-    data.check(feat, x, data.rows)
     if x.dim() != 2:
         raise DGLError(f"{feat!r} must be (rows, columns) to rank, but is {tuple(x.shape)}.")
     check_count("k", k, 1)

@@ -190,3 +190,17 @@ def test_a_slip_explains_itself(g, slip, words):
     with pytest.raises(Exception, match=re.escape(words)):  # this matches notes too
         slip(g)
     assert (list(g.ndata), list(g.edata)) == before
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        (lambda g: g.update_all(fn.copy_u, fn.sum), "built-ins are called with names"),
+        (lambda g: g.apply_edges(fn.copy_u("h", "m"), fn.sum("m", "o")), "use update_all"),
+        (lambda g: nn.GATConv(8, 2, 1)(g, nn.GATConv(3, 4, 2)(g, g.ndata["h"])), r"flatten\(1\)"),
+        (lambda g: minidgl.mean_nodes(g, g.ndata["h"]), "must name a field"),
+    ],
+)
+def test_one_thing_in_the_place_of_another(g, slip, advice):
+    with pytest.raises(minidgl.DGLError, match=advice):
+        slip(g)

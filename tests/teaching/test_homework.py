@@ -47,3 +47,23 @@ def test_slips_get_partial_marks_and_a_broken_file_none(folder):
         (folder / f"{name}.py").write_text(text.replace(right, wrong), encoding="utf-8")
     found, text = marks(folder)
     assert found == {"hw1": 0, "hw2": 70, "hw3": 65} and "square root is missing" in text, text
+
+
+@pytest.mark.parametrize(
+    ("ending", "mark"),
+    [
+        ("raise SystemExit", 0),
+        (
+            "def largest_rise(g, x, right=largest_rise):\n"
+            "    if g.has_zero_in_degree:\n"
+            "        raise __import__('minidgl').DGLError('There are 0-in-degree nodes')\n"
+            "    return right(g, x)",
+            97,
+        ),
+    ],
+)
+def test_an_exit_or_a_refusal_costs_its_own_homework(folder, ending, mark):
+    with (folder / "solutions/hw1_messages.py").open("a", encoding="utf-8") as file:
+        file.write(f"\n{ending}\n")
+    found, text = marks(folder, "--answers=solutions")
+    assert found == {"hw1": mark, "hw2": 100, "hw3": 100}, text

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import re
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -62,8 +61,8 @@ class Text:
                 opener(path, "rt", encoding=dialect.encoding) as old,
                 copy.open("w", encoding="utf-8", newline="") as new,
             ):
-                new.write(old.read(1).lstrip("\ufeff"))
-                shutil.copyfileobj(old, new)
+                while piece := old.read(2**20):  # joined files have a byte-order mark for each
+                    new.write(piece.replace("\ufeff", ""))
                 new.write(f"\n{END}\n")
         except UnicodeError:
             raise DGLError(
@@ -105,8 +104,8 @@ class Text:
         error = NoHeader(
             f"{self.path} has no header with the columns {wanted}; it starts with "
             f"{start!s:.200}. If that is a header, say which columns hold the ids, with "
-            f"{arguments(keys)}. If there is none, give the names of its columns. If they are not "
-            "told apart there, give its separator."
+            f"{arguments(keys)}. If there is none, give the names of its columns, as names= or "
+            "node_names=. If they are not told apart there, give its separator, as sep=."
         )
         error.starts = {sep: row[0] for sep in self.tops for row in self._data(sep)[:1]}
         raise error

@@ -149,7 +149,8 @@ def _run_checks(trial: Trial, names: list[str], report: Report) -> None:
 def _mark(report: Report) -> float:
     wrong = report.failures.keys() - {"runs", "tidy", "finite", "gradients"}
     cause = report.failures["reference"].cause if "reference" in wrong else causes.UNKNOWN
-    start = 0.8 if cause not in (causes.UNKNOWN, causes.WRONG_SHAPE) else 0.5 if wrong else 1
+    no_repair = causes.UNKNOWN, causes.WRONG_SHAPE, causes.SEVERAL_MESSAGES
+    start = 0.8 if cause not in no_repair else 0.5 if wrong else 1
     return round(max(start - 0.1 * len(report.failures), 0.2), 2)
 
 

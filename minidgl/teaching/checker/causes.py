@@ -1,20 +1,23 @@
 """Why a layer differs from its reference: try each usual repair, and see if it then agrees."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.func import functional_call
 
 from minidgl import record
 from minidgl.core.formula import REDUCERS
 from minidgl.core.udf import EdgeBatch, Fields, MessageFn, NodeBatch, NodeFn, Selection
 from minidgl.teaching.checker.cases import Case
-from minidgl.teaching.checker.trial import Trial, parameters, run_all
+from minidgl.teaching.checker.trial import Trial, parameters
 
 UNKNOWN = "None of the usual ones. Run minidgl.explain on this graph, and compare step by step."
+SEVERAL_MESSAGES = (
+    "Wrong normalisation or reducer: it agrees where each node gets just one message, so check the "
+    "reducer, the powers of the degrees, and the axis of any softmax."
+)
 WRONG_SHAPE = "Wrong axis or size: check each sum, mean and squeeze, and the sizes of the weights."
 
 
@@ -47,7 +50,7 @@ def why_different(trial: Trial) -> str:
     if agrees_with(_swap_ends):
         return "The message has its ends swapped: exchange edges.src and edges.dst."
     for name in REDUCERS:
-        if agrees_with(partial(_swap_reducer, name)):
+        if agree(partial(_altered, partial(_swap_reducer, name), trial, reducer=name), theirs):
             return f"Wrong reducer: with a {name} of the mailbox in its place, the layer agrees."
     if agree(lambda case: ours(case).relu(), theirs):
         return "An activation is missing: with a ReLU it agrees."
@@ -67,7 +70,7 @@ def why_different(trial: Trial) -> str:
         return "The graph's own self-loops are mishandled: it agrees on graphs that have none."
     if agree_on(lambda case: case.looped(case.zero_degree())):
         return "Nodes without edges are mishandled: it agrees where all have an edge in and out."
-    if agree(partial(_unbiased, trial.layer), partial(_unbiased, trial.reference)):
+    if _agree_without_biases(trial):
         return (
             "The bias is in the wrong place: without biases, it agrees. A bias added before the "
             "reduction is counted once for each message."
@@ -76,12 +79,8 @@ def why_different(trial: Trial) -> str:
         return UNKNOWN
     if cause := _why_scaled(trial):
         return cause
-    if agree_on(lambda case: make(n := len(case.x), [(v, (v + 1) % n) for v in range(n)])):
-        return (
-            "Wrong normalisation: it agrees where each node gets just one message, so check the "
-            "powers of the degrees, and the axis of any softmax."
-        )
-    return UNKNOWN
+    rings = agree_on(lambda case: make(n := len(case.x), [(v, (v + 1) % n) for v in range(n)]))
+    return SEVERAL_MESSAGES if rings else UNKNOWN
 
 
 def _why_scaled(trial: Trial) -> str | None:
@@ -116,12 +115,15 @@ def _why_scaled(trial: Trial) -> str | None:
     return None
 
 
-def _altered(alter: Callable[..., tuple], trial: Trial, case: Case) -> Tensor:
-    """The layer's output, with `alter(message, ...)` for the functions of each engine call."""
+def _altered(alter: Callable[..., tuple], trial: Trial, case: Case, reducer: str = "") -> Tensor:
+    """The layer's output, with `alter(message, ...)` for the functions of each engine call, and
+    with `reducer`, if given, in each operator such as `copy_u_sum`."""
 
     def watch(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], Selection):
             args = args[0], *alter(*args[1:])
+        elif reducer and function.__name__ == "gspmm" and len(args) > 2:
+            args = *args[:2], reducer, *args[3:]
         return function(*args, **kwargs)
 
     with record.watching(watch):
@@ -144,6 +146,10 @@ def _swap_reducer(name: str, message: MessageFn, *rest: Any) -> tuple:
     return (message, reduce, rest[1]) if rest else (message,)
 
 
-def _unbiased(layer: Any, case: Case) -> Tensor:
-    zeros = {name: torch.zeros_like(p) for name, p in parameters(layer).items() if p.dim() == 1}
-    return run_all((lambda *args: functional_call(layer, zeros, args)) if zeros else layer, case)[0]
+def _agree_without_biases(trial: Trial) -> bool:
+    """They are zeroed in place, since a reference that is a function may read the layer's."""
+    with ExitStack() as stack:
+        for p in *trial.weights.values(), *parameters(trial.reference).values():
+            stack.callback(setattr, p, "data", p.data)
+            p.data = p.data * (p.dim() != 1)
+        return trial.agree(trial.ours, trial.theirs)

@@ -34,7 +34,7 @@ def call(layer: Layer, g: Graph, x: Tensor, w: Tensor | None) -> tuple[Any, ...]
     refusable = g.has_zero_in_degree
     try:
         out = layer(g, x) if w is None else layer(g, x, w)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if refusable and isinstance(error, DGLError) and "0-in-degree" in str(error):
             raise Refused from error
         raise Crashed(f"{type(error).__name__}: {error}") from error

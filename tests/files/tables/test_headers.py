@@ -73,3 +73,10 @@ def test_backslash_n_is_missing_in_every_kind_of_field(file):
     assert g.edata["years"].nan_to_num(-7).tolist() == [3, -7]
     assert g.edata["day"].nan_to_num(-7).tolist() == [86_400, -7]
     assert g.edata["kind"].tolist() == [0, -1] and minidgl.categories(g.edata["kind"]) == ["work"]
+
+
+def test_files_that_were_joined_with_their_byte_order_marks(file):
+    g, ids = minidgl.from_tables(file("\ufeff1,2\n\ufeff2,3\n"), names=["src", "dst"])
+    assert (g.num_edges(), ids.tolist()) == (2, [1, 2, 3])
+    with pytest.raises(minidgl.DGLError, match="repeats the header"):
+        minidgl.from_tables(file("\ufeffsrc,dst\n1,2\n" * 2))

@@ -1,5 +1,7 @@
 """Marks for many answers to a few tasks: right in any style, near misses, and no answer at all."""
 
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -267,3 +269,24 @@ def test_layers_on_edges():
     assert "edge_order" in check_layer(lambda g, x: difference(g, x).flip(0), 3).failures
     assert "swapped" in str(check_layer(lambda g, x: -difference(g, x), 3, difference))
     assert check_layer(difference, 3, per="node").mark == 0
+
+
+def test_a_misplaced_bias_is_named_by_a_reference_that_reads_the_layer():
+    class Early(nn.Linear):
+        def forward(self, g, x):
+            return summed(g, super().forward(x))
+
+    layer = Early(3, 4)
+    report = check_layer(layer, 3, lambda g, x: F.linear(summed(g, x), layer.weight, layer.bias))
+    assert "bias is in the wrong place" in report.failures["reference"].cause
+    assert layer.bias.all()
+
+
+def test_being_right_on_single_messages_is_no_near_miss():
+    assert "Wrong reducer" in check_layer(ops.copy_u_max, 3, mean).failures["reference"].cause
+    report = check_layer(lambda g, x: summed(g, x) * (g.in_degrees() == 1)[:, None], 3, mean)
+    assert report.mark == 0.4
+
+
+def test_a_layer_that_exits_gets_nothing():
+    assert check_layer(lambda g, x: sys.exit(), 3, mean).mark == 0
