@@ -15,29 +15,24 @@ SHARE = 50_000  # edges that make a thread worth waking
 def sort_edges(keys: Tensor, values: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
     """Sort edges by `keys`, stably: where each key starts, and the edges' `values` and ids."""
     edges = keys.shape[0]
-    if not _compiles(keys):
+    suits = keys.is_cpu and has_memory(keys) and compiling.should_compile(edges)
+    code: Any = suits and compiling.load("minidgl.runtime.llvm_builder")
+    if not code or not all(map(code.build, (_count, _starts, _place))):
         return plain_sort(keys, values, rows)
     # A histogram for each thread's share of the edges, unless those would outweigh the edges.
     wanted = max(threads.count(), edges >> 24)  # Ctrl-C is heard between shares
     slots = empty((max(1, min(wanted, edges // max(rows, SHARE))), rows), torch.int32)
-    _run(_count, slots, keys)
+    _run(code, _count, slots, keys, cost=16)
     indptr, indices, eids = (empty((size,), torch.int32) for size in (rows + 1, edges, edges))
-    _run(_starts, slots, keys, indptr, alone=True)
-    _run(_place, slots, keys, values, indices, eids)
+    _run(code, _starts, slots, keys, indptr, cost=0)  # a running total, so on one thread
+    _run(code, _place, slots, keys, values, indices, eids, cost=16)
     return indptr, indices, eids
 
 
-def _compiles(keys: Tensor) -> bool:
-    suits = keys.is_cpu and has_memory(keys) and compiling.should_compile(keys.shape[0])
-    code: Any = suits and compiling.load("minidgl.runtime.llvm_builder")
-    return bool(code) and all(map(code.build, (_count, _starts, _place)))
-
-
-def _run(loop: Any, counts: Tensor, keys: Tensor, *others: Tensor, alone: bool = False) -> None:
-    code = compiling.load("minidgl.runtime.llvm_builder")
+def _run(code: Any, loop: Any, counts: Tensor, keys: Tensor, *others: Tensor, cost: int) -> None:
     (shares, rows), edges = counts.shape, keys.shape[0]
     words = [shares, 0, rows, edges, *[x.data_ptr() for x in (counts, keys, *others)]]
-    code.launch(code.build(loop), words, 0 if alone else 16 * edges, (counts, keys, others))
+    code.launch(code.build(loop), words, cost * edges, (counts, keys, others))
 
 
 # The loops of a counting sort, for `runtime/llvm_builder.py`. Each takes some of the shares.
