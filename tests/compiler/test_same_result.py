@@ -806,6 +806,25 @@ def test_a_comparison_is_not_widened(dtype, backend):
     assert g.ndata["out"][1].tolist() == [20] * 8
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(torch.relu, torch.abs, F.leaky_relu, F.elu, lambda x: F.elu(x, 0.5)),
+        lambda x: F.softplus(x, threshold=1),
+        lambda x: x.clamp(min=0),
+        lambda x: x.clamp_max(1),
+        lambda x: x.clamp(-1, 1),
+        lambda x: x.clamp(1, 1),
+        lambda x: x.clamp(1, -1),
+    ],
+)
+def test_the_slope_at_a_kink_is_torchs(function, backend):
+    g = graph()
+    for data, name in (g.ndata, "h"), (g.edata, "w"):
+        data[name] = torch.randint_like(data[name], -1, 2).requires_grad_()
+    same(message_of(lambda u, v, w: function(u + w)), g=g)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_bound_is_rounded_as_torch_rounds_it(dtype, backend):
     g = minidgl.graph(([0, 1], [1, 0]))

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from minidgl.compiler.ir import Op
 from minidgl.core.formula import ONE, ZERO, Formula
+from minidgl.kernels import probe
 
 TESTS = ("lt", "le", "eq", "gt", "ge")
 ARITHMETIC = ("add", "sub", "rsub", "neg", "mul", "div")
@@ -41,8 +42,11 @@ def _gelu(x: Formula, approximate: Any = ("const", "none")) -> Formula:
 
 
 def _clamp(x: Formula, min: Any = None, max: Any = None) -> Formula:
-    x = x if min is None else ("where", ("lt", x, min), min, x)
-    return x if max is None else ("where", ("lt", max, x), max, x)
+    with probe.isolated():  # torch's releases differ on the slope at a bound
+        (zero := torch.zeros((), device="cpu", requires_grad=True)).clamp(min=0).backward()
+    beyond = "lt" if zero.grad else "le"
+    x = x if min is None else ("where", (beyond, x, min), min, x)
+    return x if max is None else ("where", (beyond, max, x), max, x)
 
 
 def _leaky_relu(x: Formula, negative_slope: Formula = ("const", 0.01)) -> Formula:
