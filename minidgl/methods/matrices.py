@@ -54,7 +54,7 @@ class Matrices:
         from scipy import sparse
 
         kind = np.int64 if self.idtype is torch.int64 else np.int32
-        data = np.ones(g.num_edges(), kind) if values is None else numpy_view.array(values.detach())
+        data = kind(1) if values is None else numpy_view.array(values.detach())
         return getattr(sparse, f"{scipy_fmt}_matrix")(numpy_view.matrix(topology, data, scipy_fmt))
 
     adjacency_matrix = adj

@@ -116,15 +116,20 @@ def compressed(topology: Topology, end: str) -> tuple[Array, ...]:
     return found
 
 
-def matrix(topology: Topology, values: Array, fmt: str = "coo") -> Any:
-    """A SciPy array, `coo` or `csr`, with each edge's value in its source's row. Repeats stay."""
+def matrix(topology: Topology, values: Array | np.generic, fmt: str = "coo") -> Any:
+    """A SciPy array, `coo` or `csr`, with each edge's value in its source's row. Repeats stay.
+
+    `values` may be one number for all edges.
+    """
     from scipy import sparse
 
     shape = topology.num_src, topology.num_dst
+    data = values if values.ndim else np.full(topology.num_edges, values)
     if fmt == "coo":
-        return sparse.coo_array((values, ends(topology)), shape, copy=True)
+        return sparse.coo_array((data, ends(topology)), shape, copy=True)
     indptr, others, eids = compressed(topology, "u")  # copied, since SciPy sorts in place
-    return sparse.csr_array((values.take(eids), others.copy(), indptr.copy()), shape)
+    data = data.take(eids) if values.ndim else data
+    return sparse.csr_array((data, others.copy(), indptr.copy()), shape)
 
 
 def topology_of(

@@ -1,7 +1,6 @@
 """Follow edges from one to the next: line graphs, powers and metapaths."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
     """The two ends of every path of `length` edges."""
     from scipy.sparse.linalg import matrix_power
 
-    steps, most = _matrix(topology, np.float64), 0.0
+    steps, most = numpy_view.matrix(topology, np.float64(1)), 0.0
     counts, reach = np.ones(topology.num_src), np.zeros(topology.num_src, np.int64)
     for _ in range(length):  # how many paths start at each node, and how long the longest is
         before, counts = counts, np.minimum(steps @ counts, 1e100)
@@ -52,9 +51,9 @@ def path_edges(topology: Topology, length: int) -> tuple[Array, Array]:
 
 def reachable(steps: Sequence[Topology]) -> tuple[Array, Array]:
     """The pairs of nodes that are joined by a path with one edge from each of `steps`."""
-    pairs = _matrix(steps[0], bool).tocsr()
+    pairs = numpy_view.matrix(steps[0], np.True_).tocsr()
     for step in steps[1:]:
-        onward = _matrix(step, bool).tocsr()
+        onward = numpy_view.matrix(step, np.True_).tocsr()
         # Paths are quick to count, but many may join one pair: then go by a sample of the rows.
         if np.diff(onward.indptr).take(pairs.indices).sum(dtype=np.int64) > 2**23:
             count = pairs.shape[0]
@@ -65,7 +64,3 @@ def reachable(steps: Sequence[Topology]) -> tuple[Array, Array]:
     pairs.sort_indices()
     pairs = pairs.tocoo(copy=False)
     return pairs.row, pairs.col
-
-
-def _matrix(topology: Topology, dtype: Any) -> Any:
-    return numpy_view.matrix(topology, np.ones(topology.num_edges, dtype))
