@@ -122,7 +122,7 @@ def _tensor(x: Any) -> Tensor:
 
 def _of_graphs(data: Any, name: str, g: Graph) -> bool:
     """Whether an attribute belongs to whole graphs. With one node or edge, its name decides."""
-    x, cuts = data.stores[0][name], getattr(data, "_slice_dict", {}).get(name)
+    x, cuts = data.stores[0][name], getattr(data.stores[0], "_slice_dict", {}).get(name)
     if isinstance(x, Real) or (name == "y" and not isinstance(x, Tensor)):
         with suppress(TypeError, ValueError):  # such as a label that is a word
             x = _tensor(x)
