@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import numpy.ma  # or the first `typeof` would import it outside `imports.lock`, and a fork hang
 from numba import njit, typeof, types
 from numba.extending import intrinsic, overload
 
@@ -27,7 +27,7 @@ def jit(loop: Any) -> Callable[..., Any]:
 
 def _kind(x: Any) -> Any:
     """A quicker `typeof`, as a key."""
-    if isinstance(x, np.ndarray):
+    if isinstance(x, numpy.ndarray):
         return x.dtype, x.ndim, x.flags.c_contiguous, x.flags.writeable
     return tuple([_kind(item) for item in x]) if isinstance(x, tuple) else type(x)
 

@@ -210,6 +210,21 @@ for _ in range(3):
 
 
 @pytest.mark.slow
+def test_compiling_imports_nothing_outside_the_lock_that_a_fork_waits_for(tmp_path):
+    program = """
+from minidgl.runtime.imports import lock
+
+g, loose = minidgl.rand_graph(500, 40_000), []
+minidgl.config.backend = "numba"
+sys.addaudithook(lambda event, args: event != "import" or lock._is_owned() or loose.append(args[0]))
+ops.copy_u_sum(g, torch.ones(500, 9))
+minidgl.sampling.sample_neighbors(g, [0], 2)
+assert "numba" in sys.modules and not loose, loose
+"""
+    run(tmp_path, program)
+
+
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_write(tmp_path):
     (tmp_path / "home").touch()  # permissions do not stop root, so a file blocks the folder
     home = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
