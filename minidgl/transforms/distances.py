@@ -15,11 +15,11 @@ from minidgl.transforms.traversal import distances
 
 def adjacency(g: Graph, dense: bool, weights: Array | None = None) -> Any:
     """A float64 array or SciPy matrix, whose entry `[u, v]` counts, or weighs, the edges u → v."""
-    (src, dst), n = numpy_view.ends(g.topology), g.num_nodes()
     if dense:
+        (src, dst), n = numpy_view.ends(g.topology), g.num_nodes()
         cells = numpy_view.long(src) * n + dst
         return np.bincount(cells, weights, n * n).reshape(n, n).astype(float)
-    values = np.ones(len(src)) if weights is None else weights
+    values = np.float64(1) if weights is None else weights
     return numpy_view.matrix(g.topology, values, "csr")
 
 
