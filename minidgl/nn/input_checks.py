@@ -71,11 +71,11 @@ def check_input(layer: nn.Module, x: Tensor, name: str, width: int | None) -> No
     if width is None:
         return
     if x.dim() < 2 or x.shape[-1] != width:
+        has_heads = x.shape[1:].numel() == width > 1
         raise DGLError(
             f"{name} has shape {tuple(x.shape)}, but this {type(layer).__name__}'s weights need "
             f"({len(x)}, {width}). Its input size, such as in_feats, must be the width of {name}."
-            + " To join several heads, use .flatten(1)."
-            * (x.shape[1:].numel() == width > 1)
+            + (" To join several heads, use .flatten(1)." if has_heads else "")
         )
     check_dtype(layer, x, name)
 
